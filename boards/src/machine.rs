@@ -1,0 +1,93 @@
+//! The cores and caches of the running machine, as Linux describes them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use edge_kernels_cpu::Caches;
+
+pub struct Machine {
+    cpus: PathBuf,
+}
+
+impl Machine {
+    pub fn this() -> Self {
+        Self { cpus: "/sys/devices/system/cpu".into() }
+    }
+
+    fn core(&self, core: usize) -> PathBuf {
+        self.cpus.join(format!("cpu{core}"))
+    }
+
+    /// Those of `cores` that are not little. Prime and middle clusters both count as big.
+    pub fn big_cores(&self, cores: &[usize]) -> Vec<usize> {
+        let capacity = |core: usize| read(&self.core(core).join("cpu_capacity")).and_then(|text| text.parse().ok());
+        let capacities: Vec<usize> = cores.iter().map(|&core| capacity(core).unwrap_or(1024)).collect();
+        let highest = capacities.iter().copied().max().unwrap_or(0);
+        cores
+            .iter()
+            .zip(capacities)
+            .filter(|&(_, capacity)| 3 * capacity >= 2 * highest)
+            .map(|(&core, _)| core)
+            .collect()
+    }
+
+    /// The caches of one core, with its share of an L2 that several use. Typical sizes stand in for unlisted ones.
+    pub fn caches(&self, core: usize) -> Caches {
+        let mut caches = Caches::default();
+        for index in 0..4 {
+            let field = |name: &str| read(&self.core(core).join(format!("cache/index{index}/{name}")));
+            let size = field("size").and_then(|text| text.strip_suffix('K')?.parse::<usize>().ok());
+            let Some(bytes) = size.filter(|&size| size > 0).map(|size| size << 10) else { continue };
+            let sharers: u32 = field("shared_cpu_map")
+                .map_or(1, |mask| mask.chars().filter_map(|digit| digit.to_digit(16)).map(u32::count_ones).sum());
+            match (field("level").as_deref(), field("type").as_deref()) {
+                (Some("1"), Some("Data")) => caches.l1 = bytes,
+                (Some("2"), _) => caches.l2 = bytes / sharers.max(1) as usize,
+                _ => {}
+            }
+        }
+        caches
+    }
+}
+
+fn read(path: &Path) -> Option<String> {
+    fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn machine(files: &[(&str, &str)]) -> (tempfile::TempDir, Machine) {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, text) in files {
+            let path = folder.path().join(name);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, format!("{text}\n")).unwrap();
+        }
+        let machine = Machine { cpus: folder.path().into() };
+        (folder, machine)
+    }
+
+    #[test]
+    fn little_cores_are_left_out_unless_they_are_all_there_is() {
+        let (_folder, machine) =
+            machine(&[("cpu0/cpu_capacity", "414"), ("cpu1/cpu_capacity", "1002"), ("cpu2/cpu_capacity", "1024")]);
+        assert_eq!(machine.big_cores(&[0, 1, 2]), [1, 2]);
+        assert_eq!(machine.big_cores(&[0]), [0]);
+    }
+
+    #[test]
+    fn a_shared_l2_is_divided_and_missing_caches_get_defaults() {
+        let (_folder, machine) = machine(&[
+            ("cpu0/cache/index0/level", "1"),
+            ("cpu0/cache/index0/type", "Data"),
+            ("cpu0/cache/index0/size", "64K"),
+            ("cpu0/cache/index2/level", "2"),
+            ("cpu0/cache/index2/size", "1024K"),
+            ("cpu0/cache/index2/shared_cpu_map", "00,0f"),
+        ]);
+        assert_eq!(machine.caches(0), Caches { l1: 64 << 10, l2: 256 << 10 });
+        assert_eq!(machine.caches(1), Caches::default());
+    }
+}

@@ -1,0 +1,116 @@
+//! Element-wise operations and reductions.
+
+use edge_kernels_cpu::DType;
+use edge_kernels_cpu::map::{Binary, Function, Unary};
+use edge_kernels_cpu::reduce::Reduction;
+use edge_plan::{Op as StepOp, Result};
+
+use super::Builder;
+use crate::graph::{Constant, Op, Size, Value};
+
+/// An operand: a tensor, or a number that takes the other operand's type.
+pub enum Term {
+    Value(Value),
+    Number(f64),
+}
+
+impl From<Value> for Term {
+    fn from(value: Value) -> Self {
+        Self::Value(value)
+    }
+}
+
+impl From<&Value> for Term {
+    fn from(value: &Value) -> Self {
+        Self::Value(value.clone())
+    }
+}
+
+impl From<f64> for Term {
+    fn from(number: f64) -> Self {
+        Self::Number(number)
+    }
+}
+
+fn same_type(a: Term, b: Term) -> Result<(Value, Value)> {
+    let dtype = match (&a, &b) {
+        (Term::Value(value), _) | (_, Term::Value(value)) => value.dtype,
+        _ => DType::F32,
+    };
+    let [a, b] = [a, b].map(|term| match term {
+        Term::Value(value) => value,
+        Term::Number(number) => Constant::number(dtype, number).into(),
+    });
+    ensure!(a.dtype == b.dtype, InvalidModel, "the operands are {} and {}", a.dtype, b.dtype);
+    Ok((a, b))
+}
+
+macro_rules! shorthands {
+    ($($name:ident = $function:ident),+) => {$(
+        pub fn $name(&self, a: impl Into<Term>, b: impl Into<Term>) -> Result<Value> {
+            self.binary(Binary::$function, a.into(), b.into())
+        }
+    )+};
+}
+
+impl Builder {
+    shorthands!(add = Add, sub = Sub, mul = Mul, div = Div, min = Min, max = Max, less = Less, equal = Equal);
+
+    pub fn require_float(&self, x: &Value) -> Result<()> {
+        ensure!(x.dtype == DType::F32, Unsupported, "it takes floating-point values here, not {}", x.dtype);
+        Ok(())
+    }
+
+    pub fn unary(&self, function: impl Into<Function>, x: &Value) -> Result<Value> {
+        self.require_float(x)?;
+        self.push(Op::Unary(function.into()), [x], x.dtype, x.shape.clone())
+    }
+
+    pub fn clamp(&self, x: &Value, low: f32, high: f32) -> Result<Value> {
+        self.unary(Function::new(Unary::Clamp, low, high), x)
+    }
+
+    pub fn abs(&self, x: &Value) -> Result<Value> {
+        match x.dtype {
+            DType::U8 => Ok(x.clone()),
+            DType::F32 => self.unary(Unary::Abs, x),
+            _ => self.max(x, self.sub(0.0, x)?),
+        }
+    }
+
+    pub fn binary(&self, function: Binary, a: Term, b: Term) -> Result<Value> {
+        let (a, b) = same_type(a, b)?;
+        ensure!(a.dtype.is_integer() || !function.needs_integers(), InvalidModel, "it takes integers, not {}", a.dtype);
+        let shape = self.common_shape(&a.shape, &b.shape)?;
+        let neutral = match function {
+            Binary::Mul | Binary::Div => Some(1.0),
+            Binary::Sub => Some(0.0),
+            _ => None,
+        };
+        if neutral.is_some() && b.constant().and_then(Constant::uniform) == neutral && shape == a.shape {
+            return Ok(a);
+        }
+        self.push(Op::Binary(function), [&a, &b], if function.compares() { DType::Bool } else { a.dtype }, shape)
+    }
+
+    pub fn select(&self, test: &Value, chosen: impl Into<Term>, otherwise: impl Into<Term>) -> Result<Value> {
+        ensure!(test.dtype == DType::Bool, InvalidModel, "the condition is {}, not bool", test.dtype);
+        let (a, b) = same_type(chosen.into(), otherwise.into())?;
+        let shape = self.common_shape(&test.shape, &self.common_shape(&a.shape, &b.shape)?)?;
+        self.push(Op::Select, [test, &a, &b], a.dtype, shape)
+    }
+
+    pub fn cast(&self, x: &Value, dtype: DType) -> Result<Value> {
+        if x.dtype == dtype { Ok(x.clone()) } else { self.push(Op::Cast, [x], dtype, x.shape.clone()) }
+    }
+
+    /// Keeps the axes, with size one.
+    pub fn reduce(&self, reduction: Reduction, x: &Value, axes: &[usize]) -> Result<Value> {
+        let shape: Vec<_> =
+            (0..x.rank()).map(|axis| if axes.contains(&axis) { Size::ONE } else { x.shape[axis] }).collect();
+        if shape == x.shape {
+            return Ok(x.clone());
+        }
+        self.push(Op::step(StepOp::Reduce(reduction as i32)), [x], x.dtype, shape)
+    }
+}

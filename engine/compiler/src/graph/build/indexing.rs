@@ -1,0 +1,146 @@
+//! Operations that read or write at given positions.
+
+use edge_kernels_cpu::DType;
+use edge_kernels_cpu::map::Binary;
+use edge_plan::op::{Indexing, TopK};
+use edge_plan::{Op as StepOp, Result};
+
+use super::Builder;
+use crate::graph::{Constant, Op, Shape, Size, Value, shape_text};
+
+/// Indices in the form that the gather and scatter steps take, and the shape of the values that they address.
+pub struct Addresses {
+    indexing: Indexing,
+    indices: Value,
+    pub shape: Shape,
+}
+
+impl Builder {
+    fn as_indices(&self, indices: &Value) -> Result<Value> {
+        ensure!(indices.dtype.is_integer(), InvalidModel, "the indices are {}, not integers", indices.dtype);
+        self.cast(indices, DType::I64)
+    }
+
+    /// Each index names one element along `axis`, at its own position on the other axes.
+    pub fn element_addresses(&self, data: &Value, indices: &Value, axis: usize) -> Result<Addresses> {
+        let fits = |each: usize| each == axis || indices.shape[each].min <= data.shape[each].max;
+        ensure!(
+            data.rank() == indices.rank() && (0..data.rank()).all(fits),
+            InvalidModel,
+            "the indices do not fit the data"
+        );
+        let follows = (0..data.rank()).map(|each| if each == axis { -1 } else { each as i32 }).collect();
+        Ok(Addresses {
+            indexing: Indexing { indexed: vec![axis as u32], follows, combine: None },
+            indices: self.unsqueeze(&self.as_indices(indices)?, indices.rank())?,
+            shape: indices.shape.clone(),
+        })
+    }
+
+    /// The last axis of `indices` holds coordinates for the data's axes from `batch_axes` on.
+    pub fn tuple_addresses(&self, data: &Value, indices: &Value, batch_axes: usize) -> Result<Addresses> {
+        let misfit = || {
+            error!(
+                InvalidModel,
+                "indices of shape {} do not fit data of shape {}",
+                shape_text(&indices.shape),
+                shape_text(&data.shape)
+            )
+        };
+        let (&width, lead) =
+            indices.shape.split_last().filter(|(_, lead)| batch_axes <= lead.len()).ok_or_else(misfit)?;
+        let end = batch_axes + self.fixed(width)?;
+        let shape = [lead, data.shape.get(end..).ok_or_else(misfit)?].concat();
+        let own = (0..lead.len()).map(|axis| if axis < batch_axes { axis as i32 } else { -1 });
+        let follows = own.chain(end as i32..data.rank() as i32).collect();
+        Ok(Addresses {
+            indexing: Indexing { indexed: (batch_axes as u32..end as u32).collect(), follows, combine: None },
+            indices: self.widen(&self.as_indices(indices)?, lead.len(), shape.len() + 1)?,
+            shape,
+        })
+    }
+
+    pub fn gather_at(&self, data: &Value, Addresses { indexing, indices, shape }: Addresses) -> Result<Value> {
+        self.push(Op::step(StepOp::Gather(indexing)), [data, &indices], data.dtype, shape)
+    }
+
+    pub fn scatter_at(
+        &self,
+        data: &Value,
+        addresses: Addresses,
+        values: &Value,
+        combine: Option<Binary>,
+    ) -> Result<Value> {
+        ensure!(
+            data.dtype == values.dtype,
+            InvalidModel,
+            "{} values cannot go into a {} tensor",
+            values.dtype,
+            data.dtype
+        );
+        let values = self.broadcast(values, &addresses.shape)?;
+        let indexing = Indexing { combine: combine.map(|function| function as i32), ..addresses.indexing };
+        self.push(
+            Op::step(StepOp::Scatter(indexing)),
+            [data, &values, &addresses.indices],
+            data.dtype,
+            data.shape.clone(),
+        )
+    }
+
+    /// Whole slices along `axis`. Constant indices that are evenly spaced become a view.
+    pub fn gather(&self, data: &Value, indices: &Value, axis: usize) -> Result<Value> {
+        let indices = self.as_indices(indices)?;
+        let shape = [&data.shape[..axis], &indices.shape, &data.shape[axis + 1..]].concat();
+        if let (Some(constant), Some(size)) = (indices.constant(), data.shape[axis].fixed()) {
+            self.check_table(indices.capacity())?;
+            let given = constant.integers();
+            if let Some(index) = given.iter().find(|index| !(-size..size).contains(index)) {
+                return Err(error!(InvalidModel, "index {index} is out of range for an axis of size {size}"));
+            }
+            let positions: Vec<_> = given.iter().map(|index| index.rem_euclid(size)).collect();
+            let step = positions.get(1).map_or(1, |second| second - positions[0]);
+            if !positions.is_empty() && positions.windows(2).all(|pair| pair[1] - pair[0] == step) {
+                return self.reshape(
+                    &self.slice_axis(data, axis, Size::of(positions[0]), positions.len().into(), step)?,
+                    shape,
+                );
+            }
+        }
+        let follows =
+            (0..axis as i32).chain(vec![-1; indices.rank()]).chain(axis as i32 + 1..data.rank() as i32).collect();
+        let indices = self.widen(&indices, 0, axis + indices.rank())?;
+        let indices = self.widen(&indices, indices.rank(), shape.len() + 1)?;
+        self.gather_at(
+            data,
+            Addresses { indexing: Indexing { indexed: vec![axis as u32], follows, combine: None }, indices, shape },
+        )
+    }
+
+    pub fn gather_positions(&self, data: &Value, positions: &[i64], axis: usize) -> Result<Value> {
+        self.gather(data, &Constant::from_integers(positions).into(), axis)
+    }
+
+    /// The positions of the best `count` elements along the axis, best first.
+    pub fn rank_elements(&self, x: &Value, ranking: TopK, count: Size) -> Result<Value> {
+        let (mut shape, axis) = (x.shape.clone(), ranking.axis as usize);
+        self.require(
+            self.size(Binary::LessEqual, count, shape[axis]),
+            "there are fewer elements than it is to choose",
+        )?;
+        shape[axis] = count.within(0, shape[axis].max);
+        self.push(Op::step(StepOp::TopK(ranking)), [x], DType::I64, shape)
+    }
+
+    /// The coordinates of the elements that are not zero, as `[rank, count]`.
+    pub fn nonzero(&self, x: &Value, capacity: Option<usize>) -> Result<Value> {
+        let flags = self.widen(&self.cast(x, DType::Bool)?, 0, 1)?;
+        let capacity = flags.capacity().min(capacity.unwrap_or(usize::MAX));
+        self.push_counting(
+            StepOp::NonZero(()),
+            std::slice::from_ref(&flags),
+            vec![flags.rank().into(), capacity.into()],
+            1,
+        )
+    }
+}

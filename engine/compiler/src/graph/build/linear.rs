@@ -1,0 +1,146 @@
+//! Matrix products and convolutions.
+
+use edge_kernels_cpu::DType;
+use edge_kernels_cpu::reduce::Reduction;
+use edge_plan::op::Axis;
+use edge_plan::{Op as StepOp, Result};
+
+use super::Builder;
+use crate::graph::{Constant, Conv, Form, Op, Shape, Size, Span, Value, fixed_shape, shape_text};
+
+/// The most taps that are spelt out one by one.
+const MAX_SPELT_TAPS: usize = 4096;
+
+impl Builder {
+    /// As NumPy's `matmul`.
+    pub fn matmul(&self, a: &Value, b: &Value) -> Result<Value> {
+        let misfit = || {
+            error!(
+                InvalidModel,
+                "{}{} and {}{} cannot be multiplied",
+                a.dtype,
+                shape_text(&a.shape),
+                b.dtype,
+                shape_text(&b.shape)
+            )
+        };
+        if a.rank() == 0 || b.rank() == 0 || a.dtype != b.dtype {
+            return Err(misfit());
+        }
+        if b.rank() == 1 {
+            let product = self.matmul(a, &self.unsqueeze(b, 1)?)?;
+            return self.squeeze(&product, &[product.rank() - 1]);
+        }
+        if a.rank() == 1 {
+            let product = self.matmul(&self.unsqueeze(a, 0)?, b)?;
+            return self.squeeze(&product, &[product.rank() - 2]);
+        }
+        let rank = a.rank().max(b.rank());
+        let (left, right) = (self.widen(a, 0, rank)?, self.widen(b, 0, rank)?);
+        let (depth, other_depth, columns) = (left.shape[rank - 1], right.shape[rank - 2], right.shape[rank - 1]);
+        if depth != other_depth && depth.is_fixed() && other_depth.is_fixed() {
+            return Err(misfit());
+        }
+        let mut shape = self.common_shape(&left.shape[..rank - 2], &right.shape[..rank - 2])?;
+        shape.extend([left.shape[rank - 2], columns]);
+
+        if a.dtype != DType::F32 {
+            let products = self.mul(self.unsqueeze(&left, rank)?, self.unsqueeze(&right, rank - 2)?)?;
+            return self.squeeze(&self.reduce(Reduction::Sum, &products, &[rank - 1])?, &[rank - 1]);
+        }
+        let is_matrix = right.capacity() > 0 && right.shape[..rank - 2].iter().all(|&size| size == Size::ONE);
+        if is_matrix && right.constant().is_some() && depth == other_depth && rank <= 5 {
+            let matrix = self.reshape(&right, vec![Size::ONE, depth, columns])?;
+            if let Some(weights) = self.swap_axes(&matrix, 1, 2)?.constant() {
+                let conv = Conv::new(Form::MatMul, Vec::new(), weights.clone());
+                return self.push(Op::Conv(Box::new(conv)), [&left], DType::F32, shape);
+            }
+        }
+        self.push(Op::Step { op: StepOp::MatMul(()), inner: Some(rank - 1) }, [&left, &right], DType::F32, shape)
+    }
+
+    /// `weights` are `[groups, outputs in a group, inputs in a group, window..]`; `output` is the spatial size.
+    pub fn convolve(&self, form: Form, x: &Value, weights: &Value, window: &[Axis], output: &[usize]) -> Result<Value> {
+        self.require_float(x)?;
+        self.require_float(weights)?;
+        let dims = self.dims(weights)?;
+        let (groups, group_outputs, group_inputs) = (dims[0], dims[1], dims[2]);
+        ensure!(
+            x.shape[1] == Size::from(groups * group_inputs) && weights.capacity() > 0,
+            InvalidModel,
+            "the input has shape {}, and the weights are for {} channels",
+            shape_text(&x.shape),
+            groups * group_inputs
+        );
+        let shape = [vec![x.shape[0], (groups * group_outputs).into()], fixed_shape(output)].concat();
+        let Some(constant) = weights.constant() else {
+            return self.convolve_by_products(form, x, weights, window, shape);
+        };
+        // A panel would be nearly empty, so repeat each channel and take the depthwise kernel.
+        if groups > 1 && group_inputs == 1 && (2..8).contains(&group_outputs) {
+            let times: Shape =
+                (0..x.rank()).map(|axis| if axis == 1 { group_outputs.into() } else { Size::ONE }).collect();
+            let weights = self.reshape_to(weights, &[&[groups * group_outputs, 1], &dims[2..]].concat())?;
+            return self.convolve(form, &self.repeat(x, &times, true)?, &weights, window, output);
+        }
+        self.push(Op::Conv(Box::new(Conv::new(form, window.to_vec(), constant.clone()))), [x], DType::F32, shape)
+    }
+
+    /// For weights that are computed while running, as in a tracker's correlation.
+    fn convolve_by_products(
+        &self,
+        form: Form,
+        x: &Value,
+        weights: &Value,
+        window: &[Axis],
+        shape: Shape,
+    ) -> Result<Value> {
+        let (mut x, mut weights, mut window) = (x.clone(), weights.clone(), window.to_vec());
+        let zero = Constant::number(DType::F32, 0.0).into();
+        for (index, axis) in window.iter_mut().enumerate().filter(|_| form == Form::Transposed) {
+            let mut spread = x.shape.clone();
+            spread[index + 2] = Size::of(spread[index + 2].max * i64::from(axis.stride));
+            x = self.update(
+                &self.broadcast(&zero, &spread)?,
+                &x,
+                Span::along(x.rank(), index + 2, Size::ZERO, axis.stride.into()),
+            )?;
+            weights = self.reverse(&weights, index + 3)?;
+            *axis = Axis { stride: 1, pad_before: ((axis.size - 1) * axis.dilation) as i32 - axis.pad_before, ..*axis };
+        }
+        let dims = self.dims(&weights)?;
+        let depth: usize = dims[2..].iter().product();
+        let columns = vec![shape[0], dims[0].into(), depth.into(), self.size_product(&shape[2..])];
+        let columns = self.reshape(&self.patches(&x, &window, &shape[2..], &zero)?, columns)?;
+        self.reshape(&self.matmul(&self.reshape_to(&weights, &[dims[0], dims[1], depth])?, &columns)?, shape)
+    }
+
+    /// What each tap of a window sees, as `[batch, channels, taps, output..]`.
+    pub fn patches(&self, x: &Value, window: &[Axis], output: &[Size], fill: &Value) -> Result<Value> {
+        let taps: usize = window.iter().map(|axis| axis.size as usize).product();
+        ensure!(
+            taps <= MAX_SPELT_TAPS,
+            Unsupported,
+            "its window has {taps} taps, and the limit in this form is {MAX_SPELT_TAPS}"
+        );
+        let mut pads = vec![[Size::ZERO; 2]; 2];
+        for ((axis, output), input) in window.iter().zip(output).zip(&x.shape[2..]) {
+            let reach =
+                (output.max - 1) * i64::from(axis.stride) + i64::from(axis.size - 1) * i64::from(axis.dilation) + 1;
+            pads.push([i64::from(axis.pad_before), reach - i64::from(axis.pad_before) - input.max].map(Size::of));
+        }
+        let padded = self.pad(x, &pads, fill)?;
+        let tap = |mut number: usize| {
+            let mut spans = vec![Span::WHOLE; x.rank()];
+            for (span, axis) in spans[2..].iter_mut().zip(window).rev() {
+                *span = Span {
+                    start: (number % axis.size as usize * axis.dilation as usize).into(),
+                    step: axis.stride.into(),
+                };
+                number /= axis.size as usize;
+            }
+            self.unsqueeze(&self.slice(&padded, spans, [&x.shape[..2], output].concat())?, 2)
+        };
+        self.concat(&(0..taps).map(tap).collect::<Result<Vec<_>>>()?, 2)
+    }
+}

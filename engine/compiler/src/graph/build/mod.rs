@@ -1,0 +1,130 @@
+//! Builds a graph. Every method checks its operands, and folds what is constant.
+
+mod arithmetic;
+mod control;
+mod indexing;
+mod linear;
+mod shapes;
+mod sizes;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use edge_kernels_cpu::DType;
+use edge_plan::Result;
+use edge_plan::limits::MAX_NODES;
+pub use indexing::Addresses;
+
+use super::constant::check_shape;
+use super::{Constant, Counts, Graph, Node, Op, Origin, Shape, Size, Value, fold};
+
+/// Its methods take `&self`, so that calls can nest like the formulas they spell.
+#[derive(Default)]
+pub struct Builder {
+    graph: RefCell<Graph>,
+    guard: Cell<Option<u32>>,
+    /// Of the model's node that is being expressed.
+    name: RefCell<Rc<str>>,
+}
+
+impl Builder {
+    pub fn finish(self, outputs: Vec<(String, Value)>) -> Graph {
+        Graph { outputs, ..self.graph.into_inner() }
+    }
+
+    pub fn set_name(&self, name: &str) {
+        self.name.replace(name.into());
+    }
+
+    /// Tells the user, once, of something that they might not expect.
+    pub fn note(&self, note: &str) {
+        let notes = &mut self.graph.borrow_mut().notes;
+        if !notes.iter().any(|known| known == note) {
+            notes.push(note.into());
+        }
+    }
+
+    pub fn input(&self, name: &str, dtype: DType, shape: Shape) -> Result<Value> {
+        let port = self.graph.borrow().inputs.len();
+        let value = self.push(Op::Input(port), [], dtype, shape)?;
+        self.graph.borrow_mut().inputs.push((name.into(), value.clone()));
+        Ok(value)
+    }
+
+    /// The operation and inputs that made `value`, unless it is constant.
+    pub fn producer(&self, value: &Value) -> Option<(Op, Vec<Value>)> {
+        let node = &self.graph.borrow().nodes[value.node()?];
+        Some((node.op.clone(), node.inputs.clone()))
+    }
+
+    fn node(&self, op: Op, inputs: Vec<Value>, dtype: DType, shape: Shape) -> Node {
+        Node { op, inputs, dtype, shape, guard: self.guard.get(), sets: None, names: vec![self.name.borrow().clone()] }
+    }
+
+    fn append(&self, node: Node) -> Result<Value> {
+        let nodes = &mut self.graph.borrow_mut().nodes;
+        ensure!(nodes.len() < MAX_NODES, Unsupported, "the graph is past the limit of {MAX_NODES} operations");
+        let value =
+            Value { dtype: node.dtype, shape: node.shape.clone(), origin: Origin::Node(nodes.len()), sizes: None };
+        nodes.push(node);
+        Ok(value)
+    }
+
+    /// Adds an operation whose operands the caller has checked.
+    pub fn push<'a>(
+        &self,
+        op: Op,
+        inputs: impl IntoIterator<Item = &'a Value>,
+        dtype: DType,
+        shape: Shape,
+    ) -> Result<Value> {
+        check_shape(&shape)?;
+        let mut shape: Shape = shape.into_iter().map(|size| size.within(0, i64::MAX)).collect();
+        let inputs: Vec<_> = inputs.into_iter().cloned().collect();
+        let is_fixed = shape.iter().all(|size| size.is_fixed());
+        if shape.contains(&Size::ZERO) && is_fixed {
+            return Ok(Constant::empty(dtype, &shape).into());
+        }
+        let depends_on_counts = match &op {
+            Op::Slice(spans) | Op::Update(spans) => spans.iter().any(|span| !span.start.is_fixed()),
+            Op::Merge(_) => true,
+            _ => inputs.is_empty() || inputs.iter().flat_map(|input| &input.shape).any(|size| !size.is_fixed()),
+        };
+        if is_fixed && !depends_on_counts {
+            if let (Some(constant), true) = (inputs[0].constant(), op.is_view()) {
+                return Ok(constant.view(&op, &shape).into());
+            }
+            if inputs.iter().all(|input| input.constant().is_some()) {
+                return Ok(fold::evaluate(self.node(op, inputs, dtype, shape), Counts::default())?.into());
+            }
+        }
+        let sizes = if is_fixed && !depends_on_counts { self.trace_sizes(&op, &inputs, dtype, &shape)? } else { None };
+        if let Some(values) =
+            sizes.as_ref().and_then(|sizes| sizes.iter().map(|size| size.fixed()).collect::<Option<Vec<_>>>())
+        {
+            let values = self.push(
+                Op::Reshape,
+                [&Constant::from_integers(&values).into()],
+                DType::I64,
+                std::mem::take(&mut shape),
+            )?;
+            return self.cast(&values, dtype);
+        }
+        Ok(Value { sizes, ..self.append(self.node(op, inputs, dtype, shape))? })
+    }
+
+    /// Adds a step that fills up to `shape[axis]` positions and counts them. Its result has that count there.
+    pub fn push_counting(&self, op: edge_plan::Op, inputs: &[Value], mut shape: Shape, axis: usize) -> Result<Value> {
+        check_shape(&shape)?;
+        let node = |count: u32, shape: &mut Shape| {
+            shape[axis] = Size { count: Some(count), min: 0, max: shape[axis].max };
+            Node { sets: Some(count), ..self.node(Op::step(op), inputs.to_vec(), DType::I64, shape.clone()) }
+        };
+        if inputs.iter().all(|input| input.constant().is_some()) {
+            let mut counts = Counts::default();
+            return Ok(fold::evaluate(node(counts.measured(), &mut shape), counts)?.into());
+        }
+        let count = self.graph.borrow_mut().counts.measured();
+        self.append(node(count, &mut shape))
+    }
+}

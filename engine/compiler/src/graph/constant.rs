@@ -1,0 +1,204 @@
+//! Tensors that are known when compiling. They are views, so weights stay in the file's mapping until packed.
+
+use bytemuck::Pod;
+use edge_kernels_cpu::DType;
+use edge_plan::Result;
+use edge_plan::limits::{MAX_ELEMENTS, MAX_RANK};
+use prost::bytes::Bytes;
+
+use super::{Op, Size, Strided, fixed_shape, shape_text};
+
+#[derive(Clone)]
+pub struct Constant {
+    pub dtype: DType,
+    /// Little-endian, at any alignment.
+    bytes: Bytes,
+    pub layout: Strided,
+}
+
+/// Refuses a shape that is negative, has no bound, or is past the limits.
+pub(super) fn check_shape(shape: &[Size]) -> Result<()> {
+    ensure!(shape.len() <= MAX_RANK, Unsupported, "a tensor has rank {}, and the limit is {MAX_RANK}", shape.len());
+    ensure!(
+        shape.iter().all(|size| size.max >= 0),
+        InvalidModel,
+        "the shape {} has a negative size",
+        shape_text(shape)
+    );
+    ensure!(
+        shape.iter().all(|size| size.is_fixed() || size.max as u64 <= MAX_ELEMENTS),
+        Unsupported,
+        "a size depends on the data and has no bound, so its memory cannot be planned\nhelp: export it as a constant, or slice a tensor of fixed size instead"
+    );
+    let elements = shape.iter().try_fold(1u64, |product, size| product.checked_mul(size.max.max(1) as u64));
+    ensure!(
+        elements.is_some_and(|elements| elements <= MAX_ELEMENTS),
+        Unsupported,
+        "the shape {} is past the limit of {MAX_ELEMENTS} elements{}",
+        shape_text(shape),
+        if shape.iter().all(|size| size.is_fixed()) {
+            ""
+        } else {
+            "\nhelp: lower a count's bound with --capacity NODE=N"
+        }
+    );
+    Ok(())
+}
+
+impl Constant {
+    /// `bytes` are row-major.
+    pub fn new(dtype: DType, dims: &[usize], bytes: Bytes) -> Result<Self> {
+        let shape = fixed_shape(dims);
+        check_shape(&shape)?;
+        let needed = dims.iter().product::<usize>() * dtype.size();
+        ensure!(
+            bytes.len() == needed,
+            InvalidModel,
+            "a {dtype} tensor of shape {dims:?} has {} bytes, not {needed}",
+            bytes.len()
+        );
+        Ok(Self { dtype, bytes, layout: Strided::row_major(&shape) })
+    }
+
+    fn vector<T: Pod>(dtype: DType, values: &[T]) -> Self {
+        let bytes = Bytes::copy_from_slice(bytemuck::cast_slice(values));
+        Self { dtype, bytes, layout: Strided::row_major(&[values.len().into()]) }
+    }
+
+    pub fn from_floats(values: &[f32]) -> Self {
+        Self::vector(DType::F32, values)
+    }
+
+    pub fn from_integers(values: &[i64]) -> Self {
+        Self::vector(DType::I64, values)
+    }
+
+    pub fn from_positions(values: &[i32]) -> Self {
+        Self::vector(DType::I32, values)
+    }
+
+    /// A scalar of any type.
+    pub fn number(dtype: DType, value: f64) -> Self {
+        let vector = match dtype {
+            DType::F32 => Self::vector(dtype, &[value as f32]),
+            DType::F16 => Self::vector(dtype, &[half::f16::from_f64(value)]),
+            DType::I8 | DType::U8 | DType::Bool => Self::vector(dtype, &[value as i64 as u8]),
+            DType::I32 => Self::vector(dtype, &[value as i32]),
+            DType::I64 => Self::vector(dtype, &[value as i64]),
+        };
+        Self { layout: Strided::row_major(&[]), ..vector }
+    }
+
+    /// `shape` has an axis of size zero.
+    pub fn empty(dtype: DType, shape: &[Size]) -> Self {
+        Self { dtype, bytes: Bytes::new(), layout: Strided::row_major(shape) }
+    }
+
+    pub fn dims(&self) -> Vec<usize> {
+        self.layout.shape.iter().map(|size| size.capacity()).collect()
+    }
+
+    /// Equal for two constants that are the same view of the same living bytes.
+    pub fn identity(&self) -> (usize, Strided) {
+        (self.bytes.as_ptr().addr(), self.layout.clone())
+    }
+
+    pub fn with_layout(&self, layout: Strided) -> Self {
+        Self { dtype: self.dtype, bytes: self.bytes.clone(), layout }
+    }
+
+    /// The result of a view operation whose sizes are all fixed.
+    pub fn view(&self, op: &Op, shape: &[Size]) -> Self {
+        self.layout.apply(op, shape).map(|layout| self.with_layout(layout)).unwrap_or_else(|| Self {
+            dtype: self.dtype,
+            bytes: self.to_bytes().into(),
+            layout: Strided::row_major(shape),
+        })
+    }
+
+    /// Calls `visit` with each element's offset, in row-major order.
+    pub fn visit(&self, mut visit: impl FnMut(usize)) {
+        fn walk(offset: i64, axes: &[(i64, i64)], visit: &mut impl FnMut(usize)) {
+            match axes {
+                [] => visit(offset as usize),
+                &[(size, stride)] => (0..size).for_each(|index| visit((offset + index * stride) as usize)),
+                &[(size, stride), ref rest @ ..] => {
+                    (0..size).for_each(|index| walk(offset + index * stride, rest, visit))
+                }
+            }
+        }
+        let axes = self.layout.shape.iter().zip(&self.layout.strides).map(|(size, &stride)| (size.max, stride));
+        let axes: Vec<_> = axes.filter(|&(size, _)| size != 1).collect();
+        if axes.iter().all(|&(size, _)| size > 0) {
+            walk(self.layout.offset, &axes, &mut visit);
+        }
+    }
+
+    #[inline]
+    pub fn element<T: Pod>(&self, offset: usize) -> T {
+        bytemuck::pod_read_unaligned(&self.bytes[offset * size_of::<T>()..][..size_of::<T>()])
+    }
+
+    /// Fills `target` with the elements in row-major order.
+    pub fn write_bytes(&self, target: &mut [u8]) {
+        fn gather<const N: usize>(constant: &Constant, target: &mut [u8]) {
+            let (source, mut slots) = (constant.bytes.as_chunks::<N>().0, target.as_chunks_mut::<N>().0.iter_mut());
+            constant.visit(|offset| slots.next().into_iter().for_each(|slot| *slot = source[offset]));
+        }
+        match self.dtype.size() {
+            size if self.layout.strides == Strided::row_major(&self.layout.shape).strides => {
+                target.copy_from_slice(&self.bytes[self.layout.offset as usize * size..][..target.len()]);
+            }
+            1 => gather::<1>(self, target),
+            2 => gather::<2>(self, target),
+            4 => gather::<4>(self, target),
+            _ => gather::<8>(self, target),
+        }
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = vec![0; self.dims().iter().product::<usize>() * self.dtype.size()];
+        self.write_bytes(&mut bytes);
+        bytes
+    }
+
+    /// One element as an integer. Floats are cut towards zero.
+    #[inline]
+    pub fn integer_at(&self, offset: usize) -> i64 {
+        match self.dtype {
+            DType::I64 => self.element(offset),
+            DType::I32 => self.element::<i32>(offset).into(),
+            DType::I8 => self.element::<i8>(offset).into(),
+            DType::U8 => self.element::<u8>(offset).into(),
+            DType::Bool => (self.element::<u8>(offset) != 0).into(),
+            DType::F32 | DType::F16 => self.number_at(offset) as i64,
+        }
+    }
+
+    fn number_at(&self, offset: usize) -> f64 {
+        match self.dtype {
+            DType::F32 => self.element::<f32>(offset).into(),
+            DType::F16 => self.element::<half::f16>(offset).into(),
+            _ => self.integer_at(offset) as f64,
+        }
+    }
+
+    fn collect<T>(&self, read: impl Fn(usize) -> T) -> Vec<T> {
+        let mut values = Vec::new();
+        self.visit(|offset| values.push(read(offset)));
+        values
+    }
+
+    pub fn integers(&self) -> Vec<i64> {
+        self.collect(|offset| self.integer_at(offset))
+    }
+
+    pub fn floats(&self) -> Vec<f32> {
+        self.collect(|offset| self.number_at(offset) as f32)
+    }
+
+    /// The value, if a single one is stored.
+    pub fn uniform(&self) -> Option<f64> {
+        (self.layout.stored_elements() == 1).then(|| self.number_at(self.layout.offset as usize))
+    }
+}

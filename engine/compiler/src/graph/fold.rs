@@ -1,0 +1,40 @@
+//! Folds an operation on constants by compiling and running it, so that no operator is written twice.
+
+use std::sync::Arc;
+
+use edge_boards::Target;
+use edge_kernels_cpu::Cpu;
+use edge_plan::{Port, Program, Result};
+use edge_runtime::{Model, Pool, Weights};
+use prost::bytes::Bytes;
+
+use super::{Constant, Counts, Graph, Node, Origin, Value};
+use crate::{lower, memory};
+
+/// Folding may not make a constant larger than this: beyond it, a small file could demand any time and memory.
+const MAX_FOLDED_BYTES: usize = 1 << 30;
+
+/// `counts` has the count that the node sets, if any.
+pub(super) fn evaluate(node: Node, counts: Counts) -> Result<Constant> {
+    let value = Value { dtype: node.dtype, shape: node.shape.clone(), origin: Origin::Node(0), sizes: None };
+    let bytes = value.capacity() * value.dtype.size();
+    ensure!(
+        bytes <= MAX_FOLDED_BYTES,
+        Unsupported,
+        "a computed constant takes {bytes} bytes, and the limit is {MAX_FOLDED_BYTES}"
+    );
+    let (dtype, nodes) = (node.dtype, vec![Node { guard: None, ..node }]);
+    let graph = Graph { nodes, outputs: vec![(String::new(), value)], counts, ..Graph::default() };
+
+    let mut weights = lower::Weights::new()?;
+    let mut plan = lower::lower(&graph, Target::PORTABLE, &mut weights, true)?;
+    memory::place(&mut plan, false)?;
+    let outputs = vec![Port { dtype: dtype as i32, ..Port::default() }];
+    let (program, weights) = (Program { outputs, plans: vec![plan], ..Program::default() }, weights.finish());
+    let model = Model::new(edge_plan::verify(program, weights.len())?, Weights::Copied(weights), Cpu::portable())?;
+
+    let mut session = Arc::new(model).session(&Pool::single_threaded())?;
+    session.run().map_err(|cause| error!(InvalidModel, "{cause}"))?;
+    let output = session.output(0)?;
+    Constant::new(dtype, output.shape(), Bytes::copy_from_slice(output.as_bytes()))
+}

@@ -1,0 +1,172 @@
+//! The compiler's graph: a few general operations on tensors with bound shapes, in the order they run.
+//!
+//! Shapes are the model's own. Where elements lie in memory is decided later, by `lower`.
+
+mod build;
+mod constant;
+mod conv;
+mod fold;
+mod size;
+mod strided;
+
+use std::rc::Rc;
+
+pub use build::{Addresses, Builder};
+pub use constant::Constant;
+pub use conv::{Conv, Filter, Form};
+use edge_kernels_cpu::DType;
+use edge_kernels_cpu::map::{Binary, Function};
+pub use size::{Counts, Shape, Size, fixed_shape, shape_text};
+pub use strided::{Span, Strided, reshape_groups};
+
+#[derive(Clone)]
+pub enum Op {
+    Input(usize),
+
+    Reshape,
+    Transpose(Vec<usize>),
+    Slice(Vec<Span>),
+    /// Between shapes of one rank.
+    Broadcast,
+
+    Concat(usize),
+    /// The first input, with the second written over a slice of it.
+    Update(Vec<Span>),
+    /// Whichever input's guard holds.
+    Merge([u32; 2]),
+
+    Unary(Function),
+    Binary(Binary),
+    Select,
+    Cast,
+
+    /// The inputs are the data and, if one was fused, the residual.
+    Conv(Box<Conv>),
+    /// An operation that is one step as it stands. Its kernel wants axis `inner` last and adjacent in memory.
+    Step {
+        op: edge_plan::Op,
+        inner: Option<usize>,
+    },
+}
+
+impl Op {
+    pub fn is_view(&self) -> bool {
+        matches!(self, Self::Reshape | Self::Transpose(_) | Self::Slice(_) | Self::Broadcast)
+    }
+
+    pub fn is_elementwise(&self) -> bool {
+        matches!(self, Self::Unary(_) | Self::Binary(_) | Self::Select | Self::Cast)
+    }
+
+    pub fn step(op: edge_plan::Op) -> Self {
+        Self::Step { op, inner: None }
+    }
+}
+
+/// An operation and its one result.
+#[derive(Clone)]
+pub struct Node {
+    pub op: Op,
+    pub inputs: Vec<Value>,
+    pub dtype: DType,
+    pub shape: Shape,
+    /// The node runs only if this count is not zero.
+    pub guard: Option<u32>,
+    /// The count that it finds.
+    pub sets: Option<u32>,
+    /// The model's nodes that it stands for.
+    pub names: Vec<Rc<str>>,
+}
+
+impl Node {
+    /// Whether it matters even if no tensor depends on it.
+    pub fn has_effect(&self) -> bool {
+        self.sets.is_some() || matches!(self.op, Op::Step { op: edge_plan::Op::Fail(_), .. })
+    }
+}
+
+#[derive(Clone)]
+pub enum Origin {
+    Node(usize),
+    /// Constants belong to their users, so those met while folding are freed as soon as they are consumed.
+    Constant(Constant),
+}
+
+#[derive(Clone)]
+pub struct Value {
+    pub dtype: DType,
+    pub shape: Shape,
+    pub origin: Origin,
+    /// The elements of a small integer tensor that is made of counts, such as the shape of a list of detections.
+    pub sizes: Option<Rc<[Size]>>,
+}
+
+impl Value {
+    pub fn rank(&self) -> usize {
+        self.shape.len()
+    }
+
+    /// The most elements that it can have.
+    pub fn capacity(&self) -> usize {
+        self.shape.iter().map(|size| size.capacity()).product()
+    }
+
+    pub fn node(&self) -> Option<usize> {
+        if let Origin::Node(id) = self.origin { Some(id) } else { None }
+    }
+
+    pub fn constant(&self) -> Option<&Constant> {
+        if let Origin::Constant(constant) = &self.origin { Some(constant) } else { None }
+    }
+
+    /// The value of a float constant whose elements are all the same one.
+    pub fn scalar(&self) -> Option<f32> {
+        self.constant()
+            .filter(|constant| constant.dtype == DType::F32)
+            .and_then(Constant::uniform)
+            .map(|value| value as f32)
+    }
+
+    /// Whether both are the result of one node.
+    pub fn is(&self, other: &Self) -> bool {
+        self.node().is_some() && self.node() == other.node()
+    }
+}
+
+impl From<Constant> for Value {
+    fn from(constant: Constant) -> Self {
+        Self {
+            dtype: constant.dtype,
+            shape: constant.layout.shape.clone(),
+            origin: Origin::Constant(constant),
+            sizes: None,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Graph {
+    pub nodes: Vec<Node>,
+    pub inputs: Vec<(String, Value)>,
+    pub outputs: Vec<(String, Value)>,
+    pub counts: Counts,
+    pub notes: Vec<String>,
+}
+
+impl Graph {
+    /// For each node, how many operands and outputs of the living nodes are its result; `None` if it is dead.
+    pub fn uses(&self) -> Vec<Option<usize>> {
+        let mut uses: Vec<_> = self.nodes.iter().map(|node| node.has_effect().then_some(0)).collect();
+        for id in self.outputs.iter().filter_map(|(_, value)| value.node()) {
+            *uses[id].get_or_insert(0) += 1;
+        }
+        for (id, node) in self.nodes.iter().enumerate().rev() {
+            for input in node.inputs.iter().filter_map(Value::node) {
+                if uses[id].is_some() {
+                    *uses[input].get_or_insert(0) += 1;
+                }
+            }
+        }
+        uses
+    }
+}

@@ -1,0 +1,50 @@
+//! Turns an ONNX file into plans. **Internal to `edge-engine`: no stable interface.**
+//!
+//! `onnx` expresses each operator in the few general operations of `graph`, which folds constants as it is built.
+//! `passes` fuses them, `lower` chooses layouts and packs weights, and `memory` places the buffers.
+
+#[macro_use]
+extern crate edge_plan;
+
+mod graph;
+mod lower;
+mod memory;
+pub mod onnx;
+mod options;
+mod passes;
+
+use edge_boards::Target;
+use edge_plan::{Memory, Port, Program, Result, Verified};
+
+pub use options::{Options, ShapeSpec};
+
+pub struct Compiled {
+    pub verified: Verified,
+    pub weights: Memory,
+}
+
+pub fn compile(source: &onnx::Source, options: &Options, target: Target) -> Result<Compiled> {
+    source.check_operators()?;
+    let mut weights = lower::Weights::new()?;
+    let mut program = Program::default();
+    for binding in onnx::bind(source, &options.shapes)? {
+        let mut graph = onnx::import(source, &binding, &options.capacities)?;
+        if !options.unoptimised {
+            passes::fuse(&mut graph);
+        }
+        let mut plan = lower::lower(&graph, target, &mut weights, !options.unoptimised)?;
+        memory::place(&mut plan, !options.unoptimised)?;
+        plan.batch = binding.batch;
+        program.plans.push(plan);
+
+        let ports = |ports: &[(String, graph::Value)]| {
+            ports.iter().map(|(name, value)| Port { name: name.clone(), dtype: value.dtype as i32 }).collect()
+        };
+        (program.inputs, program.outputs, program.notes) = (ports(&graph.inputs), ports(&graph.outputs), graph.notes);
+    }
+    for note in &program.notes {
+        log::warn!("{note}");
+    }
+    let weights = weights.finish();
+    Ok(Compiled { verified: edge_plan::verify(program, weights.len())?, weights })
+}

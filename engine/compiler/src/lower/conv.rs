@@ -1,0 +1,119 @@
+//! Lowers convolutions, and packs their weights.
+
+use edge_kernels_cpu::DType;
+use edge_kernels_cpu::gemm::Panels;
+use edge_plan::op::{self, Axis, Packing};
+use edge_plan::{Op as StepOp, Operand, Result};
+
+use super::{Lowering, View, elementwise};
+use crate::graph::{Constant, Conv, Filter, Form, Node, Size, Span};
+
+/// An ordinary convolution that computes some of the output's pixels.
+#[derive(Clone)]
+struct Phase {
+    window: Vec<Axis>,
+    filter: Filter,
+    /// The pixels, as a slice of the output in the model's order of axes.
+    spans: Vec<Span>,
+    shape: Vec<Size>,
+}
+
+impl Phase {
+    /// On one axis of a transposed convolution, the outputs `first`, `first + stride`.. meet only some of the taps,
+    /// and in reverse. Taking those alone multiplies no inserted zeros.
+    fn split(&self, index: usize, first: i64) -> Self {
+        let (mut phase, axis) = (self.clone(), self.window[index]);
+        let (stride, dilation) = (i64::from(axis.stride), i64::from(axis.dilation));
+        let distance = |tap: i64| first + i64::from(axis.pad_before) - tap * dilation;
+        let taps: Vec<_> = (0..i64::from(axis.size)).rev().filter(|&tap| distance(tap) % stride == 0).collect();
+        let outputs = (self.shape[index + 2].max - first + stride - 1) / stride;
+        let step = taps.get(1).map_or(-1, |second| second - taps[0]);
+        phase.window[index] = Axis {
+            size: taps.len().max(1) as u32,
+            stride: 1,
+            dilation: (-step * dilation / stride).max(1) as u32,
+            // Outputs that meet no tap get a window that never leaves the padding.
+            pad_before: taps.first().map_or(outputs, |&last| -distance(last) / stride) as i32,
+            pad_after: 0,
+        };
+        (phase.spans[index + 2], phase.shape[index + 2]) =
+            (Span { start: Size::of(first), step: stride }, Size::of(outputs));
+
+        let layout = &self.filter.weights.layout;
+        let mut kept = layout.shape.clone();
+        kept[index + 3] = taps.len().max(1).into();
+        let spans = Span::along(kept.len(), index + 3, Size::of(taps.first().copied().unwrap_or(0)), step);
+        phase.filter.weights = self.filter.weights.with_layout(layout.slice(&spans, &kept));
+        phase
+    }
+}
+
+fn phases(conv: &Conv, shape: &[Size]) -> Vec<Phase> {
+    let spans = vec![Span::WHOLE; shape.len()];
+    let mut phases =
+        vec![Phase { window: conv.window.clone(), filter: conv.filter.clone(), spans, shape: shape.to_vec() }];
+    for (index, axis) in conv.window.iter().enumerate().filter(|_| conv.form == Form::Transposed) {
+        let firsts = 0..i64::from(axis.stride).min(shape[index + 2].max);
+        phases = phases.iter().flat_map(|phase| firsts.clone().map(move |first| phase.split(index, first))).collect();
+    }
+    phases
+}
+
+impl Lowering<'_> {
+    pub(super) fn conv(&mut self, conv: &Conv, node: &Node, home: &View) -> Result<()> {
+        let (rank, axis) = (node.shape.len(), conv.channel_axis(node.shape.len()));
+        let as_image =
+            |view: View| view.map(|layout| layout.widen(usize::from(conv.form != Form::MatMul), 5)).operand();
+        let input = as_image(self.innermost(&node.inputs[0], axis)?);
+        let residual = node.inputs.get(1).map(|residual| self.innermost(residual, axis)).transpose()?;
+        let mut vector = |values: &Option<Vec<f32>>| match values {
+            Some(values) => self.store(&Constant::from_floats(values), None).map(|view| view.operand()),
+            None => Ok(Operand::default()),
+        };
+        let (bias, padding, slopes) = (vector(&conv.bias)?, vector(&conv.padding)?, vector(&conv.slopes)?);
+
+        let output = home.map(|layout| layout.move_last(axis));
+        for mut phase in phases(conv, &node.shape) {
+            phase.spans[axis..rank].rotate_left(1);
+            phase.shape[axis..rank].rotate_left(1);
+            let pixels = |view: &View| as_image(view.map(|layout| layout.slice(&phase.spans, &phase.shape)));
+            let weights = self.pack(&phase.filter)?.operand();
+            let inputs = vec![
+                input.clone(),
+                weights,
+                bias.clone(),
+                padding.clone(),
+                slopes.clone(),
+                residual.as_ref().map(pixels).unwrap_or_default(),
+            ];
+            let op = op::Conv {
+                window: phase.window.clone(),
+                groups: phase.filter.groups() as u32,
+                packing: if phase.filter.is_depthwise() { Packing::Depthwise } else { Packing::Panels } as i32,
+                activation: conv.activation.map(elementwise::function),
+                residual_last: conv.residual_last,
+                is_matmul: conv.form == Form::MatMul,
+            };
+            self.emit(StepOp::Conv(op), inputs, pixels(&output));
+        }
+        Ok(())
+    }
+
+    fn pack(&mut self, filter: &Filter) -> Result<View> {
+        let key = (filter.input_scales.is_none() && filter.output_scales.is_none()).then(|| filter.weights.identity());
+        if let Some(view) = key.as_ref().and_then(|key| self.packed.get(key)) {
+            return Ok(view.clone());
+        }
+        let width = if filter.is_depthwise() { filter.groups() } else { self.target.kernels.panel_width() };
+        // Depthwise weights are one panel as wide as all the channels.
+        let groups = if filter.is_depthwise() { 1 } else { filter.groups() };
+        let panels = Panels { groups, columns: filter.outputs() / groups, depth: filter.depth(), width };
+        let dims = &panels.dims()[if filter.is_depthwise() { 2 } else { 0 }..];
+        let view = self.store_with(DType::F32, dims, |bytes| {
+            let column = |output, values: &mut [f32]| filter.read(output, values);
+            panels.pack(bytemuck::cast_slice_mut(bytes), column, &mut vec![0.0; panels.buffer_values()]);
+        })?;
+        self.packed.extend(key.map(|key| (key, view.clone())));
+        Ok(view)
+    }
+}

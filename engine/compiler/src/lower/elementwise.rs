@@ -1,0 +1,116 @@
+//! Fuses trees of element-wise nodes into one step each.
+
+use std::collections::HashMap;
+
+use edge_kernels_cpu::DType;
+use edge_kernels_cpu::map::{Function, MAX_INPUTS, MAX_INSTRUCTIONS};
+use edge_plan::op::{self, Action, Instruction};
+use edge_plan::{Op as StepOp, Result};
+
+use super::homes::Users;
+use super::{Lowering, View};
+use crate::graph::{Graph, Op, Value};
+
+/// Marks the nodes that have one element-wise user of the same shape, as far as one program holds them.
+pub(super) fn inlined(graph: &Graph, users: &[Users]) -> Vec<bool> {
+    let mut inlined = vec![false; graph.nodes.len()];
+    // Upper bounds on each tree's instructions and inputs.
+    let mut costs = vec![(0, 0); graph.nodes.len()];
+    for (id, node) in
+        graph.nodes.iter().enumerate().filter(|(id, node)| users[*id].is_alive && node.op.is_elementwise())
+    {
+        let own = if node.dtype == DType::F32 { 1 } else { 2 };
+        let mut cost = (own + node.inputs.len(), node.inputs.iter().filter(|input| input.scalar().is_none()).count());
+        for input in node.inputs.iter().filter_map(Value::node) {
+            let (producer, readers) = (&graph.nodes[input], &users[input]);
+            let is_private = readers.outputs.is_empty() && readers.nodes.iter().all(|&(user, _)| user == id);
+            if producer.op.is_elementwise()
+                && is_private
+                && !inlined[input]
+                && producer.shape == node.shape
+                && producer.guard == node.guard
+            {
+                let joined = (cost.0 - 1 + costs[input].0, (cost.1 + costs[input].1).saturating_sub(1));
+                if joined.0 <= MAX_INSTRUCTIONS && joined.1 <= MAX_INPUTS {
+                    (cost, inlined[input]) = (joined, true);
+                }
+            }
+        }
+        costs[id] = cost;
+    }
+    inlined
+}
+
+pub(super) fn function(function: Function) -> op::Function {
+    op::Function { kind: function.kind as i32, alpha: function.alpha, beta: function.beta }
+}
+
+#[derive(Default)]
+struct Program {
+    instructions: Vec<Instruction>,
+    inputs: Vec<View>,
+    /// The instruction that has each node's value.
+    computed: HashMap<usize, u32>,
+}
+
+impl Program {
+    fn push(&mut self, action: Action, operands: &[u32]) -> u32 {
+        self.instructions.push(Instruction { action: Some(action), operands: operands.to_vec() });
+        self.instructions.len() as u32 - 1
+    }
+}
+
+impl Lowering<'_> {
+    pub(super) fn elementwise(&mut self, root: usize, home: &View) -> Result<()> {
+        let mut program = Program::default();
+        self.names.clear();
+        self.compute(root, true, home, &mut program)?;
+        let inputs = program.inputs.iter().map(View::operand).collect();
+        self.emit(StepOp::Map(op::Map { program: program.instructions }), inputs, home.operand());
+        Ok(())
+    }
+
+    /// The last instruction needs no cast: storing its value does that.
+    fn compute(&mut self, id: usize, is_last: bool, home: &View, program: &mut Program) -> Result<u32> {
+        let node = &self.graph.nodes[id];
+        let mut operands = Vec::new();
+        let loads_as_float = matches!(node.op, Op::Cast) && node.dtype == DType::F32;
+        for input in &node.inputs {
+            operands.push(match input.node().filter(|&input| self.inlined[input]) {
+                Some(input) if program.computed.contains_key(&input) => program.computed[&input],
+                Some(input) => self.compute(input, false, home, program)?,
+                None => self.load(input, input.dtype.is_integer() && !loads_as_float, home, program)?,
+            });
+        }
+        self.names.extend(node.names.iter().cloned());
+        let (result, needs_cast) = match node.op {
+            Op::Unary(unary) => (program.push(Action::Unary(function(unary)), &operands), false),
+            Op::Binary(binary) => {
+                let is_narrower = node.inputs[0].dtype.is_integer() && node.dtype != DType::I64;
+                (program.push(Action::Binary(binary as i32), &operands), is_narrower)
+            }
+            Op::Select => (program.push(Action::Select(()), &operands), false),
+            _ => {
+                let is_integer =
+                    node.inputs[0].dtype.is_integer() && node.inputs[0].node().is_some_and(|input| self.inlined[input]);
+                (operands[0], !loads_as_float || is_integer)
+            }
+        };
+        let result =
+            if needs_cast && !is_last { program.push(Action::Cast(node.dtype as i32), &[result]) } else { result };
+        program.computed.insert(id, result);
+        Ok(result)
+    }
+
+    fn load(&mut self, value: &Value, as_integer: bool, home: &View, program: &mut Program) -> Result<u32> {
+        if let Some(number) = value.scalar() {
+            return Ok(program.push(Action::Constant(number.to_bits()), &[]));
+        }
+        let view = self.view(value, Some(&home.layout))?.map(|layout| layout.widen(0, home.layout.shape.len()));
+        let slot = program.inputs.iter().position(|known| *known == view).unwrap_or_else(|| {
+            program.inputs.push(view);
+            program.inputs.len() - 1
+        }) as u32;
+        Ok(program.push(if as_integer { Action::LoadInteger(slot) } else { Action::LoadFloat(slot) }, &[]))
+    }
+}

@@ -1,0 +1,257 @@
+//! Turns a graph into steps.
+//!
+//! `orders` decides, going forwards, in which order each result's axes lie in memory. `homes` decides, going
+//! backwards, which buffer it is written into. Steps are then emitted in order, with a copy wherever a value is not
+//! where or how its user needs it.
+
+mod conv;
+mod elementwise;
+mod homes;
+mod orders;
+mod view;
+mod weights;
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use edge_boards::Target;
+use edge_kernels_cpu::DType;
+use edge_kernels_cpu::map::Binary;
+use edge_plan::{Buffer, Op as StepOp, Operand, Plan, Region, Result, Step};
+
+use self::view::View;
+pub use self::weights::Weights;
+use crate::graph::{Counts, Graph, Node, Op, Origin, Size, Span, Strided, Value};
+
+struct Lowering<'a> {
+    graph: &'a Graph,
+    target: Target,
+    weights: &'a mut Weights,
+    plan: Plan,
+    counts: Counts,
+    /// For each node: its layout if it had a buffer to itself, where it is to be written, and where it now is.
+    natural: Vec<Strided>,
+    homes: Vec<Option<View>>,
+    views: Vec<Option<View>>,
+    /// Element-wise nodes that are computed inside their user's step.
+    inlined: Vec<bool>,
+    /// Copies made to bring an axis innermost, by node, axis and guard.
+    rearranged: HashMap<(usize, usize, Option<u32>), View>,
+    /// Packed weights by the identity of their constant, for layers that share them.
+    packed: HashMap<(usize, Strided), View>,
+    /// Those of the node being lowered.
+    names: Vec<Rc<str>>,
+    guard: Option<u32>,
+}
+
+pub fn lower(graph: &Graph, target: Target, weights: &mut Weights, optimise: bool) -> Result<Plan> {
+    let uses = graph.uses();
+    let users = homes::users(graph, &uses);
+    let mut lowering = Lowering {
+        graph,
+        target,
+        weights,
+        plan: Plan::default(),
+        counts: graph.counts.clone(),
+        natural: orders::natural_layouts(graph, &uses),
+        homes: Vec::new(),
+        views: vec![None; graph.nodes.len()],
+        inlined: if optimise { elementwise::inlined(graph, &users) } else { vec![false; graph.nodes.len()] },
+        rearranged: HashMap::new(),
+        packed: HashMap::new(),
+        names: Vec::new(),
+        guard: None,
+    };
+    let (inputs, outputs) =
+        (lowering.ports(&graph.inputs, Region::Input), lowering.ports(&graph.outputs, Region::Output));
+    lowering.homes = lowering.choose_homes(&users, &outputs, optimise);
+    for (id, node) in graph.nodes.iter().enumerate() {
+        if uses[id].is_some() && !lowering.inlined[id] {
+            (lowering.names, lowering.guard) = (node.names.clone(), node.guard);
+            lowering.views[id] = Some(lowering.node(id, node, &inputs)?);
+        }
+    }
+    for ((name, value), port) in graph.outputs.iter().zip(&outputs) {
+        (lowering.names, lowering.guard) = (vec![name.as_str().into()], None);
+        lowering.deliver(value, port)?;
+    }
+    let operands = |ports: &[View]| ports.iter().map(View::operand).collect();
+    Ok(Plan { inputs: operands(&inputs), outputs: operands(&outputs), counts: lowering.counts.table, ..lowering.plan })
+}
+
+/// Whether a row-major view leaves no gaps, whatever its counts.
+fn is_packed(shape: &[Size]) -> bool {
+    shape.iter().skip_while(|&&size| size == Size::ONE).skip(1).all(|size| size.is_fixed())
+}
+
+impl Lowering<'_> {
+    fn buffer(&mut self, buffer: Buffer, dtype: DType, layout: Strided) -> View {
+        let elements: usize = layout.shape.iter().map(|size| size.capacity()).product();
+        self.plan.buffers.push(Buffer { bytes: (elements * dtype.size()) as u64, ..buffer });
+        View { buffer: self.plan.buffers.len() as u32 - 1, dtype, layout }
+    }
+
+    /// `layout` has no gaps.
+    fn temporary(&mut self, dtype: DType, layout: Strided) -> View {
+        self.buffer(Buffer::default(), dtype, layout)
+    }
+
+    fn ports(&mut self, ports: &[(String, Value)], region: Region) -> Vec<View> {
+        let one = |(port, (_, value)): (u32, &(String, Value))| {
+            self.buffer(
+                Buffer { region: region as i32, port, ..Buffer::default() },
+                value.dtype,
+                Strided::row_major(&value.shape),
+            )
+        };
+        (0..).zip(ports).map(one).collect()
+    }
+
+    /// Where a value is. A constant is stored now, with its axes in the order of `like` if that has its rank.
+    fn view(&mut self, value: &Value, like: Option<&Strided>) -> Result<View> {
+        match &value.origin {
+            Origin::Node(id) => Ok(self.views[*id].clone().expect("nodes are lowered before their users")),
+            Origin::Constant(constant) => self.store(constant, like.filter(|like| like.shape.len() == value.rank())),
+        }
+    }
+
+    /// A view of `value` whose `axis` is adjacent in memory, moved to the end.
+    fn innermost(&mut self, value: &Value, axis: usize) -> Result<View> {
+        let wanted = orders::with_innermost(&value.shape, axis);
+        let mut view = self.view(value, Some(&wanted))?;
+        if !view.layout.is_unit(axis) {
+            let key = value.node().map(|id| (id, axis, self.guard));
+            view = key.and_then(|key| self.rearranged.get(&key).cloned()).unwrap_or_else(|| {
+                let copy = self.temporary(value.dtype, wanted);
+                self.copy(&view, &copy);
+                self.rearranged.extend(key.map(|key| (key, copy.clone())));
+                copy
+            });
+        }
+        Ok(view.map(|layout| layout.move_last(axis)))
+    }
+
+    fn emit(&mut self, op: StepOp, inputs: Vec<Operand>, output: Operand) {
+        let mut nodes = Vec::<String>::new();
+        for name in &self.names {
+            if !nodes.iter().any(|known| **known == **name) {
+                nodes.push(name.to_string());
+            }
+        }
+        self.plan.steps.push(Step { op: Some(op), inputs, output, sets: None, guard: self.guard, nodes });
+    }
+
+    fn copy(&mut self, from: &View, to: &View) {
+        if from != to && !to.layout.shape.contains(&Size::ZERO) {
+            self.emit(StepOp::Copy(()), vec![from.operand()], to.operand());
+        }
+    }
+
+    fn copy_value(&mut self, value: &Value, to: &View) -> Result<()> {
+        let from = self.view(value, Some(&to.layout))?;
+        self.copy(&from, to);
+        Ok(())
+    }
+
+    fn deliver(&mut self, value: &Value, port: &View) -> Result<()> {
+        if is_packed(&value.shape) {
+            return self.copy_value(value, port);
+        }
+        let (from, flat) = (self.view(value, None)?, Strided::row_major(&[self.counts.product(&value.shape)]));
+        self.emit(StepOp::Reflow(()), vec![from.operand()], port.map(|_| flat).operand());
+        Ok(())
+    }
+
+    /// Emits a node's steps, and returns where its result is.
+    fn node(&mut self, id: usize, node: &Node, ports: &[View]) -> Result<View> {
+        let home = self.homes[id].clone().expect("every living node has a home");
+        match &node.op {
+            Op::Input(port) => return Ok(ports[*port].clone()),
+            Op::Reshape | Op::Transpose(_) | Op::Slice(_) | Op::Broadcast => {
+                let from = self.view(&node.inputs[0], None)?;
+                if let Some(layout) = from.layout.apply(&node.op, &node.shape) {
+                    return Ok(View { layout, ..from });
+                }
+                match home.layout.reshape(&from.layout.shape) {
+                    _ if matches!(node.op, Op::Broadcast) => self.copy(&from, &home),
+                    Some(layout) => self.copy(&from, &home.map(|_| layout)),
+                    None => return Ok(self.reshape_by_copy(&from, &home)),
+                }
+            }
+            &Op::Concat(axis) => {
+                for (part, place) in node.inputs.iter().zip(self.parts(node, axis, &home)) {
+                    self.copy_value(part, &place)?;
+                }
+            }
+            Op::Update(spans) => {
+                self.copy_value(&node.inputs[0], &home)?;
+                self.copy_value(&node.inputs[1], &home.map(|layout| layout.slice(spans, &node.inputs[1].shape)))?;
+            }
+            Op::Merge(guards) => {
+                for (branch, &guard) in node.inputs.iter().zip(guards) {
+                    self.guard = Some(guard);
+                    self.copy_value(
+                        branch,
+                        &home.map(|layout| layout.slice(&vec![Span::WHOLE; branch.rank()], &branch.shape)),
+                    )?;
+                }
+            }
+            Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast => self.elementwise(id, &home)?,
+            Op::Conv(conv) => self.conv(conv, node, &home)?,
+            Op::Step { op, inner } => self.step(op, *inner, node, &home)?,
+        }
+        Ok(home)
+    }
+
+    /// For shapes that cut across each other, or that depend on the data.
+    fn reshape_by_copy(&mut self, from: &View, home: &View) -> View {
+        let dense = Strided::row_major(&from.layout.shape);
+        let Some(reshaped) = dense.reshape(&home.layout.shape) else {
+            self.emit(StepOp::Reflow(()), vec![from.operand()], home.operand());
+            return home.clone();
+        };
+        let copy = self.temporary(from.dtype, dense);
+        self.copy(from, &copy);
+        copy.map(|_| reshaped)
+    }
+
+    /// Where each input of a join lies in its result.
+    fn parts(&mut self, join: &Node, axis: usize, whole: &View) -> Vec<View> {
+        let (mut start, mut shape) = (Size::ZERO, join.shape.clone());
+        let place = |part: &Value| {
+            shape[axis] = part.shape[axis];
+            let view = whole.map(|layout| layout.slice(&Span::along(shape.len(), axis, start, 1), &shape));
+            start = self.counts.combine(Binary::Add, start, shape[axis]);
+            view
+        };
+        join.inputs.iter().map(place).collect()
+    }
+
+    fn step(&mut self, op: &StepOp, inner: Option<usize>, node: &Node, home: &View) -> Result<()> {
+        let (mut inputs, mut output) = (Vec::new(), home.clone());
+        for (slot, input) in node.inputs.iter().enumerate() {
+            match (op, inner, slot) {
+                (StepOp::Scatter(_), _, 0) => self.copy_value(input, home)?,
+                (_, Some(axis), 0) | (StepOp::Interleave(()), Some(axis), _) => {
+                    inputs.push(self.innermost(input, axis)?)
+                }
+                _ => inputs.push(self.view(input, None)?),
+            }
+        }
+        if let Some(axis) = inner {
+            output.layout = output.layout.move_last(axis);
+        }
+        if let StepOp::Pool(_) = op {
+            (inputs[0].layout, output.layout) = (inputs[0].layout.widen(1, 5), output.layout.widen(1, 5));
+        }
+        let mut output =
+            if matches!(op, StepOp::ReadCount(()) | StepOp::Fail(_)) { Operand::default() } else { output.operand() };
+        // A step that finds a count may fill the whole capacity.
+        output.counted.retain(|counted| Some(counted.count) != node.sets);
+        self.emit(op.clone(), inputs.iter().map(View::operand).collect(), output);
+        if let Some(step) = self.plan.steps.last_mut() {
+            step.sets = node.sets;
+        }
+        Ok(())
+    }
+}

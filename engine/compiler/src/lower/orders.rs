@@ -1,0 +1,74 @@
+//! The order of each result's axes in memory. Convolutions put channels last, and most other operations keep the
+//! order of their largest input, so a network is rearranged once on the way in and once on the way out.
+
+use std::cmp::Reverse;
+
+use edge_plan::Op as StepOp;
+
+use crate::graph::{Graph, Node, Op, Size, Strided, Value, reshape_groups};
+
+/// Row-major, but for one axis that is moved innermost.
+pub(super) fn with_innermost(shape: &[Size], axis: usize) -> Strided {
+    Strided::dense_in(shape, &(0..shape.len()).filter(|&each| each != axis).chain([axis]).collect::<Vec<_>>())
+}
+
+/// Orders the axes by falling stride. Those with stride zero go outermost.
+fn by_strides(shape: &[Size], strides: Vec<i64>) -> Strided {
+    Strided::dense_in(shape, &Strided { offset: 0, shape: shape.to_vec(), strides, shifts: Vec::new() }.order())
+}
+
+/// For each node, the view that it would be if every result had a buffer to itself.
+pub(super) fn natural_layouts(graph: &Graph, uses: &[Option<usize>]) -> Vec<Strided> {
+    let mut layouts = Vec::with_capacity(graph.nodes.len());
+    for (node, uses) in graph.nodes.iter().zip(uses) {
+        layouts.push(uses.and_then(|_| natural(node, &layouts)).unwrap_or_else(|| Strided::row_major(&node.shape)));
+    }
+    layouts
+}
+
+/// None for row-major.
+fn natural(node: &Node, layouts: &[Strided]) -> Option<Strided> {
+    let (shape, rank) = (&node.shape, node.shape.len());
+    let layout_of = |value: &Value| value.node().map(|id| &layouts[id]);
+    let like_largest = |inputs: &[Value]| {
+        let largest = inputs.iter().filter_map(layout_of).min_by_key(|layout| Reverse(layout.stored_elements()))?;
+        Some(by_strides(shape, largest.widen(0, rank).strides))
+    };
+    match &node.op {
+        op if op.is_view() => {
+            let input = layout_of(&node.inputs[0])?;
+            input.apply(op, shape).or_else(|| reshaped(input, shape))
+        }
+        Op::Conv(conv) => Some(with_innermost(shape, conv.channel_axis(rank))),
+        Op::Step { inner: Some(axis), .. } => Some(with_innermost(shape, *axis)),
+        Op::Step { op: StepOp::Gather(indexing), .. } => {
+            let data = layout_of(&node.inputs[0])?;
+            let chosen = indexing.indexed.iter().map(|&axis| data.strides[axis as usize].abs()).max().unwrap_or(0);
+            let stride = |&axis: &i32| usize::try_from(axis).map_or(chosen, |axis| data.strides[axis]);
+            Some(by_strides(shape, indexing.follows.iter().map(stride).collect()))
+        }
+        Op::Step {
+            op:
+                StepOp::Reduce(_)
+                | StepOp::Softmax(_)
+                | StepOp::Resample(_)
+                | StepOp::TopK(_)
+                | StepOp::CumulativeSum(_)
+                | StepOp::Scatter(_),
+            ..
+        } => like_largest(&node.inputs[..1]),
+        Op::Input(_) | Op::Step { .. } => None,
+        _ => like_largest(&node.inputs),
+    }
+}
+
+/// Keeps each run of axes about where its elements were.
+fn reshaped(input: &Strided, shape: &[Size]) -> Option<Strided> {
+    let mut strides = vec![0; shape.len()];
+    for (from, to) in reshape_groups(&input.shape, shape)? {
+        strides[to].fill(
+            input.strides[from].iter().map(|stride| stride.abs()).filter(|&stride| stride > 0).min().unwrap_or(0),
+        );
+    }
+    Some(by_strides(shape, strides))
+}

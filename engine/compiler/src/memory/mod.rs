@@ -1,0 +1,90 @@
+//! Places every buffer in one arena.
+//!
+//! A buffer lives from the first step that names it to the last. Where a step may overwrite an input that dies in
+//! it, the two buffers become one. The rest is packing rectangles, time against bytes: each buffer in turn takes the
+//! tightest gap among those it meets in time. No one order is always best, so a few are tried, stopping at one
+//! that reaches the floor, the most bytes that are alive at once.
+
+mod packing;
+
+use edge_plan::limits::MAX_BYTES;
+use edge_plan::{Memory, Operand, Plan, Region, Result};
+
+use self::packing::Block;
+
+/// The first and the last step that name each buffer.
+fn lifetimes(plan: &Plan) -> Vec<Option<(usize, usize)>> {
+    let mut lifetimes = vec![None; plan.buffers.len()];
+    for (index, step) in plan.steps.iter().enumerate() {
+        for buffer in step.operands().filter_map(|operand| operand.buffer) {
+            lifetimes[buffer as usize].get_or_insert((index, index)).1 = index;
+        }
+    }
+    lifetimes
+}
+
+fn overwrite_dying_inputs(plan: &mut Plan) {
+    let mut lifetimes = lifetimes(plan);
+    let mut merged: Vec<_> = (0..plan.buffers.len() as u32).collect();
+    for (index, step) in plan.steps.iter_mut().enumerate() {
+        for buffer in step.inputs.iter_mut().chain([&mut step.output]).filter_map(|operand| operand.buffer.as_mut()) {
+            *buffer = merged[*buffer as usize];
+        }
+        let (Some(op), Some(output)) = (&step.op, step.output.buffer) else { continue };
+        let (own, Some((born, dies))) = (plan.buffers[output as usize], lifetimes[output as usize]) else { continue };
+        if own.region() != Region::Arena || born != index || step.is_dynamic() {
+            continue;
+        }
+        let can_take = |&input: &u32| {
+            let same_view = Operand { buffer: Some(input), ..step.output.clone() };
+            let mut readers = step.inputs.iter().enumerate().filter(|(_, operand)| operand.buffer == Some(input));
+            plan.buffers[input as usize] == own
+                && lifetimes[input as usize].is_some_and(|(_, last)| last == index)
+                && readers.all(|(slot, operand)| op.may_overwrite(slot) && *operand == same_view)
+        };
+        if let Some(input) = step.inputs.iter().filter_map(|operand| operand.buffer).find(can_take) {
+            (merged[output as usize], step.output.buffer) = (input, Some(input));
+            lifetimes[input as usize] = lifetimes[input as usize].map(|(first, _)| (first, dies));
+        }
+    }
+}
+
+fn drop_unused_buffers(plan: &mut Plan) {
+    let lifetimes = lifetimes(plan);
+    let (mut kept, mut numbers) = (Vec::new(), Vec::new());
+    for (buffer, lifetime) in plan.buffers.iter().zip(lifetimes) {
+        numbers.push(kept.len() as u32);
+        if lifetime.is_some() || matches!(buffer.region(), Region::Input | Region::Output) {
+            kept.push(*buffer);
+        }
+    }
+    plan.buffers = kept;
+    let in_steps = plan.steps.iter_mut().flat_map(|step| step.inputs.iter_mut().chain([&mut step.output]));
+    for operand in in_steps.chain(&mut plan.inputs).chain(&mut plan.outputs) {
+        operand.buffer = operand.buffer.map(|buffer| numbers[buffer as usize]);
+    }
+}
+
+pub fn place(plan: &mut Plan, overwrite: bool) -> Result<()> {
+    if overwrite {
+        overwrite_dying_inputs(plan);
+    }
+    drop_unused_buffers(plan);
+    let lifetimes = lifetimes(plan);
+    let in_arena = plan.buffers.iter_mut().zip(lifetimes).filter(|(buffer, _)| buffer.region() == Region::Arena);
+    let (buffers, blocks): (Vec<_>, Vec<_>) = in_arena
+        .filter_map(|(buffer, lifetime)| {
+            let ((first, last), bytes) = (lifetime?, buffer.bytes.next_multiple_of(Memory::ALIGNMENT as u64));
+            Some((buffer, Block { first, last, bytes }))
+        })
+        .unzip();
+    let (offsets, arena_bytes) = packing::pack(&blocks);
+    buffers.into_iter().zip(offsets).for_each(|(buffer, offset)| buffer.offset = offset);
+    ensure!(
+        arena_bytes <= MAX_BYTES,
+        Unsupported,
+        "the model needs an arena of {arena_bytes} bytes, and the limit is {MAX_BYTES}"
+    );
+    plan.arena_bytes = arena_bytes;
+    Ok(())
+}

@@ -1,0 +1,272 @@
+//! One node, as its operator sees it: inputs, attributes, and the builder.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, HashSet};
+
+use edge_kernels_cpu::DType;
+use edge_plan::Result;
+
+use super::import::{Importer, Scope, Typed};
+use super::operators::{Import, Operator};
+use super::proto::{Attribute, attribute_type};
+use crate::graph::{Builder, Constant, Size, Value};
+
+/// Reading an attribute or an input consumes it, and any that is left over is refused.
+pub(super) struct Call<'a, 'b> {
+    importer: &'b Importer<'a>,
+    scope: &'b Scope<'a, 'b>,
+    name: &'b str,
+    inputs: Vec<Option<Typed>>,
+    inputs_read: Cell<usize>,
+    attributes: HashMap<&'a str, &'a Attribute>,
+    attributes_read: RefCell<HashSet<&'static str>>,
+    /// Whether float results are float16 to the model. By default, as the first float input.
+    gives_half: Cell<bool>,
+    pub opset: i64,
+    /// How many results the node takes.
+    pub wanted: usize,
+}
+
+impl std::ops::Deref for Call<'_, '_> {
+    type Target = Builder;
+
+    fn deref(&self) -> &Builder {
+        &self.importer.builder
+    }
+}
+
+impl<'a, 'b> Call<'a, 'b> {
+    pub fn new(
+        importer: &'b Importer<'a>,
+        scope: &'b Scope<'a, 'b>,
+        name: &'b str,
+        inputs: Vec<Option<Typed>>,
+        attributes: HashMap<&'a str, &'a Attribute>,
+        wanted: usize,
+    ) -> Self {
+        let first_float = inputs.iter().flatten().find(|input| input.value.dtype == DType::F32);
+        let (gives_half, opset) = (Cell::new(first_float.is_some_and(|input| input.is_half)), scope.opset);
+        Self {
+            importer,
+            scope,
+            name,
+            inputs,
+            inputs_read: Cell::new(0),
+            attributes,
+            attributes_read: RefCell::default(),
+            gives_half,
+            opset,
+            wanted,
+        }
+    }
+
+    pub fn run(self, operator: &Operator) -> Result<Vec<Typed>> {
+        let values = match operator.import {
+            Import::One(import) => vec![import(&self)?],
+            Import::Several(import) => import(&self)?,
+        };
+        let unread = self.attributes.keys().filter(|name| !self.attributes_read.borrow().contains(**name)).min();
+        ensure!(
+            unread.is_none(),
+            Unsupported,
+            "its attribute {:?} is not supported in opset {}",
+            unread.unwrap_or(&""),
+            self.opset
+        );
+        ensure!(
+            self.inputs.iter().skip(self.inputs_read.get()).all(Option::is_none),
+            InvalidModel,
+            "it has too many inputs"
+        );
+        Ok(values
+            .into_iter()
+            .map(|value| Typed { is_half: self.gives_half.get() && value.dtype == DType::F32, value })
+            .collect())
+    }
+
+    pub fn optional(&self, index: usize) -> Option<&Value> {
+        self.inputs_read.set(self.inputs_read.get().max(index + 1));
+        Some(&self.inputs.get(index)?.as_ref()?.value)
+    }
+
+    pub fn input(&self, index: usize) -> Result<&Value> {
+        self.optional(index).ok_or_else(|| error!(InvalidModel, "its input {index} is missing"))
+    }
+
+    pub fn all_inputs(&self) -> Result<Vec<Value>> {
+        (0..self.inputs.len().max(1)).map(|index| self.input(index).cloned()).collect()
+    }
+
+    /// An optional input whose value must be known when compiling.
+    pub fn known(&self, index: usize) -> Result<Option<&Constant>> {
+        let Some(value) = self.optional(index) else { return Ok(None) };
+        self.check_table(value.capacity())?;
+        value.constant().map(Some).ok_or_else(|| {
+            error!(
+                Unsupported,
+                "its input {index} decides the plan, but is computed from the data\nhelp: export it as a constant"
+            )
+        })
+    }
+
+    pub fn known_integers(&self, index: usize) -> Result<Option<Vec<i64>>> {
+        Ok(self.known(index)?.map(Constant::integers))
+    }
+
+    pub fn known_integer(&self, index: usize) -> Result<Option<i64>> {
+        self.known_integers(index)?.map(|values| only(&values)).transpose()
+    }
+
+    /// Integers that are an attribute before opset `since`, and a constant input from then on.
+    pub fn moved_integers(&self, name: &'static str, index: usize, since: i64) -> Result<Option<Vec<i64>>> {
+        if self.opset < since { self.integers(name) } else { self.known_integers(index) }
+    }
+
+    /// As `moved_integers`, but the input may be computed from counts or data.
+    pub fn moved_sizes(&self, name: &'static str, index: usize, since: i64) -> Result<Option<Vec<Size>>> {
+        if self.opset < since {
+            return Ok(self.integers(name)?.map(|values| values.into_iter().map(Size::of).collect()));
+        }
+        self.optional(index).map(|value| self.sizes_of(value)).transpose()
+    }
+
+    /// The type that the model takes an input to have.
+    pub fn declared_type(&self, index: usize) -> Result<DType> {
+        let dtype = self.input(index)?.dtype;
+        Ok(if self.inputs[index].as_ref().is_some_and(|input| input.is_half) { DType::F16 } else { dtype })
+    }
+
+    /// Converts a result to a type of the model's.
+    pub fn convert(&self, value: &Value, dtype: DType) -> Result<Value> {
+        self.adopt(self.importer.widen(self.cast(value, dtype)?)?)
+    }
+
+    fn adopt(&self, typed: Typed) -> Result<Value> {
+        self.gives_half.set(typed.is_half);
+        Ok(typed.value)
+    }
+
+    /// The user's bound on this node's count.
+    pub fn capacity(&self) -> Option<usize> {
+        self.importer.capacity(self.name)
+    }
+
+    /// Accepts attributes that have no bearing on inference with the supported types.
+    pub fn irrelevant(&self, names: &[&'static str]) {
+        self.attributes_read.borrow_mut().extend(names);
+    }
+
+    fn attribute(&self, name: &'static str, expected: i32) -> Result<Option<&'a Attribute>> {
+        self.attributes_read.borrow_mut().insert(name);
+        let attribute = self.attributes.get(name).copied();
+        ensure!(
+            attribute.is_none_or(|attribute| attribute.r#type == expected),
+            InvalidModel,
+            "its attribute {name:?} has the wrong type"
+        );
+        Ok(attribute)
+    }
+
+    pub fn integer(&self, name: &'static str) -> Result<Option<i64>> {
+        Ok(self.attribute(name, attribute_type::INT)?.map(Attribute::i))
+    }
+
+    pub fn flag(&self, name: &'static str, default: bool) -> Result<bool> {
+        Ok(self.integer(name)?.map_or(default, |value| value != 0))
+    }
+
+    /// An integer attribute from 1 to 2^20.
+    pub fn positive(&self, name: &'static str, default: Option<i64>) -> Result<usize> {
+        let value = self.integer(name)?.or(default).filter(|value| (1..=1 << 20).contains(value));
+        value
+            .map(|value| value as usize)
+            .ok_or_else(|| error!(InvalidModel, "its attribute {name:?} is missing or out of range"))
+    }
+
+    pub fn integers(&self, name: &'static str) -> Result<Option<Vec<i64>>> {
+        Ok(self.attribute(name, attribute_type::INTS)?.map(|attribute| attribute.ints.clone()))
+    }
+
+    pub fn optional_float(&self, name: &'static str) -> Result<Option<f32>> {
+        Ok(self.attribute(name, attribute_type::FLOAT)?.map(Attribute::f))
+    }
+
+    pub fn float(&self, name: &'static str, default: f32) -> Result<f32> {
+        Ok(self.optional_float(name)?.unwrap_or(default))
+    }
+
+    pub fn floats(&self, name: &'static str) -> Result<Option<Vec<f32>>> {
+        Ok(self.attribute(name, attribute_type::FLOATS)?.map(|attribute| attribute.floats.clone()))
+    }
+
+    pub fn text(&self, name: &'static str) -> Result<Option<String>> {
+        Ok(self
+            .attribute(name, attribute_type::STRING)?
+            .map(|attribute| String::from_utf8_lossy(attribute.s()).into_owned()))
+    }
+
+    pub fn texts(&self, name: &'static str) -> Result<Option<Vec<String>>> {
+        let texts = |attribute: &Attribute| {
+            attribute.strings.iter().map(|text| String::from_utf8_lossy(text).into_owned()).collect()
+        };
+        Ok(self.attribute(name, attribute_type::STRINGS)?.map(texts))
+    }
+
+    /// The meaning of a string attribute. The first option is the default.
+    pub fn choice<T: Copy>(&self, name: &'static str, options: &[(&str, T)]) -> Result<T> {
+        let Some(text) = self.text(name)? else { return Ok(options[0].1) };
+        let chosen = options.iter().find(|(option, _)| *option == text);
+        chosen.map(|&(_, meaning)| meaning).ok_or_else(|| error!(Unsupported, "its {name} {text:?} is not supported"))
+    }
+
+    pub fn dtype(&self, name: &'static str) -> Result<Option<DType>> {
+        let code = self.integer(name)?.filter(|&code| code != 0);
+        code.map(|code| self.importer.dtype(code.try_into().unwrap_or(-1))).transpose()
+    }
+
+    pub fn tensor(&self, name: &'static str) -> Result<Option<Value>> {
+        let tensor = self.attribute(name, attribute_type::TENSOR)?.and_then(|attribute| attribute.t.as_deref());
+        tensor.map(|tensor| self.adopt(self.importer.constant(tensor)?)).transpose()
+    }
+
+    /// Imports a subgraph, and returns its results.
+    pub fn subgraph(&self, name: &'static str) -> Result<Vec<Value>> {
+        let graph =
+            required(self.attribute(name, attribute_type::GRAPH)?.and_then(|attribute| attribute.g.as_deref()), name)?;
+        let results = self.importer.subgraph(graph, self.scope);
+        self.set_name(self.name);
+        results?.into_iter().map(|typed| self.adopt(typed)).collect()
+    }
+
+    pub fn axis(&self, default: i64, rank: usize) -> Result<usize> {
+        axis_in(self.integer("axis")?.unwrap_or(default), rank)
+    }
+}
+
+pub(super) fn required<T>(value: Option<T>, name: &str) -> Result<T> {
+    value.ok_or_else(|| error!(InvalidModel, "its {name} is missing"))
+}
+
+pub(super) fn only<T: Copy>(values: &[T]) -> Result<T> {
+    match values {
+        &[value] => Ok(value),
+        _ => Err(error!(InvalidModel, "an input has {} values where one is expected", values.len())),
+    }
+}
+
+/// A negative axis counts from the end.
+pub(super) fn axis_in(axis: i64, rank: usize) -> Result<usize> {
+    let rank = rank as i64;
+    ensure!((-rank..rank).contains(&axis), InvalidModel, "a tensor of rank {rank} has no axis {axis}");
+    Ok(axis.rem_euclid(rank) as usize)
+}
+
+pub(super) fn axes_in(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
+    let mut resolved = Vec::new();
+    for &axis in axes {
+        let axis = axis_in(axis, rank)?;
+        ensure!(!resolved.contains(&axis), InvalidModel, "it names axis {axis} twice");
+        resolved.push(axis);
+    }
+    Ok(resolved)
+}

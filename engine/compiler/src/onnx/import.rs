@@ -1,0 +1,255 @@
+//! Walks a model's nodes, subgraphs and functions, and has each operator express itself in the graph.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use edge_kernels_cpu::DType;
+use edge_plan::Result;
+use edge_plan::limits::{MAX_NESTING, MAX_NODES};
+
+use super::call::Call;
+use super::inputs::Binding;
+use super::source::standard_opset;
+use super::{Source, operators, proto, tensor};
+use crate::graph::{Builder, Graph, Value, fixed_shape};
+
+/// A value, and whether the model takes it to be float16. Such values are held and computed in float32.
+#[derive(Clone)]
+pub(super) struct Typed {
+    pub value: Value,
+    pub is_half: bool,
+}
+
+pub(super) struct Importer<'a> {
+    pub builder: Builder,
+    source: &'a Source,
+    functions: HashMap<[&'a str; 3], &'a proto::Function>,
+    capacities: &'a BTreeMap<String, usize>,
+    used_capacities: RefCell<HashSet<&'a str>>,
+    /// Counts nodes as they are met, since functions that call functions multiply.
+    nodes_met: Cell<usize>,
+}
+
+/// The names of one graph or function body.
+pub(super) struct Scope<'a, 'outer> {
+    /// `None` for an optional argument that a function's caller left out.
+    values: HashMap<&'a str, Option<Typed>>,
+    outer: Option<&'outer Scope<'a, 'outer>>,
+    /// Inside a function, its caller's attributes.
+    attributes: HashMap<&'a str, &'a proto::Attribute>,
+    /// Makes the names of a function's nodes unique.
+    prefix: String,
+    pub opset: i64,
+    depth: usize,
+}
+
+impl<'a> Scope<'a, '_> {
+    fn get(&self, name: &str) -> Result<Option<Typed>> {
+        match (self.values.get(name), self.outer) {
+            _ if name.is_empty() => Ok(None),
+            (Some(typed), _) => Ok(typed.clone()),
+            (None, Some(outer)) => outer.get(name),
+            (None, None) => Err(error!(InvalidModel, "nothing before it produces {name:?}")),
+        }
+    }
+
+    fn attributes_of(&self, node: &'a proto::Node) -> HashMap<&'a str, &'a proto::Attribute> {
+        let resolve = |attribute: &'a proto::Attribute| match &*attribute.ref_attr_name {
+            "" => Some((&*attribute.name, attribute)),
+            name => Some((&*attribute.name, *self.attributes.get(name)?)),
+        };
+        node.attribute.iter().filter_map(resolve).collect()
+    }
+}
+
+pub(crate) fn import(source: &Source, binding: &Binding, capacities: &BTreeMap<String, usize>) -> Result<Graph> {
+    let (functions, builder) = (source.functions(), Builder::default());
+    let importer = Importer {
+        builder,
+        source,
+        functions,
+        capacities,
+        used_capacities: RefCell::default(),
+        nodes_met: Cell::new(0),
+    };
+    let opset = standard_opset(&source.model.opset_import).unwrap_or(*operators::OPSETS.end());
+    let mut scope = Scope {
+        values: HashMap::new(),
+        outer: None,
+        attributes: HashMap::new(),
+        prefix: String::new(),
+        opset,
+        depth: 0,
+    };
+    for (input, shape) in source.inputs().into_iter().zip(&binding.shapes) {
+        let typed =
+            importer.input(input, shape).map_err(|cause| cause.within(format_args!("input {:?}", input.name)))?;
+        scope.values.insert(&input.name, Some(typed));
+    }
+    let results = importer.graph(&source.graph, &mut scope)?;
+    let output = |(info, typed): (&proto::ValueInfo, Typed)| {
+        let declared = info
+            .tensor_type()
+            .map(|declared| declared.elem_type)
+            .filter(|&code| code != 0)
+            .map(tensor::dtype)
+            .transpose();
+        let is_half = declared
+            .map_err(|cause| cause.within(format_args!("output {:?}", info.name)))?
+            .map_or(typed.is_half, |dtype| dtype == DType::F16);
+        importer.builder.set_name(&info.name);
+        Ok((info.name.clone(), if is_half { importer.builder.cast(&typed.value, DType::F16)? } else { typed.value }))
+    };
+    let outputs = source.graph.output.iter().zip(results).map(output).collect::<Result<_>>()?;
+    if let Some(name) = capacities.keys().find(|name| !importer.used_capacities.borrow().contains(name.as_str())) {
+        return Err(error!(
+            InvalidArgument,
+            "no node named {name:?} has a capacity\nhelp: edge-run inspect lists those that do"
+        ));
+    }
+    Ok(importer.builder.finish(outputs))
+}
+
+impl<'a> Importer<'a> {
+    fn input(&self, input: &proto::ValueInfo, shape: &[usize]) -> Result<Typed> {
+        let declared = input.tensor_type().ok_or_else(|| error!(Unsupported, "it is not a tensor"))?;
+        self.builder.set_name(&input.name);
+        self.widen(self.builder.input(&input.name, tensor::dtype(declared.elem_type)?, fixed_shape(shape))?)
+    }
+
+    /// Brings a float16 value into float32.
+    pub fn widen(&self, value: Value) -> Result<Typed> {
+        if value.dtype != DType::F16 {
+            return Ok(Typed { value, is_half: false });
+        }
+        self.builder.note("float16 tensors are stored and computed in float32");
+        Ok(Typed { value: self.builder.cast(&value, DType::F32)?, is_half: true })
+    }
+
+    /// The type that stands for an ONNX type inside the graph.
+    pub fn dtype(&self, code: i32) -> Result<DType> {
+        if code != tensor::FLOAT64 {
+            return tensor::dtype(code);
+        }
+        self.builder.note("float64 tensors are stored and computed in float32");
+        Ok(DType::F32)
+    }
+
+    pub fn constant(&self, tensor: &proto::Tensor) -> Result<Typed> {
+        self.dtype(tensor.data_type)?;
+        self.widen(tensor::constant(tensor, Some(self.source))?.into())
+    }
+
+    pub fn capacity(&self, node: &str) -> Option<usize> {
+        let (name, &capacity) = self.capacities.get_key_value(node)?;
+        self.used_capacities.borrow_mut().insert(name);
+        Some(capacity)
+    }
+
+    /// Imports a branch, which sees the names around it.
+    pub fn subgraph(&self, graph: &'a proto::Graph, outer: &Scope<'a, '_>) -> Result<Vec<Typed>> {
+        let (attributes, prefix) = (outer.attributes.clone(), outer.prefix.clone());
+        self.graph(
+            graph,
+            &mut Scope {
+                values: HashMap::new(),
+                outer: Some(outer),
+                attributes,
+                prefix,
+                opset: outer.opset,
+                depth: outer.depth + 1,
+            },
+        )
+    }
+
+    fn graph(&self, graph: &'a proto::Graph, scope: &mut Scope<'a, '_>) -> Result<Vec<Typed>> {
+        ensure!(
+            graph.sparse_initializer.is_empty(),
+            Unsupported,
+            "sparse weights are not supported\nhelp: store them dense"
+        );
+        for tensor in &graph.initializer {
+            self.builder.set_name(&tensor.name);
+            let typed =
+                self.constant(tensor).map_err(|cause| cause.within(format_args!("tensor {:?}", tensor.name)))?;
+            scope.values.insert(&tensor.name, Some(typed));
+        }
+        self.body(&graph.node, &graph.output.iter().map(|output| &*output.name).collect::<Vec<_>>(), scope)
+    }
+
+    fn body(&self, nodes: &'a [proto::Node], results: &[&'a str], scope: &mut Scope<'a, '_>) -> Result<Vec<Typed>> {
+        ensure!(
+            scope.depth <= MAX_NESTING,
+            Unsupported,
+            "subgraphs and functions nest past the limit of {MAX_NESTING}"
+        );
+        let mut last_reader: HashMap<_, _> =
+            nodes.iter().enumerate().flat_map(|(index, node)| reads(node).map(move |name| (name, index))).collect();
+        last_reader.extend(results.iter().map(|&name| (name, nodes.len())));
+        for (index, node) in nodes.iter().enumerate() {
+            self.nodes_met.set(self.nodes_met.get() + 1);
+            ensure!(self.nodes_met.get() <= MAX_NODES, Unsupported, "the model is past the limit of {MAX_NODES} nodes");
+            let name = format!("{}{}", scope.prefix, node.label());
+            let outputs = self
+                .node(node, &name, scope)
+                .map_err(|cause| cause.within(format_args!("node {name:?} ({})", node.op_type.escape_debug())))?;
+            scope.values.extend(node.output.iter().map(String::as_str).zip(outputs.into_iter().map(Some)));
+            // Shape arithmetic can make constants far larger than the weights, so let each go after its last use.
+            for name in reads(node).filter(|name| last_reader[name] == index) {
+                scope.values.remove(name);
+            }
+        }
+        let result = |name: &&str| {
+            scope.get(name).ok().flatten().ok_or_else(|| error!(InvalidModel, "nothing produces the output {name:?}"))
+        };
+        results.iter().map(result).collect()
+    }
+
+    fn node(&self, node: &'a proto::Node, name: &str, scope: &Scope<'a, '_>) -> Result<Vec<Typed>> {
+        let inputs = node.input.iter().map(|name| scope.get(name)).collect::<Result<Vec<_>>>()?;
+        let wanted = node.output.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        let attributes = scope.attributes_of(node);
+        let outputs = if let Some(function) = self.functions.get(&[&*node.domain, &*node.op_type, &*node.overload]) {
+            self.call_function(function, inputs, attributes, name, scope)?
+        } else {
+            self.builder.set_name(name);
+            let operator = operators::find(node).ok_or_else(|| error!(Unsupported, "the operator is not supported"))?;
+            Call::new(self, scope, name, inputs, attributes, wanted).run(operator)?
+        };
+        ensure!(
+            outputs.len() >= wanted,
+            Unsupported,
+            "it asks for {wanted} results, and {} are supported",
+            outputs.len()
+        );
+        Ok(outputs)
+    }
+
+    fn call_function(
+        &self,
+        function: &'a proto::Function,
+        inputs: Vec<Option<Typed>>,
+        given: HashMap<&'a str, &'a proto::Attribute>,
+        name: &str,
+        caller: &Scope<'a, '_>,
+    ) -> Result<Vec<Typed>> {
+        let arguments = inputs.into_iter().chain(std::iter::repeat(None));
+        let mut scope = Scope {
+            values: function.input.iter().map(String::as_str).zip(arguments).collect(),
+            outer: None,
+            attributes: function.attribute_proto.iter().map(|default| (&*default.name, default)).chain(given).collect(),
+            prefix: format!("{name}/"),
+            opset: standard_opset(&function.opset_import).unwrap_or(caller.opset),
+            depth: caller.depth + 1,
+        };
+        self.body(&function.node, &function.output.iter().map(String::as_str).collect::<Vec<_>>(), &mut scope)
+    }
+}
+
+/// The names that a node reads, with those that its subgraphs take from outside.
+fn reads(node: &proto::Node) -> Box<dyn Iterator<Item = &str> + '_> {
+    let inner = node
+        .subgraphs()
+        .flat_map(|graph| graph.node.iter().flat_map(reads).chain(graph.output.iter().map(|output| &*output.name)));
+    Box::new(node.input.iter().map(String::as_str).chain(inner))
+}

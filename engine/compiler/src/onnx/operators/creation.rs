@@ -1,0 +1,80 @@
+//! Operators that make tensors from little or nothing.
+
+use edge_kernels_cpu::DType;
+use edge_kernels_cpu::map::Binary;
+use edge_plan::Result;
+
+use super::{Call, Operator, one};
+use crate::graph::{Constant, Size, Value};
+use crate::onnx::call::{only, required};
+
+pub(super) const OPERATORS: &[Operator] = &[
+    one("Constant", constant).note("Sparse and string values are refused."),
+    one("ConstantOfShape", |c| {
+        let fill = c.tensor("value")?.unwrap_or_else(|| Constant::number(DType::F32, 0.0).into());
+        c.broadcast(&c.reshape(&fill, Vec::new())?, &c.sizes_of(c.input(0)?)?)
+    }),
+    one("EyeLike", eye),
+    one("OneHot", one_hot).note("The depth must be constant."),
+    one("Range", range).note("The step must be constant; the ends may be integers computed from counts."),
+    one("Trilu", triangle),
+];
+
+fn constant(c: &Call) -> Result<Value> {
+    let scalar = |vector: Constant| c.reshape(&vector.into(), Vec::new());
+    let forms = [
+        c.tensor("value")?,
+        c.floats("value_floats")?.map(|values| Constant::from_floats(&values).into()),
+        c.integers("value_ints")?.map(|values| Constant::from_integers(&values).into()),
+        c.optional_float("value_float")?.map(|value| scalar(Constant::from_floats(&[value]))).transpose()?,
+        c.integer("value_int")?.map(|value| scalar(Constant::from_integers(&[value]))).transpose()?,
+    ];
+    forms.into_iter().flatten().next().ok_or_else(|| error!(Unsupported, "only dense numeric constants are supported"))
+}
+
+/// Each element's column less its row, over the last two axes.
+fn diagonals(c: &Call, x: &Value) -> Result<Value> {
+    let &[.., rows, columns] = &x.shape[..] else { return Err(error!(InvalidModel, "its input is not a matrix")) };
+    c.sub(c.positions(columns, 1, 2)?, c.positions(rows, 0, 2)?)
+}
+
+fn eye(c: &Call) -> Result<Value> {
+    let ones = c.equal(diagonals(c, c.input(0)?)?, c.integer("k")?.unwrap_or(0) as f64)?;
+    c.convert(&ones, c.dtype("dtype")?.unwrap_or(c.declared_type(0)?))
+}
+
+fn triangle(c: &Call) -> Result<Value> {
+    let (x, edge) = (c.input(0)?, c.optional(1).cloned().unwrap_or_else(|| Constant::number(DType::I64, 0.0).into()));
+    let diagonals = diagonals(c, x)?;
+    let outside = if c.flag("upper", true)? { c.less(diagonals, edge)? } else { c.less(edge, diagonals)? };
+    c.select(&outside, 0.0, x)
+}
+
+fn one_hot(c: &Call) -> Result<Value> {
+    let (indices, values) = (c.cast(c.input(0)?, DType::I64)?, c.input(2)?);
+    let (depth, axis) = (required(c.known_integer(1)?, "depth")?, c.axis(-1, indices.rank() + 1)?);
+    let from_end = if c.opset < 11 { indices.clone() } else { c.add(&indices, depth as f64)? };
+    let indices = c.select(&c.less(&indices, 0.0)?, from_end, &indices)?;
+    let hot = c.equal(c.unsqueeze(&indices, axis)?, c.positions(Size::of(depth), axis, indices.rank() + 1)?)?;
+    c.select(&hot, c.narrow(values, 0, 1, 1)?, c.narrow(values, 0, 0, 1)?)
+}
+
+fn range(c: &Call) -> Result<Value> {
+    // Sums are always formed in float32, which is what the default asks.
+    c.irrelevant(&["stash_type"]);
+    let (start, step) = (c.input(0)?, c.input(2)?);
+    let length = if start.dtype.is_integer() {
+        let (first, end) = (only(&c.sizes_of(start)?)?, only(&c.sizes_of(c.input(1)?)?)?);
+        let step = required(c.known_integer(2)?, "step")?;
+        ensure!(step != 0 && step != i64::MIN, InvalidModel, "its step is {step}");
+        c.size_steps(
+            if step > 0 { c.size(Binary::Sub, end, first) } else { c.size(Binary::Sub, first, end) },
+            step.abs(),
+        )
+    } else {
+        let number = |index| only(&required(c.known(index)?, "bound")?.floats()).map(f64::from);
+        Size::of(((number(1)? - number(0)?) / number(2)?).ceil().max(0.0) as i64)
+    };
+    let [start, step] = [c.reshape(start, Vec::new())?, c.reshape(step, Vec::new())?];
+    c.add(c.mul(c.cast(&c.positions(length, 0, 1)?, start.dtype)?, step)?, start)
+}

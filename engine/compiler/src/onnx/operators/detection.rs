@@ -1,0 +1,51 @@
+//! Operators that choose elements, and those whose number of results depends on the data.
+
+use edge_kernels_cpu::DType;
+use edge_plan::op::{Nms, TopK};
+use edge_plan::{Op as StepOp, Result};
+
+use super::{Call, Operator, one, several};
+use crate::graph::{Constant, Size, Value};
+use crate::onnx::call::{axis_in, only, required};
+
+const COUNTED: &str = "Its result has a capacity, which `--capacity` lowers.";
+
+pub(super) const OPERATORS: &[Operator] = &[
+    one("Compress", compress).note(COUNTED),
+    one("NonMaxSuppression", suppress).note("As NonZero. The limit for each class must be constant."),
+    one("NonZero", |c| c.nonzero(c.input(0)?, c.capacity())).note(COUNTED),
+    several("TopK", top_k).note("Results are always sorted."),
+];
+
+fn compress(c: &Call) -> Result<Value> {
+    let (x, axis) = match c.integer("axis")? {
+        Some(axis) => (c.input(0)?.clone(), axis_in(axis, c.input(0)?.rank())?),
+        None => (c.flatten(c.input(0)?)?, 0),
+    };
+    c.gather(&x, &c.flatten(&c.nonzero(&c.flatten(c.input(1)?)?, c.capacity())?)?, axis)
+}
+
+fn suppress(c: &Call) -> Result<Value> {
+    let (boxes, scores) = (c.input(0)?, c.input(1)?);
+    let &[batches, classes, candidates] = &scores.shape[..] else {
+        return Err(error!(InvalidModel, "its scores do not have three axes"));
+    };
+    let most_per_class = c.known_integer(2)?.unwrap_or(0).clamp(0, candidates.max) as usize;
+    let threshold = |index, default: f64| {
+        c.optional(index).map_or(Ok(Constant::number(DType::F32, default).into()), |given| c.reshape(given, Vec::new()))
+    };
+    let inputs = [boxes.clone(), scores.clone(), threshold(3, 0.0)?, threshold(4, f64::NEG_INFINITY)?];
+    let capacity = (batches.capacity() * classes.capacity() * most_per_class).min(c.capacity().unwrap_or(usize::MAX));
+    let nms = Nms { centred: c.flag("center_point_box", false)?, most_per_class: most_per_class as u64 };
+    c.push_counting(StepOp::Nms(nms), &inputs, vec![capacity.into(), Size::of(3)], 0)
+}
+
+fn top_k(c: &Call) -> Result<Vec<Value>> {
+    let (x, axis) = (c.input(0)?, c.axis(-1, c.input(0)?.rank())?);
+    let count = if c.opset < 10 { Size::of(required(c.integer("k")?, "k")?) } else { only(&c.sizes_of(c.input(1)?)?)? };
+    // Sorted results are a valid answer when any order is allowed.
+    c.irrelevant(&["sorted"]);
+    let positions =
+        c.rank_elements(x, TopK { axis: axis as u32, smallest: !c.flag("largest", true)?, last_wins: false }, count)?;
+    Ok(vec![c.gather_at(x, c.element_addresses(x, &positions, axis)?)?, positions])
+}

@@ -1,0 +1,108 @@
+//! Gathering and scattering.
+
+use edge_kernels_cpu::DType;
+use edge_kernels_cpu::map::Binary;
+use edge_plan::Result;
+
+use super::{Call, Operator, one};
+use crate::graph::{Addresses, Constant, Size, Span, Value};
+
+pub(super) const OPERATORS: &[Operator] = &[
+    one("Gather", |c| c.gather(c.input(0)?, c.input(1)?, c.axis(0, c.input(0)?.rank())?)),
+    one("GatherElements", |c| c.gather_at(c.input(0)?, element_addresses(c)?)),
+    one("GatherND", |c| {
+        let batch_axes = usize::try_from(c.integer("batch_dims")?.unwrap_or(0)).unwrap_or(usize::MAX);
+        c.gather_at(c.input(0)?, c.tuple_addresses(c.input(0)?, c.input(1)?, batch_axes)?)
+    }),
+    one("Scatter", |c| scatter(c, element_addresses)),
+    one("ScatterElements", |c| scatter(c, element_addresses)),
+    one("ScatterND", scatter_tuples).note("Constant indices that spell a slice are written in place."),
+];
+
+fn element_addresses(c: &Call) -> Result<Addresses> {
+    c.element_addresses(c.input(0)?, c.input(1)?, c.axis(0, c.input(0)?.rank())?)
+}
+
+/// How to combine values, and whether to average them.
+fn reduction(c: &Call) -> Result<(Option<Binary>, bool)> {
+    let by = |function| (Some(function), false);
+    let mean = (Some(Binary::Add), true);
+    c.choice(
+        "reduction",
+        &[
+            ("none", (None, false)),
+            ("add", by(Binary::Add)),
+            ("mul", by(Binary::Mul)),
+            ("max", by(Binary::Max)),
+            ("min", by(Binary::Min)),
+            ("mean", mean),
+        ],
+    )
+}
+
+fn scatter(c: &Call, addresses: fn(&Call) -> Result<Addresses>) -> Result<Value> {
+    let (data, (combine, averages)) = (c.input(0)?, reduction(c)?);
+    let result = c.scatter_at(data, addresses(c)?, c.input(2)?, combine)?;
+    if !averages {
+        return Ok(result);
+    }
+    let wide = if data.dtype.is_integer() { DType::I64 } else { data.dtype };
+    let one = Constant::number(wide, 1.0).into();
+    let terms = c.scatter_at(&c.broadcast(&one, &data.shape)?, addresses(c)?, &one, combine)?;
+    let totals = c.scatter_at(&c.cast(data, wide)?, addresses(c)?, &c.cast(c.input(2)?, wide)?, combine)?;
+    c.cast(&c.div(totals, terms)?, data.dtype)
+}
+
+fn scatter_tuples(c: &Call) -> Result<Value> {
+    let (data, indices, values) = (c.input(0)?, c.input(1)?, c.input(2)?);
+    let slice = indices
+        .constant()
+        .filter(|constant| constant.dtype.is_integer() && indices.capacity() > 0)
+        .and_then(|indices| as_slice(indices, &data.shape));
+    match slice {
+        Some((spans, shape)) if reduction(c)?.0.is_none() => c.update(data, &c.reshape(values, shape)?, spans),
+        _ => scatter(c, |c| c.tuple_addresses(c.input(0)?, c.input(1)?, 0)),
+    }
+}
+
+/// The slice whose elements the indices list in order, if there is one. PyTorch exports slice assignment so.
+fn as_slice(indices: &Constant, data: &[Size]) -> Option<(Vec<Span>, Vec<Size>)> {
+    let (dims, layout) = (indices.dims(), &indices.layout);
+    let (&width, lead) = dims.split_last().filter(|&(&width, _)| width <= data.len())?;
+    let coordinate = |offset: i64, axis: usize| {
+        indices.integer_at((layout.offset + offset + axis as i64 * layout.strides[lead.len()]) as usize)
+    };
+    let (mut spans, mut shape) = (vec![Span::WHOLE; data.len()], data.to_vec());
+    for axis in 0..width {
+        (spans[axis].start, shape[axis]) = (Size::of(coordinate(0, axis)), Size::ONE);
+    }
+    // Each axis of the indices must move along one axis of the data, later than the one before it did.
+    let mut next_axis = 0;
+    for (&size, &stride) in lead.iter().zip(&layout.strides).filter(|&(&size, _)| size > 1) {
+        let axis = (next_axis..width).find(|&axis| coordinate(stride, axis) != coordinate(0, axis))?;
+        (spans[axis].step, shape[axis], next_axis) =
+            (coordinate(stride, axis).checked_sub(coordinate(0, axis))?, size.into(), axis + 1);
+    }
+    for axis in 0..width {
+        let (Span { start, step }, size) = (spans[axis], data[axis].fixed()?);
+        let last = step.checked_mul(shape[axis].max - 1)?.checked_add(start.max)?;
+        ((0..size).contains(&start.max) && (0..size).contains(&last)).then_some(())?;
+    }
+
+    let (mut position, mut axis, mut is_slice) = (vec![0; width], 0, true);
+    indices.visit(|offset| {
+        is_slice &= indices.integer_at(offset) == spans[axis].start.max + position[axis] * spans[axis].step;
+        axis += 1;
+        if axis == width {
+            axis = 0;
+            for (index, size) in position.iter_mut().zip(&shape).rev() {
+                *index += 1;
+                if *index < size.max {
+                    break;
+                }
+                *index = 0;
+            }
+        }
+    });
+    is_slice.then_some((spans, shape))
+}

@@ -1,0 +1,87 @@
+//! Pooling.
+
+use edge_kernels_cpu::DType;
+use edge_kernels_cpu::reduce::Reduction;
+use edge_plan::op::{Axis, Pool, TopK};
+use edge_plan::{Op as StepOp, Result};
+
+use super::{Call, Operator, one, several, window};
+use crate::graph::{Constant, Op, Size, Value, fixed_shape};
+use crate::onnx::call::required;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    one("AveragePool", |c| {
+        let (window, output) = sliding(c)?;
+        pool(
+            c,
+            c.input(0)?,
+            Pool { window, average: true, counts_padding: c.flag("count_include_pad", false)? },
+            &output,
+        )
+    })
+    .note("One to three spatial axes."),
+    one("GlobalAveragePool", |c| global(c, c.input(0)?, Reduction::Mean)),
+    one("GlobalMaxPool", |c| global(c, c.input(0)?, Reduction::Max)),
+    several("MaxPool", max_pool).note("One to three spatial axes. NaN is passed over."),
+];
+
+fn global(c: &Call, x: &Value, reduction: Reduction) -> Result<Value> {
+    c.reduce(reduction, x, &(2..x.rank()).collect::<Vec<_>>())
+}
+
+fn sliding(c: &Call) -> Result<(Vec<Axis>, Vec<usize>)> {
+    let sizes = required(c.integers("kernel_shape")?, "kernel_shape")?;
+    window::sliding(c, &window::spatial_dims(c, c.input(0)?)?, &sizes, c.flag("ceil_mode", false)?)
+}
+
+fn pool(c: &Call, x: &Value, whole: Pool, output: &[usize]) -> Result<Value> {
+    c.require_float(x)?;
+    let step = |x: &Value, pool: Pool, shape: Vec<Size>| {
+        c.push(Op::Step { op: StepOp::Pool(pool), inner: Some(1) }, [x], DType::F32, shape)
+    };
+    // Wide windows that overlap cost less one axis at a time.
+    let taps: f64 = whole.window.iter().map(|axis| f64::from(axis.size)).product();
+    let (mut separate_taps, mut pixels) = (0.0, 1.0);
+    for axis in &whole.window {
+        (separate_taps, pixels) = (separate_taps + pixels * f64::from(axis.size + 2), pixels * f64::from(axis.stride));
+    }
+    if taps <= separate_taps || output.iter().all(|&size| size == 1) {
+        return step(x, whole, [&x.shape[..2], &fixed_shape(output)].concat());
+    }
+    (0..output.len()).rev().try_fold(x.clone(), |x, index| {
+        let (mut window, mut shape) = (
+            vec![Axis { size: 1, stride: 1, dilation: 1, pad_before: 0, pad_after: 0 }; output.len()],
+            x.shape.clone(),
+        );
+        (window[index], shape[index + 2]) = (whole.window[index], output[index].into());
+        step(&x, Pool { window, ..whole }, shape)
+    })
+}
+
+fn max_pool(c: &Call) -> Result<Vec<Value>> {
+    let (x, (window, output), by_columns) =
+        (c.cast(c.input(0)?, DType::F32)?, sliding(c)?, c.flag("storage_order", false)?);
+    let largest = pool(c, &x, Pool { window: window.clone(), average: false, counts_padding: false }, &output)?;
+    let mut results = vec![c.cast(&largest, c.input(0)?.dtype)?];
+    if c.wanted > 1 {
+        let patches = |x: &Value, fill: f64| {
+            c.patches(x, &window, &fixed_shape(&output), &Constant::number(x.dtype, fill).into())
+        };
+        let best = c.rank_elements(
+            &patches(&x, f64::NEG_INFINITY)?,
+            TopK { axis: 2, smallest: false, last_wins: false },
+            Size::ONE,
+        )?;
+        let mut order: Vec<_> = (0..x.rank()).collect();
+        if by_columns {
+            order[2..].reverse();
+        }
+        let numbers = c.reshape(
+            &c.positions(c.size_product(&x.shape), 0, 1)?,
+            order.iter().map(|&axis| x.shape[axis]).collect(),
+        )?;
+        let numbers = patches(&c.transpose(&numbers, &order)?, -1.0)?;
+        results.push(c.squeeze(&c.gather_at(&numbers, c.element_addresses(&numbers, &best, 2)?)?, &[2])?);
+    }
+    Ok(results)
+}

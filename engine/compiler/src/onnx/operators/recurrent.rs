@@ -1,0 +1,201 @@
+//! Recurrent layers, unrolled over their sequence. The inputs' share of every gate is one product up front.
+
+use edge_kernels_cpu::DType;
+use edge_kernels_cpu::map::{Function, Unary};
+use edge_plan::Result;
+
+use super::{Call, Operator, several};
+use crate::graph::{Constant, Size, Value};
+
+const UNROLLED: &str = "Unrolled; the steps share their weights.";
+
+pub(super) const OPERATORS: &[Operator] = &[
+    several("GRU", |c| unroll(c, &["Sigmoid", "Tanh"], 1, gru)).note(UNROLLED),
+    several("LSTM", |c| unroll(c, &["Sigmoid", "Tanh", "Tanh"], 2, lstm)).note(UNROLLED),
+    several("RNN", |c| unroll(c, &["Tanh"], 1, rnn)).note(UNROLLED),
+];
+
+/// One direction of a layer.
+struct Cell<'a> {
+    direction: usize,
+    hidden: usize,
+    /// `[hidden, gates * hidden]`, and its bias.
+    recurrence: Value,
+    recurrence_bias: Value,
+    activations: &'a [Activation],
+    clip: Option<f32>,
+}
+
+/// From one time step's share of the gates and the states, to the next states.
+type Advance = fn(&Call, &Cell, &Value, &[Value]) -> Result<Vec<Value>>;
+
+struct Activation {
+    name: String,
+    alpha: f32,
+    beta: f32,
+}
+
+/// Each function takes the next alpha and the next beta only if it has use for one.
+fn activations(c: &Call, defaults: &[&str], directions: usize) -> Result<Vec<Activation>> {
+    let names =
+        c.texts("activations")?.unwrap_or_else(|| defaults.repeat(directions).into_iter().map(String::from).collect());
+    ensure!(names.len() >= defaults.len() * directions, InvalidModel, "it has too few activations");
+    let (mut alphas, mut betas) = (
+        c.floats("activation_alpha")?.unwrap_or_default().into_iter(),
+        c.floats("activation_beta")?.unwrap_or_default().into_iter(),
+    );
+    let one = |name: String| {
+        let name = name.to_lowercase();
+        let (alpha, beta) = match &*name {
+            "affine" => (Some(1.0), Some(0.0)),
+            "scaledtanh" => (Some(1.0), Some(1.0)),
+            "hardsigmoid" => (Some(0.2), Some(0.5)),
+            "leakyrelu" => (Some(0.01), None),
+            "thresholdedrelu" | "elu" => (Some(1.0), None),
+            _ => (None, None),
+        };
+        Activation {
+            name,
+            alpha: alpha.map_or(0.0, |default| alphas.next().unwrap_or(default)),
+            beta: beta.map_or(0.0, |default| betas.next().unwrap_or(default)),
+        }
+    };
+    Ok(names.into_iter().map(one).collect())
+}
+
+impl Activation {
+    fn apply(&self, c: &Call, x: &Value) -> Result<Value> {
+        let (alpha, beta) = (f64::from(self.alpha), f64::from(self.beta));
+        let plain = |kind| c.unary(Function::new(kind, self.alpha, self.beta), x);
+        match &*self.name {
+            "relu" => c.clamp(x, 0.0, f32::INFINITY),
+            "tanh" => plain(Unary::Tanh),
+            "sigmoid" => plain(Unary::Sigmoid),
+            "leakyrelu" => plain(Unary::LeakyRelu),
+            "hardsigmoid" => plain(Unary::HardSigmoid),
+            "elu" => plain(Unary::Elu),
+            "softplus" => plain(Unary::Softplus),
+            "affine" => c.add(c.mul(x, alpha)?, beta),
+            "scaledtanh" => c.mul(c.unary(Unary::Tanh, &c.mul(x, beta)?)?, alpha),
+            "thresholdedrelu" => c.select(&c.less(x, alpha)?, 0.0, x),
+            "softsign" => c.div(x, c.add(c.abs(x)?, 1.0)?),
+            name => Err(error!(Unsupported, "its activation {name:?} is not supported")),
+        }
+    }
+}
+
+impl Cell<'_> {
+    fn activate(&self, c: &Call, which: usize, x: &Value) -> Result<Value> {
+        self.activations[which].apply(c, &self.clip.map_or(Ok(x.clone()), |limit| c.clamp(x, -limit, limit))?)
+    }
+
+    /// `count` gates from gate `first` on, along the last axis.
+    fn gates(&self, c: &Call, all: &Value, first: usize, count: usize) -> Result<Value> {
+        c.narrow(all, all.rank().saturating_sub(1), first * self.hidden, count * self.hidden)
+    }
+
+    /// The state's share of some gates.
+    fn recur(&self, c: &Call, state: &Value, first: usize, count: usize) -> Result<Value> {
+        c.add(
+            c.matmul(state, &self.gates(c, &self.recurrence, first, count)?)?,
+            self.gates(c, &self.recurrence_bias, first, count)?,
+        )
+    }
+}
+
+fn rnn(c: &Call, cell: &Cell, x: &Value, states: &[Value]) -> Result<Vec<Value>> {
+    Ok(vec![cell.activate(c, 0, &c.add(cell.recur(c, &states[0], 0, 1)?, x)?)?])
+}
+
+fn gru(c: &Call, cell: &Cell, x: &Value, states: &[Value]) -> Result<Vec<Value>> {
+    let hidden = &states[0];
+    let both = cell.activate(c, 0, &c.add(cell.recur(c, hidden, 0, 2)?, cell.gates(c, x, 0, 2)?)?)?;
+    let (update, reset) = (cell.gates(c, &both, 0, 1)?, cell.gates(c, &both, 1, 1)?);
+    let recalled = if c.flag("linear_before_reset", false)? {
+        c.mul(cell.recur(c, hidden, 2, 1)?, reset)?
+    } else {
+        cell.recur(c, &c.mul(hidden, reset)?, 2, 1)?
+    };
+    let candidate = cell.activate(c, 1, &c.add(recalled, cell.gates(c, x, 2, 1)?)?)?;
+    Ok(vec![c.add(c.mul(c.sub(1.0, &update)?, candidate)?, c.mul(update, hidden)?)?])
+}
+
+fn lstm(c: &Call, cell: &Cell, x: &Value, states: &[Value]) -> Result<Vec<Value>> {
+    let sums = c.add(cell.recur(c, &states[0], 0, 4)?, x)?;
+    // The gates are in the order input, output, forget, and so are their peepholes.
+    let gate = |index: usize, memory: &Value| {
+        let sum = cell.gates(c, &sums, index, 1)?;
+        let Some(peepholes) = c.optional(7) else { return cell.activate(c, 0, &sum) };
+        cell.activate(
+            c,
+            0,
+            &c.add(sum, c.mul(memory, cell.gates(c, &c.narrow(peepholes, 0, cell.direction, 1)?, index, 1)?)?)?,
+        )
+    };
+    let input = gate(0, &states[1])?;
+    let forget = if c.flag("input_forget", false)? { c.sub(1.0, &input)? } else { gate(2, &states[1])? };
+    let memory =
+        c.add(c.mul(forget, &states[1])?, c.mul(input, cell.activate(c, 1, &cell.gates(c, &sums, 3, 1)?)?)?)?;
+    Ok(vec![c.mul(gate(1, &memory)?, cell.activations[2].apply(c, &memory)?)?, memory])
+}
+
+fn unroll(c: &Call, default_activations: &[&str], state_count: usize, advance: Advance) -> Result<Vec<Value>> {
+    let batch_first = c.flag("layout", false)?;
+    let turned = |x: &Value| if batch_first { c.swap_axes(x, 0, 1) } else { Ok(x.clone()) };
+    let reversals: &[bool] =
+        c.choice("direction", &[("forward", &[false][..]), ("reverse", &[true]), ("bidirectional", &[false, true])])?;
+    let (x, weights, recurrences) = (turned(c.input(0)?)?, c.input(1)?, c.input(2)?);
+    let (&[length, batch, _], &[_, width, hidden]) = (&x.shape[..], &c.dims(recurrences)?[..]) else {
+        return Err(error!(InvalidModel, "its input or its weights do not have three axes"));
+    };
+    ensure!(
+        c.positive("hidden_size", Some(hidden as i64))? == hidden,
+        InvalidModel,
+        "its hidden_size is not its weights' {hidden}"
+    );
+    let length = c.fixed(length)?;
+    ensure!((1..=edge_plan::limits::MAX_NODES).contains(&length), Unsupported, "its sequence has {length} steps");
+    let activations = activations(c, default_activations, reversals.len())?;
+    let zeros = |shape: &[Size]| c.broadcast(&Constant::number(DType::F32, 0.0).into(), shape);
+
+    let (mut sequences, mut finals) = (Vec::new(), vec![Vec::new(); state_count]);
+    for (direction, &reversed) in reversals.iter().enumerate() {
+        let own = |stacked: &Value| c.squeeze(&c.narrow(stacked, 0, direction, 1)?, &[0]);
+        let biases = c.optional(3).map_or_else(|| zeros(&[(2 * width).into()]), own)?;
+        let projected = c.add(c.matmul(&x, &c.swap_axes(&own(weights)?, 0, 1)?)?, c.narrow(&biases, 0, 0, width)?)?;
+        let cell = Cell {
+            direction,
+            hidden,
+            recurrence: c.swap_axes(&own(recurrences)?, 0, 1)?,
+            recurrence_bias: c.narrow(&biases, 0, width, width)?,
+            activations: &activations[direction * default_activations.len()..],
+            clip: c.optional_float("clip")?,
+        };
+        let initial = |index: usize| {
+            c.optional(5 + index).map_or_else(|| zeros(&[batch, hidden.into()]), |given| own(&turned(given)?))
+        };
+        let (mut states, mut outputs) = ((0..state_count).map(initial).collect::<Result<Vec<_>>>()?, Vec::new());
+        for time in (0..length).map(|step| if reversed { length - 1 - step } else { step }) {
+            let next = advance(c, &cell, &c.squeeze(&c.narrow(&projected, 0, time, 1)?, &[0])?, &states)?;
+            // Past its own length, a sequence keeps its states and gives zeros.
+            let lengths = c.optional(4).filter(|lengths| {
+                lengths.constant().is_none_or(|known| known.integers().iter().any(|&own| own <= time as i64))
+            });
+            let running = lengths.map(|lengths| c.less(time as f64, c.along(lengths, 0, 2)?)).transpose()?;
+            let unless_ended = |new: &Value, old: Value| {
+                running.as_ref().map_or(Ok(new.clone()), |running| c.select(running, new, old))
+            };
+            outputs.push(c.widen(&unless_ended(&next[0], zeros(&[])?)?, 0, 4)?);
+            states = next.iter().zip(states).map(|(new, old)| unless_ended(new, old)).collect::<Result<_>>()?;
+        }
+        if reversed {
+            outputs.reverse();
+        }
+        sequences.push(c.concat(&outputs, 0)?);
+        for (all, state) in finals.iter_mut().zip(&states) {
+            all.push(c.unsqueeze(state, 0)?);
+        }
+    }
+    let sequence = c.transpose(&c.concat(&sequences, 1)?, if batch_first { &[2, 0, 1, 3] } else { &[0, 1, 2, 3] })?;
+    [Ok(sequence)].into_iter().chain(finals.iter().map(|all| turned(&c.concat(all, 0)?))).collect()
+}

@@ -1,0 +1,77 @@
+//! Sampling at coordinates that come from data.
+
+use edge_kernels_cpu::DType;
+use edge_kernels_cpu::sample::{Border, Interpolation};
+use edge_plan::op::{GridSample, RoiAlign};
+use edge_plan::{Op as StepOp, Result};
+
+use super::{Call, Operator, one};
+use crate::graph::{Constant, Op, Size, Value};
+
+pub(super) const OPERATORS: &[Operator] = &[
+    one("AffineGrid", affine_grid).note("The spatial size must be constant."),
+    one("GridSample", grid_sample).note("One to three spatial axes."),
+    one("RoiAlign", roi_align),
+];
+
+fn affine_grid(c: &Call) -> Result<Value> {
+    let (transforms, size, align_corners) = (c.input(0)?, c.sizes_of(c.input(1)?)?, c.flag("align_corners", false)?);
+    ensure!(matches!(size.len(), 4 | 5) && transforms.rank() == 3, InvalidModel, "it is for two or three spatial axes");
+    let (spatial, rank) = (&size[2..], size.len() - 1);
+    let points = [spatial, &[Size::ONE]].concat();
+    let mut coordinates = Vec::new();
+    for (axis, &length) in spatial.iter().enumerate().rev() {
+        let (steps, length) = (c.cast(&c.positions(length, axis, rank)?, DType::F32)?, c.fixed(length)? as f64);
+        let (step, start) =
+            if align_corners { (2.0 / (length - 1.0).max(1.0), -1.0) } else { (2.0 / length, 1.0 / length - 1.0) };
+        coordinates.push(c.broadcast(&c.add(c.mul(steps, step)?, start)?, &points)?);
+    }
+    coordinates.push(c.broadcast(&Constant::number(DType::F32, 1.0).into(), &points)?);
+    let base = c.reshape(&c.concat(&coordinates, rank - 1)?, vec![c.size_product(spatial), rank.into()])?;
+    c.reshape(
+        &c.matmul(&base, &c.swap_axes(transforms, 1, 2)?)?,
+        [&transforms.shape[..1], spatial, &[spatial.len().into()]].concat(),
+    )
+}
+
+fn grid_sample(c: &Call) -> Result<Value> {
+    use Interpolation::{Cubic, Linear, Nearest};
+    let (image, grid) = (c.input(0)?, c.input(1)?);
+    ensure!(image.rank() >= 3 && grid.rank() == image.rank(), InvalidModel, "the grid does not fit the image");
+    let interpolation = c.choice(
+        "mode",
+        &[("linear", Linear), ("bilinear", Linear), ("nearest", Nearest), ("cubic", Cubic), ("bicubic", Cubic)],
+    )?;
+    let border = c.choice(
+        "padding_mode",
+        &[("zeros", Border::Zeros), ("border", Border::Edge), ("reflection", Border::Reflection)],
+    )?;
+    let sampling = GridSample {
+        interpolation: interpolation as i32,
+        border: border as i32,
+        align_corners: c.flag("align_corners", false)?,
+    };
+    let shape = [&image.shape[..2], &grid.shape[1..grid.rank() - 1]].concat();
+    c.require_float(image)?;
+    c.push(Op::Step { op: StepOp::GridSample(sampling), inner: Some(1) }, [image, grid], DType::F32, shape)
+}
+
+fn roi_align(c: &Call) -> Result<Value> {
+    let (image, regions, batches) = (c.input(0)?, c.input(1)?, c.cast(c.input(2)?, DType::I64)?);
+    ensure!(image.rank() == 4 && regions.rank() == 2, InvalidModel, "the regions do not fit the image");
+    let alignment = RoiAlign {
+        maximum: c.choice("mode", &[("avg", false), ("max", true)])?,
+        half_pixel: c.opset >= 16
+            && c.choice("coordinate_transformation_mode", &[("half_pixel", true), ("output_half_pixel", false)])?,
+        samples: c.integer("sampling_ratio")?.unwrap_or(0).clamp(0, u32::MAX.into()) as u32,
+        scale: c.float("spatial_scale", 1.0)?,
+    };
+    let shape = vec![
+        regions.shape[0],
+        image.shape[1],
+        c.positive("output_height", Some(1))?.into(),
+        c.positive("output_width", Some(1))?.into(),
+    ];
+    c.require_float(image)?;
+    c.push(Op::Step { op: StepOp::RoiAlign(alignment), inner: Some(1) }, [image, regions, &batches], DType::F32, shape)
+}

@@ -1,0 +1,122 @@
+//! Cutting, joining and padding.
+
+use edge_kernels_cpu::map::Binary;
+use edge_plan::Result;
+
+use super::{Call, Operator, one, several};
+use crate::graph::{Constant, Size, Span, Value};
+use crate::onnx::call::{axes_in, required};
+
+pub(super) const OPERATORS: &[Operator] = &[
+    one("Concat", |c| {
+        let parts = c.all_inputs()?;
+        c.concat(&parts, c.axis(1, parts.iter().map(Value::rank).max().unwrap_or(0))?)
+    }),
+    one("Pad", pad).note("Pads must be constant or, in constant mode, computed from counts."),
+    one("Slice", slice).note("Axes and steps must be constant; starts and ends may come from data."),
+    several("Split", split),
+];
+
+fn slice(c: &Call) -> Result<Value> {
+    let x = c.input(0)?;
+    let (starts, ends) =
+        (required(c.moved_sizes("starts", 1, 10)?, "start")?, required(c.moved_sizes("ends", 2, 10)?, "end")?);
+    let axes =
+        axes_in(&c.moved_integers("axes", 3, 10)?.unwrap_or_else(|| (0..starts.len() as i64).collect()), x.rank())?;
+    let steps = c.known_integers(4)?.unwrap_or_else(|| vec![1; starts.len()]);
+    ensure!(
+        [ends.len(), axes.len(), steps.len()] == [starts.len(); 3] && !steps.contains(&0),
+        InvalidModel,
+        "its starts, ends, axes and steps do not agree"
+    );
+
+    let (mut spans, mut shape) = (vec![Span::WHOLE; x.rank()], x.shape.clone());
+    for (index, &axis) in axes.iter().enumerate() {
+        let size = x.shape[axis];
+        let (step, last) = (steps[index].clamp(-size.max - 1, size.max + 1), c.size(Binary::Sub, size, Size::ONE));
+        let clamp = |value: Size, low: Size, high: Size| c.size(Binary::Min, c.size(Binary::Max, value, low), high);
+        let position = |given: Size, low: i64, high: Size| {
+            let near = clamp(given, Size::of(-size.max - 1), Size::of(size.max));
+            match c.size_select(c.size(Binary::Less, near, Size::ZERO), c.size(Binary::Add, near, size), near) {
+                _ if given.min >= size.max => high,
+                position => clamp(position, Size::of(low), high),
+            }
+        };
+        let (start, length) = if step > 0 {
+            let start = position(starts[index], 0, size);
+            (start, c.size(Binary::Sub, position(ends[index], 0, size), start))
+        } else {
+            let start = position(starts[index], 0, last);
+            (start, c.size(Binary::Sub, start, position(ends[index], -1, last)))
+        };
+        (spans[axis], shape[axis]) = (Span { start, step }, c.size_steps(length, step.abs()).within(0, size.max));
+    }
+    c.slice(x, spans, shape)
+}
+
+fn split(c: &Call) -> Result<Vec<Value>> {
+    let (x, parts) = (c.input(0)?, c.positive("num_outputs", Some(c.wanted as i64))?);
+    let axis = c.axis(0, x.rank())?;
+    let size = x.shape[axis];
+    let lengths = c.moved_sizes("split", 1, 13)?.filter(|lengths| !lengths.is_empty()).unwrap_or_else(|| {
+        let (each, mut left) = (c.size_steps(size, parts as i64), size);
+        let mut take = || {
+            let length = c.size(Binary::Min, each, left);
+            left = c.size(Binary::Max, c.size(Binary::Sub, left, length), Size::ZERO);
+            length
+        };
+        (0..parts.min(c.wanted.max(1))).map(|_| take()).collect()
+    });
+    let (mut start, mut pieces) = (Size::ZERO, Vec::new());
+    for length in lengths {
+        let end = c.size(Binary::Add, start, length.within(0, size.max));
+        c.require(c.size(Binary::LessEqual, Size::ZERO, length), "a part has a negative length")?;
+        c.require(
+            c.size(Binary::LessEqual, length, c.size(Binary::Sub, size, start)),
+            "its parts are longer than the axis",
+        )?;
+        pieces.push(c.slice_axis(x, axis, start, length.within(0, size.max), 1)?);
+        start = end;
+    }
+    Ok(pieces)
+}
+
+fn pad(c: &Call) -> Result<Value> {
+    type Source = fn(i64, i64) -> i64;
+    let edge: Source = |position, size| position.clamp(0, size - 1);
+    let reflect: Source = |position, size| size - 1 - (position.rem_euclid((2 * size - 2).max(1)) - (size - 1)).abs();
+    let source = c.choice(
+        "mode",
+        &[("constant", None), ("edge", Some(edge)), ("reflect", Some(reflect)), ("wrap", Some(i64::rem_euclid))],
+    )?;
+
+    let (x, given) = (c.input(0)?, required(c.moved_sizes("pads", 1, 11)?, "list of pads")?);
+    let number = if c.opset < 11 { c.float("value", 0.0)? } else { 0.0 };
+    let fill = c
+        .optional(2)
+        .filter(|fill| fill.capacity() > 0)
+        .cloned()
+        .unwrap_or_else(|| Constant::number(x.dtype, number.into()).into());
+    let axes = c.known_integers(3)?.map_or(Ok((0..x.rank()).collect()), |axes| axes_in(&axes, x.rank()))?;
+    ensure!(given.len() == 2 * axes.len(), InvalidModel, "it has {} pads for {} axes", given.len(), axes.len());
+    let mut pads = vec![[Size::ZERO; 2]; x.rank()];
+    for (index, &axis) in axes.iter().enumerate() {
+        pads[axis] = [given[index], given[index + axes.len()]];
+    }
+    let fill = c.reshape(&fill, Vec::new())?;
+    let Some(source) = source else { return c.pad(x, &pads, &fill) };
+
+    // Negative pads crop first, and the other modes then draw on what is left.
+    let crops: Vec<_> = pads.iter().map(|pair| pair.map(|pad| c.size(Binary::Min, pad, Size::ZERO))).collect();
+    let mut result = c.pad(x, &crops, &fill)?;
+    for (axis, pair) in pads.iter().enumerate().filter(|(_, pair)| pair.iter().any(|pad| pad.max > 0)) {
+        let [before, after] = pair.map(|pad| c.fixed(c.size(Binary::Max, pad, Size::ZERO)));
+        let (before, after, size) = (before?, after?, c.fixed(result.shape[axis])? as i64);
+        c.check_table(before.saturating_add(after))?;
+        ensure!(size > 0, InvalidModel, "an empty axis has nothing to pad with");
+        let positions: Vec<_> =
+            (-(before as i64)..size + after as i64).map(|position| source(position, size)).collect();
+        result = c.gather_positions(&result, &positions, axis)?;
+    }
+    Ok(result)
+}

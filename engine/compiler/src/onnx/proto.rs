@@ -1,0 +1,227 @@
+//! The fields of ONNX's messages that matter for inference. Tensor bytes borrow the buffer that is decoded.
+
+use prost::Message;
+use prost::bytes::Bytes;
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Model {
+    #[prost(int64, tag = 1)]
+    pub ir_version: i64,
+    #[prost(message, optional, tag = 7)]
+    pub graph: Option<Graph>,
+    #[prost(message, repeated, tag = 8)]
+    pub opset_import: Vec<Opset>,
+    #[prost(message, repeated, tag = 14)]
+    pub metadata_props: Vec<Entry>,
+    #[prost(message, repeated, tag = 25)]
+    pub functions: Vec<Function>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Opset {
+    #[prost(string, tag = 1)]
+    pub domain: String,
+    #[prost(int64, tag = 2)]
+    pub version: i64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Entry {
+    #[prost(string, tag = 1)]
+    pub key: String,
+    #[prost(string, tag = 2)]
+    pub value: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Function {
+    #[prost(string, tag = 1)]
+    pub name: String,
+    #[prost(string, repeated, tag = 4)]
+    pub input: Vec<String>,
+    #[prost(string, repeated, tag = 5)]
+    pub output: Vec<String>,
+    #[prost(message, repeated, tag = 7)]
+    pub node: Vec<Node>,
+    #[prost(message, repeated, tag = 9)]
+    pub opset_import: Vec<Opset>,
+    #[prost(string, tag = 10)]
+    pub domain: String,
+    /// Defaults for attributes.
+    #[prost(message, repeated, tag = 11)]
+    pub attribute_proto: Vec<Attribute>,
+    #[prost(string, tag = 13)]
+    pub overload: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Graph {
+    #[prost(message, repeated, tag = 1)]
+    pub node: Vec<Node>,
+    #[prost(string, tag = 2)]
+    pub name: String,
+    #[prost(message, repeated, tag = 5)]
+    pub initializer: Vec<Tensor>,
+    #[prost(message, repeated, tag = 11)]
+    pub input: Vec<ValueInfo>,
+    #[prost(message, repeated, tag = 12)]
+    pub output: Vec<ValueInfo>,
+    #[prost(message, repeated, tag = 15)]
+    pub sparse_initializer: Vec<()>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Node {
+    #[prost(string, repeated, tag = 1)]
+    pub input: Vec<String>,
+    #[prost(string, repeated, tag = 2)]
+    pub output: Vec<String>,
+    #[prost(string, tag = 3)]
+    pub name: String,
+    #[prost(string, tag = 4)]
+    pub op_type: String,
+    #[prost(message, repeated, tag = 5)]
+    pub attribute: Vec<Attribute>,
+    #[prost(string, tag = 7)]
+    pub domain: String,
+    #[prost(string, tag = 8)]
+    pub overload: String,
+}
+
+impl Node {
+    /// Its name or, since names are optional, that of its first result.
+    pub fn label(&self) -> &str {
+        [&self.name].into_iter().chain(&self.output).find(|name| !name.is_empty()).unwrap_or(&self.op_type)
+    }
+
+    pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
+        self.attribute.iter().filter_map(|attribute| attribute.g.as_deref())
+    }
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Attribute {
+    #[prost(string, tag = 1)]
+    pub name: String,
+    #[prost(float, optional, tag = 2)]
+    pub f: Option<f32>,
+    #[prost(int64, optional, tag = 3)]
+    pub i: Option<i64>,
+    #[prost(bytes = "vec", optional, tag = 4)]
+    pub s: Option<Vec<u8>>,
+    #[prost(message, optional, boxed, tag = 5)]
+    pub t: Option<Box<Tensor>>,
+    #[prost(message, optional, boxed, tag = 6)]
+    pub g: Option<Box<Graph>>,
+    #[prost(float, repeated, tag = 7)]
+    pub floats: Vec<f32>,
+    #[prost(int64, repeated, tag = 8)]
+    pub ints: Vec<i64>,
+    #[prost(bytes = "vec", repeated, tag = 9)]
+    pub strings: Vec<Vec<u8>>,
+    /// One of [`attribute_type`].
+    #[prost(int32, tag = 20)]
+    pub r#type: i32,
+    /// Inside a function, the caller's attribute that this one stands for.
+    #[prost(string, tag = 21)]
+    pub ref_attr_name: String,
+}
+
+pub mod attribute_type {
+    pub const FLOAT: i32 = 1;
+    pub const INT: i32 = 2;
+    pub const STRING: i32 = 3;
+    pub const TENSOR: i32 = 4;
+    pub const GRAPH: i32 = 5;
+    pub const FLOATS: i32 = 6;
+    pub const INTS: i32 = 7;
+    pub const STRINGS: i32 = 8;
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Tensor {
+    #[prost(int64, repeated, tag = 1)]
+    pub dims: Vec<i64>,
+    #[prost(int32, tag = 2)]
+    pub data_type: i32,
+    #[prost(float, repeated, tag = 4)]
+    pub float_data: Vec<f32>,
+    #[prost(int32, repeated, tag = 5)]
+    pub int32_data: Vec<i32>,
+    #[prost(int64, repeated, tag = 7)]
+    pub int64_data: Vec<i64>,
+    #[prost(string, tag = 8)]
+    pub name: String,
+    #[prost(bytes = "bytes", tag = 9)]
+    pub raw_data: Bytes,
+    #[prost(double, repeated, tag = 10)]
+    pub double_data: Vec<f64>,
+    #[prost(message, repeated, tag = 13)]
+    pub external_data: Vec<Entry>,
+    /// One if the data is external.
+    #[prost(int32, tag = 14)]
+    pub data_location: i32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ValueInfo {
+    #[prost(string, tag = 1)]
+    pub name: String,
+    #[prost(message, optional, tag = 2)]
+    pub r#type: Option<Type>,
+}
+
+impl ValueInfo {
+    pub fn tensor_type(&self) -> Option<&TensorType> {
+        self.r#type.as_ref()?.tensor_type.as_ref()
+    }
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Type {
+    #[prost(message, optional, tag = 1)]
+    pub tensor_type: Option<TensorType>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct TensorType {
+    #[prost(int32, tag = 1)]
+    pub elem_type: i32,
+    #[prost(message, optional, tag = 2)]
+    pub shape: Option<Shape>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Shape {
+    #[prost(message, repeated, tag = 1)]
+    pub dim: Vec<Dimension>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Dimension {
+    #[prost(int64, optional, tag = 1)]
+    pub dim_value: Option<i64>,
+    #[prost(string, optional, tag = 2)]
+    pub dim_param: Option<String>,
+}
+
+/// A model's lists, decoded into elements of no size, so that they can be counted before memory is spent on them.
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Census {
+    #[prost(message, optional, tag = 7)]
+    pub graph: Option<GraphCensus>,
+    #[prost(message, repeated, tag = 25)]
+    pub functions: Vec<()>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct GraphCensus {
+    #[prost(message, repeated, tag = 1)]
+    pub node: Vec<()>,
+    #[prost(message, repeated, tag = 5)]
+    pub initializer: Vec<()>,
+    #[prost(message, repeated, tag = 11)]
+    pub input: Vec<()>,
+    #[prost(message, repeated, tag = 12)]
+    pub output: Vec<()>,
+}

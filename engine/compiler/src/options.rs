@@ -1,0 +1,41 @@
+//! What the user decides when compiling.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use edge_plan::{Error, Result};
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// By input name.
+    pub shapes: BTreeMap<String, ShapeSpec>,
+    /// By node name.
+    pub capacities: BTreeMap<String, usize>,
+    /// Gives every operation a step and a buffer of its own: the plain twin that tests compare with.
+    pub unoptimised: bool,
+}
+
+/// The sizes to plan on each axis, written `1..10x3x256x192`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ShapeSpec(pub Vec<RangeInclusive<usize>>);
+
+impl ShapeSpec {
+    pub fn fixed(shape: &[usize]) -> Self {
+        Self(shape.iter().map(|&size| size..=size).collect())
+    }
+}
+
+impl FromStr for ShapeSpec {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let axis = |part: &str| {
+            let (first, last) = part.split_once("..").unwrap_or((part, part));
+            Some(first.trim().parse().ok()?..=last.trim().parse().ok()?).filter(|sizes| !sizes.is_empty())
+        };
+        let axes = text.split(['x', 'X', ',']).filter(|_| !text.is_empty()).map(axis).collect::<Option<_>>();
+        axes.map(Self)
+            .ok_or_else(|| error!(InvalidArgument, "{text:?} is not a shape such as 1x3x224x224 or 1..10x3x256x192"))
+    }
+}

@@ -1,0 +1,147 @@
+//! Fusions. Each rule looks at one node and what feeds it, and may offer a single node to stand in for them.
+
+mod activations;
+mod convolution;
+mod normalization;
+mod shuffle;
+
+use edge_kernels_cpu::map::{Binary, Function, Unary};
+
+use crate::graph::{Graph, Node, Op, Size, Value};
+
+/// The operation and inputs that replace a node.
+type Rewrite = Option<(Op, Vec<Value>)>;
+type Rule = fn(&Matcher, &Node) -> Rewrite;
+
+pub fn fuse(graph: &mut Graph) {
+    // Idioms go first, since a convolution would otherwise swallow their first operation.
+    apply(
+        graph,
+        &[
+            activations::gated,
+            normalization::softmax,
+            normalization::layer_norm,
+            normalization::affine,
+            shuffle::of_two,
+        ],
+    );
+    apply(graph, &[convolution::absorb_before, convolution::absorb_after]);
+}
+
+fn apply(graph: &mut Graph, rules: &[Rule]) {
+    let mut uses = graph.uses();
+    for id in 0..graph.nodes.len() {
+        while uses[id].is_some() {
+            let node = &graph.nodes[id];
+            let matcher = Matcher { nodes: &graph.nodes, uses: &uses, guard: node.guard };
+            let Some((op, inputs)) = rules.iter().find_map(|rule| rule(&matcher, node)) else { break };
+            replace(&mut graph.nodes, &mut uses, id, op, inputs);
+        }
+    }
+}
+
+/// Rewrites a node, which takes over the names of the nodes that only it needed.
+fn replace(nodes: &mut [Node], uses: &mut [Option<usize>], id: usize, op: Op, inputs: Vec<Value>) {
+    for input in inputs.iter().filter_map(Value::node) {
+        *uses[input].get_or_insert(0) += 1;
+    }
+    nodes[id].op = op;
+    let mut released: Vec<_> =
+        std::mem::replace(&mut nodes[id].inputs, inputs).iter().filter_map(Value::node).collect();
+    let mut absorbed = vec![id];
+    while let Some(input) = released.pop() {
+        uses[input] = uses[input].map(|count| count - 1).filter(|&count| count > 0 || nodes[input].has_effect());
+        if uses[input].is_none() {
+            released.extend(nodes[input].inputs.iter().filter_map(Value::node));
+            absorbed.push(input);
+        }
+    }
+    absorbed.sort_unstable();
+    nodes[id].names = absorbed.into_iter().flat_map(|each| std::mem::take(&mut nodes[each].names)).collect();
+}
+
+/// Looks at the producers of values, within one branch.
+struct Matcher<'a> {
+    nodes: &'a [Node],
+    uses: &'a [Option<usize>],
+    guard: Option<u32>,
+}
+
+impl<'a> Matcher<'a> {
+    fn producer(&self, value: &Value) -> Option<&'a Node> {
+        Some(&self.nodes[value.node()?]).filter(|node| node.guard == self.guard)
+    }
+
+    /// The producer, if nothing else uses the value.
+    fn sole(&self, value: &Value) -> Option<&'a Node> {
+        self.producer(value).filter(|_| value.node().is_some_and(|id| self.uses[id] == Some(1)))
+    }
+
+    fn binary(&self, value: &Value, function: Binary) -> Option<[&'a Value; 2]> {
+        operands(self.producer(value)?, function)
+    }
+
+    fn unary(&self, value: &Value, kind: Unary) -> Option<(Function, &'a Value)> {
+        match self.producer(value)? {
+            Node { op: Op::Unary(function), inputs, .. } if function.kind == kind => Some((*function, &inputs[0])),
+            _ => None,
+        }
+    }
+
+    /// `(x, k)` where `value` is `x + k`.
+    fn plus_scalar(&self, value: &Value) -> Option<(&'a Value, f32)> {
+        either_way(self.binary(value, Binary::Add)?).find_map(|[x, number]| Some((x, number.scalar()?)))
+    }
+}
+
+fn operands(node: &Node, function: Binary) -> Option<[&Value; 2]> {
+    matches!(node.op, Op::Binary(own) if own == function).then(|| [&node.inputs[0], &node.inputs[1]])
+}
+
+fn either_way<T: Copy>([a, b]: [T; 2]) -> impl Iterator<Item = [T; 2]> {
+    [[a, b], [b, a]].into_iter()
+}
+
+/// The finite values of a constant that, broadcast to `shape`, varies only along `axis`.
+fn per_channel(value: &Value, shape: &[Size], axis: usize) -> Option<Vec<f32>> {
+    let constant = value.constant().filter(|constant| constant.dtype == edge_kernels_cpu::DType::F32)?;
+    let (channels, wide) = (shape[axis].fixed()?, constant.layout.widen(0, shape.len()));
+    if value.capacity() == 0 || (0..shape.len()).any(|each| each != axis && wide.strides[each] != 0) {
+        return None;
+    }
+    let values: Vec<f32> =
+        (0..channels).map(|channel| constant.element((wide.offset + channel * wide.strides[axis]) as usize)).collect();
+    values.iter().all(|value| value.is_finite()).then_some(values)
+}
+
+/// A step that treats each channel alike.
+enum Affine {
+    Scale(Vec<f32>),
+    Shift(Vec<f32>),
+}
+
+/// Reads a node as an affine step, along `axis`, on a tensor of its own shape.
+fn affine(node: &Node, axis: impl Fn(&Value) -> Option<usize>) -> Option<(&Value, Affine)> {
+    let Op::Binary(function) = node.op else { return None };
+    let orders = either_way([&node.inputs[0], &node.inputs[1]])
+        .take(if matches!(function, Binary::Add | Binary::Mul) { 2 } else { 1 });
+    orders.filter(|[x, _]| x.shape == node.shape).find_map(|[x, constant]| {
+        let values = per_channel(constant, &node.shape, axis(x)?)?;
+        let step = match function {
+            Binary::Mul => Affine::Scale(values),
+            Binary::Div if values.iter().all(|value| value.recip().is_normal()) => {
+                Affine::Scale(values.iter().map(|value| value.recip()).collect())
+            }
+            Binary::Add => Affine::Shift(values),
+            Binary::Sub => Affine::Shift(values.iter().map(|value| -value).collect()),
+            _ => return None,
+        };
+        Some((x, step))
+    })
+}
+
+/// Combines `values` into `own`, for which `None` stands for `neutral` everywhere.
+fn merge_into(own: &mut Option<Vec<f32>>, neutral: f32, values: &[f32], combine: fn(f32, f32) -> f32) {
+    let own = own.get_or_insert_with(|| vec![neutral; values.len()]);
+    own.iter_mut().zip(values).for_each(|(own, &value)| *own = combine(*own, value));
+}

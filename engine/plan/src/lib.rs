@@ -1,0 +1,21 @@
+//! Plans: flat lists of steps whose operands lie at fixed offsets. **Internal to `edge-engine`: no stable interface.**
+//!
+//! The types are protocol-buffer messages, so the plan in memory and the plan in a file have one schema. Add tags;
+//! never change the meaning of one.
+
+mod error;
+pub mod limits;
+mod mapping;
+mod memory;
+pub mod op;
+mod operand;
+mod program;
+mod verify;
+
+pub use error::{Error, ErrorKind, Result};
+pub use mapping::map_file;
+pub use memory::Memory;
+pub use op::Op;
+pub use operand::{Counted, Operand, Shift};
+pub use program::{Buffer, Count, Plan, Port, Program, Region, Step};
+pub use verify::{Verified, verify};

@@ -1,0 +1,14 @@
+//! Limits, well above real models, beyond which a file is refused at once.
+
+pub use edge_kernels_cpu::MAX_RANK;
+
+/// Of a model file, its weights, one region of memory, or a worker's scratch.
+pub const MAX_BYTES: u64 = 16 << 30;
+/// In one tensor, not counting axes of size zero.
+pub const MAX_ELEMENTS: u64 = 1 << 31;
+/// Nodes of one graph, after functions are inlined and recurrent layers unrolled; and steps of one plan.
+pub const MAX_NODES: usize = 500_000;
+/// Of subgraphs and function calls.
+pub const MAX_NESTING: usize = 32;
+/// Batch sizes planned in one model.
+pub const MAX_PLANS: usize = 256;

@@ -1,0 +1,122 @@
+//! A compiled model, apart from its weights.
+
+use edge_kernels_cpu::DType;
+use edge_kernels_cpu::map::Binary;
+use prost::{Enumeration, Message};
+
+use crate::{Op, Operand};
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Program {
+    #[prost(message, repeated, tag = 1)]
+    pub inputs: Vec<Port>,
+    #[prost(message, repeated, tag = 2)]
+    pub outputs: Vec<Port>,
+    /// One for each batch size. They share the weights and every region.
+    #[prost(message, repeated, tag = 3)]
+    pub plans: Vec<Plan>,
+    /// What the compiler did that a user might not expect.
+    #[prost(string, repeated, tag = 4)]
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Port {
+    #[prost(string, tag = 1)]
+    pub name: String,
+    #[prost(enumeration = "DType", tag = 2)]
+    pub dtype: i32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Plan {
+    #[prost(uint32, tag = 1)]
+    pub batch: u32,
+    /// Row-major views of the input and output regions, in the order of the ports.
+    #[prost(message, repeated, tag = 2)]
+    pub inputs: Vec<Operand>,
+    /// Where a size depends on the data, the elements are packed without gaps whatever the strides say.
+    #[prost(message, repeated, tag = 3)]
+    pub outputs: Vec<Operand>,
+    #[prost(message, repeated, tag = 4)]
+    pub buffers: Vec<Buffer>,
+    #[prost(message, repeated, tag = 5)]
+    pub counts: Vec<Count>,
+    #[prost(message, repeated, tag = 6)]
+    pub steps: Vec<Step>,
+    #[prost(uint64, tag = 7)]
+    pub arena_bytes: u64,
+}
+
+/// A separate allocation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
+#[repr(i32)]
+pub enum Region {
+    Arena = 0,
+    Weights = 1,
+    /// Each input and each output has a region of its own.
+    Input = 2,
+    Output = 3,
+}
+
+/// A range of bytes in a region.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Buffer {
+    #[prost(enumeration = "Region", tag = 1)]
+    pub region: i32,
+    /// Which input or output.
+    #[prost(uint32, tag = 2)]
+    pub port: u32,
+    #[prost(uint64, tag = 3)]
+    pub offset: u64,
+    #[prost(uint64, tag = 4)]
+    pub bytes: u64,
+}
+
+/// An integer that is known only while running: a size, an offset or a condition.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Message)]
+pub struct Count {
+    /// Without a function, the value until a step sets another.
+    #[prost(sint64, tag = 1)]
+    pub initial: i64,
+    /// Combines two earlier counts.
+    #[prost(enumeration = "Binary", optional, tag = 2)]
+    pub function: Option<i32>,
+    #[prost(uint32, tag = 3)]
+    pub left: u32,
+    #[prost(uint32, tag = 4)]
+    pub right: u32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Step {
+    #[prost(
+        oneof = "Op",
+        tags = "16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32, 33, 34, 35, 36, 37, 38"
+    )]
+    pub op: Option<Op>,
+    #[prost(message, repeated, tag = 1)]
+    pub inputs: Vec<Operand>,
+    #[prost(message, required, tag = 2)]
+    pub output: Operand,
+    /// The count that receives the step's finding.
+    #[prost(uint32, optional, tag = 3)]
+    pub sets: Option<u32>,
+    /// The step runs only if this count is not zero.
+    #[prost(uint32, optional, tag = 4)]
+    pub guard: Option<u32>,
+    /// The model's nodes that this step computes.
+    #[prost(string, repeated, tag = 5)]
+    pub nodes: Vec<String>,
+}
+
+impl Step {
+    pub fn operands(&self) -> impl Iterator<Item = &Operand> {
+        self.inputs.iter().chain([&self.output])
+    }
+
+    /// Whether an operand's size or place is known only while running.
+    pub fn is_dynamic(&self) -> bool {
+        self.operands().any(Operand::is_dynamic)
+    }
+}

@@ -1,0 +1,131 @@
+//! What a model tells about itself.
+
+use edge_kernels_cpu::DType;
+use edge_plan::{Op, Operand, Port};
+
+use crate::{ElementType, Model, Weights};
+
+/// An input or an output of a model.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TensorInfo {
+    /// The name in the model.
+    pub name: String,
+    /// The type of its elements.
+    pub element_type: ElementType,
+    /// At the first planned batch size. An axis whose size depends on the data has its capacity here.
+    pub shape: Vec<usize>,
+    /// The axes whose size depends on the data.
+    pub counted_axes: Vec<usize>,
+}
+
+/// One step of a model's plan. How a model divides into steps may change between releases.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StepInfo {
+    /// `conv`, `matmul`, `pool`, `elementwise` and so on.
+    pub kind: &'static str,
+    /// The model's nodes that it computes.
+    pub nodes: Vec<String>,
+    /// The algorithm that runs it.
+    pub kernel: &'static str,
+    /// The type that it computes in, such as `fp32` or `int64`.
+    pub precision: &'static str,
+    /// Where it runs.
+    pub device: &'static str,
+    /// Its result's shape, as stored.
+    pub shape: Vec<usize>,
+    /// The most results that it may find, if their number depends on the data.
+    pub capacity: Option<usize>,
+    /// Multiply-adds in a convolution or a matrix product, counted by its definition; otherwise zero.
+    pub multiply_adds: u64,
+}
+
+/// The memory that a model and one session of it take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryNeed {
+    /// All tensors but the weights, with inputs and outputs. Each session has its own.
+    pub arena_bytes: usize,
+    /// The most of those bytes that are alive during any one step: no placement could use less.
+    pub arena_floor_bytes: usize,
+    /// The workers' scratch, all together. Each session has its own.
+    pub scratch_bytes: usize,
+    /// Weights that are used in place. Sessions and processes share them.
+    pub weights_mapped_bytes: usize,
+    /// Weights in this process's own memory. Sessions share them.
+    pub weights_copied_bytes: usize,
+}
+
+fn shape(operand: &Operand) -> Vec<usize> {
+    operand.dims.iter().map(|&size| size as usize).collect()
+}
+
+fn describe(ports: &[Port], views: &[Operand]) -> Vec<TensorInfo> {
+    let one = |(port, view): (&Port, &Operand)| TensorInfo {
+        name: port.name.clone(),
+        element_type: ElementType::of(port.dtype()),
+        shape: shape(view),
+        counted_axes: view.counted.iter().map(|counted| counted.axis as usize).collect(),
+    };
+    ports.iter().zip(views).map(one).collect()
+}
+
+impl Model {
+    pub fn inputs(&self) -> Vec<TensorInfo> {
+        describe(&self.program().inputs, &self.program().plans[0].inputs)
+    }
+
+    pub fn outputs(&self) -> Vec<TensorInfo> {
+        describe(&self.program().outputs, &self.program().plans[0].outputs)
+    }
+
+    pub fn memory_need(&self, threads: usize) -> MemoryNeed {
+        let ports: usize = self.port_bytes().sum();
+        let mapped = if matches!(self.weights, Weights::Mapped(_)) { self.weights().len() } else { 0 };
+        MemoryNeed {
+            arena_bytes: self.arena_bytes() + ports,
+            arena_floor_bytes: self.verified.arena_floor_bytes() + ports,
+            scratch_bytes: self.scratch_bytes().saturating_mul(threads),
+            weights_mapped_bytes: mapped,
+            weights_copied_bytes: self.weights().len() - mapped + self.repacked.len(),
+        }
+    }
+
+    /// The steps of the first plan.
+    pub fn steps(&self) -> Vec<StepInfo> {
+        let steps = self.program().plans[0].steps.iter().enumerate();
+        let described = steps.filter_map(|(index, step)| {
+            let (op, shape) = (step.op.as_ref()?, shape(&step.output));
+            let operand = step.operands().find(|operand| operand.dtype() == DType::F32).or(step.inputs.first());
+            let input_channels = || step.inputs.first().and_then(|input| input.dims.last().copied()).unwrap_or(0);
+            let depth = match op {
+                Op::Conv(conv) => {
+                    let per_tap = input_channels() / u64::from(conv.groups.max(1));
+                    conv.window.iter().fold(per_tap, |depth, axis| depth.saturating_mul(axis.size.into()))
+                }
+                Op::MatMul(()) => input_channels(),
+                _ => 0,
+            };
+            Some(StepInfo {
+                kind: op.kind(),
+                nodes: step.nodes.clone(),
+                kernel: self.executors[0].kernel_name(index),
+                precision: match operand.unwrap_or(&step.output).dtype() {
+                    DType::F16 if op.kind() == "copy" => "fp16",
+                    DType::F32 | DType::F16 => "fp32",
+                    other => other.name(),
+                },
+                device: "cpu",
+                capacity: match op {
+                    Op::NonZero(()) => shape.get(1).copied(),
+                    Op::Nms(_) => shape.first().copied(),
+                    _ => None,
+                },
+                multiply_adds: step.output.dims.iter().fold(depth, |product, &size| product.saturating_mul(size)),
+                shape,
+            })
+        });
+        described.collect()
+    }
+}

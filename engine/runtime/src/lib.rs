@@ -1,0 +1,15 @@
+//! Runs plans, allocating nothing once a session exists. **Internal to `edge-engine`: no stable interface.**
+
+mod cpu;
+mod describe;
+mod model;
+mod pool;
+mod session;
+mod system;
+mod tensor;
+
+pub use describe::{MemoryNeed, StepInfo, TensorInfo};
+pub use model::{Model, Weights, detect_cpu};
+pub use pool::{Pool, PoolOptions};
+pub use session::Session;
+pub use tensor::{Element, ElementType, Input, Key, Output};

@@ -1,0 +1,153 @@
+//! Hands one job at a time to waiting threads, without allocating.
+//!
+//! A job is *open* while its poster works on it. A helper joins by raising the count in `state`, which it can do
+//! only while the job is open; the poster closes the job and waits for the count to fall to zero. So a helper that
+//! wakes late never sees a job that has ended, and the poster never waits for one that is asleep.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::PoisonError;
+use std::time::{Duration, Instant};
+
+#[cfg(loom)]
+use loom::sync;
+#[cfg(not(loom))]
+use std::sync;
+
+use sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, fence};
+use sync::{Condvar, Mutex};
+
+/// Called with the number of the thread that runs it. The poster's is zero.
+pub(super) type Job<'a> = &'a (dyn Fn(usize) + Sync);
+
+/// `state` holds the helpers in its low bits, these two flags, and the job's serial number above them.
+const HELPERS: u64 = (1 << 16) - 1;
+const OPEN: u64 = 1 << 16;
+const STOPPED: u64 = 1 << 17;
+const SERIAL: u64 = 1 << 18;
+
+/// A wait that spins for a while and then sleeps.
+#[derive(Default)]
+struct Signal {
+    sleepers: AtomicUsize,
+    lock: Mutex<()>,
+    changed: Condvar,
+}
+
+impl Signal {
+    fn wait_until(&self, spin: Duration, ready: impl Fn() -> bool) {
+        let mut started = None;
+        while !spin.is_zero() && started.is_none_or(|started: Instant| started.elapsed() < spin) {
+            for _ in 0..256 {
+                if ready() {
+                    return;
+                }
+                std::hint::spin_loop();
+            }
+            started.get_or_insert_with(Instant::now);
+            // Where threads outnumber cores, the one that is being waited for may need this core.
+            std::thread::yield_now();
+        }
+        let mut guard = self.lock.lock().unwrap_or_else(PoisonError::into_inner);
+        self.sleepers.fetch_add(1, Relaxed);
+        // Pairs with the fence in `notify`: either this sees the change, or that sees the sleeper.
+        fence(SeqCst);
+        while !ready() {
+            guard = self.changed.wait(guard).unwrap_or_else(PoisonError::into_inner);
+        }
+        self.sleepers.fetch_sub(1, Relaxed);
+    }
+
+    fn notify(&self) {
+        fence(SeqCst);
+        if self.sleepers.load(Relaxed) > 0 {
+            drop(self.lock.lock());
+            self.changed.notify_all();
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Crew {
+    state: AtomicU64,
+    /// Points at the poster's [`Job`] while one is open.
+    job: AtomicPtr<()>,
+    /// Set by a helper that has run the current job.
+    served: AtomicBool,
+    panicked: AtomicBool,
+    posted: Signal,
+    left: Signal,
+    spin: Duration,
+}
+
+impl Crew {
+    pub fn new(spin: Duration) -> Self {
+        Self { spin, ..Self::default() }
+    }
+
+    /// Runs `job` here and on whichever helpers arrive before this thread has finished it.
+    ///
+    /// # Safety
+    /// No other thread is in `share` or `delegate`.
+    pub unsafe fn share(&self, job: Job<'_>) {
+        self.post(job, || job(0));
+    }
+
+    /// Sleeps until a helper has run `job`.
+    ///
+    /// # Safety
+    /// As for `share`.
+    pub unsafe fn delegate(&self, job: Job<'_>) {
+        self.served.store(false, Relaxed);
+        self.post(job, || self.left.wait_until(Duration::ZERO, || self.served.load(Acquire)));
+    }
+
+    fn post(&self, job: Job<'_>, meanwhile: impl FnOnce()) {
+        // Closes on unwinding too, since helpers borrow from the poster's stack.
+        struct Close<'a>(&'a Crew);
+        impl Drop for Close<'_> {
+            fn drop(&mut self) {
+                if self.0.state.fetch_and(!OPEN, AcqRel) & HELPERS != 0 {
+                    self.0.left.wait_until(self.0.spin, || self.0.state.load(Acquire) & HELPERS == 0);
+                }
+            }
+        }
+        self.job.store((&raw const job).cast_mut().cast(), Relaxed);
+        self.state.fetch_add(SERIAL | OPEN, Release);
+        let close = Close(self);
+        self.posted.notify();
+        meanwhile();
+        drop(close);
+        assert!(!self.panicked.swap(false, Relaxed), "a worker thread panicked");
+    }
+
+    /// A helper's life: joins each job once, until `stop`.
+    pub fn serve(&self, thread: usize) {
+        let mut last_serial = 0;
+        loop {
+            let is_new = |state: u64| state & OPEN != 0 && state / SERIAL != last_serial;
+            self.posted.wait_until(self.spin, || {
+                let state = self.state.load(Relaxed);
+                is_new(state) || state & STOPPED != 0
+            });
+            match self.state.fetch_update(Acquire, Relaxed, |state| is_new(state).then_some(state + 1)) {
+                Ok(state) => last_serial = state / SERIAL,
+                Err(state) if state & STOPPED != 0 => return,
+                Err(_) => continue,
+            }
+            // SAFETY: this thread joined an open job, so the poster's frame lives until it leaves, below.
+            let job = unsafe { *self.job.load(Relaxed).cast::<Job<'_>>() };
+            if catch_unwind(AssertUnwindSafe(|| job(thread))).is_err() {
+                self.panicked.store(true, Relaxed);
+            }
+            self.served.store(true, Release);
+            self.state.fetch_sub(1, Release);
+            self.left.notify();
+        }
+    }
+
+    pub fn stop(&self) {
+        self.state.fetch_or(STOPPED, Release);
+        self.posted.notify();
+    }
+}

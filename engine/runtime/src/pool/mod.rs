@@ -1,0 +1,234 @@
+//! The thread pool. It is our own because general ones allocate.
+
+mod crew;
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use edge_boards::Machine;
+use edge_kernels_cpu::{Address, Workers, flushing_subnormals};
+use edge_plan::{Result, ensure, error};
+
+use self::crew::Crew;
+use crate::system;
+
+const MAX_THREADS: usize = 256;
+const STACK_BYTES: usize = 1 << 20;
+
+/// How to make a [`Pool`]. By default it has one thread for each big core that the process may use.
+#[derive(Clone, Debug)]
+pub struct PoolOptions {
+    threads: Option<usize>,
+    cores: Option<Vec<usize>>,
+    priority: Option<u8>,
+    spin: Duration,
+}
+
+impl Default for PoolOptions {
+    fn default() -> Self {
+        Self { threads: None, cores: None, priority: None, spin: Duration::from_millis(1) }
+    }
+}
+
+impl PoolOptions {
+    /// How many threads work on a run, from 1 to 256.
+    #[must_use]
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// Pins one thread to each of these cores, in turn.
+    #[must_use]
+    pub fn cores(self, cores: &[usize]) -> Self {
+        Self { cores: Some(cores.to_vec()), ..self }
+    }
+
+    /// Runs the threads under `SCHED_FIFO` at this priority, from 1 to 99.
+    #[must_use]
+    pub fn priority(self, priority: u8) -> Self {
+        Self { priority: Some(priority), ..self }
+    }
+
+    /// How long an idle thread spins before it sleeps. The default, 1 ms, bridges the gaps within a run.
+    #[must_use]
+    pub fn spin(self, spin: Duration) -> Self {
+        Self { spin, ..self }
+    }
+
+    /// Starts the threads. Fails, naming the limit, if the system denies a core or the priority.
+    pub fn build(&self) -> Result<Pool> {
+        let allowed = system::allowed_cores();
+        let big = Machine::this().big_cores(&allowed);
+        let quota = thread::available_parallelism().map_or(1, usize::from);
+        let default_threads = self.cores.as_ref().map_or(big.len().min(quota).clamp(1, MAX_THREADS), Vec::len);
+        let threads = self.threads.unwrap_or(default_threads);
+        ensure!(
+            self.cores.as_ref().is_none_or(|cores| !cores.is_empty()),
+            InvalidArgument,
+            "the list of cores is empty"
+        );
+        ensure!(
+            (1..=MAX_THREADS).contains(&threads),
+            InvalidArgument,
+            "a pool has 1 to {MAX_THREADS} threads, not {threads}"
+        );
+        ensure!(
+            self.priority.is_none_or(|level| (1..=99).contains(&level)),
+            InvalidArgument,
+            "a priority is from 1 to 99"
+        );
+
+        // The caller's thread is not ours to pin or promote, so such a pool does all the work on its own threads.
+        let has_leader = self.cores.is_some() || self.priority.is_some();
+        let mut pool = Threads::new(threads, self.spin, has_leader);
+        for index in usize::from(!has_leader)..threads {
+            let cores = match &self.cores {
+                Some(cores) => Some(vec![cores[index % cores.len()]]),
+                None => (big.len() < allowed.len() && threads <= big.len()).then(|| big.clone()),
+            };
+            let crew = Arc::clone(pool.leader.as_ref().filter(|_| index == 0).unwrap_or(&pool.helpers));
+            let (priority, (ready, started)) = (self.priority, mpsc::sync_channel(1));
+            let life = move || {
+                let configured = configure(cores, priority);
+                let serves = configured.is_ok();
+                if ready.send(configured).is_ok() && serves {
+                    crew.serve(index);
+                }
+            };
+            let builder = thread::Builder::new().name(format!("edge-{index}")).stack_size(STACK_BYTES);
+            pool.handles.push(builder.spawn(life).map_err(|cause| error!(System, "cannot start a thread: {cause}"))?);
+            // Waiting also puts whatever a starting thread allocates before the end of init.
+            started.recv().map_err(|_| error!(System, "a thread ended as it started"))??;
+        }
+        Ok(Pool(Arc::new(pool)))
+    }
+}
+
+fn configure(cores: Option<Vec<usize>>, priority: Option<u8>) -> Result<()> {
+    if let Some(cores) = cores {
+        let allowed = system::allowed_cores();
+        system::set_cores(&cores).map_err(|cause| {
+            error!(
+                System,
+                "cannot run on cores {cores:?}: {cause}\nhelp: the cpuset or affinity mask allows {allowed:?}"
+            )
+        })?;
+    }
+    priority.map_or(Ok(()), |level| {
+        system::set_priority(level).map_err(|cause| {
+            error!(
+                System,
+                "cannot set SCHED_FIFO priority {level}: {cause}\nhelp: raise RLIMIT_RTPRIO (ulimit -r {level}, or LimitRTPRIO in systemd) or grant CAP_SYS_NICE"
+            )
+        })
+    })
+}
+
+/// Threads that share the work of a run. Cloning gives another handle to the same threads.
+///
+/// Sessions that share a pool of several threads take turns, one whole run at a time. Give a model that must not
+/// wait a pool of its own.
+#[derive(Clone)]
+pub struct Pool(Arc<Threads>);
+
+/// The next task of one thread's share, on a cache line of its own.
+#[repr(align(128))]
+struct Cursor(AtomicUsize);
+
+struct Threads {
+    helpers: Arc<Crew>,
+    /// The thread that walks the plan in the caller's stead.
+    leader: Option<Arc<Crew>>,
+    cursors: Vec<Cursor>,
+    turn: Mutex<()>,
+    handles: Vec<JoinHandle<()>>,
+}
+
+impl Threads {
+    fn new(threads: usize, spin: Duration, has_leader: bool) -> Self {
+        Self {
+            helpers: Arc::new(Crew::new(spin)),
+            // It never spins, since at real-time priority it could keep the caller from its results.
+            leader: has_leader.then(|| Arc::new(Crew::new(Duration::ZERO))),
+            cursors: (0..threads).map(|_| Cursor(AtomicUsize::new(0))).collect(),
+            turn: Mutex::new(()),
+            handles: Vec::new(),
+        }
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        self.leader.iter().chain([&self.helpers]).for_each(|crew| crew.stop());
+        self.handles.drain(..).for_each(|handle| _ = handle.join());
+    }
+}
+
+impl Pool {
+    /// A pool with one thread for each big core that the process may use. The caller of a run is one of them.
+    pub fn new() -> Result<Self> {
+        PoolOptions::default().build()
+    }
+
+    /// A pool that starts no threads: each run stays on its caller's.
+    pub fn single_threaded() -> Self {
+        Self(Arc::new(Threads::new(1, Duration::ZERO, false)))
+    }
+
+    /// How many threads work on a run.
+    pub fn threads(&self) -> usize {
+        self.0.cursors.len()
+    }
+
+    /// Calls `walk` with subnormals flushed. Thread `i` gets the `i`th `scratch_bytes` of `scratch`.
+    pub(crate) fn run(&self, scratch: Address, scratch_bytes: usize, walk: &mut (dyn FnMut(&dyn Workers) + Send)) {
+        let threads = &*self.0;
+        let _turn = (!threads.handles.is_empty()).then(|| threads.turn.lock().unwrap_or_else(PoisonError::into_inner));
+        let team = Team { threads, scratch, scratch_bytes };
+        let walk = Mutex::new(walk);
+        let lead = |_| flushing_subnormals(&mut || walk.lock().unwrap_or_else(PoisonError::into_inner)(&team));
+        match &threads.leader {
+            // SAFETY: this thread holds the turn.
+            Some(leader) => unsafe { leader.delegate(&lead) },
+            None => lead(0),
+        }
+    }
+}
+
+/// A pool during one session's turn.
+struct Team<'a> {
+    threads: &'a Threads,
+    scratch: Address,
+    scratch_bytes: usize,
+}
+
+impl Workers for Team<'_> {
+    fn threads(&self) -> usize {
+        self.threads.cursors.len()
+    }
+
+    /// Each thread starts on the same part of every step, whose data its cache still holds, then helps the others.
+    fn each(&self, tasks: usize, task: &(dyn Fn(usize, Address) + Sync)) {
+        let (cursors, threads) = (&self.threads.cursors, self.threads());
+        if tasks <= 1 || threads == 1 {
+            return (0..tasks).for_each(|index| task(index, self.scratch));
+        }
+        let start = |thread: usize| (tasks * thread).div_ceil(threads);
+        for (thread, cursor) in cursors.iter().enumerate() {
+            cursor.0.store(start(thread), Relaxed);
+        }
+        let job = |thread: usize| {
+            let scratch = Address(self.scratch.0.wrapping_add(thread * self.scratch_bytes));
+            flushing_subnormals(&mut || {
+                for owner in (thread..threads).chain(0..thread) {
+                    let claims = std::iter::repeat_with(|| cursors[owner].0.fetch_add(1, Relaxed));
+                    claims.take_while(|&index| index < start(owner + 1)).for_each(|index| task(index, scratch));
+                }
+            });
+        };
+        // SAFETY: a team of several threads exists only during its session's turn, and one thread walks the plan.
+        unsafe { self.threads.helpers.share(&job) };
+    }
+}

@@ -1,0 +1,62 @@
+//! The calls that only Linux has.
+
+#[cfg(target_os = "linux")]
+mod imp {
+    use std::io;
+
+    pub fn allowed_cores() -> Vec<usize> {
+        // SAFETY: a zeroed set is empty, and the call is told its size.
+        unsafe {
+            let mut set: libc::cpu_set_t = std::mem::zeroed();
+            libc::sched_getaffinity(0, size_of_val(&set), &raw mut set);
+            (0..libc::CPU_SETSIZE as usize).filter(|&core| libc::CPU_ISSET(core, &set)).collect()
+        }
+    }
+
+    /// Confines the calling thread.
+    pub fn set_cores(cores: &[usize]) -> io::Result<()> {
+        // SAFETY: as above; cores beyond the set are left out of it.
+        unsafe {
+            let mut set: libc::cpu_set_t = std::mem::zeroed();
+            cores
+                .iter()
+                .filter(|&&core| core < libc::CPU_SETSIZE as usize)
+                .for_each(|&core| libc::CPU_SET(core, &mut set));
+            status(libc::sched_setaffinity(0, size_of_val(&set), &raw const set))
+        }
+    }
+
+    /// Gives the calling thread a `SCHED_FIFO` priority.
+    pub fn set_priority(priority: u8) -> io::Result<()> {
+        // SAFETY: zero is valid for every field, and the call only reads them.
+        let code = unsafe {
+            let mut parameters: libc::sched_param = std::mem::zeroed();
+            parameters.sched_priority = priority.into();
+            libc::pthread_setschedparam(libc::pthread_self(), libc::SCHED_FIFO, &raw const parameters)
+        };
+        if code == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(code)) }
+    }
+
+    fn status(code: libc::c_int) -> io::Result<()> {
+        if code == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod imp {
+    use std::io;
+
+    pub fn allowed_cores() -> Vec<usize> {
+        (0..std::thread::available_parallelism().map_or(1, usize::from)).collect()
+    }
+
+    pub fn set_cores(_: &[usize]) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn set_priority(_: u8) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+}
+
+pub(crate) use imp::*;

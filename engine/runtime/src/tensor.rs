@@ -1,0 +1,187 @@
+//! Typed views of a session's inputs and outputs.
+
+use std::fmt;
+
+use edge_kernels_cpu::{DType, Dims};
+use edge_plan::{Port, Result, inline_error};
+
+/// The type of a tensor's elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ElementType {
+    /// `f32`.
+    F32,
+    /// `half::f16`.
+    F16,
+    /// `i8`.
+    I8,
+    /// `u8`.
+    U8,
+    /// `i32`.
+    I32,
+    /// `i64`.
+    I64,
+    /// One byte, zero or one, viewed as `u8`.
+    Bool,
+}
+
+impl ElementType {
+    pub(crate) fn of(dtype: DType) -> Self {
+        match dtype {
+            DType::F32 => Self::F32,
+            DType::F16 => Self::F16,
+            DType::I8 => Self::I8,
+            DType::U8 => Self::U8,
+            DType::I32 => Self::I32,
+            DType::I64 => Self::I64,
+            DType::Bool => Self::Bool,
+        }
+    }
+
+    fn dtype(self) -> DType {
+        DType::ALL.iter().copied().find(|&dtype| Self::of(dtype) == self).unwrap_or_default()
+    }
+
+    /// Bytes in one element.
+    pub fn size(self) -> usize {
+        self.dtype().size()
+    }
+}
+
+/// The name that NumPy uses, such as `float32`.
+impl fmt::Display for ElementType {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.dtype().fmt(formatter)
+    }
+}
+
+pub(crate) mod sealed {
+    pub trait Element: bytemuck::Pod {
+        const TYPE: super::ElementType;
+    }
+
+    pub trait Key: std::fmt::Debug {
+        fn matches(&self, position: usize, name: &str) -> bool;
+    }
+}
+
+/// A Rust type that a tensor can be viewed as: `f32`, `half::f16`, `i8`, `u8`, `i32` or `i64`.
+pub trait Element: sealed::Element {}
+
+macro_rules! elements {
+    ($($type:ty => $variant:ident),+) => {$(
+        impl Element for $type {}
+        impl sealed::Element for $type {
+            const TYPE: ElementType = ElementType::$variant;
+        }
+    )+};
+}
+elements!(f32 => F32, half::f16 => F16, i8 => I8, u8 => U8, i32 => I32, i64 => I64);
+
+/// Picks an input or an output: its name as a `&str`, or its position as a `usize`.
+pub trait Key: sealed::Key {}
+
+impl Key for &str {}
+impl sealed::Key for &str {
+    fn matches(&self, _: usize, name: &str) -> bool {
+        *self == name
+    }
+}
+
+impl Key for usize {}
+impl sealed::Key for usize {
+    fn matches(&self, position: usize, _: &str) -> bool {
+        *self == position
+    }
+}
+
+/// `role` is "input" or "output".
+pub(crate) fn find(ports: &[Port], key: impl Key, role: &str) -> Result<usize> {
+    let names = fmt::from_fn(|formatter| formatter.debug_list().entries(ports.iter().map(|port| &port.name)).finish());
+    let found = ports.iter().enumerate().position(|(position, port)| key.matches(position, &port.name));
+    found
+        .ok_or_else(|| inline_error!(InvalidArgument, "the model has no {role} {key:?}\nhelp: its {role}s are {names}"))
+}
+
+fn check_type<T: Element>(port: &Port) -> Result<()> {
+    let own = ElementType::of(port.dtype());
+    if own == T::TYPE || (own, T::TYPE) == (ElementType::Bool, ElementType::U8) {
+        return Ok(());
+    }
+    Err(inline_error!(InvalidArgument, "{:?} holds {own}, not {}", port.name, T::TYPE))
+}
+
+/// An input's memory, row-major in the model's own layout. It keeps its contents from run to run.
+pub struct Input<'a> {
+    pub(crate) port: &'a Port,
+    pub(crate) shape: Dims,
+    pub(crate) bytes: &'a mut [u8],
+}
+
+impl<'a> Input<'a> {
+    /// The shape at the session's batch size.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The type of its elements.
+    pub fn element_type(&self) -> ElementType {
+        ElementType::of(self.port.dtype())
+    }
+
+    /// The elements, to be written in place. Fails if they are not of type `T`.
+    pub fn as_mut_slice<T: Element>(self) -> Result<&'a mut [T]> {
+        check_type::<T>(self.port)?;
+        Ok(bytemuck::cast_slice_mut(self.bytes))
+    }
+
+    /// The elements' bytes, whatever their type.
+    pub fn as_mut_bytes(self) -> &'a mut [u8] {
+        self.bytes
+    }
+
+    /// Copies `values` in. Fails if their type or number is wrong.
+    pub fn copy_from<T: Element>(self, values: &[T]) -> Result<()> {
+        let (name, shape) = (&self.port.name, self.shape.clone());
+        let own = self.as_mut_slice::<T>()?;
+        if own.len() != values.len() {
+            let (wanted, given) = (own.len(), values.len());
+            return Err(inline_error!(
+                InvalidArgument,
+                "input {name:?} has shape {shape:?}, so it takes {wanted} values, not {given}"
+            ));
+        }
+        own.copy_from_slice(values);
+        Ok(())
+    }
+}
+
+/// An output of the last run, row-major in the model's own layout.
+pub struct Output<'a> {
+    pub(crate) port: &'a Port,
+    pub(crate) shape: Dims,
+    pub(crate) bytes: &'a [u8],
+}
+
+impl<'a> Output<'a> {
+    /// The shape, with the count that the run found on each axis whose size depends on the data.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The type of its elements.
+    pub fn element_type(&self) -> ElementType {
+        ElementType::of(self.port.dtype())
+    }
+
+    /// The elements. Fails if they are not of type `T`.
+    pub fn as_slice<T: Element>(&self) -> Result<&'a [T]> {
+        check_type::<T>(self.port)?;
+        Ok(bytemuck::cast_slice(self.bytes))
+    }
+
+    /// The elements' bytes, whatever their type.
+    pub fn as_bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+}

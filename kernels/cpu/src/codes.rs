@@ -1,0 +1,27 @@
+/// Declares an enum whose numbers are stored in `.edge` files. Add variants; never renumber one.
+macro_rules! coded_enum {
+    ($(#[$meta:meta])* $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $code:literal,)+ }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+        #[repr(i32)]
+        pub enum $name {
+            #[default]
+            $($(#[$variant_meta])* $variant = $code,)+
+        }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+        }
+
+        impl TryFrom<i32> for $name {
+            type Error = $crate::Refusal;
+
+            fn try_from(code: i32) -> Result<Self, Self::Error> {
+                match code {
+                    $($code => Ok(Self::$variant),)+
+                    _ => Err(concat!("this release knows no such ", stringify!($name))),
+                }
+            }
+        }
+    };
+}

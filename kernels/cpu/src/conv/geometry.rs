@@ -1,0 +1,163 @@
+//! Which input pixels each output pixel sees.
+
+use std::ops::Range;
+
+use crate::{Layout, Refusal};
+
+/// Output position `o` reads input positions `o * stride - pad + tap * dilation`, on each spatial axis.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Window {
+    pub size: [usize; 3],
+    pub stride: [usize; 3],
+    pub dilation: [usize; 3],
+    /// Before the first pixel; a negative pad crops. The output's size implies the pad after the last.
+    pub pad: [isize; 3],
+}
+
+impl Window {
+    /// Bounds each parameter and the number of taps, so that no position overflows.
+    pub const LIMIT: usize = 1 << 20;
+
+    pub const POINT: Self = Self { size: [1; 3], stride: [1; 3], dilation: [1; 3], pad: [0; 3] };
+
+    pub fn taps(&self) -> usize {
+        self.size.iter().product()
+    }
+
+    #[inline(always)]
+    pub(super) fn position(&self, axis: usize, output: usize, tap: usize) -> isize {
+        (output * self.stride[axis] + tap * self.dilation[axis]) as isize - self.pad[axis]
+    }
+
+    /// The taps of output position `output` that land in `bounds`.
+    #[inline(always)]
+    pub(super) fn taps_within(&self, axis: usize, output: usize, bounds: Range<isize>) -> Range<usize> {
+        steps_within(self.position(axis, output, 0), self.dilation[axis], self.size[axis], bounds)
+    }
+}
+
+/// The `i` below `count` for which `start + i * step` lies in `bounds`.
+#[inline(always)]
+pub(super) fn steps_within(start: isize, step: usize, count: usize, bounds: Range<isize>) -> Range<usize> {
+    let reach = |bound: isize| {
+        let distance = (bound - start).max(0) as usize;
+        count.min(if step == 1 { distance } else { distance.div_ceil(step) })
+    };
+    let first = reach(bounds.start);
+    first..reach(bounds.end).max(first)
+}
+
+/// A channels-last tensor.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Image {
+    /// Batch, depth, height and width.
+    pub size: [usize; 4],
+    pub strides: [isize; 4],
+    pub channels: usize,
+}
+
+impl Image {
+    pub fn new(layout: &Layout) -> Result<Self, Refusal> {
+        require!(layout.is_float(5) && layout.is_unit(4), "an image is not float32 with adjacent channels");
+        Ok(Self {
+            size: std::array::from_fn(|axis| layout.dims[axis]),
+            strides: std::array::from_fn(|axis| layout.strides[axis]),
+            channels: layout.dims[4],
+        })
+    }
+
+    pub fn lines(&self) -> usize {
+        self.size[..3].iter().product()
+    }
+
+    pub fn width(&self) -> usize {
+        self.size[3]
+    }
+
+    pub fn pixel_stride(&self) -> isize {
+        self.strides[3]
+    }
+
+    /// The batch, depth and height of line `index`.
+    #[inline(always)]
+    pub fn line(&self, index: usize) -> [usize; 3] {
+        let plane = index / self.size[2];
+        [plane / self.size[1], plane % self.size[1], index % self.size[2]]
+    }
+
+    #[inline(always)]
+    pub fn offset(&self, line: [usize; 3], x: usize) -> isize {
+        let [n, z, y] = line.map(|coordinate| coordinate as isize);
+        n * self.strides[0] + z * self.strides[1] + y * self.strides[2] + x as isize * self.strides[3]
+    }
+
+    /// Cuts a range of pixels, numbered in row-major order, at the ends of lines.
+    #[inline(always)]
+    pub fn segments(&self, pixels: Range<usize>) -> impl Iterator<Item = ([usize; 3], Range<usize>)> {
+        let width = self.width();
+        (pixels.start / width..pixels.end.div_ceil(width)).map(move |index| {
+            let start = index * width;
+            (self.line(index), pixels.start.saturating_sub(start)..width.min(pixels.end - start))
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Geometry {
+    pub window: Window,
+    pub input: Image,
+    pub output: Image,
+}
+
+impl Geometry {
+    pub fn new(window: Window, input: &Layout, output: &Layout) -> Result<Self, Refusal> {
+        let mut counts = [window.size, window.stride, window.dilation].into_iter().flatten();
+        require!(
+            counts.all(|count| (1..=Window::LIMIT).contains(&count))
+                && window.pad.iter().all(|pad| pad.unsigned_abs() <= Window::LIMIT)
+                && window.taps() <= Window::LIMIT,
+            "the window's size, stride, dilation or padding is out of range"
+        );
+        let (input, output) = (Image::new(input)?, Image::new(output)?);
+        require!(input.size[0] == output.size[0], "the batch sizes differ");
+        Ok(Self { window, input, output })
+    }
+
+    /// The input's extent on a spatial axis.
+    #[inline(always)]
+    pub fn bounds(&self, axis: usize) -> Range<isize> {
+        0..self.input.size[axis + 1] as isize
+    }
+
+    /// The offset of the input line under depth tap `tz` and height tap `ty` of an output line, if there is one.
+    #[inline(always)]
+    pub fn input_line(&self, [n, z, y]: [usize; 3], tz: usize, ty: usize) -> Option<isize> {
+        let (z, y) = (self.window.position(0, z, tz), self.window.position(1, y, ty));
+        let inside = self.bounds(0).contains(&z) && self.bounds(1).contains(&y);
+        inside.then(|| self.input.offset([n, z as usize, y as usize], 0))
+    }
+
+    /// Joins lines into longer ones where a 1x1 window allows it.
+    pub fn lengthen_lines(&mut self, residual: &mut Image) {
+        if self.window != Window::POINT || self.input.size != self.output.size {
+            return;
+        }
+        let mut images = [&mut self.input, &mut self.output, residual];
+        for axis in (0..3).rev() {
+            let follows = |image: &&mut Image| {
+                image.size[axis] == 1
+                    || image.width() == 1
+                    || image.strides[axis] == image.pixel_stride() * image.width() as isize
+            };
+            if !images.iter().all(follows) {
+                return;
+            }
+            for image in &mut images {
+                if image.width() == 1 {
+                    image.strides[3] = image.strides[axis];
+                }
+                image.size[3] *= std::mem::replace(&mut image.size[axis], 1);
+            }
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! Kernels that slide a window over a channels-last tensor, `[batch, depth, height, width, channels]`.
+//! Lower spatial ranks have size one in the leading spatial axes.
+
+mod dense;
+mod depthwise;
+mod epilogue;
+mod geometry;
+mod pool;
+mod sliding;
+mod table;
+
+pub use dense::Conv;
+pub use depthwise::Depthwise;
+pub use epilogue::Epilogue;
+pub use geometry::Window;
+pub use pool::{Pool, Pooling};
+
+/// The positions of a convolution's inputs. All but the first two may be absent.
+pub mod slot {
+    pub const INPUT: usize = 0;
+    pub const WEIGHTS: usize = 1;
+    /// One value for each output channel.
+    pub const BIAS: usize = 2;
+    /// One value for each input channel, read in place of zero outside the input.
+    pub const PADDING: usize = 3;
+    /// One value for each output channel, which scales its negative results.
+    pub const SLOPES: usize = 4;
+    /// Has the output's shape.
+    pub const RESIDUAL: usize = 5;
+    pub const COUNT: usize = 6;
+}

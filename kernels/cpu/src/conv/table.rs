@@ -1,0 +1,112 @@
+//! The address tables that let a block of output pixels be computed as a matrix product, with no im2col buffer.
+
+use std::ops::Range;
+
+use super::geometry::{Geometry, Image, steps_within};
+use crate::Address;
+
+/// Below this many channels, a tap is too short a run for the inner loop.
+const FEW_CHANNELS: usize = 32;
+
+/// How a window's inputs divide into runs of adjacent values.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Runs {
+    pub count: usize,
+    pub length: usize,
+    /// Whether a run is a whole line of the window rather than one tap.
+    whole_lines: bool,
+}
+
+impl Runs {
+    pub fn new(Geometry { window, input, .. }: &Geometry, groups: usize) -> Self {
+        let whole_lines = groups == 1
+            && input.channels < FEW_CHANNELS
+            && window.size[2] > 1
+            && window.dilation[2] == 1
+            && input.pixel_stride() == input.channels as isize;
+        let taps = if whole_lines { window.size[2] } else { 1 };
+        Self { count: window.taps() / taps, length: taps * input.channels / groups, whole_lines }
+    }
+
+    /// Floats in a stand-in for a run that lies outside the input.
+    pub fn outside_length(&self, channels: usize) -> usize {
+        self.length.max(channels)
+    }
+
+    /// Floats that one pixel may need for runs that straddle an edge.
+    pub fn patch_length(&self) -> usize {
+        if self.whole_lines { self.count * self.length } else { 0 }
+    }
+
+    /// Fills `table[run * pixels.len() + row]`.
+    ///
+    /// # Safety
+    /// `input` is valid for its image; `table` for `count` addresses and `patches` for `patch_length` floats a
+    /// pixel; `outside` holds `outside_length` padding values.
+    #[inline(always)]
+    pub unsafe fn locate(
+        &self,
+        geometry: &Geometry,
+        input: Address,
+        pixels: Range<usize>,
+        table: *mut *const f32,
+        outside: *const f32,
+        mut patches: *mut f32,
+    ) {
+        let (window, channels) = (&geometry.window, geometry.input.channels);
+        let (pixel_stride, width) = (geometry.input.pixel_stride(), geometry.input.width() as isize);
+        let (runs_per_line, span) = if self.whole_lines { (1, window.size[2]) } else { (window.size[2], 1) };
+        let (rows, mut row) = (pixels.len(), 0);
+        for (line, xs) in geometry.output.segments(pixels) {
+            let mut entries = table.wrapping_add(row);
+            for (tz, ty) in (0..window.size[0]).flat_map(|tz| (0..window.size[1]).map(move |ty| (tz, ty))) {
+                let source = geometry.input_line(line, tz, ty);
+                for tx in 0..runs_per_line {
+                    let first = window.position(2, xs.start, tx);
+                    let whole = source.map_or(0..0, |_| {
+                        steps_within(first, window.stride[2], xs.len(), 0..width + 1 - span as isize)
+                    });
+                    let start = input.at::<f32>(source.unwrap_or(0) + first * pixel_stride).cast_const();
+                    let run = |index: usize| start.wrapping_offset((index * window.stride[2]) as isize * pixel_stride);
+                    // SAFETY: entries stay within this run's `rows`; a patch copies only taps inside the input.
+                    unsafe {
+                        for index in whole.clone() {
+                            *entries.add(index) = run(index);
+                        }
+                        for index in (0..whole.start).chain(whole.end..xs.len()) {
+                            *entries.add(index) = outside;
+                            if self.whole_lines && source.is_some() {
+                                let taps = window.taps_within(2, xs.start + index, 0..width);
+                                let (skipped, kept) = (taps.start * channels, taps.len() * channels);
+                                patches.copy_from_nonoverlapping(outside, self.length);
+                                patches.add(skipped).copy_from_nonoverlapping(run(index).wrapping_add(skipped), kept);
+                                *entries.add(index) = patches;
+                                patches = patches.add(self.length);
+                            }
+                        }
+                    }
+                    entries = entries.wrapping_add(rows);
+                }
+            }
+            row += xs.len();
+        }
+    }
+}
+
+/// Writes the address of each pixel.
+///
+/// # Safety
+/// `table` is valid for `pixels.len()` addresses.
+#[inline(always)]
+pub(super) unsafe fn locate_pixels(image: &Image, address: Address, pixels: Range<usize>, mut table: *mut *mut f32) {
+    for (line, xs) in image.segments(pixels) {
+        let start = image.offset(line, 0);
+        for x in xs {
+            // SAFETY: one address is written for each pixel.
+            unsafe {
+                *table = address.at(start + x as isize * image.pixel_stride());
+                table = table.add(1);
+            }
+        }
+    }
+}

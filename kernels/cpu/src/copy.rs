@@ -1,0 +1,231 @@
+//! Moves between layouts: strided copies, transposes, fills and interleaving.
+
+use crate::kernel::spread;
+use crate::map::block::{Block, Extent, each_element};
+use crate::nest::{Loop, Nest, piece};
+use crate::simd::{Simd, Vector};
+use crate::{Address, Cpu, DType, Kernel, Layout, Outcome, Refusal, Workers};
+
+/// Elements in one unit of work.
+const BLOCK: usize = 4096;
+/// The longer side of a transposed block, which keeps both its rows and its columns in L1.
+const TRANSPOSED_SIDE: usize = 64;
+
+/// The input has the output's type and rank, and on each axis its size or size one.
+pub struct StridedCopy {
+    cpu: Cpu,
+    dtype: DType,
+    outer: Nest<2>,
+    rows: Loop<2>,
+    columns: Loop<2>,
+    block: Extent,
+}
+
+impl StridedCopy {
+    pub fn new(cpu: Cpu, input: &Layout, output: &Layout) -> Result<Self, Refusal> {
+        require!(input.dtype == output.dtype, "the types differ");
+        let strides = input.broadcast(&output.dims).ok_or("the shapes differ")?;
+        let mut outer = Nest::new(&output.dims, [&output.strides, &strides]);
+        let columns = outer.pop();
+        let across = (columns.strides[1].unsigned_abs() > 1).then(|| outer.take(|each| each.strides[1] == 1)).flatten();
+        let block_columns =
+            columns.size.clamp(1, across.map_or(BLOCK, |rows| TRANSPOSED_SIDE.max(BLOCK / 4 / rows.size.max(1))));
+        let rows = across.unwrap_or_else(|| outer.pop());
+        let block = Extent { rows: BLOCK / block_columns, columns: block_columns };
+        Ok(Self { cpu, dtype: input.dtype, outer, rows, columns, block })
+    }
+
+    fn transposes(&self) -> bool {
+        self.columns.strides[0] == 1 && self.columns.strides[1] != 1 && self.rows.strides[1] == 1
+    }
+
+    /// # Safety
+    /// The blocks have this copy's strides and type, and are valid for `extent`.
+    #[inline(always)]
+    unsafe fn copy<S: Simd>(&self, s: S, source: Block, target: Block, extent: Extent) {
+        let words = self.dtype.size() == 4 && target.column_stride == 1;
+        // SAFETY: the caller's contract; vector loads and stores keep every bit of a 32-bit word.
+        unsafe {
+            if words && source.column_stride == 1 {
+                for row in 0..extent.rows {
+                    s.for_vectors(
+                        extent.columns,
+                        #[inline(always)]
+                        |column, count| {
+                            let value = s.load_up_to(source.at::<f32>(row, 0).add(column), count);
+                            s.store_up_to(value, target.at::<f32>(row, 0).add(column), count);
+                        },
+                    );
+                }
+            } else if words && source.column_stride == 0 {
+                for row in 0..extent.rows {
+                    let value = s.splat(*source.at(row, 0));
+                    s.for_vectors(
+                        extent.columns,
+                        #[inline(always)]
+                        |column, count| {
+                            s.store_up_to(value, target.at::<f32>(row, 0).add(column), count);
+                        },
+                    );
+                }
+            } else if words && self.transposes() {
+                transpose(s, source, target, extent);
+            } else {
+                copy_elements(self.dtype, source, target, extent);
+            }
+        }
+    }
+}
+
+/// # Safety
+/// Both blocks hold `dtype` for `extent`.
+#[inline(never)]
+unsafe fn copy_elements(dtype: DType, source: Block, target: Block, extent: Extent) {
+    // SAFETY: the caller's contract.
+    unsafe { with_word!(dtype, T => each_element([source], target, extent, |[word]: [T; 1]| word)) }
+}
+
+/// # Safety
+/// The source's rows and the target's columns are adjacent 32-bit words, valid for `extent`.
+#[inline(always)]
+unsafe fn transpose<S: Simd>(s: S, source: Block, target: Block, extent: Extent) {
+    // SAFETY: the caller's contract; each tile is moved back until it fits.
+    unsafe {
+        if extent.rows >= 4 && extent.columns >= 4 {
+            for row in (0..extent.rows).step_by(4).map(|row| row.min(extent.rows - 4)) {
+                for column in (0..extent.columns).step_by(4).map(|column| column.min(extent.columns - 4)) {
+                    s.transpose_4x4(
+                        source.at(row, column),
+                        source.column_stride,
+                        target.at(row, column),
+                        target.row_stride,
+                    );
+                }
+            }
+        } else if extent.columns == 3 && target.row_stride == 3 {
+            // Planes of red, green and blue: with the stride known, the compiler vectorises this.
+            let planes = [0, 1, 2].map(|column| source.at::<u32>(0, column));
+            for row in 0..extent.rows {
+                for column in 0..3 {
+                    *target.at::<u32>(0, 0).add(3 * row + column) = *planes[column].add(row);
+                }
+            }
+        } else {
+            copy_elements(DType::F32, source, target, extent);
+        }
+    }
+}
+
+impl Kernel for StridedCopy {
+    fn name(&self) -> &'static str {
+        if self.transposes() { "transpose" } else { "strided-copy" }
+    }
+
+    unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
+        let (across, down) = (self.columns.size.div_ceil(self.block.columns), self.rows.size.div_ceil(self.block.rows));
+        let cost = self.block.columns * self.block.rows.min(self.rows.size) / 2;
+        spread(workers, self.outer.len() * down * across, cost, &|blocks, _| {
+            with_simd!(self.cpu, s => for index in blocks {
+                let columns = piece(index % across, self.block.columns, self.columns.size);
+                let rows = piece(index / across % down, self.block.rows, self.rows.size);
+                let offsets = self.rows.advance(self.outer.offsets(index / across / down), rows.start);
+                let offsets = self.columns.advance(offsets, columns.start);
+                let block = |address: Address, operand: usize| Block {
+                    start: address.at(offsets[operand] * self.dtype.size() as isize),
+                    row_stride: self.rows.strides[operand],
+                    column_stride: self.columns.strides[operand],
+                };
+                let extent = Extent { rows: rows.len(), columns: columns.len() };
+                // SAFETY: `run`'s contract; tasks have separate blocks.
+                unsafe { self.copy(s, block(inputs[0], 1), block(output, 0), extent) };
+            });
+        });
+        Ok(None)
+    }
+}
+
+/// Copies between two shapes of equal size, in row-major order: a reshape whose sizes depend on the data.
+pub struct Reflow {
+    dtype: DType,
+    input: Nest<1>,
+    output: Nest<1>,
+}
+
+impl Reflow {
+    pub fn new(input: &Layout, output: &Layout) -> Result<Self, Refusal> {
+        require!(input.dtype == output.dtype && input.len() == output.len(), "the new shape has another size");
+        let nest = |layout: &Layout| Nest::in_order(&layout.dims, [&layout.strides]);
+        Ok(Self { dtype: input.dtype, input: nest(input), output: nest(output) })
+    }
+}
+
+impl Kernel for Reflow {
+    fn name(&self) -> &'static str {
+        "reflow"
+    }
+
+    unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
+        spread(workers, self.output.len(), 2, &|range, _| {
+            let pairs = self.input.walk(range.clone()).zip(self.output.walk(range));
+            // SAFETY: each nest stays within its own layout.
+            with_word!(self.dtype, T => pairs.for_each(|([from], [to])| unsafe { *output.at::<T>(to) = *inputs[0].at(from) }));
+        });
+        Ok(None)
+    }
+}
+
+/// Takes from two tensors in turns along their last axis: a join and a channel shuffle in one pass.
+pub struct Interleave {
+    cpu: Cpu,
+    rows: Nest<3>,
+    length: usize,
+}
+
+impl Interleave {
+    pub fn new(cpu: Cpu, [first, second]: [&Layout; 2], output: &Layout) -> Result<Self, Refusal> {
+        let axis = output.rank().checked_sub(1).ok_or("a scalar cannot be interleaved")?;
+        require!(
+            [first, second, output].iter().all(|layout| layout.is_float(axis + 1) && layout.is_unit(axis))
+                && first.dims == second.dims
+                && first.agrees_off(output, axis)
+                && output.dims[axis] == 2 * first.dims[axis],
+            "the operands cannot be interleaved"
+        );
+        let rows = Nest::new(&output.dims_off(axis), [&output.strides, &first.strides, &second.strides]);
+        Ok(Self { cpu, rows, length: first.dims[axis] })
+    }
+}
+
+impl Kernel for Interleave {
+    fn name(&self) -> &'static str {
+        "interleave"
+    }
+
+    unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
+        spread(workers, self.rows.len(), self.length, &|rows, _| {
+            with_simd!(self.cpu, s => for [target, first, second] in self.rows.walk(rows) {
+                // SAFETY: each input row has `length` values, and the output row twice that.
+                unsafe { zip_rows(s, [inputs[0].at(first), inputs[1].at(second)], output.at(target), self.length) };
+            });
+        });
+        Ok(None)
+    }
+}
+
+/// # Safety
+/// The sources are valid for `length` values, and the target for twice as many.
+#[inline(always)]
+unsafe fn zip_rows<S: Simd>(s: S, [first, second]: [*mut f32; 2], target: *mut f32, length: usize) {
+    // SAFETY: the caller's contract.
+    s.for_vectors(
+        length,
+        #[inline(always)]
+        |start, count| unsafe {
+            let (low, high) = s.load_up_to(first.add(start), count).zip(s.load_up_to(second.add(start), count));
+            s.store_up_to(low, target.add(2 * start), 2 * count);
+            if 2 * count > S::LANES {
+                s.store_up_to(high, target.add(2 * start + S::LANES), 2 * count - S::LANES);
+            }
+        },
+    );
+}

@@ -1,0 +1,123 @@
+//! Instruction sets, and the token that proves that this processor has one.
+
+/// A family of kernels. Sets of one architecture share their FP32 kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KernelSet {
+    Portable,
+    Avx2,
+    Avx512,
+    Avx512Vnni,
+    Neon,
+    NeonFp16,
+    NeonDotprod,
+    NeonI8mm,
+}
+
+impl KernelSet {
+    /// From the least to the most preferred.
+    pub const ALL: [Self; 8] = [
+        Self::Portable,
+        Self::Avx2,
+        Self::Avx512,
+        Self::Avx512Vnni,
+        Self::Neon,
+        Self::NeonFp16,
+        Self::NeonDotprod,
+        Self::NeonI8mm,
+    ];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Portable => "portable",
+            Self::Avx2 => "avx2",
+            Self::Avx512 => "avx512",
+            Self::Avx512Vnni => "avx512-vnni",
+            Self::Neon => "neon",
+            Self::NeonFp16 => "neon-fp16",
+            Self::NeonDotprod => "neon-dotprod",
+            Self::NeonI8mm => "neon-i8mm",
+        }
+    }
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|set| set.name() == name)
+    }
+
+    /// Output channels in one panel of packed weights. Known on every host, so that any can compile for any.
+    pub const fn panel_width(self) -> usize {
+        match self {
+            Self::Portable => 8,
+            Self::Avx512 | Self::Avx512Vnni => 64,
+            _ => 16,
+        }
+    }
+
+    /// The sets that this processor runs, the best last.
+    pub fn available() -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().filter(|set| set.is_available())
+    }
+
+    pub fn best() -> Self {
+        Self::available().last().unwrap_or(Self::Portable)
+    }
+
+    fn is_available(self) -> bool {
+        #[cfg(target_arch = "aarch64")]
+        use std::arch::is_aarch64_feature_detected as has;
+        #[cfg(target_arch = "x86_64")]
+        use std::arch::is_x86_feature_detected as has;
+        match self {
+            Self::Portable => true,
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2 => has!("avx2") && has!("fma"),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512 => Self::Avx2.is_available() && has!("avx512f"),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512Vnni => Self::Avx512.is_available() && has!("avx512vnni"),
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon => true,
+            #[cfg(target_arch = "aarch64")]
+            Self::NeonFp16 => has!("fp16"),
+            #[cfg(target_arch = "aarch64")]
+            Self::NeonDotprod => has!("dotprod"),
+            #[cfg(target_arch = "aarch64")]
+            Self::NeonI8mm => has!("i8mm"),
+            _ => false,
+        }
+    }
+}
+
+/// The data caches that one core can count on, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Caches {
+    pub l1: usize,
+    pub l2: usize,
+}
+
+impl Default for Caches {
+    fn default() -> Self {
+        Self { l1: 32 << 10, l2: 512 << 10 }
+    }
+}
+
+/// A kernel set that this processor runs. Every vector kernel is built from one.
+#[derive(Clone, Copy, Debug)]
+pub struct Cpu {
+    set: KernelSet,
+    pub(crate) caches: Caches,
+}
+
+impl Cpu {
+    /// `None` if this processor lacks the set.
+    pub fn new(set: KernelSet, caches: Caches) -> Option<Self> {
+        set.is_available().then_some(Self { set, caches })
+    }
+
+    pub fn portable() -> Self {
+        Self { set: KernelSet::Portable, caches: Caches::default() }
+    }
+
+    pub fn set(self) -> KernelSet {
+        self.set
+    }
+}

@@ -1,0 +1,248 @@
+//! Reads and writes at positions that come from data.
+
+use std::sync::OnceLock;
+
+use crate::dtype::Number;
+use crate::kernel::spread;
+use crate::map::Binary;
+use crate::nest::{Loop, Nest};
+use crate::{Address, DType, Fault, Kernel, Layout, MAX_RANK, Outcome, Refusal, Strides, Workers};
+
+/// How each position in the *values* names a position in the *data*.
+///
+/// The indices have the values' axes, each of the same size or size one, and a last axis with one entry for each
+/// of `indexed`. A negative index counts from the end.
+#[derive(Clone, Copy, Debug)]
+pub struct Indexing<'a> {
+    /// The axes of the data that an index chooses.
+    pub indexed: &'a [u32],
+    /// For each axis of the values, the axis of the data that moves with it, or a negative number.
+    pub follows: &'a [i32],
+}
+
+struct Addressing {
+    dtype: DType,
+    /// Strides of the values, the data and the indices.
+    outer: Nest<3>,
+    inner: Loop<3>,
+    /// The size and stride of each indexed axis.
+    indexed: heapless::Vec<(usize, isize), MAX_RANK>,
+    component_stride: isize,
+}
+
+impl Addressing {
+    fn new(
+        indexing: Indexing,
+        data: &Layout,
+        indices: &Layout,
+        values: &Layout,
+        ordered: bool,
+    ) -> Result<Self, Refusal> {
+        const MISMATCH: Refusal = "the indices do not fit the data";
+        let (Indexing { indexed, follows }, rank) = (indexing, values.rank());
+        require!(data.dtype == values.dtype && indices.dtype == DType::I64, "the types do not match");
+        require!(follows.len() == rank && indices.rank() == rank + 1 && indices.dims[rank] == indexed.len(), MISMATCH);
+        let followed = follows.iter().filter_map(|&axis| u32::try_from(axis).ok());
+        let uses =
+            |axis: usize| followed.clone().chain(indexed.iter().copied()).filter(|&used| used as usize == axis).count();
+        require!(
+            followed.clone().count() + indexed.len() == data.rank() && (0..data.rank()).all(|axis| uses(axis) == 1),
+            MISMATCH
+        );
+
+        let data_stride = |(&axis, &size): (&i32, &usize)| match usize::try_from(axis) {
+            Ok(axis) => (size <= data.dims[axis]).then_some(data.strides[axis]),
+            Err(_) => Some(0),
+        };
+        let data_strides: Option<Strides> = follows.iter().zip(&values.dims).map(data_stride).collect();
+        let mut positions = indices.clone();
+        positions.dims.pop();
+        let strides =
+            [&values.strides[..], &data_strides.ok_or(MISMATCH)?, &positions.broadcast(&values.dims).ok_or(MISMATCH)?];
+        let mut outer = if ordered { Nest::in_order(&values.dims, strides) } else { Nest::new(&values.dims, strides) };
+        Ok(Self {
+            dtype: data.dtype,
+            inner: outer.pop(),
+            outer,
+            indexed: indexed.iter().map(|&axis| (data.dims[axis as usize], data.strides[axis as usize])).collect(),
+            component_stride: indices.strides[rank],
+        })
+    }
+
+    /// The data offset that one index adds.
+    ///
+    /// # Safety
+    /// `index` is a position in the indices.
+    #[inline(always)]
+    unsafe fn locate(&self, mut index: *const i64) -> Result<isize, Fault> {
+        let mut offset = 0;
+        for &(size, stride) in &self.indexed {
+            // SAFETY: the last axis has an entry for each indexed axis.
+            let given = unsafe { *index };
+            let position = if given < 0 { given + size as i64 } else { given };
+            if position as u64 >= size as u64 {
+                return Err(Fault::IndexOutOfRange { index: given, size });
+            }
+            offset += position as isize * stride;
+            index = index.wrapping_offset(self.component_stride);
+        }
+        Ok(offset)
+    }
+
+    /// Calls `visit` with the offsets in the values and in the data of each element of some rows.
+    ///
+    /// # Safety
+    /// `indices` is valid for its layout.
+    #[inline(always)]
+    unsafe fn visit(
+        &self,
+        indices: Address,
+        rows: std::ops::Range<usize>,
+        mut visit: impl FnMut(isize, isize),
+    ) -> Result<(), Fault> {
+        let Loop { size, strides: [value_stride, data_stride, index_stride] } = self.inner;
+        for [value, data, index] in self.outer.walk(rows).filter(|_| size > 0) {
+            if index_stride == 0 {
+                // SAFETY: the offset comes from the indices' layout.
+                let data = data + unsafe { self.locate(indices.at(index))? };
+                if (value_stride, data_stride) == (1, 1) {
+                    (0..size as isize).for_each(|step| visit(value + step, data + step));
+                } else {
+                    (0..size as isize).for_each(|step| visit(value + step * value_stride, data + step * data_stride));
+                }
+                continue;
+            }
+            for step in 0..size as isize {
+                // SAFETY: as above.
+                let chosen = unsafe { self.locate(indices.at(index + step * index_stride))? };
+                visit(value + step * value_stride, data + step * data_stride + chosen);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The inputs are the data and the indices; the output is the values.
+pub struct Gather(Addressing);
+
+impl Gather {
+    pub fn new(indexing: Indexing, [data, indices]: [&Layout; 2], output: &Layout) -> Result<Self, Refusal> {
+        Addressing::new(indexing, data, indices, output, false).map(Self)
+    }
+}
+
+impl Kernel for Gather {
+    fn name(&self) -> &'static str {
+        "gather"
+    }
+
+    unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
+        let (fault, data) = (OnceLock::new(), inputs[0]);
+        spread(workers, self.0.outer.len(), self.0.inner.size, &|rows, _| {
+            // SAFETY: `run`'s contract; `visit` checks each index, and tasks have separate rows.
+            let result = with_word!(self.0.dtype, T => unsafe {
+                self.0.visit(inputs[1], rows, move |to, from| *output.at::<T>(to) = *data.at(from))
+            });
+            if let Err(found) = result {
+                fault.get_or_init(|| found);
+            }
+        });
+        fault.into_inner().map_or(Ok(None), Err)
+    }
+}
+
+/// The inputs are the values and the indices; the output is the data, updated in row-major order of the values.
+pub struct Scatter {
+    addressing: Addressing,
+    combine: Option<Binary>,
+}
+
+impl Scatter {
+    pub fn new(
+        indexing: Indexing,
+        combine: Option<Binary>,
+        [values, indices]: [&Layout; 2],
+        output: &Layout,
+    ) -> Result<Self, Refusal> {
+        require!(
+            matches!(combine, None | Some(Binary::Add | Binary::Mul | Binary::Min | Binary::Max)),
+            "a scatter cannot combine values that way"
+        );
+        Ok(Self { addressing: Addressing::new(indexing, output, indices, values, true)?, combine })
+    }
+
+    fn combined<T: Number>(&self, old: T, new: T) -> T {
+        let (a, b) = (old.to_float(), new.to_float());
+        match self.combine {
+            None => new,
+            Some(function) if self.addressing.dtype.is_integer() => {
+                T::from_integer(function.on_integers(old.to_integer(), new.to_integer()))
+            }
+            Some(Binary::Add) => T::from_float(a + b),
+            Some(Binary::Mul) => T::from_float(a * b),
+            Some(function) if b.is_nan() || if function == Binary::Min { b < a } else { b > a } => new,
+            Some(_) => old,
+        }
+    }
+}
+
+impl Kernel for Scatter {
+    fn name(&self) -> &'static str {
+        "scatter"
+    }
+
+    unsafe fn run(&self, inputs: &[Address], output: Address, _: &dyn Workers) -> Outcome {
+        let Self { addressing, .. } = self;
+        // SAFETY: `run`'s contract; `visit` checks each index. One thread does it all, since indices may repeat.
+        with_number!(addressing.dtype, T => unsafe {
+            addressing.visit(inputs[1], 0..addressing.outer.len(), |from, to| {
+                *output.at::<T>(to) = self.combined(*output.at::<T>(to), *inputs[0].at(from));
+            })
+        })?;
+        Ok(None)
+    }
+}
+
+/// Writes the coordinates of the elements that are not zero, as `[rank, capacity]`, and gives their count.
+pub struct NonZero {
+    input: Layout,
+    capacity: usize,
+    strides: [isize; 2],
+}
+
+impl NonZero {
+    pub fn new(input: &Layout, output: &Layout) -> Result<Self, Refusal> {
+        require!(input.dtype == DType::Bool && output.dtype == DType::I64, "the types are not bool and int64");
+        require!(output.rank() == 2 && output.dims[0] == input.rank(), "the output is not a table of coordinates");
+        Ok(Self { input: input.clone(), capacity: output.dims[1], strides: [output.strides[0], output.strides[1]] })
+    }
+}
+
+impl Kernel for NonZero {
+    fn name(&self) -> &'static str {
+        "nonzero"
+    }
+
+    unsafe fn run(&self, inputs: &[Address], output: Address, _: &dyn Workers) -> Outcome {
+        let mut count = 0;
+        for (mut position, [offset]) in Nest::in_order(&self.input.dims, [&self.input.strides]).walk_all().enumerate() {
+            // SAFETY: the offset comes from the input's layout.
+            if unsafe { *inputs[0].at::<u8>(offset) } == 0 {
+                continue;
+            }
+            if count == self.capacity {
+                return Err(Fault::CapacityExceeded { capacity: self.capacity });
+            }
+            for (axis, &size) in self.input.dims.iter().enumerate().rev() {
+                // SAFETY: `count` is below the capacity.
+                unsafe {
+                    *output.at(axis as isize * self.strides[0] + count as isize * self.strides[1]) =
+                        (position % size) as i64
+                };
+                position /= size;
+            }
+            count += 1;
+        }
+        Ok(Some(count as i64))
+    }
+}

@@ -1,0 +1,41 @@
+//! CPU kernels. **Internal to `edge-engine`: no stable interface.**
+//!
+//! A kernel is built in two phases. `new` takes plain parameters and the [`Layout`] of each operand, checks
+//! that they agree, and chooses the blocking. [`Kernel::run`] takes the addresses and checks nothing but
+//! indices that come from data. Neither allocates.
+
+#[macro_use]
+mod codes;
+#[macro_use]
+mod kernel;
+#[macro_use]
+mod simd;
+#[macro_use]
+mod dtype;
+
+pub mod conv;
+pub mod copy;
+mod cpu;
+pub mod gemm;
+pub mod index;
+mod layout;
+pub mod lrn;
+pub mod map;
+pub mod matmul;
+mod nest;
+pub mod nms;
+pub mod normalize;
+pub mod peak;
+pub mod rank;
+pub mod reduce;
+pub mod resample;
+pub mod sample;
+pub mod scan;
+pub mod softmax;
+mod subnormals;
+
+pub use cpu::{Caches, Cpu, KernelSet};
+pub use dtype::DType;
+pub use kernel::{Address, Fault, Kernel, Outcome, Refusal, Workers};
+pub use layout::{Dims, Layout, MAX_RANK, Strides};
+pub use subnormals::flushing_subnormals;

@@ -1,0 +1,101 @@
+//! A small two-dimensional piece of an operand: the unit that element-wise functions work on.
+
+use crate::simd::{MAX_LANES, Simd};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Extent {
+    pub rows: usize,
+    pub columns: usize,
+}
+
+/// Strides count elements of whichever type the block holds.
+#[derive(Clone, Copy)]
+pub(crate) struct Block {
+    pub start: *mut u8,
+    pub row_stride: isize,
+    pub column_stride: isize,
+}
+
+impl Block {
+    /// Floats whose columns are adjacent.
+    #[inline(always)]
+    pub fn rows(start: *mut f32, row_stride: isize) -> Self {
+        Self { start: start.cast(), row_stride, column_stride: 1 }
+    }
+
+    /// Floats that are constant along each row, stored as one whole vector a row.
+    #[inline(always)]
+    pub fn splats(start: *mut f32, varies_by_row: bool) -> Self {
+        Self { start: start.cast(), row_stride: if varies_by_row { MAX_LANES as isize } else { 0 }, column_stride: 0 }
+    }
+
+    #[inline(always)]
+    pub fn at<T>(self, row: usize, column: usize) -> *mut T {
+        self.start.cast::<T>().wrapping_offset(row as isize * self.row_stride + column as isize * self.column_stride)
+    }
+}
+
+/// Stores `function` of the sources, a vector at a time.
+///
+/// # Safety
+/// Sources are [`Block::rows`] or [`Block::splats`], and the target is [`Block::rows`], each valid for `extent`.
+#[inline(always)]
+pub(crate) unsafe fn each_vector<S: Simd, const N: usize>(
+    s: S,
+    sources: [Block; N],
+    target: Block,
+    mut extent: Extent,
+    function: impl Fn([S::Vector; N]) -> S::Vector,
+) {
+    let unbroken = |block: &Block| block.row_stride == block.column_stride * extent.columns as isize;
+    if unbroken(&target) && sources.iter().all(unbroken) {
+        extent = Extent { rows: 1, columns: extent.rows * extent.columns };
+    }
+    for row in 0..extent.rows {
+        let target = target.at::<f32>(row, 0);
+        s.for_vectors(
+            extent.columns,
+            #[inline(always)]
+            |column, count| {
+                let mut values = [s.splat(0.0); N];
+                // SAFETY: the caller's contract.
+                unsafe {
+                    for index in 0..N {
+                        values[index] = s.load_up_to(sources[index].at(row, column), count);
+                    }
+                    s.store_up_to(function(values), target.add(column), count);
+                }
+            },
+        );
+    }
+}
+
+/// Stores `function` of the sources, an element at a time.
+///
+/// # Safety
+/// Each block is valid for `extent`, in its own element type.
+#[inline(always)]
+pub(crate) unsafe fn each_element<A: Copy, B, const N: usize>(
+    sources: [Block; N],
+    target: Block,
+    extent: Extent,
+    function: impl Fn([A; N]) -> B,
+) {
+    let adjacent = target.column_stride == 1 && sources.iter().all(|block| block.column_stride == 1);
+    for row in 0..extent.rows {
+        // SAFETY: the caller's contract.
+        unsafe {
+            // The same loop twice, so that the compiler vectorises the first.
+            if adjacent {
+                let (sources, target) = (sources.map(|block| block.at::<A>(row, 0)), target.at::<B>(row, 0));
+                for column in 0..extent.columns {
+                    target.add(column).write(function(sources.map(|source| *source.add(column))));
+                }
+            } else {
+                for column in 0..extent.columns {
+                    target.at::<B>(row, column).write(function(sources.map(|block| *block.at::<A>(row, column))));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Batched products of two matrices that are both computed at run time.
+
+use std::ops::Range;
+use std::ptr::null;
+
+use crate::gemm::tile::Product;
+use crate::kernel::{share, task_count};
+use crate::nest::{Nest, piece};
+use crate::simd::Simd;
+use crate::{Address, Cpu, Kernel, Layout, Outcome, Refusal, Workers};
+
+/// Floats in the slice of the right operand that is packed at a time, and stays in L1.
+const PACKED_VALUES: usize = 4096;
+/// Rows that use a packed slice before the next is packed.
+const BLOCK_ROWS: usize = 480;
+
+/// `[.., rows, depth]` times `[.., depth, columns]`, all of one rank, with broadcast batch axes. The left operand's
+/// and the output's last axes are adjacent; the right operand may have any layout.
+pub struct MatMul {
+    cpu: Cpu,
+    /// Strides of the output, the left and the right operand.
+    batches: Nest<3>,
+    rows: usize,
+    depth: usize,
+    columns: usize,
+    output_stride: isize,
+    left_stride: isize,
+    /// Along the depth, then along the columns.
+    right_strides: [isize; 2],
+}
+
+impl MatMul {
+    pub fn new(cpu: Cpu, [left, right]: [&Layout; 2], output: &Layout) -> Result<Self, Refusal> {
+        let rank = output.rank();
+        require!(rank >= 2 && [left, right, output].iter().all(|layout| layout.is_float(rank)), "the ranks differ");
+        let (row, column) = (rank - 2, rank - 1);
+        let (rows, depth, columns) = (output.dims[row], left.dims[column], output.dims[column]);
+        require!(left.dims[row] == rows && right.dims[row..] == [depth, columns], "the matrices' sizes do not match");
+        require!(left.is_unit(column) && output.is_unit(column), "a matrix's rows are not adjacent");
+        let batch_strides = |layout: &Layout| {
+            let mut batch = layout.clone();
+            batch.dims.truncate(row);
+            batch.broadcast(&output.dims[..row]).ok_or("the batch sizes do not broadcast")
+        };
+        Ok(Self {
+            cpu,
+            batches: Nest::new(&output.dims[..row], [&output.strides, &batch_strides(left)?, &batch_strides(right)?]),
+            rows,
+            depth,
+            columns,
+            output_stride: output.strides[row],
+            left_stride: left.strides[row],
+            right_strides: [right.strides[row], right.strides[column]],
+        })
+    }
+
+    /// Copies `depth` by `columns` values of the right operand into a panel.
+    ///
+    /// # Safety
+    /// `source` is valid for that many, and `packed` for `depth` rows of a panel.
+    #[inline(always)]
+    unsafe fn pack<S: Simd>(&self, s: S, source: *const f32, depth: usize, columns: usize, packed: *mut f32) {
+        let (width, [down, across]) = (S::LANES * S::PANEL_VECTORS, self.right_strides);
+        let at = |k: usize, column: usize| source.wrapping_offset(k as isize * down + column as isize * across);
+        // SAFETY: the caller's contract; each transposed tile is moved back until it fits.
+        unsafe {
+            if columns < width {
+                packed.write_bytes(0, depth * width);
+            }
+            if across == 1 {
+                for k in 0..depth {
+                    s.for_vectors(
+                        columns,
+                        #[inline(always)]
+                        |column, count| {
+                            s.store_up_to(s.load_up_to(at(k, column), count), packed.add(k * width + column), S::LANES);
+                        },
+                    );
+                }
+            } else if down == 1 && depth >= 4 && columns >= 4 {
+                for column in (0..columns).step_by(4).map(|column| column.min(columns - 4)) {
+                    for k in (0..depth).step_by(4).map(|k| k.min(depth - 4)) {
+                        s.transpose_4x4(at(k, column), across, packed.add(k * width + column), width as isize);
+                    }
+                }
+            } else {
+                for k in 0..depth {
+                    for column in 0..columns {
+                        *packed.add(k * width + column) = *at(k, column);
+                    }
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// `matrices` are the output, left and right matrices of one batch; no other task has these rows and panels.
+    #[inline(always)]
+    unsafe fn compute<S: Simd>(
+        &self,
+        s: S,
+        matrices: [*mut f32; 3],
+        rows: Range<usize>,
+        panels: Range<usize>,
+        scratch: Address,
+    ) {
+        let ([output, left, right], width) = (matrices, S::LANES * S::PANEL_VECTORS);
+        let packed = scratch.at::<f32>(0);
+        let sources = packed.wrapping_add(PACKED_VALUES).cast::<*const f32>();
+        let targets = sources.wrapping_add(BLOCK_ROWS).cast::<*mut f32>();
+        // SAFETY: `scratch_bytes` counts the three areas; `rows` is at most `BLOCK_ROWS` long.
+        unsafe {
+            for (index, row) in rows.clone().enumerate() {
+                *sources.add(index) = left.wrapping_offset(row as isize * self.left_stride);
+                *targets.add(index) = output.offset(row as isize * self.output_stride);
+            }
+            for slice in 0..self.depth.div_ceil(PACKED_VALUES / width).max(1) {
+                let depth = piece(slice, PACKED_VALUES / width, self.depth);
+                for columns in panels.clone().map(|panel| piece(panel, width, self.columns)) {
+                    let corner =
+                        depth.start as isize * self.right_strides[0] + columns.start as isize * self.right_strides[1];
+                    self.pack(s, right.wrapping_offset(corner), depth.len(), columns.len(), packed);
+                    let product = Product {
+                        rows: rows.len(),
+                        sources,
+                        table_stride: 0,
+                        source_offset: depth.start,
+                        runs: 1,
+                        run_length: depth.len(),
+                        weights: packed,
+                        upcoming: packed,
+                        columns: columns.len(),
+                        bias: null(),
+                        addends: if slice == 0 { null() } else { targets.cast() },
+                        targets,
+                        target_offset: columns.start,
+                        clamp: None,
+                    };
+                    product.run(s);
+                }
+            }
+        }
+    }
+}
+
+impl Kernel for MatMul {
+    fn name(&self) -> &'static str {
+        "batched-gemm"
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        PACKED_VALUES * size_of::<f32>() + 2 * BLOCK_ROWS * size_of::<usize>()
+    }
+
+    unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
+        let (blocks, panels) = (self.rows.div_ceil(BLOCK_ROWS), self.columns.div_ceil(self.cpu.set().panel_width()));
+        let items = self.batches.len() * blocks * panels;
+        let products = (self.batches.len() * self.rows * self.columns).saturating_mul(self.depth);
+        let tasks = task_count(workers, products / 8).min(items);
+        workers.each(tasks, &|task, scratch| {
+            let items = share(items, tasks, task);
+            with_simd!(self.cpu, s => for block in items.start / panels..items.end.div_ceil(panels) {
+                let own = items.start.saturating_sub(block * panels)..panels.min(items.end - block * panels);
+                let [to, left, right] = self.batches.offsets(block / blocks);
+                let matrices = [output.at(to), inputs[0].at(left), inputs[1].at(right)];
+                // SAFETY: `run`'s contract; tasks have separate items.
+                unsafe { self.compute(s, matrices, share(self.rows, blocks, block % blocks), own, scratch) };
+            });
+        });
+        Ok(None)
+    }
+}

@@ -1,0 +1,86 @@
+//! Layer and root-mean-square normalisation over the last axis.
+
+use crate::kernel::spread;
+use crate::nest::Nest;
+use crate::simd::{Simd, Vector};
+use crate::{Address, Cpu, DType, Kernel, Layout, Outcome, Refusal, Workers};
+
+/// The inputs are the data, which may be the output itself, then a scale and a bias along the last axis.
+pub struct Normalize {
+    cpu: Cpu,
+    epsilon: f32,
+    centred: bool,
+    rows: Nest<2>,
+    length: usize,
+}
+
+impl Normalize {
+    /// `centred` subtracts the mean first.
+    pub fn new(cpu: Cpu, epsilon: f32, centred: bool, inputs: &[Layout], output: &Layout) -> Result<Self, Refusal> {
+        let ([input, scale, bias], Some(axis)) = (inputs, output.rank().checked_sub(1)) else {
+            return Err("a normalisation takes data, a scale and a bias");
+        };
+        let length = output.dims[axis];
+        require!(
+            [input, output].iter().all(|layout| layout.is_float(axis + 1) && layout.is_unit(axis))
+                && input.dims == output.dims
+                && [scale, bias].iter().all(|layout| layout.is_dense(DType::F32, &[length])),
+            "the operands of a normalisation are misshapen"
+        );
+        let rows = Nest::new(&output.dims_off(axis), [&output.strides, &input.strides]);
+        Ok(Self { cpu, epsilon, centred, rows, length })
+    }
+
+    /// # Safety
+    /// Every address is valid for one row.
+    #[inline(always)]
+    unsafe fn row<S: Simd>(&self, s: S, [source, scale, bias]: [*mut f32; 3], target: *mut f32) {
+        let (zero, length) = (s.splat(0.0), self.length as f32);
+        let (mut sum, mut squares) = (zero, zero);
+        // SAFETY: the caller's contract.
+        unsafe {
+            if self.centred {
+                s.for_vectors(
+                    self.length,
+                    #[inline(always)]
+                    |at, count| sum = sum + s.load_up_to(source.add(at), count),
+                );
+            }
+            let mean = s.splat(sum.sum() / length);
+            s.for_vectors(
+                self.length,
+                #[inline(always)]
+                |at, count| {
+                    let deviation = s.keep_first(s.load_up_to(source.add(at), count) - mean, count, zero);
+                    squares = deviation.mul_add(deviation, squares);
+                },
+            );
+            let factor = s.splat(1.0 / (squares.sum() / length + self.epsilon).sqrt());
+            s.for_vectors(
+                self.length,
+                #[inline(always)]
+                |at, count| {
+                    let unit = (s.load_up_to(source.add(at), count) - mean) * factor;
+                    let value = unit.mul_add(s.load_up_to(scale.add(at), count), s.load_up_to(bias.add(at), count));
+                    s.store_up_to(value, target.add(at), count);
+                },
+            );
+        }
+    }
+}
+
+impl Kernel for Normalize {
+    fn name(&self) -> &'static str {
+        if self.centred { "layer-norm" } else { "rms-norm" }
+    }
+
+    unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
+        spread(workers, self.rows.len(), 2 * self.length, &|rows, _| {
+            with_simd!(self.cpu, s => for [to, from] in self.rows.walk(rows) {
+                // SAFETY: `run`'s contract; tasks have separate rows.
+                unsafe { self.row(s, [inputs[0].at(from), inputs[1].at(0), inputs[2].at(0)], output.at(to)) };
+            });
+        });
+        Ok(None)
+    }
+}

@@ -1,0 +1,223 @@
+//! Sums, means, extremes and products over any set of axes.
+
+use std::ops::Range;
+
+use crate::dtype::Number;
+use crate::kernel::spread;
+use crate::nest::{Loop, Nest, piece};
+use crate::simd::{Simd, Vector};
+use crate::{Address, Cpu, DType, Dims, Kernel, Layout, Outcome, Refusal, Workers};
+
+coded_enum! {
+    Reduction { Sum = 0, Mean = 1, Max = 2, Min = 3, Product = 4, }
+}
+
+/// Outputs that are accumulated side by side.
+const STRIP: usize = 256;
+/// Terms combined among themselves before they join the total, which keeps long sums accurate.
+const GROUP: usize = 16;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Method {
+    /// Neighbouring lanes belong to neighbouring outputs.
+    Across,
+    /// Neighbouring lanes belong to one output.
+    Along,
+    Scalar,
+}
+
+/// The output has the input's type and rank, with size one on the reduced axes.
+pub struct Reduce {
+    cpu: Cpu,
+    reduction: Reduction,
+    dtype: DType,
+    method: Method,
+    /// Strides of the input, then the output.
+    kept: Nest<2>,
+    kept_inner: Loop<2>,
+    reduced: Nest<1>,
+    reduced_inner: Loop<1>,
+}
+
+impl Reduce {
+    pub fn new(cpu: Cpu, reduction: Reduction, input: &Layout, output: &Layout) -> Result<Self, Refusal> {
+        require!(input.dtype == output.dtype && input.dtype != DType::F16, "the types differ or are float16");
+        require!(output.broadcast(&input.dims).is_some(), "the output is not a reduction of the input");
+        let reduced_dims: Dims =
+            input.dims.iter().zip(&output.dims).map(|(&from, &to)| if to == 1 { from } else { 1 }).collect();
+        let mut kept = Nest::new(&output.dims, [&input.strides, &output.strides]);
+        let mut reduced = Nest::new(&reduced_dims, [&input.strides]);
+        let (kept_inner, reduced_inner) = (kept.pop(), reduced.pop());
+        let method = match input.dtype {
+            DType::F32 if kept_inner.strides[0] == 1 => Method::Across,
+            DType::F32 if reduced_inner.strides[0] == 1 => Method::Along,
+            _ => Method::Scalar,
+        };
+        Ok(Self { cpu, reduction, dtype: input.dtype, method, kept, kept_inner, reduced, reduced_inner })
+    }
+
+    fn terms(&self) -> usize {
+        self.reduced.len() * self.reduced_inner.size
+    }
+
+    fn identity(&self) -> f32 {
+        match self.reduction {
+            Reduction::Sum | Reduction::Mean => 0.0,
+            Reduction::Max => f32::NEG_INFINITY,
+            Reduction::Min => f32::INFINITY,
+            Reduction::Product => 1.0,
+        }
+    }
+
+    /// Reduces `totals.len()` outputs along `kept_inner`.
+    ///
+    /// # Safety
+    /// `source` is the first term of the first of them, in a float input.
+    #[inline(always)]
+    unsafe fn floats<S: Simd>(
+        &self,
+        s: S,
+        source: *const f32,
+        totals: &mut [f32],
+        combine: impl Fn(S::Vector, S::Vector) -> S::Vector + Copy,
+    ) {
+        let (identity, Loop { size, strides: [stride] }) = (s.splat(self.identity()), self.reduced_inner);
+        // SAFETY: the offsets come from the input's own layout; `totals` is read and written within its length.
+        unsafe {
+            if self.method == Method::Across {
+                totals.fill(self.identity());
+                for [offset] in self.reduced.walk_all() {
+                    for group in 0..size.div_ceil(GROUP) {
+                        s.for_vectors(
+                            totals.len(),
+                            #[inline(always)]
+                            |start, count| {
+                                let mut part = identity;
+                                for term in piece(group, GROUP, size) {
+                                    let address = source.offset(offset + term as isize * stride).add(start);
+                                    part = combine(part, s.load_up_to(address, count));
+                                }
+                                let total = totals.as_mut_ptr().add(start);
+                                s.store_up_to(combine(s.load_up_to(total, count), part), total, count);
+                            },
+                        );
+                    }
+                }
+                return;
+            }
+            let (lines, group_size) = (self.reduced.len(), GROUP * S::LANES);
+            for (index, result) in totals.iter_mut().enumerate() {
+                let mut total = identity;
+                for line in 0..lines {
+                    let offset = if lines == 1 { 0 } else { self.reduced.offsets(line)[0] };
+                    let start = source.offset(offset + index as isize * self.kept_inner.strides[0]);
+                    for group in (0..size).step_by(group_size) {
+                        let mut part = identity;
+                        s.for_vectors(
+                            group_size.min(size - group),
+                            #[inline(always)]
+                            |term, count| {
+                                part = combine(
+                                    part,
+                                    s.keep_first(s.load_up_to(start.add(group + term), count), count, identity),
+                                );
+                            },
+                        );
+                        total = combine(total, part);
+                    }
+                }
+                *result = total.fold(combine);
+            }
+        }
+    }
+
+    /// # Safety
+    /// `source` is the first term of one output.
+    unsafe fn scalar<T: Number>(&self, source: *const T) -> T {
+        let Loop { size, strides: [stride] } = self.reduced_inner;
+        let offsets =
+            self.reduced.walk_all().flat_map(|[offset]| (0..size as isize).map(move |term| offset + term * stride));
+        // SAFETY: the offsets come from the input's own layout.
+        let terms = offsets.map(|offset| unsafe { *source.offset(offset) });
+        if self.dtype == DType::F32 {
+            let total =
+                terms.map(|term| f64::from(term.to_float())).fold(f64::from(self.identity()), |a, b| {
+                    match self.reduction {
+                        Reduction::Sum | Reduction::Mean => a + b,
+                        Reduction::Product => a * b,
+                        Reduction::Max if b > a || b.is_nan() => b,
+                        Reduction::Min if b < a || b.is_nan() => b,
+                        Reduction::Max | Reduction::Min => a,
+                    }
+                });
+            return T::from_float((total / self.divisor() as f64) as f32);
+        }
+        let (lowest, highest) = match self.dtype {
+            DType::Bool => (0, 1),
+            DType::U8 => (0, 255),
+            signed => (i64::MIN >> (64 - 8 * signed.size()), i64::MAX >> (64 - 8 * signed.size())),
+        };
+        let terms = terms.map(T::to_integer);
+        T::from_integer(match self.reduction {
+            Reduction::Sum | Reduction::Mean => terms.fold(0, i64::wrapping_add) / self.divisor().max(1) as i64,
+            Reduction::Product => terms.fold(1, i64::wrapping_mul),
+            Reduction::Max => terms.fold(lowest, i64::max),
+            Reduction::Min => terms.fold(highest, i64::min),
+        })
+    }
+
+    fn divisor(&self) -> usize {
+        if self.reduction == Reduction::Mean { self.terms() } else { 1 }
+    }
+
+    /// # Safety
+    /// As for `run`, with offsets from `kept`; no other task has this strip, which is at most `STRIP` long.
+    unsafe fn strip(&self, input: Address, output: Address, offsets: [isize; 2], strip: Range<usize>) {
+        let [from, to] = self.kept_inner.advance(offsets, strip.start);
+        // SAFETY: the caller's contract.
+        unsafe {
+            if self.method == Method::Scalar {
+                for [from, to] in (0..strip.len()).map(|index| self.kept_inner.advance([from, to], index)) {
+                    with_number!(self.dtype, T => *output.at::<T>(to) = self.scalar(input.at::<T>(from)));
+                }
+                return;
+            }
+            let mut totals = [0.0; STRIP];
+            let (source, totals) = (input.at::<f32>(from), &mut totals[..strip.len()]);
+            with_simd!(self.cpu, s => {
+                match self.reduction {
+                    Reduction::Sum | Reduction::Mean => self.floats(s, source, totals, #[inline(always)] |a, b| a + b),
+                    Reduction::Product => self.floats(s, source, totals, #[inline(always)] |a, b| a * b),
+                    Reduction::Max => self.floats(s, source, totals, #[inline(always)] |a, b| a.maximum(b)),
+                    Reduction::Min => self.floats(s, source, totals, #[inline(always)] |a, b| a.minimum(b)),
+                }
+                let divisor = self.divisor() as f32;
+                totals.iter_mut().for_each(|total| *total /= divisor);
+            });
+            for (index, &total) in totals.iter().enumerate() {
+                *output.at::<f32>(to + index as isize * self.kept_inner.strides[1]) = total;
+            }
+        }
+    }
+}
+
+impl Kernel for Reduce {
+    fn name(&self) -> &'static str {
+        if self.method == Method::Scalar { "reduce-scalar" } else { "reduce" }
+    }
+
+    unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
+        let size = self.kept_inner.size;
+        let strips = size.div_ceil(STRIP);
+        let cost = size.min(STRIP).saturating_mul(self.terms()) / 2;
+        spread(workers, self.kept.len() * strips, cost, &|items, _| {
+            for item in items {
+                // SAFETY: `run`'s contract; tasks have separate strips.
+                unsafe {
+                    self.strip(inputs[0], output, self.kept.offsets(item / strips), piece(item % strips, STRIP, size))
+                };
+            }
+        });
+        Ok(None)
+    }
+}

@@ -1,0 +1,112 @@
+//! Interpolation along one axis, from tables. A resize of any mode and rank is a sequence of these.
+
+use crate::kernel::spread;
+use crate::nest::{Loop, Nest};
+use crate::simd::{Simd, Vector};
+use crate::{Address, Cpu, DType, Fault, Kernel, Layout, Outcome, Refusal, Workers};
+
+/// The inputs are the data, then positions (`int32`) and weights, both `[output size, taps]`.
+pub struct Resample {
+    cpu: Cpu,
+    taps: usize,
+    input_size: usize,
+    output_size: usize,
+    input_stride: isize,
+    /// Strides of the output, the data and the tables.
+    outer: Nest<3>,
+    inner: Loop<3>,
+}
+
+impl Resample {
+    pub fn new(cpu: Cpu, axis: usize, inputs: &[Layout], output: &Layout) -> Result<Self, Refusal> {
+        let [input, positions, weights] = inputs else { return Err("resampling takes data and two tables") };
+        require!(
+            input.dtype == DType::F32 && output.dtype == DType::F32 && input.agrees_off(output, axis),
+            "the shapes differ"
+        );
+        let (output_size, taps) = (output.dims[axis], positions.dims.last().copied().unwrap_or(0));
+        require!(
+            positions.is_dense(DType::I32, &[output_size, taps]) && weights.is_dense(DType::F32, &[output_size, taps]),
+            "the tables are misshapen"
+        );
+        let (mut input_strides, mut table_strides) = (input.strides.clone(), input.strides.clone());
+        table_strides.fill(0);
+        (input_strides[axis], table_strides[axis]) = (0, taps as isize);
+        let mut outer = Nest::new(&output.dims, [&output.strides, &input_strides, &table_strides]);
+        let inner = outer.pop();
+        Ok(Self {
+            cpu,
+            taps,
+            input_size: input.dims[axis],
+            output_size,
+            input_stride: input.strides[axis],
+            outer,
+            inner,
+        })
+    }
+
+    fn is_vectorised(&self) -> bool {
+        self.inner.strides == [1, 1, 0]
+    }
+
+    /// # Safety
+    /// As for `run`, with offsets from `outer` and every position checked. `taps` is this kernel's.
+    #[inline(always)]
+    unsafe fn row<S: Simd>(&self, s: S, inputs: &[Address], output: Address, offsets: [isize; 3], taps: usize) {
+        let (data, positions, weights, stride) = (inputs[0], inputs[1], inputs[2], self.input_stride);
+        // SAFETY: the caller's contract.
+        unsafe {
+            let source =
+                |from: isize, entry: isize| data.at::<f32>(from + *positions.at::<i32>(entry) as isize * stride);
+            if !self.is_vectorised() {
+                for [to, from, table] in (0..self.inner.size).map(|index| self.inner.advance(offsets, index)) {
+                    *output.at(to) = (table..table + taps as isize)
+                        .map(|entry| *source(from, entry) * *weights.at::<f32>(entry))
+                        .sum::<f32>();
+                }
+                return;
+            }
+            let [to, from, table] = offsets;
+            s.for_vectors(
+                self.inner.size,
+                #[inline(always)]
+                |at, count| {
+                    let mut sum = s.splat(0.0);
+                    for entry in (0..taps).map(|tap| table + tap as isize) {
+                        sum =
+                            s.load_up_to(source(from, entry).add(at), count).mul_add(s.splat(*weights.at(entry)), sum);
+                    }
+                    s.store_up_to(sum, output.at::<f32>(to).add(at), count);
+                },
+            );
+        }
+    }
+}
+
+impl Kernel for Resample {
+    fn name(&self) -> &'static str {
+        if self.is_vectorised() { "resample" } else { "resample-innermost" }
+    }
+
+    unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
+        for entry in 0..self.output_size * self.taps {
+            // SAFETY: the table is dense.
+            let index = i64::from(unsafe { *inputs[1].at::<i32>(entry as isize) });
+            if index as u64 >= self.input_size as u64 {
+                return Err(Fault::IndexOutOfRange { index, size: self.input_size });
+            }
+        }
+        spread(workers, self.outer.len(), self.inner.size * self.taps / 2, &|rows, _| {
+            with_simd!(self.cpu, s => for offsets in self.outer.walk(rows) {
+                // SAFETY: `run`'s contract; the positions are checked, and tasks have separate rows.
+                unsafe {
+                    match self.taps {
+                        2 => self.row(s, inputs, output, offsets, 2),
+                        taps => self.row(s, inputs, output, offsets, taps),
+                    }
+                }
+            });
+        });
+        Ok(None)
+    }
+}

@@ -1,0 +1,133 @@
+//! Sampling at a grid of normalised coordinates.
+
+use crate::kernel::spread;
+use crate::nest::Nest;
+use crate::simd::{Simd, Vector};
+use crate::{Address, Cpu, Kernel, Layout, Outcome, Refusal, Workers};
+
+coded_enum! {
+    Interpolation { Linear = 0, Nearest = 1, Cubic = 2, }
+}
+
+coded_enum! {
+    /// What lies outside the image.
+    Border { Zeros = 0, Edge = 1, Reflection = 2, }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sampling {
+    pub interpolation: Interpolation,
+    pub border: Border,
+    /// Whether -1 and 1 are the centres of the corner pixels rather than their outer edges.
+    pub align_corners: bool,
+}
+
+/// An offset in the image and its weight.
+type Taps<const N: usize> = heapless::Vec<(isize, f32), N>;
+
+/// The image is `[batch, spatial.., channels]` and the grid `[batch, spatial.., coordinates]`, innermost axis first.
+pub struct GridSample {
+    cpu: Cpu,
+    sampling: Sampling,
+    image: Layout,
+    /// Strides of the output, the grid and the image.
+    points: Nest<3>,
+    coordinate_stride: isize,
+}
+
+impl GridSample {
+    pub fn new(cpu: Cpu, sampling: Sampling, [image, grid]: [&Layout; 2], output: &Layout) -> Result<Self, Refusal> {
+        let rank = image.rank();
+        require!(
+            (3..=5).contains(&rank) && [image, grid, output].iter().all(|layout| layout.is_float(rank)),
+            "the ranks differ"
+        );
+        let last = rank - 1;
+        require!(
+            grid.agrees_off(output, last)
+                && (grid.dims[0], grid.dims[last], output.dims[last]) == (image.dims[0], rank - 2, image.dims[last])
+                && image.is_unit(last)
+                && output.is_unit(last)
+                && !image.dims[1..last].contains(&0),
+            "the grid does not fit the image"
+        );
+        let mut batch_strides = image.strides.clone();
+        batch_strides[1..].fill(0);
+        let points = Nest::new(&output.dims_off(last), [&output.strides, &grid.strides, &batch_strides]);
+        Ok(Self { cpu, sampling, image: image.clone(), points, coordinate_stride: grid.strides[last] })
+    }
+
+    /// The pixels of one axis that a coordinate draws on.
+    fn axis_taps(&self, axis: usize, coordinate: f32) -> Taps<4> {
+        let Sampling { interpolation, border, align_corners } = self.sampling;
+        let size = self.image.dims[axis] as f32;
+        let (low, high) = if align_corners { (0.0, size - 1.0) } else { (-0.5, size - 0.5) };
+        let bring_inside = |position: f32| match border {
+            Border::Zeros => position,
+            Border::Edge => position.clamp(0.0, size - 1.0),
+            Border::Reflection if high == low => 0.0,
+            Border::Reflection => high - (libm::fmodf((position - low).abs(), 2.0 * (high - low)) - (high - low)).abs(),
+        };
+        let position = if align_corners {
+            (coordinate + 1.0) / 2.0 * (size - 1.0)
+        } else {
+            ((coordinate + 1.0) * size - 1.0) / 2.0
+        };
+        let (floor, fraction) = (position.floor(), position - position.floor());
+        let cubic = |distance: f32| match distance {
+            ..=1.0 => (1.25 * distance - 2.25) * distance * distance + 1.0,
+            _ => -0.75 * (((distance - 5.0) * distance + 8.0) * distance - 4.0),
+        };
+        let candidates: &[(f32, f32)] = match interpolation {
+            Interpolation::Nearest => &[(bring_inside(position).round_ties_even(), 1.0)],
+            Interpolation::Linear => &[(floor, 1.0 - fraction), (floor + 1.0, fraction)],
+            Interpolation::Cubic => {
+                &[-1.0, 0.0, 1.0, 2.0].map(|step: f32| (floor + step, cubic((step - fraction).abs())))
+            }
+        };
+        let tap = |&(pixel, weight): &(f32, f32)| {
+            let pixel = bring_inside(pixel);
+            let index = (pixel as usize).min(self.image.dims[axis] - 1);
+            (0.0..size).contains(&pixel).then_some((index as isize * self.image.strides[axis], weight))
+        };
+        candidates.iter().filter_map(tap).collect()
+    }
+
+    /// # Safety
+    /// `point` is the first coordinate of a point in the grid.
+    unsafe fn taps(&self, point: *const f32) -> Taps<64> {
+        let mut taps = Taps::<64>::from_iter([(0, 1.0)]);
+        for (index, axis) in (0..).zip((1..self.image.rank() - 1).rev()) {
+            // SAFETY: the grid has a coordinate for each spatial axis.
+            let own = self.axis_taps(axis, unsafe { *point.offset(index * self.coordinate_stride) });
+            taps = taps.iter().flat_map(|&(a, u)| own.iter().map(move |&(b, v)| (a + b, u * v))).collect();
+        }
+        taps
+    }
+}
+
+impl Kernel for GridSample {
+    fn name(&self) -> &'static str {
+        "grid-sample"
+    }
+
+    unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
+        let channels = self.image.dims[self.image.rank() - 1];
+        spread(workers, self.points.len(), 100 + channels, &|points, _| {
+            with_simd!(self.cpu, s => for [to, point, image] in self.points.walk(points) {
+                // SAFETY: `run`'s contract; every tap is inside the image, and tasks have separate points.
+                unsafe {
+                    let taps = self.taps(inputs[1].at(point));
+                    s.for_vectors(channels, #[inline(always)] |at, count| {
+                        let mut sum = s.splat(0.0);
+                        for &(offset, weight) in &taps {
+                            sum = s.load_up_to(inputs[0].at::<f32>(image + offset).add(at), count).mul_add(s.splat(weight), sum);
+                        }
+                        s.store_up_to(sum, output.at::<f32>(to).add(at), count);
+                    });
+                }
+            });
+        });
+        Ok(None)
+    }
+}

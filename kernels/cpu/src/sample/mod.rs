@@ -1,0 +1,7 @@
+//! Interpolation of a channels-last image at positions that come from data.
+
+mod grid;
+mod roi;
+
+pub use grid::{Border, GridSample, Interpolation, Sampling};
+pub use roi::{Alignment, RoiAlign};

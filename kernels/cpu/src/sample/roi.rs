@@ -1,0 +1,145 @@
+//! Pooling of bilinear samples over regions of interest.
+
+use crate::kernel::spread;
+use crate::simd::{Simd, Vector};
+use crate::{Address, Cpu, DType, Fault, Kernel, Layout, Outcome, Refusal, Workers};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Alignment {
+    pub maximum: bool,
+    /// Shifts coordinates by half a pixel, and lets a region be smaller than one.
+    pub half_pixel: bool,
+    /// Samples on each axis of a bin; zero takes one for each pixel.
+    pub samples: usize,
+    pub scale: f32,
+}
+
+/// The inputs are the image `[batch, height, width, channels]`, regions `[count, 4]` and their batches `[count]`.
+pub struct RoiAlign {
+    cpu: Cpu,
+    alignment: Alignment,
+    image: Layout,
+    region_strides: [isize; 2],
+    batch_stride: isize,
+    output: Layout,
+}
+
+/// The samples of one bin on one axis: sample `i` of `count` lies at `start + (i + 0.5) * step`.
+#[derive(Clone, Copy)]
+struct Samples {
+    start: f32,
+    step: f32,
+    count: usize,
+}
+
+impl RoiAlign {
+    pub fn new(cpu: Cpu, alignment: Alignment, inputs: &[Layout], output: &Layout) -> Result<Self, Refusal> {
+        let [image, regions, batches] = inputs else { return Err("pooling regions takes three inputs") };
+        require!(
+            [image, output].iter().all(|layout| layout.is_float(4) && layout.is_unit(3))
+                && image.dims[3] == output.dims[3]
+                && !image.dims[1..3].contains(&0)
+                && (regions.dtype, batches.dtype) == (DType::F32, DType::I64)
+                && regions.dims == [output.dims[0], 4]
+                && batches.dims == [output.dims[0]],
+            "the regions do not fit the image"
+        );
+        require!(alignment.samples <= 1 << 10, "there are too many samples in a bin");
+        let region_strides = [regions.strides[0], regions.strides[1]];
+        Ok(Self {
+            cpu,
+            alignment,
+            image: image.clone(),
+            region_strides,
+            batch_stride: batches.strides[0],
+            output: output.clone(),
+        })
+    }
+
+    fn samples(&self, axis: usize, [low, high]: [f32; 2], bin: usize) -> Samples {
+        let Alignment { half_pixel, samples, scale, .. } = self.alignment;
+        let length = (high - low) * scale;
+        let bin_length = if half_pixel { length } else { length.max(1.0) } / self.output.dims[axis] as f32;
+        let count = if samples > 0 { samples } else { bin_length.ceil() as u32 as usize };
+        let start = low * scale - if half_pixel { 0.5 } else { 0.0 } + bin as f32 * bin_length;
+        Samples { start, step: bin_length / count as f32, count }
+    }
+
+    /// The two pixels and weights of each sample that lies on the image. A wild region costs no more than that.
+    fn taps(
+        &self,
+        axis: usize,
+        Samples { start, step, count }: Samples,
+    ) -> impl Iterator<Item = [(isize, f32); 2]> + Clone {
+        let (size, stride) = (self.image.dims[axis], self.image.strides[axis]);
+        let first = if self.alignment.samples > 0 { 0 } else { (((-2.0 - start) / step) as usize).min(count) };
+        let most = if self.alignment.samples > 0 { count } else { 2 * size + 8 };
+        let positions = (first..count).take(most).map(move |sample| start + (sample as f32 + 0.5) * step);
+        positions.filter(move |position| (-1.0..=size as f32).contains(position)).map(move |position| {
+            let low = (position as usize).min(size - 1);
+            let fraction = if low + 1 < size { position.max(0.0) - low as f32 } else { 0.0 };
+            [(low as isize * stride, 1.0 - fraction), ((low + 1).min(size - 1) as isize * stride, fraction)]
+        })
+    }
+
+    /// # Safety
+    /// `image` starts one batch of the image, and `target` is valid for its channels.
+    #[inline(always)]
+    unsafe fn bin<S: Simd>(&self, s: S, image: *const f32, [down, across]: [Samples; 2], target: *mut f32) {
+        let (rows, columns, channels) = (self.taps(1, down), self.taps(2, across), self.image.dims[3]);
+        let samples = down.count as f32 * across.count as f32;
+        let all_inside = samples > 0.0 && rows.clone().count() == down.count && columns.clone().count() == across.count;
+        // SAFETY: the caller's contract; `taps` gives only pixels of the image.
+        unsafe {
+            let start = if self.alignment.maximum && all_inside { f32::NEG_INFINITY } else { 0.0 };
+            std::slice::from_raw_parts_mut(target, channels).fill(start);
+            for (row, column) in rows.flat_map(|row| columns.clone().map(move |column| (row, column))) {
+                s.for_vectors(
+                    channels,
+                    #[inline(always)]
+                    |at, count| {
+                        let mut total = s.load_up_to(target.add(at), count);
+                        for ((y, u), (x, v)) in
+                            [(row[0], column[0]), (row[0], column[1]), (row[1], column[0]), (row[1], column[1])]
+                        {
+                            let value = s.load_up_to(image.offset(y + x).add(at), count);
+                            total = match self.alignment.maximum {
+                                true => total.at_least(value * s.splat(u * v)),
+                                false => value.mul_add(s.splat(u * v / samples), total),
+                            };
+                        }
+                        s.store_up_to(total, target.add(at), count);
+                    },
+                );
+            }
+        }
+    }
+}
+
+impl Kernel for RoiAlign {
+    fn name(&self) -> &'static str {
+        "roi-align"
+    }
+
+    unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
+        let (dims, strides, size) = (&self.output.dims, &self.output.strides, self.image.dims[0]);
+        // SAFETY: there is a batch for each region.
+        let batch = |region: usize| unsafe { *inputs[2].at::<i64>(region as isize * self.batch_stride) };
+        if let Some(index) = (0..dims[0]).map(batch).find(|&index| index as u64 >= size as u64) {
+            return Err(Fault::IndexOutOfRange { index, size });
+        }
+        spread(workers, dims[0] * dims[1] * dims[2], 100 + 4 * dims[3], &|bins, _| {
+            with_simd!(self.cpu, s => for bin in bins {
+                let (region, y, x) = (bin / dims[2] / dims[1], bin / dims[2] % dims[1], bin % dims[2]);
+                let corner = |field: isize| inputs[1].at::<f32>(region as isize * self.region_strides[0] + field * self.region_strides[1]);
+                let target = output.at(region as isize * strides[0] + y as isize * strides[1] + x as isize * strides[2]);
+                // SAFETY: `run`'s contract; the batch is checked, and tasks have separate bins.
+                unsafe {
+                    let samples = [self.samples(1, [*corner(1), *corner(3)], y), self.samples(2, [*corner(0), *corner(2)], x)];
+                    self.bin(s, inputs[0].at(batch(region) as isize * self.image.strides[0]), samples, target);
+                }
+            });
+        });
+        Ok(None)
+    }
+}

@@ -1,0 +1,160 @@
+//! AVX2 with FMA: 16 registers of 8 lanes. The 6 x 2 tile takes 12, weights 2, and the spread input 1 or 2.
+
+use std::arch::x86_64::*;
+
+use super::{Simd, Vector};
+use crate::{Cpu, KernelSet};
+
+const _: () = assert!(Avx2::LANES * Avx2::PANEL_VECTORS == KernelSet::Avx2.panel_width());
+
+#[derive(Clone, Copy)]
+pub(crate) struct Avx2(());
+
+impl Avx2 {
+    #[inline(always)]
+    pub fn of(cpu: Cpu) -> Self {
+        assert!(cpu.set() == KernelSet::Avx2);
+        Self(())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Ymm(__m256);
+
+arithmetic!(Ymm: Add::add = _mm256_add_ps, Sub::sub = _mm256_sub_ps, Mul::mul = _mm256_mul_ps, Div::div = _mm256_div_ps);
+
+/// # Safety
+/// As for [`Simd::transpose_4x4`].
+#[inline(always)]
+pub(super) unsafe fn transpose_4x4(source: *const f32, source_stride: isize, target: *mut f32, target_stride: isize) {
+    // SAFETY: SSE is part of x86-64, and the caller vouches for the rows.
+    unsafe {
+        let [mut a, mut b, mut c, mut d] = [0, 1, 2, 3].map(|row| _mm_loadu_ps(source.offset(row * source_stride)));
+        _MM_TRANSPOSE4_PS(&mut a, &mut b, &mut c, &mut d);
+        for (row, vector) in (0..).zip([a, b, c, d]) {
+            _mm_storeu_ps(target.offset(row * target_stride), vector);
+        }
+    }
+}
+
+impl Simd for Avx2 {
+    type Vector = Ymm;
+    type Quad = *const f32;
+
+    const LANES: usize = 8;
+    const TILE_ROWS: usize = 6;
+    const PANEL_VECTORS: usize = 2;
+
+    #[inline(always)]
+    fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma")]
+        fn compiled<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        // Code without the features cannot inline code that has them.
+        #[inline(never)]
+        fn boundary<R>(_: Avx2, work: impl FnOnce() -> R) -> R {
+            // SAFETY: the token proves the features.
+            unsafe { compiled(work) }
+        }
+        boundary(self, work)
+    }
+
+    intrinsics! {
+        fn splat(self, value: f32) -> Ymm = Ymm(_mm256_set1_ps(value));
+        fn prefetch(self, address: *const f32) -> () = _mm_prefetch::<_MM_HINT_T1>(address.cast());
+    }
+
+    #[inline(always)]
+    unsafe fn load(self, source: *const f32) -> Ymm {
+        // SAFETY: the caller's contract.
+        Ymm(unsafe { _mm256_loadu_ps(source) })
+    }
+
+    #[inline(always)]
+    unsafe fn load_first(self, source: *const f32, count: usize) -> Ymm {
+        // SAFETY: lanes from `count` on are masked off, and are not read.
+        unsafe {
+            let mask = _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+            Ymm(_mm256_maskload_ps(source, mask))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_quad(self, source: *const f32) -> *const f32 {
+        source
+    }
+
+    #[inline(always)]
+    unsafe fn spread<const INDEX: i32>(self, quad: *const f32) -> Ymm {
+        // SAFETY: the caller's contract.
+        self.splat(unsafe { *quad.add(INDEX as usize) })
+    }
+
+    #[inline(always)]
+    unsafe fn transpose_4x4(self, source: *const f32, source_stride: isize, target: *mut f32, target_stride: isize) {
+        // SAFETY: the same contract.
+        unsafe { transpose_4x4(source, source_stride, target, target_stride) }
+    }
+}
+
+impl Vector for Ymm {
+    type Mask = __m256;
+
+    #[inline(always)]
+    unsafe fn store(self, target: *mut f32) {
+        // SAFETY: the caller's contract.
+        unsafe { _mm256_storeu_ps(target, self.0) }
+    }
+
+    // In pieces, because a masked store takes dozens of cycles on AMD cores.
+    #[inline(always)]
+    unsafe fn store_first(self, mut target: *mut f32, count: usize) {
+        // SAFETY: the pieces add up to `count` values.
+        unsafe {
+            let mut rest = _mm256_castps256_ps128(self.0);
+            if count & 4 != 0 {
+                _mm_storeu_ps(target, rest);
+                (rest, target) = (_mm256_extractf128_ps::<1>(self.0), target.add(4));
+            }
+            if count & 2 != 0 {
+                _mm_storeu_si64(target.cast(), _mm_castps_si128(rest));
+                (rest, target) = (_mm_movehl_ps(rest, rest), target.add(2));
+            }
+            if count & 1 != 0 {
+                _mm_store_ss(target, rest);
+            }
+        }
+    }
+
+    intrinsics! {
+        fn mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm256_fmadd_ps(self.0, factor.0, addend.0));
+        fn at_least(self, bound: Self) -> Self = Self(_mm256_max_ps(bound.0, self.0));
+        fn at_most(self, bound: Self) -> Self = Self(_mm256_min_ps(bound.0, self.0));
+        fn sqrt(self) -> Self = Self(_mm256_sqrt_ps(self.0));
+        fn abs(self) -> Self = Self(_mm256_andnot_ps(_mm256_set1_ps(-0.0), self.0));
+        fn floor(self) -> Self = Self(_mm256_floor_ps(self.0));
+        fn round(self) -> Self = Self(_mm256_round_ps::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>(self.0));
+        fn less(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0);
+        fn less_equal(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_LE_OQ>(self.0, other.0);
+        fn equal(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0);
+        fn select(mask: __m256, chosen: Self, otherwise: Self) -> Self =
+            Self(_mm256_blendv_ps(otherwise.0, chosen.0, mask));
+        fn shift_into_exponent(self) -> Self =
+            Self(_mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(self.0))));
+        fn split_exponent(self) -> (Self, Self) = {
+            let fraction = _mm256_and_ps(self.0, _mm256_castsi256_ps(_mm256_set1_epi32(0x007f_ffff)));
+            let biased = _mm256_cvtepi32_ps(_mm256_srli_epi32::<23>(_mm256_castps_si256(self.0)));
+            (Self(_mm256_or_ps(fraction, _mm256_set1_ps(1.0))), Self(_mm256_sub_ps(biased, _mm256_set1_ps(127.0))))
+        };
+        fn zip(self, other: Self) -> (Self, Self) = {
+            let (low, high) = (_mm256_unpacklo_ps(self.0, other.0), _mm256_unpackhi_ps(self.0, other.0));
+            (Self(_mm256_permute2f128_ps::<0x20>(low, high)), Self(_mm256_permute2f128_ps::<0x31>(low, high)))
+        };
+        fn fold(self, combine: impl Fn(Self, Self) -> Self) -> f32 = {
+            let four = combine(self, Self(_mm256_permute2f128_ps::<1>(self.0, self.0)));
+            let two = combine(four, Self(_mm256_permute_ps::<0b01_00_11_10>(four.0)));
+            _mm256_cvtss_f32(combine(two, Self(_mm256_movehdup_ps(two.0))).0)
+        };
+    }
+}

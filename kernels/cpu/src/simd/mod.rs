@@ -1,0 +1,214 @@
+//! The one SIMD abstraction. Algorithms are generic over [`Simd`] and `#[inline(always)]`, so that they are
+//! compiled inside [`Simd::enter`], where the instruction set is switched on.
+
+use std::ops::{Add, Div, Mul, Sub};
+
+/// Writes methods whose bodies are register-only intrinsics.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! intrinsics {
+    ($(fn $name:ident($($arguments:tt)*) -> $result:ty = $body:expr;)+) => {$(
+        #[inline(always)]
+        fn $name($($arguments)*) -> $result {
+            // SAFETY: tokens and vectors exist only on a processor that has their instructions.
+            unsafe { $body }
+        }
+    )+};
+}
+
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! arithmetic {
+    ($vector:ty: $($trait:ident::$method:ident = $intrinsic:ident),+) => {$(
+        impl std::ops::$trait for $vector {
+            type Output = Self;
+            intrinsics! { fn $method(self, other: Self) -> Self = Self($intrinsic(self.0, other.0)); }
+        }
+    )+};
+}
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod avx2;
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod avx512;
+pub(crate) mod math;
+#[cfg(target_arch = "aarch64")]
+pub(crate) mod neon;
+pub(crate) mod portable;
+
+/// The most lanes of any back end.
+pub(crate) const MAX_LANES: usize = 16;
+
+/// Evaluates `$body` with `$simd` bound to the back end of `$cpu`, in a function of its own.
+macro_rules! with_simd {
+    ($cpu:expr, $simd:ident => $body:expr) => {
+        match $cpu.set() {
+            #[cfg(target_arch = "x86_64")]
+            $crate::KernelSet::Avx2 => with_simd!(@enter $crate::simd::avx2::Avx2::of($cpu), $simd => $body),
+            #[cfg(target_arch = "x86_64")]
+            $crate::KernelSet::Avx512 | $crate::KernelSet::Avx512Vnni => {
+                with_simd!(@enter $crate::simd::avx512::Avx512::of($cpu), $simd => $body)
+            }
+            #[cfg(target_arch = "aarch64")]
+            set if set != $crate::KernelSet::Portable => with_simd!(@enter $crate::simd::neon::Neon, $simd => $body),
+            _ => with_simd!(@enter $crate::simd::portable::Portable, $simd => $body),
+        }
+    };
+    (@enter $token:expr, $simd:ident => $body:expr) => {{
+        let $simd = $token;
+        $crate::simd::Simd::enter($simd, #[inline(always)] || $body)
+    }};
+}
+
+/// A token for one instruction set: it makes vectors, and holds the shape of the register tile.
+pub(crate) trait Simd: Copy {
+    type Vector: Vector;
+    /// Four consecutive values, ready to be spread one at a time: a register on NEON, an address elsewhere.
+    type Quad: Copy;
+
+    const LANES: usize;
+    /// The matrix product's register tile is `TILE_ROWS` by `PANEL_VECTORS` vectors.
+    const TILE_ROWS: usize;
+    const PANEL_VECTORS: usize;
+
+    /// Calls `work` in a function that is compiled for this instruction set and is not inlined.
+    fn enter<R>(self, work: impl FnOnce() -> R) -> R;
+
+    fn splat(self, value: f32) -> Self::Vector;
+
+    /// # Safety
+    /// `source` is valid for `LANES` values.
+    unsafe fn load(self, source: *const f32) -> Self::Vector;
+
+    /// The other lanes are zero.
+    ///
+    /// # Safety
+    /// `source` is valid for `count` values, and `count` is below `LANES`.
+    unsafe fn load_first(self, source: *const f32, count: usize) -> Self::Vector;
+
+    /// # Safety
+    /// `source` is valid for four values for as long as the result is used.
+    unsafe fn load_quad(self, source: *const f32) -> Self::Quad;
+
+    /// # Safety
+    /// As for `load_quad`; `INDEX` is below four.
+    unsafe fn spread<const INDEX: i32>(self, quad: Self::Quad) -> Self::Vector;
+
+    /// Transposes four rows of four 32-bit words.
+    ///
+    /// # Safety
+    /// Both addresses are valid for four such rows, the given strides apart.
+    unsafe fn transpose_4x4(self, source: *const f32, source_stride: isize, target: *mut f32, target_stride: isize);
+
+    /// Hints that `address`, which may be invalid, will be read after a while.
+    fn prefetch(self, address: *const f32);
+
+    /// Loads `count` values, or a whole vector if there are that many.
+    ///
+    /// # Safety
+    /// `source` is valid for that many values.
+    #[inline(always)]
+    unsafe fn load_up_to(self, source: *const f32, count: usize) -> Self::Vector {
+        // SAFETY: the caller's contract.
+        unsafe { if count >= Self::LANES { self.load(source) } else { self.load_first(source, count) } }
+    }
+
+    /// # Safety
+    /// `target` is valid for `count` values, or for `LANES` if that is fewer.
+    #[inline(always)]
+    unsafe fn store_up_to(self, vector: Self::Vector, target: *mut f32, count: usize) {
+        // SAFETY: the caller's contract.
+        unsafe { if count >= Self::LANES { vector.store(target) } else { vector.store_first(target, count) } }
+    }
+
+    /// Calls `work(start, count)` for each vector of `0..length`. `count` is a constant for the whole ones.
+    #[inline(always)]
+    fn for_vectors(self, length: usize, mut work: impl FnMut(usize, usize)) {
+        let whole = length - length % Self::LANES;
+        let mut start = 0;
+        while start < whole {
+            work(start, Self::LANES);
+            start += Self::LANES;
+        }
+        if whole < length {
+            work(whole, length % Self::LANES);
+        }
+    }
+
+    /// `vector` in the first `count` lanes and `rest` in the others.
+    #[inline(always)]
+    fn keep_first(self, vector: Self::Vector, count: usize, rest: Self::Vector) -> Self::Vector {
+        const INDICES: [f32; MAX_LANES] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
+        if count >= Self::LANES {
+            return vector;
+        }
+        // SAFETY: the table covers the widest vector.
+        let indices = unsafe { self.load(INDICES.as_ptr()) };
+        Vector::select(indices.less(self.splat(count as f32)), vector, rest)
+    }
+}
+
+pub(crate) trait Vector:
+    Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
+{
+    type Mask: Copy;
+
+    /// # Safety
+    /// `target` is valid for a whole vector.
+    unsafe fn store(self, target: *mut f32);
+
+    /// # Safety
+    /// `target` is valid for `count` values, and `count` is below the number of lanes.
+    unsafe fn store_first(self, target: *mut f32, count: usize);
+
+    /// `self * factor + addend`.
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
+    /// The larger of the two. A NaN in `self` survives; one in `bound` may not.
+    fn at_least(self, bound: Self) -> Self;
+    /// The smaller of the two. A NaN in `self` survives; one in `bound` may not.
+    fn at_most(self, bound: Self) -> Self;
+    fn sqrt(self) -> Self;
+    fn abs(self) -> Self;
+    fn floor(self) -> Self;
+    /// To the nearest integer, ties to even.
+    fn round(self) -> Self;
+
+    fn less(self, other: Self) -> Self::Mask;
+    fn less_equal(self, other: Self) -> Self::Mask;
+    fn equal(self, other: Self) -> Self::Mask;
+    fn select(mask: Self::Mask, chosen: Self, otherwise: Self) -> Self;
+
+    /// Moves the low nine bits into the sign and exponent fields, and clears the rest.
+    fn shift_into_exponent(self) -> Self;
+    /// For a positive normal number, the `m` in `[1, 2)` and the `e` for which it is `m * 2^e`.
+    fn split_exponent(self) -> (Self, Self);
+
+    /// The lanes of the two in turns, as a low and a high half.
+    fn zip(self, other: Self) -> (Self, Self);
+    /// Combines all lanes pairwise.
+    fn fold(self, combine: impl Fn(Self, Self) -> Self) -> f32;
+
+    /// The larger of the two, or `self` where `other` is NaN.
+    #[inline(always)]
+    fn raised_by_numbers(self, other: Self) -> Self {
+        self.at_least(other)
+    }
+
+    /// The larger of the two, or NaN if either is.
+    #[inline(always)]
+    fn maximum(self, other: Self) -> Self {
+        Self::select(other.equal(other), self.at_least(other), other)
+    }
+
+    /// The smaller of the two, or NaN if either is.
+    #[inline(always)]
+    fn minimum(self, other: Self) -> Self {
+        Self::select(other.equal(other), self.at_most(other), other)
+    }
+
+    #[inline(always)]
+    fn sum(self) -> f32 {
+        self.fold(
+            #[inline(always)]
+            |a, b| a + b,
+        )
+    }
+}
