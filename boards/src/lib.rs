@@ -1,9 +1,13 @@
 //! What a processor offers the compiler and the runtime. **Internal to `edge-engine`: no stable interface.**
 
 mod machine;
+#[cfg(feature = "profiles")]
+mod profile;
 
 pub use edge_kernels_cpu::KernelSet;
 pub use machine::Machine;
+#[cfg(feature = "profiles")]
+pub use profile::Board;
 
 /// All that the compiler knows of the processor that a plan is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

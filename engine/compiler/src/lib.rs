@@ -12,14 +12,17 @@ mod memory;
 pub mod onnx;
 mod options;
 mod passes;
+mod replace;
 
 use edge_boards::Target;
-use edge_plan::{Memory, Port, Program, Result, Verified};
+use edge_plan::{Memory, Port, Program, Result};
 
 pub use options::{Options, ShapeSpec};
+pub use replace::replace_file;
 
+/// Not yet verified.
 pub struct Compiled {
-    pub verified: Verified,
+    pub program: Program,
     pub weights: Memory,
 }
 
@@ -38,13 +41,16 @@ pub fn compile(source: &onnx::Source, options: &Options, target: Target) -> Resu
         program.plans.push(plan);
 
         let ports = |ports: &[(String, graph::Value)]| {
-            ports.iter().map(|(name, value)| Port { name: name.clone(), dtype: value.dtype as i32 }).collect()
+            ports
+                .iter()
+                .map(|(name, value)| Port { name: name.clone(), dtype: value.dtype as i32, image: None })
+                .collect()
         };
         (program.inputs, program.outputs, program.notes) = (ports(&graph.inputs), ports(&graph.outputs), graph.notes);
     }
     for note in &program.notes {
         log::warn!("{note}");
     }
-    let weights = weights.finish();
-    Ok(Compiled { verified: edge_plan::verify(program, weights.len())?, weights })
+    program.metadata = source.metadata().map(|(key, value)| (key.into(), value.into())).collect();
+    Ok(Compiled { program, weights: weights.finish() })
 }

@@ -4,6 +4,7 @@
 //! never change the meaning of one.
 
 mod error;
+pub mod file;
 pub mod limits;
 mod mapping;
 mod memory;
@@ -14,8 +15,9 @@ mod verify;
 
 pub use error::{Error, ErrorKind, Result};
 pub use mapping::map_file;
+pub use memmap2::Mmap as Mapping;
 pub use memory::Memory;
 pub use op::Op;
 pub use operand::{Counted, Operand, Shift};
-pub use program::{Buffer, Count, Plan, Port, Program, Region, Step};
+pub use program::{Buffer, Count, Plan, Port, Preprocessing, Program, Region, Step};
 pub use verify::{Verified, verify};

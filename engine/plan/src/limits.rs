@@ -12,3 +12,5 @@ pub const MAX_NODES: usize = 500_000;
 pub const MAX_NESTING: usize = 32;
 /// Batch sizes planned in one model.
 pub const MAX_PLANS: usize = 256;
+/// Of all the plans in an `.edge` file, as stored.
+pub const MAX_PLAN_BYTES: usize = 64 << 20;

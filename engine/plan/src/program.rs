@@ -1,5 +1,7 @@
 //! A compiled model, apart from its weights.
 
+use std::collections::BTreeMap;
+
 use edge_kernels_cpu::DType;
 use edge_kernels_cpu::map::Binary;
 use prost::{Enumeration, Message};
@@ -18,6 +20,9 @@ pub struct Program {
     /// What the compiler did that a user might not expect.
     #[prost(string, repeated, tag = 4)]
     pub notes: Vec<String>,
+    /// The user's own, and the ONNX file's.
+    #[prost(btree_map = "string, string", tag = 5)]
+    pub metadata: BTreeMap<String, String>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -26,6 +31,25 @@ pub struct Port {
     pub name: String,
     #[prost(enumeration = "DType", tag = 2)]
     pub dtype: i32,
+    #[prost(message, optional, tag = 3)]
+    pub image: Option<Preprocessing>,
+}
+
+/// How a frame becomes an input.
+#[derive(Clone, PartialEq, Message)]
+pub struct Preprocessing {
+    /// For red, green and blue.
+    #[prost(float, repeated, tag = 1)]
+    pub mean: Vec<f32>,
+    #[prost(float, repeated, tag = 2)]
+    pub std: Vec<f32>,
+    /// Stretch, crop or letterbox.
+    #[prost(uint32, tag = 3)]
+    pub fit: u32,
+    #[prost(bool, tag = 4)]
+    pub bgr: bool,
+    #[prost(uint32, tag = 5)]
+    pub border: u32,
 }
 
 #[derive(Clone, PartialEq, Message)]

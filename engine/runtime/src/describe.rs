@@ -1,12 +1,14 @@
 //! What a model tells about itself.
 
 use edge_kernels_cpu::DType;
+use edge_kernels_cpu::frame::Workspace;
 use edge_plan::{Op, Operand, Port};
 
-use crate::{ElementType, Model, Weights};
+use crate::image::load_image_options;
+use crate::{ElementType, ImageOptions, Model, Weights};
 
 /// An input or an output of a model.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct TensorInfo {
     /// The name in the model.
@@ -17,6 +19,8 @@ pub struct TensorInfo {
     pub shape: Vec<usize>,
     /// The axes whose size depends on the data.
     pub counted_axes: Vec<usize>,
+    /// An input's preprocessing, if it was given any.
+    pub image: Option<ImageOptions>,
 }
 
 /// One step of a model's plan. How a model divides into steps may change between releases.
@@ -49,7 +53,7 @@ pub struct MemoryNeed {
     pub arena_bytes: usize,
     /// The most of those bytes that are alive during any one step: no placement could use less.
     pub arena_floor_bytes: usize,
-    /// The workers' scratch, all together. Each session has its own.
+    /// The workers' scratch, all together, and that for converting frames. Each session has its own.
     pub scratch_bytes: usize,
     /// Weights that are used in place. Sessions and processes share them.
     pub weights_mapped_bytes: usize,
@@ -66,6 +70,7 @@ fn describe(ports: &[Port], views: &[Operand]) -> Vec<TensorInfo> {
         name: port.name.clone(),
         element_type: ElementType::of(port.dtype()),
         shape: shape(view),
+        image: port.image.as_ref().and_then(load_image_options),
         counted_axes: view.counted.iter().map(|counted| counted.axis as usize).collect(),
     };
     ports.iter().zip(views).map(one).collect()
@@ -86,7 +91,10 @@ impl Model {
         MemoryNeed {
             arena_bytes: self.arena_bytes() + ports,
             arena_floor_bytes: self.verified.arena_floor_bytes() + ports,
-            scratch_bytes: self.scratch_bytes().saturating_mul(threads),
+            scratch_bytes: self
+                .scratch_bytes()
+                .saturating_mul(threads)
+                .saturating_add(Workspace::bytes(self.picture_width())),
             weights_mapped_bytes: mapped,
             weights_copied_bytes: self.weights().len() - mapped + self.repacked.len(),
         }

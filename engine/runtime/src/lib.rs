@@ -2,6 +2,8 @@
 
 mod cpu;
 mod describe;
+mod frame;
+mod image;
 mod model;
 mod pool;
 mod session;
@@ -9,6 +11,8 @@ mod system;
 mod tensor;
 
 pub use describe::{MemoryNeed, StepInfo, TensorInfo};
+pub use frame::{ColorSpace, Frame, PixelFormat};
+pub use image::{Fit, ImageOptions, Transform, load_image_options, store_image_options};
 pub use model::{Model, Weights, detect_cpu};
 pub use pool::{Pool, PoolOptions};
 pub use session::Session;

@@ -5,6 +5,7 @@ use edge_kernels_cpu::{Cpu, KernelSet};
 use edge_plan::{Memory, Plan, Program, Result, Verified, ensure, error};
 
 use crate::cpu::{Executor, Repacked};
+use crate::image::{Pictures, load_image_options};
 use crate::system;
 
 pub enum Weights {
@@ -28,7 +29,7 @@ pub struct Model {
     pub(crate) repacked: Memory,
     /// One for each plan.
     pub(crate) executors: Vec<Executor>,
-    cpu: Cpu,
+    pub(crate) cpu: Cpu,
 }
 
 /// The token for a set of kernels on this machine, by default the best.
@@ -47,23 +48,36 @@ pub fn detect_cpu(kernels: Option<KernelSet>) -> Result<Cpu> {
     })
 }
 
+fn prepare(program: &Program, cpu: Cpu, repacked: &mut Repacked) -> Result<Vec<Executor>> {
+    for port in &program.inputs {
+        let is_valid = port.image.as_ref().is_none_or(|stored| load_image_options(stored).is_some());
+        ensure!(is_valid, InvalidModel, "the preprocessing of input {:?} is invalid", port.name);
+    }
+    program.plans.iter().map(|plan| Executor::new(cpu, program, plan, repacked)).collect()
+}
+
 impl Model {
     pub fn new(verified: Verified, weights: Weights, cpu: Cpu) -> Result<Self> {
-        let (program, bytes) = (verified.program(), weights.bytes());
+        let bytes = weights.bytes();
         ensure!(
             bytes.len() == verified.weights_bytes()
-                && (bytes.is_empty() || bytes.as_ptr().addr() % Memory::ALIGNMENT == 0),
+                && (bytes.is_empty() || bytes.as_ptr().addr().is_multiple_of(Memory::ALIGNMENT)),
             InvalidArgument,
             "the weights are misaligned, or are not those that the plan was verified for"
         );
-        let mut repacked = Repacked::new()?;
-        let executors = program.plans.iter().map(|plan| Executor::new(cpu, program, plan, bytes, &mut repacked));
-        let executors = executors.collect::<Result<_>>()?;
-        if !repacked.memory.is_empty() {
-            let (bytes, set) = (repacked.memory.len(), cpu.set().name());
-            log::warn!("the model was compiled for another processor: repacked {bytes} bytes of weights for {set}");
+        let mut repacked = Repacked::default();
+        let executors = prepare(verified.program(), cpu, &mut repacked)?;
+        if repacked.bytes > 0 {
+            let (bytes, set) = (repacked.bytes, cpu.set().name());
+            log::warn!("the model was compiled for another processor: repacking {bytes} bytes of weights for {set}");
         }
-        Ok(Self { verified, weights, repacked: repacked.memory, executors, cpu })
+        Ok(Self { verified, repacked: repacked.carry_out(bytes)?, weights, executors, cpu })
+    }
+
+    /// Whether `new` would succeed, found without reading a weight. Gives the bytes that it would repack.
+    pub fn check(verified: &Verified, cpu: Cpu) -> Result<usize> {
+        let mut repacked = Repacked::default();
+        prepare(verified.program(), cpu, &mut repacked).map(|_| repacked.bytes)
     }
 
     pub fn program(&self) -> &Program {
@@ -86,6 +100,12 @@ impl Model {
             .max()
             .unwrap_or(0)
             .next_multiple_of(Memory::ALIGNMENT)
+    }
+
+    /// Of the widest input that a frame can fill.
+    pub(crate) fn picture_width(&self) -> usize {
+        let inputs = self.program().plans.iter().flat_map(|plan| &plan.inputs).filter_map(|view| view.layout().ok());
+        inputs.filter_map(|layout| Some(Pictures::of(layout.dtype, &layout.dims)?.size[0])).max().unwrap_or(0)
     }
 
     pub(crate) fn arena_bytes(&self) -> usize {

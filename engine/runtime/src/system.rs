@@ -37,6 +37,11 @@ mod imp {
         if code == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(code)) }
     }
 
+    pub fn lock(bytes: &[u8]) -> io::Result<()> {
+        // SAFETY: the range is mapped, and locking changes no byte of it.
+        if bytes.is_empty() { Ok(()) } else { status(unsafe { libc::mlock(bytes.as_ptr().cast(), bytes.len()) }) }
+    }
+
     fn status(code: libc::c_int) -> io::Result<()> {
         if code == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
     }
@@ -51,6 +56,10 @@ mod imp {
     }
 
     pub fn set_cores(_: &[usize]) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn lock(_: &[u8]) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }
 

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use edge_kernels_cpu::{DType, Dims};
+use edge_kernels_cpu::frame::Workspace;
+use edge_kernels_cpu::{Cpu, DType, Dims};
 use edge_plan::{Port, Result, inline_error};
 
 /// The type of a tensor's elements.
@@ -116,6 +117,8 @@ pub struct Input<'a> {
     pub(crate) port: &'a Port,
     pub(crate) shape: Dims,
     pub(crate) bytes: &'a mut [u8],
+    pub(crate) cpu: Cpu,
+    pub(crate) workspace: &'a mut Workspace,
 }
 
 impl<'a> Input<'a> {

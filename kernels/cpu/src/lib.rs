@@ -16,6 +16,7 @@ mod dtype;
 pub mod conv;
 pub mod copy;
 mod cpu;
+pub mod frame;
 pub mod gemm;
 pub mod index;
 mod layout;

@@ -40,6 +40,13 @@ fn text(dimensions: &[Dimension]) -> String {
     format!("[{}]", dimensions.iter().map(one).collect::<Vec<_>>().join(", "))
 }
 
+impl Source {
+    /// An input's declared shape, with `None` for each free size.
+    pub fn declared_shape(&self, name: &str) -> Option<Vec<Option<usize>>> {
+        Some(declared(self.inputs().into_iter().find(|input| input.name == name)?)?.iter().map(fixed).collect())
+    }
+}
+
 /// One binding for each batch size.
 pub(crate) fn bind(source: &Source, given: &BTreeMap<String, ShapeSpec>) -> Result<Vec<Binding>> {
     let inputs = source.inputs();

@@ -65,8 +65,8 @@ pub(crate) struct Run<'a> {
 }
 
 impl Executor {
-    /// `plan` is one of `program`'s, which is verified for `weights`.
-    pub fn new(cpu: Cpu, program: &Program, plan: &Plan, weights: &[u8], repacked: &mut Repacked) -> Result<Self> {
+    /// `plan` is one of `program`'s, which is verified.
+    pub fn new(cpu: Cpu, program: &Program, plan: &Plan, repacked: &mut Repacked) -> Result<Self> {
         struct Keep;
         impl Receiver for Keep {
             type Result = Box<dyn Kernel>;
@@ -78,7 +78,7 @@ impl Executor {
         let mut executor = Self { cpu, input_ports: program.inputs.len(), steps: Vec::new(), scratch_bytes: 0 };
         for step in &plan.steps {
             let refused = |refusal: Refusal| error!(InvalidModel, "node {:?} cannot run: {refusal}", node_name(step));
-            let own_weights = repacked.weights_for(cpu, plan, step, weights)?;
+            let own_weights = repacked.weights_for(cpu, plan, step)?;
             let own_weights = own_weights.map(|(layout, offset)| (layout, Place { base: base::REPACKED, offset }));
             let operands = executor.resolve(plan, step, own_weights.as_ref(), None).map_err(refused)?;
             let kernel = build(cpu, step, &operands.layouts, &operands.output_layout, Keep);

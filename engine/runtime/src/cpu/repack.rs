@@ -8,25 +8,16 @@ use edge_kernels_cpu::{Cpu, DType, Layout};
 use edge_plan::op::Packing;
 use edge_plan::{Memory, Op, Plan, Region, Result, Step, error};
 
+#[derive(Default)]
 pub(crate) struct Repacked {
-    pub memory: Memory,
-    /// From a place in the weights, and the panels there, to the place in `memory`. Plans share their weights.
-    done: BTreeMap<(usize, [usize; 4]), usize>,
+    pub bytes: usize,
+    /// From a place in the weights, and the panels there, to the new place and width. Plans share their weights.
+    moves: BTreeMap<(usize, Panels), (usize, usize)>,
 }
 
 impl Repacked {
-    pub fn new() -> Result<Self> {
-        Ok(Self { memory: Memory::zeroed(0)?, done: BTreeMap::new() })
-    }
-
-    /// The layout and offset of a step's weights in `memory`, unless `cpu` can use them where they are.
-    pub fn weights_for(
-        &mut self,
-        cpu: Cpu,
-        plan: &Plan,
-        step: &Step,
-        weights: &[u8],
-    ) -> Result<Option<(Layout, usize)>> {
+    /// The layout and offset that a step's weights will have, unless `cpu` can use them where they are.
+    pub fn weights_for(&mut self, cpu: Cpu, plan: &Plan, step: &Step) -> Result<Option<(Layout, usize)>> {
         let (Some(Op::Conv(conv)), Some(operand)) = (&step.op, step.inputs.get(slot::WEIGHTS)) else { return Ok(None) };
         if conv.packing != Packing::Panels as i32 || operand.dims.last() == Some(&(cpu.set().panel_width() as u64)) {
             return Ok(None);
@@ -46,15 +37,23 @@ impl Repacked {
         let start = operand.locate(&layout, buffer, &[]).map_err(|_| misshapen())?;
         let new = Panels { width: cpu.set().panel_width(), ..old };
 
-        let key = (start, [groups, old.columns, depth, width]);
-        if !self.done.contains_key(&key) {
+        let &mut (offset, _) = self.moves.entry((start, old)).or_insert_with(|| {
+            let offset = self.bytes.next_multiple_of(Memory::ALIGNMENT);
+            self.bytes = offset + new.values() * size_of::<f32>();
+            (offset, new.width)
+        });
+        Ok(Some((Layout::dense(DType::F32, &new.dims()), offset)))
+    }
+
+    pub fn carry_out(&self, weights: &[u8]) -> Result<Memory> {
+        let mut memory = Memory::zeroed(self.bytes)?;
+        for (&(start, old), &(offset, width)) in &self.moves {
+            let new = Panels { width, ..old };
             let source = bytemuck::cast_slice(&weights[start..][..old.values() * size_of::<f32>()]);
-            let offset = self.memory.len().next_multiple_of(Memory::ALIGNMENT);
-            self.memory.resize(offset + new.values() * size_of::<f32>())?;
+            let target = bytemuck::cast_slice_mut(&mut memory[offset..][..new.values() * size_of::<f32>()]);
             let column = |channel, values: &mut [f32]| old.unpack_column(source, channel, values);
-            new.pack(bytemuck::cast_slice_mut(&mut self.memory[offset..]), column, &mut vec![0.0; new.buffer_values()]);
-            self.done.insert(key, offset);
+            new.pack(target, column, &mut vec![0.0; new.buffer_values()]);
         }
-        Ok(Some((Layout::dense(DType::F32, &new.dims()), self.done[&key])))
+        Ok(memory)
     }
 }

@@ -146,8 +146,7 @@ impl Conv {
         let per_group = self.panels.dims()[1];
         let (group_channels, pieces) = (self.geometry.input.channels / groups, runs.length.div_ceil(self.slice_length));
         let slices = runs.count.div_ceil(self.slice_runs) * pieces;
-        // Few rows gain nothing from keeping weights in L1, and memory is fastest when read in order.
-        let (slices, pieces, slice_runs, slice_length) = (slices, pieces, self.slice_runs, self.slice_length);
+        let (slice_runs, slice_length) = (self.slice_runs, self.slice_length);
         let weights = |panel: usize, k: usize| inputs[slot::WEIGHTS].at::<f32>(((panel * depth + k) * width) as isize);
         for group in panels.start / per_group..panels.end.div_ceil(per_group) {
             let own = panels.start.max(group * per_group)..panels.end.min((group + 1) * per_group);

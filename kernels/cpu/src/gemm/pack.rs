@@ -1,6 +1,6 @@
 //! Weights as panels: `[group][panel][depth][width]`, the last panel of each group padded with zeros.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Panels {
     pub groups: usize,
     /// Output channels in each group.

@@ -1,0 +1,79 @@
+//! Board profiles: one TOML file each.
+
+use std::path::Path;
+
+use serde::Deserialize;
+
+use crate::{KernelSet, Target};
+
+/// Names and texts.
+const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Board {
+    pub description: String,
+    /// What every core has beyond ARMv8.0.
+    features: Vec<Feature>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+#[serde(rename_all = "lowercase")]
+enum Feature {
+    Fp16,
+    Dotprod,
+    I8mm,
+}
+
+impl Board {
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        BUILT_IN.iter().map(|&(name, _)| name)
+    }
+
+    /// A built-in board by name, or the user's own from the path of a `.toml` file.
+    pub fn find(name: &str) -> Result<Self, String> {
+        let text = match BUILT_IN.iter().find(|&&(own, _)| own == name) {
+            Some(&(_, text)) => text.to_owned(),
+            None if Path::new(name).extension().is_some_and(|extension| extension == "toml") => {
+                std::fs::read_to_string(name).map_err(|cause| format!("cannot read {name:?}: {cause}"))?
+            }
+            None => {
+                let names = Self::names().collect::<Vec<_>>().join(", ");
+                return Err(format!("there is no board {name:?}\nhelp: choose from {names}, or name a .toml file"));
+            }
+        };
+        toml::from_str(&text)
+            .map_err(|cause| format!("the profile {name:?} is invalid: {}", cause.to_string().trim_end()))
+    }
+
+    pub fn target(&self) -> Target {
+        let kernels = match self.features.iter().max() {
+            None => KernelSet::Neon,
+            Some(Feature::Fp16) => KernelSet::NeonFp16,
+            Some(Feature::Dotprod) => KernelSet::NeonDotprod,
+            Some(Feature::I8mm) => KernelSet::NeonI8mm,
+        };
+        Target { kernels }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_built_in_profile_is_valid() {
+        assert!(Board::names().all(|name| Board::find(name).is_ok()));
+        assert_eq!(Board::find("raspberry-pi-5").unwrap().target().kernels, KernelSet::NeonDotprod);
+        assert_eq!(Board::find("jetson-tx2").unwrap().target().kernels, KernelSet::Neon);
+    }
+
+    #[test]
+    fn a_mistake_is_named_by_key_and_line() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("mine.toml");
+        std::fs::write(&path, "\u{feff}description = \"Mine\"\r\nfaetures = []\r\n").unwrap();
+        let message = Board::find(path.to_str().unwrap()).unwrap_err();
+        assert!(message.contains("line 2") && message.contains("faetures"), "{message}");
+    }
+}

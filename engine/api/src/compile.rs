@@ -1,0 +1,85 @@
+//! Compiling ONNX, in memory or into a file.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use edge_boards::{Board, Target};
+use edge_compiler::{Compiled, ShapeSpec, onnx};
+use edge_kernels_cpu::KernelSet;
+use edge_plan::{Memory, Verified, ensure, error, file};
+
+use crate::options::with_file;
+use crate::{Options, Result};
+
+/// The options that only the compiler can honour.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Compiling {
+    capacities: BTreeMap<String, usize>,
+    metadata: BTreeMap<String, String>,
+    board: Option<String>,
+}
+
+/// These need the feature `onnx`.
+impl Options {
+    /// Lowers the most results that a NonZero or NonMaxSuppression node may find, and with it memory and the worst
+    /// frame's time. A run that finds more fails.
+    #[must_use]
+    pub fn capacity(mut self, node: &str, capacity: usize) -> Self {
+        self.compiling.capacities.insert(node.into(), capacity);
+        self
+    }
+
+    /// Stores a value with the model, such as a version or a list of labels.
+    #[must_use]
+    pub fn metadata(mut self, key: &str, value: &str) -> Self {
+        self.compiling.metadata.insert(key.into(), value.into());
+        self
+    }
+
+    /// Compiles for a board, by its name or the path of its profile, in place of this machine.
+    #[must_use]
+    pub fn board(mut self, name: &str) -> Self {
+        self.compiling.board = Some(name.into());
+        self
+    }
+
+    /// Compiles an ONNX file into an `.edge` file. That is replaced whole or not at all, so it may be in use.
+    pub fn compile(&self, onnx: impl AsRef<Path>, edge: impl AsRef<Path>) -> Result<()> {
+        let (onnx, edge, kernels) = (onnx.as_ref(), edge.as_ref(), self.kernel_set()?);
+        ensure!(
+            onnx.canonicalize().ok().is_none_or(|onnx| edge.canonicalize().ok() != Some(onnx)),
+            InvalidArgument,
+            "the output {edge:?} is the model itself\nhelp: name another file"
+        );
+        ensure!(
+            kernels.is_none() || self.compiling.board.is_none(),
+            InvalidArgument,
+            "a board has its own kernels, so give one or the other"
+        );
+        let (verified, weights) = with_file(onnx, |mapping| {
+            ensure!(!file::is_edge(&mapping), InvalidArgument, "it is compiled already\nhelp: give the ONNX model");
+            let compiled = self.compile_for(mapping, Some(onnx), kernels.unwrap_or_else(KernelSet::best))?;
+            // What no processor could open is refused now, not on the board.
+            edge_runtime::Model::check(&compiled.0, edge_kernels_cpu::Cpu::portable())?;
+            Ok(compiled)
+        })?;
+        edge_compiler::replace_file(edge, |target| file::write(verified.program(), &weights, target))
+    }
+
+    pub(crate) fn compile_for(
+        &self,
+        bytes: impl AsRef<[u8]> + Send + 'static,
+        path: Option<&Path>,
+        kernels: KernelSet,
+    ) -> Result<(Verified, Memory)> {
+        let Compiling { capacities, metadata, board } = self.compiling.clone();
+        let board = board.as_deref().map(Board::find).transpose().map_err(|text| error!(InvalidArgument, "{text}"))?;
+        let shapes = self.shapes.iter().map(|(name, sizes)| (name.clone(), ShapeSpec(sizes.clone()))).collect();
+        let options = edge_compiler::Options { shapes, capacities, ..Default::default() };
+        let target = board.map_or(Target { kernels }, |board| board.target());
+        let Compiled { mut program, weights } =
+            edge_compiler::compile(&onnx::Source::new(bytes, path)?, &options, target)?;
+        program.metadata.extend(metadata);
+        Ok((self.verify(program, weights.len())?, weights))
+    }
+}

@@ -1,0 +1,89 @@
+//! A model that is ready to run.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::{MemoryNeed, Options, Pool, Result, Session, StepInfo, TensorInfo};
+
+/// A verified plan with its weights. It is read-only, and cloning gives another handle to the same one.
+#[derive(Clone)]
+pub struct Model(pub(crate) Arc<edge_runtime::Model>);
+
+/// What opening a file would cost on this board.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Compatibility {
+    /// Weights that are packed for another processor, and would be rearranged into the process's own memory.
+    pub repacked_bytes: usize,
+}
+
+impl Model {
+    /// Opens an `.edge` file, or compiles an `.onnx` file, with the default [`Options`].
+    ///
+    /// An `.edge` file stays mapped while the model or any of its sessions lives. Replace it by renaming a new file
+    /// over it: writing into it kills the process.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Options::default().open(path)
+    }
+
+    /// As [`Self::open`], from bytes in the program itself. See [`include_model!`](crate::include_model).
+    pub fn from_static(bytes: &'static [u8]) -> Result<Self> {
+        Options::default().from_static(bytes)
+    }
+
+    /// Tells an updater whether this release accepts an `.edge` file on this board. It reads none of the weights.
+    pub fn check(path: impl AsRef<Path>) -> Result<Compatibility> {
+        Options::default().check(path)
+    }
+
+    /// Allocates all that running takes, which [`Self::memory_need`] tells beforehand.
+    pub fn session(&self, pool: &Pool) -> Result<Session> {
+        self.0.session(pool)
+    }
+
+    /// The memory of this model, and of one session on a pool of so many threads.
+    pub fn memory_need(&self, threads: usize) -> MemoryNeed {
+        self.0.memory_need(threads)
+    }
+
+    /// In the model's order.
+    pub fn inputs(&self) -> Vec<TensorInfo> {
+        self.0.inputs()
+    }
+
+    /// In the model's order.
+    pub fn outputs(&self) -> Vec<TensorInfo> {
+        self.0.outputs()
+    }
+
+    /// The sizes that [`Session::set_batch`] accepts.
+    pub fn batches(&self) -> impl Iterator<Item = usize> {
+        self.0.program().plans.iter().map(|plan| plan.batch as usize)
+    }
+
+    /// The steps of a run at the first batch size.
+    pub fn steps(&self) -> Vec<StepInfo> {
+        self.0.steps()
+    }
+
+    /// Keys and values from the ONNX file, and from whoever compiled it.
+    pub fn metadata(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.program().metadata.iter().map(|(key, value)| (&**key, &**value))
+    }
+
+    /// What the compiler did that one might not expect, such as computing in another precision.
+    pub fn notes(&self) -> impl Iterator<Item = &str> {
+        self.0.program().notes.iter().map(String::as_str)
+    }
+
+    /// The name of the set of kernels in use, such as `neon`.
+    pub fn kernels(&self) -> &'static str {
+        self.0.kernels().name()
+    }
+}
+
+impl std::fmt::Debug for Model {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Model").field("inputs", &self.inputs()).field("outputs", &self.outputs()).finish()
+    }
+}

@@ -1,0 +1,180 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::builder::PossibleValuesParser;
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use edge_compiler::ShapeSpec;
+use edge_kernels_cpu::KernelSet;
+
+/// Runs ONNX models fast on Jetson and ARM Linux boards. With no command, benchmarks a built-in network.
+#[derive(Parser)]
+#[command(version)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Measure latency and memory
+    Bench(Bench),
+    /// Run once, and print or save the outputs
+    Run(Run),
+    /// Compile an ONNX model into an .edge file, which opens at once
+    Compile(Compile),
+    /// List inputs, outputs, steps and memory
+    Inspect(Inspect),
+}
+
+impl Command {
+    pub fn built_in_bench() -> Self {
+        Self::Bench(Bench::default())
+    }
+}
+
+#[derive(Args, Default)]
+pub struct Bench {
+    /// An .onnx or .edge file [default: a built-in network]
+    pub model: Option<PathBuf>,
+    /// Timed runs [default: as many as fit in about two seconds, and at least five]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000_000))]
+    pub runs: Option<u32>,
+    /// Untimed runs between the first run and the timed ones [default: 2]
+    #[arg(long, value_name = "N")]
+    pub warmup: Option<u32>,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// An .onnx or .edge file
+    pub model: PathBuf,
+    /// Write output_0.npy, output_1.npy, ... here
+    #[arg(long, value_name = "DIR")]
+    pub output_dir: Option<PathBuf>,
+    /// A text file with the name of one class on each line
+    #[arg(long, value_name = "FILE")]
+    pub labels: Option<PathBuf>,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+pub struct Compile {
+    /// An .onnx file
+    pub model: PathBuf,
+    /// The .edge file to write
+    #[arg(short, long, value_name = "FILE")]
+    pub output: PathBuf,
+    /// Compile for this board, or for the profile in this .toml file [default: this machine]
+    #[arg(long, value_name = "NAME")]
+    pub board: Option<String>,
+    /// Store a value that firmware can read back
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    pub metadata: Vec<(String, String)>,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+pub struct Inspect {
+    /// An .onnx or .edge file
+    pub model: PathBuf,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args, Default)]
+pub struct Common {
+    /// An .npy file, an ONNX tensor (.pb), a PNG or a JPEG. A tensor's shape binds free dimensions
+    #[arg(long, value_name = "[NAME=]FILE", num_args = 1)]
+    pub input: Vec<String>,
+    /// Bind free dimensions, as in images=1x3x224x224. 1..10x3x256x192 plans every batch in the range
+    #[arg(long, value_name = "[NAME=]SHAPE", value_parser = shape)]
+    pub shape: Vec<(Option<String>, ShapeSpec)>,
+    /// Lower the most results that a NonZero or NonMaxSuppression node may find
+    #[arg(long, value_name = "NODE=N", value_parser = capacity)]
+    pub capacity: Vec<(String, usize)>,
+    /// The precision of the layers that are not quantised
+    #[arg(long, value_enum)]
+    pub precision: Option<Precision>,
+    /// Force a set of kernels [default: the best that this processor runs]
+    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(KernelSet::ALL.map(KernelSet::name)))]
+    pub kernels: Option<String>,
+    /// Where to run
+    #[arg(long, value_enum)]
+    pub device: Option<Device>,
+    /// Threads that work on a run [default: one for each big core]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=256))]
+    pub threads: Option<u16>,
+    /// Check the checksum of an .edge file's weights too
+    #[arg(long)]
+    pub check_weights: bool,
+    #[command(flatten)]
+    pub image: Image,
+}
+
+#[derive(Args, Default, PartialEq)]
+#[command(next_help_heading = "Images: (pixel - mean) / std, with pixels from 0 to 255")]
+pub struct Image {
+    /// [default: the model's own, or 0]
+    #[arg(long, value_name = "R,G,B", value_parser = colours, allow_hyphen_values = true)]
+    pub mean: Option<[f32; 3]>,
+    /// [default: the model's own, or 1]
+    #[arg(long, value_name = "R,G,B", value_parser = colours)]
+    pub std: Option<[f32; 3]>,
+    /// How a picture of other proportions is fitted [default: the model's own, or stretch]
+    #[arg(long, value_enum)]
+    pub fit: Option<Fit>,
+    /// The model takes blue first
+    #[arg(long)]
+    pub bgr: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Precision {
+    Fp32,
+    Fp16,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Device {
+    Cpu,
+    Cuda,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Fit {
+    Stretch,
+    Crop,
+    Letterbox,
+}
+
+fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
+}
+
+fn shape(text: &str) -> Result<(Option<String>, ShapeSpec), String> {
+    let (name, shape) = text.rsplit_once('=').map_or((None, text), |(name, shape)| (Some(name.into()), shape));
+    Ok((name, shape.parse().map_err(|error: edge_engine::Error| error.to_string())?))
+}
+
+fn capacity(text: &str) -> Result<(String, usize), &'static str> {
+    text.rsplit_once('=').and_then(|(node, count)| Some((node.into(), count.parse().ok()?))).ok_or("write it as NODE=N")
+}
+
+fn colours(text: &str) -> Result<[f32; 3], &'static str> {
+    match text.split(',').map(|part| part.trim().parse()).collect::<Result<Vec<f32>, _>>().as_deref() {
+        Ok(&[all]) => Ok([all; 3]),
+        Ok(&[red, green, blue]) => Ok([red, green, blue]),
+        _ => Err("give one number, or three with commas between them"),
+    }
+}

@@ -1,0 +1,132 @@
+//! `edge-run inspect`.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use anyhow::Result;
+use edge_engine::{MemoryNeed, Model, TensorInfo};
+use serde_json::{Value, json};
+
+use crate::arguments::Inspect;
+use crate::setup::Request;
+use crate::text;
+
+const SHOWN_NODES: usize = 4;
+
+/// The precision that most of the multiply-adds have.
+pub fn precision(model: &Model) -> &'static str {
+    let mut work = BTreeMap::new();
+    for step in model.steps().iter().filter(|step| step.multiply_adds > 0) {
+        *work.entry(step.precision).or_insert(0u128) += u128::from(step.multiply_adds);
+    }
+    work.into_iter().max_by_key(|&(_, work)| work).map_or("fp32", |(precision, _)| precision)
+}
+
+pub fn memory(need: &MemoryNeed) -> String {
+    let [arena, floor, scratch, mapped, copied] = [
+        need.arena_bytes,
+        need.arena_floor_bytes,
+        need.scratch_bytes,
+        need.weights_mapped_bytes,
+        need.weights_copied_bytes,
+    ]
+    .map(text::bytes);
+    format!("arena {arena} (floor {floor}), scratch {scratch}, weights {mapped} mapped and {copied} copied")
+}
+
+/// The keys that `bench` and `inspect` share.
+pub fn add_summary(report: &mut Value, model: &Model, threads: usize) {
+    let need = model.memory_need(threads);
+    report["arena_bytes"] = need.arena_bytes.into();
+    report["arena_floor_bytes"] = need.arena_floor_bytes.into();
+    report["scratch_bytes"] = need.scratch_bytes.into();
+    report["weights_mapped_bytes"] = need.weights_mapped_bytes.into();
+    report["weights_copied_bytes"] = need.weights_copied_bytes.into();
+    report["kernels"] = model.kernels().into();
+    report["precision"] = precision(model).into();
+    report["device"] = "cpu".into();
+    report["threads"] = threads.into();
+    report["notes"] = model.notes().collect();
+}
+
+fn tensor_json(tensor: &TensorInfo) -> Value {
+    let image = tensor.image.map(|image| {
+        json!({ "mean": image.mean, "std": image.std, "fit": format!("{:?}", image.fit).to_lowercase(), "bgr": image.bgr })
+    });
+    json!({
+        "name": tensor.name,
+        "type": tensor.element_type.to_string(),
+        "shape": tensor.shape,
+        "counted_axes": tensor.counted_axes,
+        "image": image,
+    })
+}
+
+fn tensor_text(tensor: &TensorInfo) -> String {
+    let size = |(axis, size)| format!("{}{size}", if tensor.counted_axes.contains(&axis) { "up to " } else { "" });
+    let shape = tensor.shape.iter().enumerate().map(size).collect::<Vec<_>>().join(", ");
+    let image = tensor.image.map_or(String::new(), |image| {
+        let order = if image.bgr { "BGR" } else { "RGB" };
+        format!("  {order}, mean {:?}, std {:?}, {}", image.mean, image.std, format!("{:?}", image.fit).to_lowercase())
+    });
+    format!("{}: {} [{shape}]{image}", text::name(&tensor.name), tensor.element_type)
+}
+
+pub fn inspect(arguments: &Inspect) -> Result<()> {
+    let request = Request::new(&arguments.model, &arguments.common)?;
+    let (model, threads) = (request.options.open(&arguments.model)?, request.pool()?.threads());
+    let (steps, batches) = (model.steps(), model.batches().collect::<Vec<_>>());
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    if arguments.json {
+        let steps = steps.iter().map(|step| {
+            json!({
+                "kind": step.kind,
+                "nodes": step.nodes,
+                "kernel": step.kernel,
+                "precision": step.precision,
+                "device": step.device,
+                "shape": step.shape,
+                "capacity": step.capacity,
+                "multiply_adds": step.multiply_adds,
+            })
+        });
+        let mut report = json!({
+            "inputs": model.inputs().iter().map(tensor_json).collect::<Value>(),
+            "outputs": model.outputs().iter().map(tensor_json).collect::<Value>(),
+            "batches": batches,
+            "metadata": model.metadata().collect::<BTreeMap<_, _>>(),
+            "steps": steps.collect::<Value>(),
+        });
+        add_summary(&mut report, &model, threads);
+        writeln!(out, "{report}")?;
+        return Ok(out.flush()?);
+    }
+
+    writeln!(out, "{:>5}  {:12}{:15}{:10}{:8}{:20}nodes", "step", "kind", "kernel", "precision", "device", "shape")?;
+    for (index, step) in steps.iter().enumerate() {
+        let mut nodes = text::name(&step.nodes[..step.nodes.len().min(SHOWN_NODES)].join(", "));
+        if step.nodes.len() > SHOWN_NODES {
+            nodes += &format!(" and {} more", step.nodes.len() - SHOWN_NODES);
+        }
+        let (kind, kernel, shape) = (step.kind, step.kernel, text::shape(&step.shape));
+        writeln!(out, "{index:>5}  {kind:12}{kernel:15}{:10}{:8}{shape:19} {nodes}", step.precision, step.device)?;
+    }
+    writeln!(out)?;
+    for (role, tensors) in [("input", model.inputs()), ("output", model.outputs())] {
+        tensors.iter().try_for_each(|tensor| writeln!(out, "{role:10}{}", tensor_text(tensor)))?;
+    }
+    if let [first, .., last] = batches[..] {
+        writeln!(out, "batches   {first} to {last}; shapes and steps are those of the first")?;
+    }
+    for (node, capacity) in steps.iter().filter_map(|step| step.nodes.first().zip(step.capacity)) {
+        writeln!(out, "capacity  {}={capacity}", text::name(node))?;
+    }
+    for (key, value) in model.metadata() {
+        writeln!(out, "metadata  {}={}", text::name(key), text::name(value))?;
+    }
+    model.notes().try_for_each(|note| writeln!(out, "note      {}", text::name(note)))?;
+    let multiply_adds: f64 = steps.iter().map(|step| step.multiply_adds as f64).sum();
+    writeln!(out, "work      {:.1} million multiply-adds, on {} kernels", multiply_adds / 1e6, model.kernels())?;
+    writeln!(out, "memory    {}", memory(&model.memory_need(threads)))?;
+    Ok(out.flush()?)
+}

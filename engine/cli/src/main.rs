@@ -1,0 +1,71 @@
+//! `edge-run`: runs, benchmarks, inspects and compiles models.
+
+mod allocations;
+mod arguments;
+mod bench;
+mod built_in;
+mod inspect;
+mod npy;
+mod run;
+mod setup;
+mod sources;
+mod text;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::arguments::{Arguments, Command, Compile};
+
+struct Logger;
+
+impl log::Log for Logger {
+    fn enabled(&self, metadata: &log::Metadata) -> bool {
+        metadata.target().starts_with("edge")
+    }
+
+    fn log(&self, record: &log::Record) {
+        if self.enabled(record.metadata()) {
+            let _ = writeln!(io::stderr(), "note: {}", text::message(&record.args().to_string()));
+        }
+    }
+
+    fn flush(&self) {}
+}
+
+fn compile(arguments: &Compile) -> Result<()> {
+    let mut options = setup::Request::new(&arguments.model, &arguments.common)?.options;
+    if let Some(board) = &arguments.board {
+        options = options.board(board);
+    }
+    for (key, value) in &arguments.metadata {
+        options = options.metadata(key, value);
+    }
+    options.compile(&arguments.model, &arguments.output)?;
+    let bytes = arguments.output.metadata()?.len() as usize;
+    Ok(writeln!(io::stdout(), "wrote {:?}: {}", arguments.output, text::bytes(bytes))?)
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let _ = log::set_logger(&Logger).map(|()| log::set_max_level(log::LevelFilter::Info));
+    let result = match arguments.command.unwrap_or_else(Command::built_in_bench) {
+        Command::Bench(arguments) => bench::bench(&arguments),
+        Command::Run(arguments) => run::run(&arguments),
+        Command::Compile(arguments) => compile(&arguments),
+        Command::Inspect(arguments) => inspect::inspect(&arguments),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader, such as `head`, has what it wanted.
+        Err(error) if error.downcast_ref::<io::Error>().is_some_and(|io| io.kind() == io::ErrorKind::BrokenPipe) => {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "error: {}", text::message(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! From the options that all commands share to a session with its inputs filled.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use edge_compiler::onnx;
+use edge_engine::{Fit, ImageOptions, Model, Options, Pool, PoolOptions, Session};
+
+use crate::arguments::{self, Common, Device, Precision};
+use crate::sources::{Source, fill_at_random};
+
+/// What a model's file says of one input.
+struct Declared {
+    name: String,
+    shape: Option<Vec<Option<usize>>>,
+    image: Option<ImageOptions>,
+}
+
+fn declared_inputs(contents: impl AsRef<[u8]> + Send + Sync + 'static) -> edge_engine::Result<Vec<Declared>> {
+    if edge_plan::file::is_edge(contents.as_ref()) {
+        let inputs = edge_plan::file::read(contents.as_ref(), false)?.0.inputs.into_iter();
+        let image = |port: &edge_plan::Port| port.image.as_ref().and_then(edge_runtime::load_image_options);
+        return Ok(inputs.map(|port| Declared { image: image(&port), name: port.name, shape: None }).collect());
+    }
+    let source = onnx::Source::new(contents, None)?;
+    let one = |name: &str| Declared { name: name.into(), shape: source.declared_shape(name), image: None };
+    Ok(source.input_names().into_iter().map(one).collect())
+}
+
+pub struct Request {
+    pub options: Options,
+    /// By input name.
+    pub sources: BTreeMap<String, Source>,
+    pool: PoolOptions,
+}
+
+impl Request {
+    pub fn new(model: &Path, common: &Common) -> Result<Self> {
+        let contents = edge_plan::map_file(model).with_context(|| format!("cannot open {model:?}"))?;
+        Self::for_inputs(&declared_inputs(contents).with_context(|| format!("{model:?}"))?, common)
+    }
+
+    pub fn for_bytes(model: Vec<u8>, common: &Common) -> Result<Self> {
+        Self::for_inputs(&declared_inputs(model)?, common)
+    }
+
+    fn for_inputs(inputs: &[Declared], common: &Common) -> Result<Self> {
+        ensure!(common.device != Some(Device::Cuda), "this release has no CUDA kernels\nhelp: use --device cpu");
+        ensure!(
+            common.precision != Some(Precision::Fp16),
+            "this release has no FP16 kernels\nhelp: use --precision fp32"
+        );
+        let names: Vec<_> = inputs.iter().map(|input| &*input.name).collect();
+        let mut options = Options::default().check_weights(common.check_weights);
+        if let Some(kernels) = &common.kernels {
+            options = options.kernels(kernels);
+        }
+        for (node, capacity) in &common.capacity {
+            options = options.capacity(node, *capacity);
+        }
+
+        let sources = read_sources(&names, &common.input)?;
+        for input in inputs {
+            match (sources.get(&input.name), input.shape.as_deref()) {
+                (Some(Source::Tensor(tensor)), _) => options = options.shape(&input.name, &tensor.shape),
+                // One photo is a batch of one.
+                (Some(Source::Photo(_)), Some(&[None, Some(a), Some(b), Some(c)])) => {
+                    options = options.shape(&input.name, &[1, a, b, c]);
+                }
+                _ => {}
+            }
+            if common.image != arguments::Image::default() {
+                options = options.image(&input.name, image_options(&common.image, input.image.unwrap_or_default()));
+            }
+        }
+        for (name, shape) in &common.shape {
+            let name = match (name, &names[..]) {
+                (Some(name), _) => name,
+                (None, &[only]) => only,
+                (None, _) => {
+                    bail!("say which input the shape is for, as --shape NAME=SHAPE\nhelp: the inputs are {names:?}")
+                }
+            };
+            options = options.shapes(name, &shape.0);
+        }
+        let pool =
+            common.threads.map_or_else(PoolOptions::default, |count| PoolOptions::default().threads(count.into()));
+        Ok(Self { options, sources, pool })
+    }
+
+    pub fn pool(&self) -> Result<Pool> {
+        Ok(self.pool.build()?)
+    }
+
+    /// Picks the batch that the given tensors have, or else the largest, and fills every input: those without a file
+    /// with seeded random data.
+    pub fn fill(&self, model: &Model, session: &mut Session) -> Result<()> {
+        for batch in model.batches() {
+            session.set_batch(batch)?;
+            let mut tensors = self.sources.iter().filter_map(|(name, source)| match source {
+                Source::Tensor(tensor) => Some(session.input(&**name).is_ok_and(|input| input.shape() == tensor.shape)),
+                Source::Photo(_) => None,
+            });
+            if !self.sources.is_empty() && tensors.all(|fits| fits) {
+                break;
+            }
+        }
+        let mut random = fastrand::Rng::with_seed(0);
+        for (position, info) in model.inputs().iter().enumerate() {
+            match self.sources.get(&info.name) {
+                Some(source) => source.fill(&info.name, session.input(position)?)?,
+                None => fill_at_random(session.input(position)?, &mut random)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Files without a name go to the inputs in order.
+fn read_sources(names: &[&str], given: &[String]) -> Result<BTreeMap<String, Source>> {
+    let mut sources = BTreeMap::new();
+    for (position, text) in given.iter().enumerate() {
+        // Both names and paths may hold an equals sign.
+        let named = names.iter().find_map(|&name| Some((name, text.strip_prefix(name)?.strip_prefix('=')?)));
+        let (name, path) = match (named, text.split_once('='), names.get(position)) {
+            (Some(named), ..) => named,
+            (_, Some((name, _)), _) if !Path::new(text).exists() => {
+                bail!("the model has no input {name:?}\nhelp: its inputs are {names:?}")
+            }
+            (_, _, Some(&name)) => (name, &**text),
+            _ => bail!("there are more files than inputs\nhelp: the inputs are {names:?}"),
+        };
+        ensure!(sources.insert(name.into(), Source::read(Path::new(path))?).is_none(), "input {name:?} is given twice");
+    }
+    Ok(sources)
+}
+
+fn image_options(flags: &arguments::Image, mut options: ImageOptions) -> ImageOptions {
+    options.mean = flags.mean.unwrap_or(options.mean);
+    options.std = flags.std.unwrap_or(options.std);
+    options.bgr |= flags.bgr;
+    options.fit = flags.fit.map_or(options.fit, |fit| match fit {
+        arguments::Fit::Stretch => Fit::Stretch,
+        arguments::Fit::Crop => Fit::Crop,
+        arguments::Fit::Letterbox => Fit::Letterbox,
+    });
+    options
+}

@@ -1,0 +1,80 @@
+//! The files that fill a model's inputs.
+
+use std::io::Cursor;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use edge_compiler::onnx::{Tensor, decode_tensor};
+use edge_engine::{ElementType, Frame, Input, PixelFormat};
+use half::f16;
+use image::{DynamicImage, ImageDecoder, ImageReader, RgbImage};
+
+pub enum Source {
+    Tensor(Tensor),
+    Photo(RgbImage),
+}
+
+impl Source {
+    pub fn read(path: &Path) -> Result<Self> {
+        let read = || {
+            let contents = edge_plan::map_file(path)?;
+            ensure!(!contents.is_empty(), "it is empty");
+            let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+            Ok(match extension.to_str() {
+                Some("npy") => Self::Tensor(crate::npy::read(&contents)?),
+                Some("pb") => Self::Tensor(decode_tensor(&contents)?),
+                _ => Self::Photo(photo(&contents)?),
+            })
+        };
+        read().with_context(|| format!("cannot read {path:?}"))
+    }
+
+    pub fn fill(&self, name: &str, input: Input) -> Result<()> {
+        match self {
+            Self::Tensor(Tensor { dtype, shape, bytes }) => {
+                let (own_type, own_shape) = (input.element_type(), input.shape());
+                ensure!(
+                    own_type.to_string() == dtype.name(),
+                    "input {name:?} takes {own_type}, but was given {dtype}\nhelp: save the tensor as {own_type}"
+                );
+                ensure!(own_shape == shape, "input {name:?} has shape {own_shape:?}, but was given {shape:?}");
+                input.as_mut_bytes().copy_from_slice(bytes);
+            }
+            Self::Photo(photo) => {
+                let (width, height) = (photo.width() as usize, photo.height() as usize);
+                let pictures = if let &[pictures, _, _, _] = input.shape() { pictures } else { 1 };
+                let (frame, mut input) = (Frame::packed(PixelFormat::Rgb, width, height, photo)?, input);
+                for picture in 0..pictures {
+                    input.fill_picture_from(picture, &frame)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Turned upright, as its EXIF data says.
+fn photo(contents: &[u8]) -> Result<RgbImage> {
+    let reader = ImageReader::new(Cursor::new(contents)).with_guessed_format()?;
+    if reader.format().is_none() {
+        bail!("it is not a PNG or a JPEG, and its name ends in neither .npy nor .pb");
+    }
+    let mut decoder = reader.into_decoder()?;
+    image::Limits::default().reserve(decoder.total_bytes())?;
+    let orientation = decoder.orientation()?;
+    let mut photo = DynamicImage::from_decoder(decoder)?;
+    photo.apply_orientation(orientation);
+    Ok(photo.into_rgb8())
+}
+
+/// Floats lie between -1 and 1. Wide integers, which are usually indices or sizes, are zero.
+pub fn fill_at_random(input: Input, random: &mut fastrand::Rng) -> Result<()> {
+    match input.element_type() {
+        ElementType::F32 => input.as_mut_slice()?.fill_with(|| 2.0 * random.f32() - 1.0),
+        ElementType::F16 => input.as_mut_slice()?.fill_with(|| f16::from_f32(2.0 * random.f32() - 1.0)),
+        ElementType::I8 | ElementType::U8 => random.fill(input.as_mut_bytes()),
+        ElementType::Bool => input.as_mut_bytes().fill_with(|| random.bool().into()),
+        _ => input.as_mut_bytes().fill(0),
+    }
+    Ok(())
+}

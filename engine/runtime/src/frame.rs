@@ -1,0 +1,167 @@
+//! Camera frames, as drivers deliver them.
+
+use edge_kernels_cpu::frame::{Area, Component, MAX_WIDTH, Plane};
+use edge_plan::{Result, inline_error};
+
+/// How a frame's pixels are stored. Every sample is one byte.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PixelFormat {
+    /// A plane of Y, and a plane of U and V in turns at half the width and height.
+    Nv12,
+    /// Planes of Y, U and V, the last two at half the width and height.
+    I420,
+    /// Y, U, Y, V for each two pixels.
+    Yuyv,
+    /// U, Y, V, Y for each two pixels.
+    Uyvy,
+    /// Red, green, blue.
+    Rgb,
+    /// Blue, green, red.
+    Bgr,
+    /// Red, green, blue, and a byte that is not used.
+    Rgba,
+    /// One level from 0 to 255.
+    Grey,
+}
+
+impl PixelFormat {
+    /// Y, U and V, or red, green and blue.
+    pub(crate) fn components(self) -> [Component; 3] {
+        let places = match self {
+            Self::Nv12 => [(0, 0, 1, 0), (1, 0, 2, 1), (1, 1, 2, 1)],
+            Self::I420 => [(0, 0, 1, 0), (1, 0, 1, 1), (2, 0, 1, 1)],
+            Self::Yuyv => [(0, 0, 2, 0), (0, 1, 4, 1), (0, 3, 4, 1)],
+            Self::Uyvy => [(0, 1, 2, 0), (0, 0, 4, 1), (0, 2, 4, 1)],
+            Self::Rgb => [(0, 0, 3, 0), (0, 1, 3, 0), (0, 2, 3, 0)],
+            Self::Bgr => [(0, 2, 3, 0), (0, 1, 3, 0), (0, 0, 3, 0)],
+            Self::Rgba => [(0, 0, 4, 0), (0, 1, 4, 0), (0, 2, 4, 0)],
+            Self::Grey => [(0, 0, 1, 0); 3],
+        };
+        places.map(|(plane, offset, step, shift)| Component { plane, offset, step, shift })
+    }
+
+    /// How many planes a frame has.
+    pub fn planes(self) -> usize {
+        self.components()[2].plane + 1
+    }
+
+    /// The bytes in one line of a plane, without padding, and the plane's lines, for a frame of this size.
+    pub fn plane_size(self, plane: usize, width: usize, height: usize) -> (usize, usize) {
+        let own = self.components().into_iter().filter(|component| component.plane == plane);
+        let bytes = own.map(|component| width.div_ceil(1 << component.shift).saturating_mul(component.step)).max();
+        (bytes.unwrap_or(0), if plane == 0 { height } else { height.div_ceil(2) })
+    }
+
+    /// The bytes of a frame whose lines and planes follow one another without gaps.
+    pub fn packed_bytes(self, width: usize, height: usize) -> usize {
+        let sizes = (0..self.planes()).map(|plane| self.plane_size(plane, width, height));
+        sizes.fold(0, |total, (bytes, lines)| total.saturating_add(bytes.saturating_mul(lines)))
+    }
+}
+
+/// The meaning of Y, U and V. Other formats have no use for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ColorSpace {
+    /// BT.601 with Y from 16 to 235: most USB cameras.
+    #[default]
+    Bt601,
+    /// BT.601 with Y from 0 to 255: decoded JPEG.
+    Bt601Full,
+    /// BT.709 with Y from 16 to 235: HD video.
+    Bt709,
+    /// BT.709 with Y from 0 to 255.
+    Bt709Full,
+}
+
+/// A picture in the caller's memory. Making one copies and allocates nothing.
+#[derive(Clone)]
+pub struct Frame<'a> {
+    pub(crate) format: PixelFormat,
+    pub(crate) planes: [Plane<'a>; 3],
+    pub(crate) area: Area,
+    size: [usize; 2],
+    color_space: ColorSpace,
+}
+
+impl<'a> Frame<'a> {
+    /// `planes` has each plane's bytes, and its stride: the bytes from the start of one line to the next.
+    /// Neither side may exceed 16,384 pixels.
+    pub fn new(format: PixelFormat, width: usize, height: usize, planes: &[(&'a [u8], usize)]) -> Result<Self> {
+        if !(1..=MAX_WIDTH).contains(&width) || !(1..=MAX_WIDTH).contains(&height) {
+            return Err(inline_error!(InvalidArgument, "a frame's sides are 1 to {MAX_WIDTH}, not {width}x{height}"));
+        }
+        if planes.len() != format.planes() {
+            let (wanted, given) = (format.planes(), planes.len());
+            return Err(inline_error!(InvalidArgument, "{format:?} has {wanted} planes, not {given}"));
+        }
+        let mut own = [Plane::default(); 3];
+        for (index, &(bytes, stride)) in planes.iter().enumerate() {
+            let (line, lines) = format.plane_size(index, width, height);
+            if stride < line || bytes.len() < stride.saturating_mul(lines - 1).saturating_add(line) {
+                return Err(inline_error!(
+                    InvalidArgument,
+                    "plane {index} of a {width}x{height} {format:?} frame has {lines} lines of {line} bytes, but was given {} bytes with a stride of {stride}",
+                    bytes.len()
+                ));
+            }
+            own[index] = Plane { bytes, stride, line_shift: u32::from(index > 0) };
+        }
+        let (area, size) = ([0..width, 0..height], [width, height]);
+        Ok(Self { format, planes: own, area, size, color_space: ColorSpace::default() })
+    }
+
+    /// A frame whose lines and planes follow one another without gaps, as in `ffmpeg -f rawvideo`.
+    pub fn packed(format: PixelFormat, width: usize, height: usize, mut bytes: &'a [u8]) -> Result<Self> {
+        let (wanted, given) = (format.packed_bytes(width, height), bytes.len());
+        if wanted != given {
+            return Err(inline_error!(
+                InvalidArgument,
+                "a {width}x{height} {format:?} frame has {wanted} bytes, not {given}"
+            ));
+        }
+        let mut planes = [(&bytes[..0], 0); 3];
+        for (index, plane) in planes.iter_mut().enumerate().take(format.planes()) {
+            let (line, lines) = format.plane_size(index, width, height);
+            ((plane.0, bytes), plane.1) = (bytes.split_at(line * lines), line);
+        }
+        Self::new(format, width, height, &planes[..format.planes()])
+    }
+
+    /// Says how Y, U and V are to be read.
+    #[must_use]
+    pub fn color_space(self, color_space: ColorSpace) -> Self {
+        Self { color_space, ..self }
+    }
+
+    /// Uses only this rectangle of the whole frame. Transforms still lead back to the whole frame.
+    pub fn crop(self, x: usize, y: usize, width: usize, height: usize) -> Result<Self> {
+        let area = [x..x.saturating_add(width), y..y.saturating_add(height)];
+        if area.iter().zip(self.size).any(|(side, size)| side.is_empty() || side.end > size) {
+            let [own_width, own_height] = self.size;
+            return Err(inline_error!(
+                InvalidArgument,
+                "a crop of {width}x{height} at ({x}, {y}) is empty or leaves the {own_width}x{own_height} frame"
+            ));
+        }
+        Ok(Self { area, ..self })
+    }
+
+    /// Red, green and blue, each as weights of the three components and a bias.
+    pub(crate) fn to_rgb(&self) -> [[f32; 4]; 3] {
+        use {ColorSpace::*, PixelFormat::*};
+        if matches!(self.format, Rgb | Bgr | Rgba | Grey) {
+            return [[1.0, 0.0, 0.0, 0.0], [0.0, 1.0, 0.0, 0.0], [0.0, 0.0, 1.0, 0.0]];
+        }
+        let (red, blue) = if matches!(self.color_space, Bt601 | Bt601Full) { (0.299, 0.114) } else { (0.2126, 0.0722) };
+        let (black, luma, chroma) = if matches!(self.color_space, Bt601 | Bt709) {
+            (16.0, 255.0 / 219.0, 255.0 / 224.0)
+        } else {
+            (0.0, 1.0, 1.0)
+        };
+        let (green, from_u, from_v) = (1.0 - red - blue, 2.0 * (1.0 - blue) * chroma, 2.0 * (1.0 - red) * chroma);
+        [(0.0, from_v), (-from_u * blue / green, -from_v * red / green), (from_u, 0.0)]
+            .map(|(u, v)| [luma, u, v, -black * luma - 128.0 * (u + v)])
+    }
+}
