@@ -27,11 +27,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let _ = session
             .run_observed(&mut |step| samples[step].push(std::mem::replace(&mut last, Instant::now()).elapsed()));
     });
-    let median = |times: &mut Vec<std::time::Duration>| {
+    // The lower quartile, since other work on the machine only ever adds time.
+    let typical = |times: &mut Vec<std::time::Duration>| {
         times.sort();
-        times[times.len() / 2].as_secs_f64()
+        times[times.len() / 4].as_secs_f64()
     };
-    let seconds: Vec<_> = samples.iter_mut().map(median).collect();
+    let seconds: Vec<_> = samples.iter_mut().map(typical).collect();
 
     let (peak, mut order) = (peak_gflops(kernels())? * threads as f64, (0..steps.len()).collect::<Vec<_>>());
     if let Some(top) = flag("--top") {
@@ -55,6 +56,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         println!("{kernel:15} {count:5} steps {:9.3} ms", time * 1e3);
     }
     let sum: f64 = seconds.iter().sum();
-    println!("medians add up to {:.3} ms; best run {:.3} ms; peak {peak:.1} GFLOP/s", sum * 1e3, best * 1e3);
+    println!("steps add up to {:.3} ms; best run {:.3} ms; peak {peak:.1} GFLOP/s", sum * 1e3, best * 1e3);
     Ok(())
 }

@@ -17,6 +17,7 @@ pub(crate) struct Compiling {
     capacities: BTreeMap<String, usize>,
     metadata: BTreeMap<String, String>,
     board: Option<String>,
+    prefer_size: bool,
 }
 
 /// These need the feature `onnx`.
@@ -26,6 +27,13 @@ impl Options {
     #[must_use]
     pub fn capacity(mut self, node: &str, capacity: usize) -> Self {
         self.compiling.capacities.insert(node.into(), capacity);
+        self
+    }
+
+    /// Never enlarges weights for speed. By default, those of a 3x3 convolution may grow up to four times.
+    #[must_use]
+    pub fn prefer_size(mut self, prefer_size: bool) -> Self {
+        self.compiling.prefer_size = prefer_size;
         self
     }
 
@@ -72,10 +80,10 @@ impl Options {
         path: Option<&Path>,
         kernels: KernelSet,
     ) -> Result<(Verified, Memory)> {
-        let Compiling { capacities, metadata, board } = self.compiling.clone();
+        let Compiling { capacities, metadata, board, prefer_size } = self.compiling.clone();
         let board = board.as_deref().map(Board::find).transpose().map_err(|text| error!(InvalidArgument, "{text}"))?;
         let shapes = self.shapes.iter().map(|(name, sizes)| (name.clone(), ShapeSpec(sizes.clone()))).collect();
-        let options = edge_compiler::Options { shapes, capacities, ..Default::default() };
+        let options = edge_compiler::Options { shapes, capacities, prefer_size, ..Default::default() };
         let target = board.map_or(Target { kernels }, |board| board.target());
         let Compiled { mut program, weights } =
             edge_compiler::compile(&onnx::Source::new(bytes, path)?, &options, target)?;

@@ -106,6 +106,9 @@ pub struct Common {
     /// The precision of the layers that are not quantised
     #[arg(long, value_enum)]
     pub precision: Option<Precision>,
+    /// With size, weights are never enlarged for speed [default: speed]
+    #[arg(long, value_enum)]
+    pub prefer: Option<Preference>,
     /// Force a set of kernels [default: the best that this processor runs]
     #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(KernelSet::ALL.map(KernelSet::name)))]
     pub kernels: Option<String>,
@@ -143,6 +146,12 @@ pub struct Image {
 pub enum Precision {
     Fp32,
     Fp16,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Preference {
+    Speed,
+    Size,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use edge_compiler::onnx;
 use edge_engine::{Fit, ImageOptions, Model, Options, Pool, PoolOptions, Session};
 
-use crate::arguments::{self, Common, Device, Precision};
+use crate::arguments::{self, Common, Device, Precision, Preference};
 use crate::sources::{Source, fill_at_random};
 
 /// What a model's file says of one input.
@@ -52,7 +52,8 @@ impl Request {
             "this release has no FP16 kernels\nhelp: use --precision fp32"
         );
         let names: Vec<_> = inputs.iter().map(|input| &*input.name).collect();
-        let mut options = Options::default().check_weights(common.check_weights);
+        let mut options =
+            Options::default().check_weights(common.check_weights).prefer_size(common.prefer == Some(Preference::Size));
         if let Some(kernels) = &common.kernels {
             options = options.kernels(kernels);
         }

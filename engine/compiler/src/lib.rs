@@ -35,7 +35,7 @@ pub fn compile(source: &onnx::Source, options: &Options, target: Target) -> Resu
         if !options.unoptimised {
             passes::fuse(&mut graph);
         }
-        let mut plan = lower::lower(&graph, target, &mut weights, !options.unoptimised)?;
+        let mut plan = lower::lower(&graph, target, &mut weights, options)?;
         memory::place(&mut plan, !options.unoptimised)?;
         plan.batch = binding.batch;
         program.plans.push(plan);

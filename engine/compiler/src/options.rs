@@ -12,6 +12,8 @@ pub struct Options {
     pub shapes: BTreeMap<String, ShapeSpec>,
     /// By node name.
     pub capacities: BTreeMap<String, usize>,
+    /// Never enlarges weights for speed.
+    pub prefer_size: bool,
     /// Gives every operation a step and a buffer of its own: the plain twin that tests compare with.
     pub unoptimised: bool,
 }

@@ -1,10 +1,11 @@
 //! The kinds of step. Each says what to compute, never which function does it; its operands are those that the
 //! kernel of the same name describes.
 
-use edge_kernels_cpu::DType;
+use edge_kernels_cpu::conv::Window;
 use edge_kernels_cpu::map::{Binary, Unary};
 use edge_kernels_cpu::reduce::Reduction;
 use edge_kernels_cpu::sample::{Border, Interpolation};
+use edge_kernels_cpu::{DType, Refusal};
 use prost::{Enumeration, Message, Oneof};
 
 #[derive(Clone, PartialEq, Oneof)]
@@ -93,7 +94,7 @@ impl Op {
             Self::Conv(conv) => {
                 slot == edge_kernels_cpu::conv::slot::RESIDUAL
                     && !conv.residual_last
-                    && conv.packing == Packing::Panels as i32
+                    && conv.packing != Packing::Depthwise as i32
             }
             _ => false,
         }
@@ -116,6 +117,18 @@ pub struct Axis {
     pub pad_after: i32,
 }
 
+pub fn window_of(axes: &[Axis]) -> Result<Window, Refusal> {
+    let mut window = Window::POINT;
+    let first = 3usize.checked_sub(axes.len()).ok_or("the window has over three axes")?;
+    for (index, axis) in (first..).zip(axes) {
+        window.size[index] = axis.size as usize;
+        window.stride[index] = axis.stride as usize;
+        window.dilation[index] = axis.dilation as usize;
+        window.pad[index] = axis.pad_before as isize;
+    }
+    Ok(window)
+}
+
 /// How a convolution's weights are arranged. The operand's type and sizes give the rest, such as a panel's width.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
 #[repr(i32)]
@@ -124,6 +137,10 @@ pub enum Packing {
     Panels = 0,
     /// `[taps, channels]`, with one group for each channel.
     Depthwise = 1,
+    /// `[points, panels, taps in depth * channels, panel width]`, for tiles of 2x2 outputs and 16 points.
+    Winograd2 = 2,
+    /// Likewise, for 4x4 outputs and 36 points.
+    Winograd4 = 3,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -49,7 +49,7 @@ impl Layout {
     }
 
     /// Whether this is a row-major tensor of exactly this type and shape.
-    pub(crate) fn is_dense(&self, dtype: DType, dims: &[usize]) -> bool {
+    pub fn is_dense(&self, dtype: DType, dims: &[usize]) -> bool {
         self.dtype == dtype && self.dims == dims && {
             let dense = Self::dense(dtype, dims);
             (0..self.rank()).all(|axis| dims[axis] <= 1 || self.strides[axis] == dense.strides[axis])

@@ -1,10 +1,12 @@
 //! Lowers convolutions, and packs their weights.
 
 use edge_kernels_cpu::DType;
+use edge_kernels_cpu::conv::transform_weights;
 use edge_kernels_cpu::gemm::Panels;
 use edge_plan::op::{self, Axis, Packing};
 use edge_plan::{Op as StepOp, Operand, Result};
 
+use super::algorithm::winograd_tile;
 use super::{Lowering, View, elementwise};
 use crate::graph::{Constant, Conv, Filter, Form, Node, Size, Span};
 
@@ -74,10 +76,12 @@ impl Lowering<'_> {
 
         let output = home.map(|layout| layout.move_last(axis));
         for mut phase in phases(conv, &node.shape) {
+            let tile =
+                self.may_enlarge_weights.then(|| winograd_tile(&phase.window, &phase.filter, &phase.shape)).flatten();
             phase.spans[axis..rank].rotate_left(1);
             phase.shape[axis..rank].rotate_left(1);
             let pixels = |view: &View| as_image(view.map(|layout| layout.slice(&phase.spans, &phase.shape)));
-            let weights = self.pack(&phase.filter)?.operand();
+            let weights = self.pack(&phase.filter, tile)?.operand();
             let inputs = vec![
                 input.clone(),
                 weights,
@@ -89,7 +93,12 @@ impl Lowering<'_> {
             let op = op::Conv {
                 window: phase.window.clone(),
                 groups: phase.filter.groups() as u32,
-                packing: if phase.filter.is_depthwise() { Packing::Depthwise } else { Packing::Panels } as i32,
+                packing: match tile {
+                    Some(2) => Packing::Winograd2,
+                    Some(_) => Packing::Winograd4,
+                    None if phase.filter.is_depthwise() => Packing::Depthwise,
+                    None => Packing::Panels,
+                } as i32,
                 activation: conv.activation.map(elementwise::function),
                 residual_last: conv.residual_last,
                 is_matmul: conv.form == Form::MatMul,
@@ -99,21 +108,48 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    fn pack(&mut self, filter: &Filter) -> Result<View> {
-        let key = (filter.input_scales.is_none() && filter.output_scales.is_none()).then(|| filter.weights.identity());
+    fn pack(&mut self, filter: &Filter, tile: Option<usize>) -> Result<View> {
+        let key = (filter.input_scales.is_none() && filter.output_scales.is_none())
+            .then(|| (filter.weights.identity(), tile));
         if let Some(view) = key.as_ref().and_then(|key| self.packed.get(key)) {
             return Ok(view.clone());
         }
+        let view = match tile {
+            Some(tile) => self.pack_points(filter, tile)?,
+            None => self.pack_taps(filter)?,
+        };
+        self.packed.extend(key.map(|key| (key, view.clone())));
+        Ok(view)
+    }
+
+    fn pack_taps(&mut self, filter: &Filter) -> Result<View> {
         let width = if filter.is_depthwise() { filter.groups() } else { self.target.kernels.panel_width() };
         // Depthwise weights are one panel as wide as all the channels.
         let groups = if filter.is_depthwise() { 1 } else { filter.groups() };
         let panels = Panels { groups, columns: filter.outputs() / groups, depth: filter.depth(), width };
-        let dims = &panels.dims()[if filter.is_depthwise() { 2 } else { 0 }..];
-        let view = self.store_with(DType::F32, dims, |bytes| {
-            let column = |output, values: &mut [f32]| filter.read(output, values);
+        self.store_panels(panels, filter.is_depthwise(), |output, values| filter.read(output, values))
+    }
+
+    fn pack_points(&mut self, filter: &Filter, tile: usize) -> Result<View> {
+        let (columns, depth) = (filter.outputs(), filter.depth());
+        let mut taps = vec![0.0; columns * depth];
+        taps.chunks_exact_mut(depth).enumerate().for_each(|(output, values)| filter.read(output, values));
+        let panels =
+            Panels { groups: (tile + 2).pow(2), columns, depth: depth / 9, width: self.target.kernels.panel_width() };
+        self.store_panels(panels, false, |index, values| {
+            transform_weights(
+                tile,
+                index / columns,
+                filter.group_inputs(),
+                &taps[index % columns * depth..][..depth],
+                values,
+            );
+        })
+    }
+
+    fn store_panels(&mut self, panels: Panels, is_single: bool, column: impl FnMut(usize, &mut [f32])) -> Result<View> {
+        self.store_with(DType::F32, &panels.dims()[if is_single { 2 } else { 0 }..], |bytes| {
             panels.pack(bytemuck::cast_slice_mut(bytes), column, &mut vec![0.0; panels.buffer_values()]);
-        })?;
-        self.packed.extend(key.map(|key| (key, view.clone())));
-        Ok(view)
+        })
     }
 }

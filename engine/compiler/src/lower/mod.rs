@@ -4,6 +4,7 @@
 //! backwards, which buffer it is written into. Steps are then emitted in order, with a copy wherever a value is not
 //! where or how its user needs it.
 
+mod algorithm;
 mod conv;
 mod elementwise;
 mod homes;
@@ -21,11 +22,13 @@ use edge_plan::{Buffer, Op as StepOp, Operand, Plan, Region, Result, Step};
 
 use self::view::View;
 pub use self::weights::Weights;
+use crate::Options;
 use crate::graph::{Counts, Graph, Node, Op, Origin, Size, Span, Strided, Value};
 
 struct Lowering<'a> {
     graph: &'a Graph,
     target: Target,
+    may_enlarge_weights: bool,
     weights: &'a mut Weights,
     plan: Plan,
     counts: Counts,
@@ -37,19 +40,21 @@ struct Lowering<'a> {
     inlined: Vec<bool>,
     /// Copies made to bring an axis innermost, by node, axis and guard.
     rearranged: HashMap<(usize, usize, Option<u32>), View>,
-    /// Packed weights by the identity of their constant, for layers that share them.
-    packed: HashMap<(usize, Strided), View>,
+    /// Packed weights by the identity of their constant and the Winograd tile, for layers that share them.
+    packed: HashMap<((usize, Strided), Option<usize>), View>,
     /// Those of the node being lowered.
     names: Vec<Rc<str>>,
     guard: Option<u32>,
 }
 
-pub fn lower(graph: &Graph, target: Target, weights: &mut Weights, optimise: bool) -> Result<Plan> {
+pub fn lower(graph: &Graph, target: Target, weights: &mut Weights, options: &Options) -> Result<Plan> {
+    let (optimise, prefer_size) = (!options.unoptimised, options.prefer_size);
     let uses = graph.uses();
     let users = homes::users(graph, &uses);
     let mut lowering = Lowering {
         graph,
         target,
+        may_enlarge_weights: optimise && !prefer_size,
         weights,
         plan: Plan::default(),
         counts: graph.counts.clone(),

@@ -24,7 +24,8 @@ pub(super) fn pack(blocks: &[Block]) -> (Vec<u64>, u64) {
         changes.iter().scan(0, |sum, change| Some(*sum + change).inspect(|&next| *sum = next)).collect();
     let floor = alive.iter().copied().max().unwrap_or(0) as u64;
 
-    let orders: [&dyn Fn(&Block) -> (u64, u64); 4] = [
+    type Priority<'a> = &'a dyn Fn(&Block) -> (u64, u64);
+    let orders: [Priority; 4] = [
         &|block| (block.bytes, 0),
         &|block| (alive[block.first].max(alive[block.last]) as u64, block.bytes),
         &|block| (block.bytes.saturating_mul((block.last - block.first + 1) as u64), 0),

@@ -9,6 +9,7 @@ use edge_plan::limits::{MAX_NESTING, MAX_NODES};
 
 use super::call::Call;
 use super::inputs::Binding;
+use super::order::{producers_first, reads};
 use super::source::standard_opset;
 use super::{Source, operators, proto, tensor};
 use crate::graph::{Builder, Graph, Value, fixed_shape};
@@ -49,7 +50,7 @@ impl<'a> Scope<'a, '_> {
             _ if name.is_empty() => Ok(None),
             (Some(typed), _) => Ok(typed.clone()),
             (None, Some(outer)) => outer.get(name),
-            (None, None) => Err(error!(InvalidModel, "nothing before it produces {name:?}")),
+            (None, None) => Err(error!(InvalidModel, "nothing produces {name:?}, or it is part of a cycle")),
         }
     }
 
@@ -183,10 +184,11 @@ impl<'a> Importer<'a> {
             Unsupported,
             "subgraphs and functions nest past the limit of {MAX_NESTING}"
         );
+        let nodes = producers_first(nodes);
         let mut last_reader: HashMap<_, _> =
             nodes.iter().enumerate().flat_map(|(index, node)| reads(node).map(move |name| (name, index))).collect();
         last_reader.extend(results.iter().map(|&name| (name, nodes.len())));
-        for (index, node) in nodes.iter().enumerate() {
+        for (index, node) in nodes.into_iter().enumerate() {
             self.nodes_met.set(self.nodes_met.get() + 1);
             ensure!(self.nodes_met.get() <= MAX_NODES, Unsupported, "the model is past the limit of {MAX_NODES} nodes");
             let name = format!("{}{}", scope.prefix, node.label());
@@ -244,12 +246,4 @@ impl<'a> Importer<'a> {
         };
         self.body(&function.node, &function.output.iter().map(String::as_str).collect::<Vec<_>>(), &mut scope)
     }
-}
-
-/// The names that a node reads, with those that its subgraphs take from outside.
-fn reads(node: &proto::Node) -> Box<dyn Iterator<Item = &str> + '_> {
-    let inner = node
-        .subgraphs()
-        .flat_map(|graph| graph.node.iter().flat_map(reads).chain(graph.output.iter().map(|output| &*output.name)));
-    Box::new(node.input.iter().map(String::as_str).chain(inner))
 }

@@ -4,6 +4,7 @@ mod call;
 mod import;
 mod inputs;
 mod operators;
+mod order;
 pub mod proto;
 mod source;
 mod tensor;

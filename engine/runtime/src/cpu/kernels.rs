@@ -1,6 +1,6 @@
 //! Picks the kernel for a step. Nothing here allocates, since steps with counted sizes come here on every run.
 
-use edge_kernels_cpu::conv::{Conv, Depthwise, Epilogue, Pool, Pooling, Window};
+use edge_kernels_cpu::conv::{Conv, Depthwise, Epilogue, Pool, Pooling, Winograd};
 use edge_kernels_cpu::copy::{Interleave, Reflow, StridedCopy};
 use edge_kernels_cpu::index::{Gather, Indexing, NonZero, Scatter};
 use edge_kernels_cpu::lrn::{Lrn, Response};
@@ -15,7 +15,7 @@ use edge_kernels_cpu::sample::{Alignment, GridSample, RoiAlign, Sampling};
 use edge_kernels_cpu::scan::CumulativeSum;
 use edge_kernels_cpu::softmax::Softmax;
 use edge_kernels_cpu::{Cpu, Kernel, Layout, Refusal};
-use edge_plan::op::{self, Action, Packing};
+use edge_plan::op::{self, Action, Packing, window_of};
 use edge_plan::{Op, Step};
 
 /// Takes a kernel of whichever type was picked.
@@ -36,14 +36,18 @@ pub(super) fn build<R: Receiver>(
         (Op::Conv(conv), _) => {
             let activation = conv.activation.map(function).transpose()?;
             let (window, epilogue) =
-                (window(&conv.window)?, Epilogue { activation, residual_last: conv.residual_last });
+                (window_of(&conv.window)?, Epilogue { activation, residual_last: conv.residual_last });
             match Packing::try_from(conv.packing).map_err(|_| "the weights are packed in an unknown way")? {
                 Packing::Panels => to.receive(Conv::new(cpu, window, conv.groups as usize, epilogue, inputs, output)?),
+                Packing::Winograd2 => to.receive(Winograd::new(cpu, window, 2, epilogue, inputs, output)?),
+                Packing::Winograd4 => to.receive(Winograd::new(cpu, window, 4, epilogue, inputs, output)?),
                 Packing::Depthwise => to.receive(Depthwise::new(cpu, window, epilogue, inputs, output)?),
             }
         }
         (Op::MatMul(()), [left, right]) => to.receive(MatMul::new(cpu, pair(left, right), output)?),
-        (Op::Pool(pool), [input]) => to.receive(Pool::new(cpu, window(&pool.window)?, pooling(pool), input, output)?),
+        (Op::Pool(pool), [input]) => {
+            to.receive(Pool::new(cpu, window_of(&pool.window)?, pooling(pool), input, output)?)
+        }
         (Op::Map(map), _) if map.program.len() <= MAX_INSTRUCTIONS => {
             let program: heapless::Vec<_, MAX_INSTRUCTIONS> =
                 map.program.iter().map(instruction).collect::<Result<_, _>>()?;
@@ -91,18 +95,6 @@ pub(super) fn build<R: Receiver>(
         )?),
         _ => return Err("the step has the wrong number of inputs or instructions"),
     })
-}
-
-fn window(axes: &[op::Axis]) -> Result<Window, Refusal> {
-    let mut window = Window::POINT;
-    let first = 3usize.checked_sub(axes.len()).ok_or("the window has over three axes")?;
-    for (index, axis) in (first..).zip(axes) {
-        window.size[index] = axis.size as usize;
-        window.stride[index] = axis.stride as usize;
-        window.dilation[index] = axis.dilation as usize;
-        window.pad[index] = axis.pad_before as isize;
-    }
-    Ok(window)
 }
 
 fn pooling(pool: &op::Pool) -> Pooling {

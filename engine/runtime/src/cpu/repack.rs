@@ -19,7 +19,7 @@ impl Repacked {
     /// The layout and offset that a step's weights will have, unless `cpu` can use them where they are.
     pub fn weights_for(&mut self, cpu: Cpu, plan: &Plan, step: &Step) -> Result<Option<(Layout, usize)>> {
         let (Some(Op::Conv(conv)), Some(operand)) = (&step.op, step.inputs.get(slot::WEIGHTS)) else { return Ok(None) };
-        if conv.packing != Packing::Panels as i32 || operand.dims.last() == Some(&(cpu.set().panel_width() as u64)) {
+        if conv.packing == Packing::Depthwise as i32 || operand.dims.last() == Some(&(cpu.set().panel_width() as u64)) {
             return Ok(None);
         }
         let misshapen = || error!(InvalidModel, "the weights of {:?} are misshapen", step.nodes);
@@ -29,9 +29,11 @@ impl Repacked {
         else {
             return Err(misshapen());
         };
-        let (old, buffer) =
-            (Panels { groups, columns: features as usize / groups, depth, width }, &plan.buffers[buffer as usize]);
-        if layout != Layout::dense(DType::F32, &old.dims()) || buffer.region() != Region::Weights {
+        let (old, buffer) = (
+            Panels { groups, columns: features as usize / conv.groups.max(1) as usize, depth, width },
+            &plan.buffers[buffer as usize],
+        );
+        if !layout.is_dense(DType::F32, &old.dims()) || buffer.region() != Region::Weights {
             return Err(misshapen());
         }
         let start = operand.locate(&layout, buffer, &[]).map_err(|_| misshapen())?;

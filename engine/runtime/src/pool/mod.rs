@@ -232,3 +232,34 @@ impl Workers for Team<'_> {
         unsafe { self.threads.helpers.share(&job) };
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use std::hint::black_box;
+    use std::sync::Barrier;
+
+    use super::*;
+
+    #[inline(never)]
+    fn flushes() -> bool {
+        black_box(black_box(1e-25f32) * black_box(1e-15)).to_bits() == 0
+    }
+
+    #[test]
+    fn every_thread_flushes_subnormals_and_the_caller_gets_its_mode_back() {
+        let pinned = PoolOptions::default().cores(&system::allowed_cores()[..1]);
+        for options in [PoolOptions::default(), pinned] {
+            let (pool, seen) = (options.threads(4).build().unwrap(), Mutex::new(Vec::new()));
+            // No task ends before all have begun, so each is on a thread of its own.
+            let all_begun = Barrier::new(4);
+            pool.run(Address(std::ptr::null_mut()), 0, &mut |workers| {
+                workers.each(4, &|_, _| {
+                    all_begun.wait();
+                    seen.lock().unwrap().push(flushes());
+                });
+            });
+            assert_eq!(*seen.lock().unwrap(), [true; 4]);
+            assert!(!flushes());
+        }
+    }
+}

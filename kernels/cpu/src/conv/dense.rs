@@ -10,8 +10,8 @@ use super::epilogue::Finish;
 use super::geometry::Geometry;
 use super::table::{Runs, locate_pixels};
 use super::{Epilogue, Window, slot};
-use crate::gemm::Panels;
 use crate::gemm::tile::Product;
+use crate::gemm::{Panels, SLICE_VALUES};
 use crate::kernel::{share, task_count};
 use crate::nest::piece;
 use crate::simd::Simd;
@@ -62,7 +62,7 @@ impl Conv {
         geometry.lengthen_lines(&mut finish.residual);
 
         let runs = Runs::new(&geometry, groups);
-        let slice_depth = (tune("KC", 512) * 16 / panels.width).max(64);
+        let slice_depth = SLICE_VALUES / panels.width;
         let slice_length = runs.length.div_ceil(runs.length.div_ceil(slice_depth)).next_multiple_of(4).min(runs.length);
         let slice_runs = runs.count.div_ceil(runs.count.div_ceil((slice_depth / runs.length).max(1)));
 
@@ -71,7 +71,7 @@ impl Conv {
         let table_bytes = runs.count * size_of::<usize>() + runs.patch_length() * size_of::<f32>();
         let row_bytes = table_bytes + size_of::<f32>() * channels.min(slice_depth);
         let weights_stay = panels.values() * size_of::<f32>() <= cpu.caches.l2 / 2;
-        let budget = if weights_stay { cpu.caches.l1 * tune("SM", 1) } else { cpu.caches.l2 / tune("LG", 2) };
+        let budget = if weights_stay { cpu.caches.l1 } else { cpu.caches.l2 / 2 };
         let block_rows = (budget / row_bytes / ROW_STEP).clamp(1, 8) * ROW_STEP;
         Ok(Self { cpu, geometry, panels, finish, has_padding, runs, slice_runs, slice_length, block_rows })
     }
@@ -192,10 +192,6 @@ impl Conv {
             }
         }
     }
-}
-
-fn tune(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
 }
 
 /// The pixels of a range of register tiles.

@@ -70,31 +70,52 @@ impl Finish {
         pixels: Range<usize>,
         channels: Range<usize>,
     ) {
-        if !(self.add_first || self.has_slopes || self.activation.is_some() || self.add_last) {
+        if !self.has_pass() {
             return;
         }
-        let channel = channels.start as isize;
+        let images = [(image, output), (&self.residual, inputs[slot::RESIDUAL])];
         for (line, xs) in image.segments(pixels) {
-            let extent = Extent { rows: xs.len(), columns: channels.len() };
-            let block = |image: &Image, address: Address| {
-                Block::rows(address.at(image.offset(line, xs.start) + channel), image.pixel_stride())
-            };
-            let (target, residual) = (block(image, output), block(&self.residual, inputs[slot::RESIDUAL]));
-            // SAFETY: the blocks lie in operands whose shapes `new` checked, and each is used only if present.
-            unsafe {
-                if self.add_first {
-                    float::binary(s, Binary::Add, [target, residual], target, extent);
-                }
-                if self.has_slopes {
-                    let slopes = Block::rows(inputs[slot::SLOPES].at(channel), 0);
-                    float::binary(s, Binary::Prelu, [target, slopes], target, extent);
-                }
-                if let Some(function) = self.activation {
-                    float::unary(s, function, target, target, extent);
-                }
-                if self.add_last {
-                    float::binary(s, Binary::Add, [target, residual], target, extent);
-                }
+            let starts =
+                images.map(|(image, address)| address.at(image.offset(line, xs.start) + channels.start as isize));
+            let strides = images.map(|(image, _)| image.pixel_stride());
+            // SAFETY: the caller's contract.
+            unsafe { self.apply_to_line(s, inputs, starts, strides, xs.len(), channels.clone()) };
+        }
+    }
+
+    fn has_pass(&self) -> bool {
+        self.add_first || self.has_slopes || self.activation.is_some() || self.add_last
+    }
+
+    /// # Safety
+    /// As for `apply`. `starts` and `strides` locate the first of `channels` in so many pixels of the output and of
+    /// the residual.
+    #[inline(always)]
+    pub unsafe fn apply_to_line<S: Simd>(
+        &self,
+        s: S,
+        inputs: &[Address],
+        starts: [*mut f32; 2],
+        strides: [isize; 2],
+        pixels: usize,
+        channels: Range<usize>,
+    ) {
+        let extent = Extent { rows: pixels, columns: channels.len() };
+        let (target, residual) = (Block::rows(starts[0], strides[0]), Block::rows(starts[1], strides[1]));
+        // SAFETY: the blocks lie in operands whose shapes `new` checked, and each is used only if present.
+        unsafe {
+            if self.add_first {
+                float::binary(s, Binary::Add, [target, residual], target, extent);
+            }
+            if self.has_slopes {
+                let slopes = Block::rows(inputs[slot::SLOPES].at(channels.start as isize), 0);
+                float::binary(s, Binary::Prelu, [target, slopes], target, extent);
+            }
+            if let Some(function) = self.activation {
+                float::unary(s, function, target, target, extent);
+            }
+            if self.add_last {
+                float::binary(s, Binary::Add, [target, residual], target, extent);
             }
         }
     }

@@ -8,12 +8,14 @@ mod geometry;
 mod pool;
 mod sliding;
 mod table;
+mod winograd;
 
 pub use dense::Conv;
 pub use depthwise::Depthwise;
 pub use epilogue::Epilogue;
 pub use geometry::Window;
 pub use pool::{Pool, Pooling};
+pub use winograd::{Winograd, transform_weights};
 
 /// The positions of a convolution's inputs. All but the first two may be absent.
 pub mod slot {

@@ -84,9 +84,9 @@ impl<'a> Line<'a> {
         let window = &self.geometry.window;
         macro_rules! tiles {
             ($pixels:literal, $taps:literal, $stride:literal) => {
-                // SAFETY: the caller's contract; the arms below match the constants to the window.
                 s.enter(
                     #[inline(always)]
+                    // SAFETY: the caller's contract; the arms below match the constants to the window.
                     move || unsafe { self.tiles::<S, C, $pixels, $taps, $stride>(s, combine, xs) },
                 )
             };

@@ -4,3 +4,6 @@ mod pack;
 pub(crate) mod tile;
 
 pub use pack::Panels;
+
+/// Weights in the slice of a panel that stays in L1 while a block of rows passes over it.
+pub(crate) const SLICE_VALUES: usize = 8192;

@@ -47,6 +47,8 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+        /// # Safety
+        /// The processor has these features.
         #[target_feature(enable = "avx2,fma")]
         fn compiled<R>(work: impl FnOnce() -> R) -> R {
             work()

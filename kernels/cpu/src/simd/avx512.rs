@@ -38,6 +38,8 @@ impl Simd for Avx512 {
 
     #[inline(always)]
     fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+        /// # Safety
+        /// The processor has these features.
         #[target_feature(enable = "avx512f,avx2,fma")]
         fn compiled<R>(work: impl FnOnce() -> R) -> R {
             work()

@@ -50,6 +50,12 @@ fn scatter(c: &Call, addresses: fn(&Call) -> Result<Addresses>) -> Result<Value>
     let one = Constant::number(wide, 1.0).into();
     let terms = c.scatter_at(&c.broadcast(&one, &data.shape)?, addresses(c)?, &one, combine)?;
     let totals = c.scatter_at(&c.cast(data, wide)?, addresses(c)?, &c.cast(c.input(2)?, wide)?, combine)?;
+    // An integer mean is rounded down, where a division would round towards zero.
+    let totals = if wide == DType::I64 {
+        c.sub(&totals, c.binary(Binary::Mod, (&totals).into(), (&terms).into())?)?
+    } else {
+        totals
+    };
     c.cast(&c.div(totals, terms)?, data.dtype)
 }
 

@@ -10,16 +10,9 @@ use crate::graph::{Constant, Op, Size, Value, fixed_shape};
 use crate::onnx::call::required;
 
 pub(super) const OPERATORS: &[Operator] = &[
-    one("AveragePool", |c| {
-        let (window, output) = sliding(c)?;
-        pool(
-            c,
-            c.input(0)?,
-            Pool { window, average: true, counts_padding: c.flag("count_include_pad", false)? },
-            &output,
-        )
-    })
-    .note("One to three spatial axes."),
+    one("AveragePool", average_pool).note(
+        "One to three spatial axes. With `count_include_pad`, a dilated window that `ceil_mode` lets pass the padding is refused.",
+    ),
     one("GlobalAveragePool", |c| global(c, c.input(0)?, Reduction::Mean)),
     one("GlobalMaxPool", |c| global(c, c.input(0)?, Reduction::Max)),
     several("MaxPool", max_pool).note("One to three spatial axes. NaN is passed over."),
@@ -56,6 +49,21 @@ fn pool(c: &Call, x: &Value, whole: Pool, output: &[usize]) -> Result<Value> {
         (window[index], shape[index + 2]) = (whole.window[index], output[index].into());
         step(&x, Pool { window, ..whole }, shape)
     })
+}
+
+fn average_pool(c: &Call) -> Result<Value> {
+    let (x, (window, output), counts_padding) = (c.input(0)?, sliding(c)?, c.flag("count_include_pad", false)?);
+    // ONNX's reference counts the taps past the padding, and ONNX Runtime does not. Undilated, PyTorch settles it.
+    let is_disputed = |((axis, &outputs), input): ((&Axis, &usize), &Size)| {
+        let reach = (outputs as i64 - 1) * i64::from(axis.stride) + window::extent(axis);
+        axis.dilation > 1 && reach > input.max + i64::from(axis.pad_before) + i64::from(axis.pad_after)
+    };
+    ensure!(
+        !(counts_padding && window.iter().zip(&output).zip(&x.shape[2..]).any(is_disputed)),
+        Unsupported,
+        "engines disagree on the average of a dilated window that passes the padding\nhelp: set count_include_pad to 0, or pad explicitly"
+    );
+    pool(c, x, Pool { window, average: true, counts_padding }, &output)
 }
 
 fn max_pool(c: &Call) -> Result<Vec<Value>> {

@@ -124,7 +124,8 @@ fn resize(c: &Call) -> Result<Value> {
     ];
     let convention =
         if c.opset < 11 { Convention::Asymmetric } else { c.choice("coordinate_transformation_mode", &conventions)? };
-    let roundings: [(_, fn(f64) -> f64); 4] = [
+    type Rounding = fn(f64) -> f64;
+    let roundings: [(_, Rounding); 4] = [
         ("round_prefer_floor", |x| (x - 0.5).ceil()),
         ("round_prefer_ceil", |x| (x + 0.5).floor()),
         ("floor", f64::floor),

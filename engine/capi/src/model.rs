@@ -1,0 +1,169 @@
+//! Opening a model, and what it tells about itself.
+
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::path::PathBuf;
+
+use edge_engine::{Model, Options, Result, TensorInfo};
+
+use crate::status::{EdgeStatus, c_slice, c_text, create, destroy, give, given, invalid, status};
+
+/// Copy the weights out of the file, which may then be overwritten.
+pub const EDGE_OPEN_COPY_WEIGHTS: u32 = 1;
+/// Check the weights' checksum too, which reads the whole file.
+pub const EDGE_OPEN_CHECK_WEIGHTS: u32 = 2;
+
+/// A verified plan with its weights. It is read-only, so any thread may use it.
+pub struct EdgeModel {
+    pub(crate) model: Model,
+    inputs: Vec<CString>,
+    outputs: Vec<CString>,
+    metadata: Vec<(CString, CString)>,
+}
+
+/// The memory of a model and one session, in bytes.
+#[repr(C)]
+pub struct EdgeMemoryNeed {
+    /// All tensors but the weights. Each session has its own.
+    pub arena_bytes: usize,
+    /// Each session has its own.
+    pub scratch_bytes: usize,
+    /// Used in place, and shared with other processes.
+    pub weights_mapped_bytes: usize,
+    /// In this process's own memory, and shared by its sessions.
+    pub weights_copied_bytes: usize,
+}
+
+impl EdgeModel {
+    fn new(model: Model) -> Self {
+        let text = |text: &str| CString::new(text.replace('\0', "\\0")).unwrap_or_default();
+        let names = |tensors: Vec<TensorInfo>| tensors.iter().map(|tensor| text(&tensor.name)).collect();
+        let metadata = model.metadata().map(|(key, value)| (text(key), text(value))).collect();
+        Self { inputs: names(model.inputs()), outputs: names(model.outputs()), metadata, model }
+    }
+}
+
+fn options(flags: u32) -> Result<Options> {
+    if flags & !(EDGE_OPEN_COPY_WEIGHTS | EDGE_OPEN_CHECK_WEIGHTS) != 0 {
+        return Err(invalid(format_args!("this release does not know all of the flags {flags:#x}")));
+    }
+    let has = |flag: u32| flags & flag != 0;
+    Ok(Options::default().copy_weights(has(EDGE_OPEN_COPY_WEIGHTS)).check_weights(has(EDGE_OPEN_CHECK_WEIGHTS)))
+}
+
+fn to_path(path: &CStr) -> PathBuf {
+    #[cfg(unix)]
+    return <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(path.to_bytes()).into();
+    #[cfg(not(unix))]
+    return path.to_string_lossy().into_owned().into();
+}
+
+/// Maps and verifies an .edge file. `flags` is zero, or `EDGE_OPEN_` values joined with `|`.
+/// Replace the file only by renaming another over it: writing into it kills the process.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn edge_model_open(path: *const c_char, flags: u32, model: *mut *mut EdgeModel) -> EdgeStatus {
+    // SAFETY: the header's contract.
+    unsafe { create(model, "model", || Ok(EdgeModel::new(options(flags)?.open(to_path(c_text(path, "path")?))?))) }
+}
+
+/// As `edge_model_open`, from memory. Unless the weights are copied, the bytes must stay unchanged until the model
+/// and its sessions are freed. Bytes that do not start at a multiple of 64 are always copied.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn edge_model_from_bytes(
+    bytes: *const c_void,
+    size: usize,
+    flags: u32,
+    model: *mut *mut EdgeModel,
+) -> EdgeStatus {
+    // SAFETY: the header's contract, by which the bytes outlive every use.
+    unsafe {
+        create(model, "model", || {
+            Ok(EdgeModel::new(options(flags)?.from_static(c_slice(bytes.cast(), size, "bytes")?)?))
+        })
+    }
+}
+
+/// Tells an updater whether this release accepts a file on this board, without reading its weights unless `flags`
+/// says so. `repacked_bytes`, which may be null, receives how much of them opening would have to copy.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn edge_model_check(path: *const c_char, flags: u32, repacked_bytes: *mut usize) -> EdgeStatus {
+    // SAFETY: the header's contract.
+    status(|| unsafe {
+        let bytes = options(flags)?.check(to_path(c_text(path, "path")?))?.repacked_bytes;
+        if repacked_bytes.is_null() { Ok(()) } else { give(repacked_bytes, "repacked_bytes", || Ok(bytes)) }
+    })
+}
+
+/// Its sessions stay usable. Null is allowed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn edge_model_free(model: *mut EdgeModel) {
+    // SAFETY: the header's contract.
+    unsafe { destroy(model) }
+}
+
+/// What the model and one session on so many threads take, before the session exists.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn edge_model_memory_need(
+    model: Option<&EdgeModel>,
+    threads: usize,
+    need: *mut EdgeMemoryNeed,
+) -> EdgeStatus {
+    let value = || {
+        let edge_engine::MemoryNeed { arena_bytes, scratch_bytes, weights_mapped_bytes, weights_copied_bytes, .. } =
+            given(model, "model")?.model.memory_need(threads);
+        Ok(EdgeMemoryNeed { arena_bytes, scratch_bytes, weights_mapped_bytes, weights_copied_bytes })
+    };
+    // SAFETY: the header's contract.
+    status(|| unsafe { give(need, "need", value) })
+}
+
+/// The name of an input, or null past the last one. It lasts as long as the model.
+#[unsafe(no_mangle)]
+pub extern "C" fn edge_model_input_name(model: Option<&EdgeModel>, input: usize) -> *const c_char {
+    model.and_then(|model| model.inputs.get(input)).map_or(std::ptr::null(), |name| name.as_ptr())
+}
+
+/// The name of an output, or null past the last one. It lasts as long as the model.
+#[unsafe(no_mangle)]
+pub extern "C" fn edge_model_output_name(model: Option<&EdgeModel>, output: usize) -> *const c_char {
+    model.and_then(|model| model.outputs.get(output)).map_or(std::ptr::null(), |name| name.as_ptr())
+}
+
+fn position(names: &[CString], name: &CStr, role: &str) -> Result<usize> {
+    let found = names.iter().position(|own| **own == *name);
+    found.ok_or_else(|| invalid(format_args!("the model has no {role} {name:?}\nhelp: its {role}s are {names:?}")))
+}
+
+/// The position of the input with this name.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn edge_model_find_input(
+    model: Option<&EdgeModel>,
+    name: *const c_char,
+    input: *mut usize,
+) -> EdgeStatus {
+    // SAFETY: the header's contract.
+    status(|| unsafe {
+        give(input, "input", || position(&given(model, "model")?.inputs, c_text(name, "name")?, "input"))
+    })
+}
+
+/// The position of the output with this name.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn edge_model_find_output(
+    model: Option<&EdgeModel>,
+    name: *const c_char,
+    output: *mut usize,
+) -> EdgeStatus {
+    // SAFETY: the header's contract.
+    status(|| unsafe {
+        give(output, "output", || position(&given(model, "model")?.outputs, c_text(name, "name")?, "output"))
+    })
+}
+
+/// The value that the model stores under a key, or null. It lasts as long as the model.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn edge_model_metadata(model: Option<&EdgeModel>, key: *const c_char) -> *const c_char {
+    // SAFETY: the header's contract.
+    let key = unsafe { c_text(key, "key") }.ok();
+    let entry = model.and_then(|model| model.metadata.iter().find(|(own, _)| Some(&**own) == key));
+    entry.map_or(std::ptr::null(), |(_, value)| value.as_ptr())
+}

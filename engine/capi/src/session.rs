@@ -1,0 +1,177 @@
+//! Sessions and their tensors.
+
+use std::ffi::c_void;
+
+use edge_engine::{ElementType, Pool, Result, Session};
+
+use crate::model::EdgeModel;
+use crate::pool::EdgePool;
+use crate::status::{EdgeStatus, c_slice, create, destroy, give, given, invalid, status};
+
+pub const EDGE_MAX_RANK: usize = 10;
+
+/// A model's inputs, outputs and working memory. Once it exists, no call on it allocates, even one that fails.
+pub struct EdgeSession(pub(crate) Session);
+
+/// The type of a tensor's elements. Later releases may add types.
+#[repr(C)]
+pub enum EdgeType {
+    Unknown = 0,
+    Float32 = 1,
+    Float16 = 2,
+    Int8 = 3,
+    Uint8 = 4,
+    Int32 = 5,
+    Int64 = 6,
+    /// One byte, zero or one.
+    Bool = 7,
+}
+
+/// An input or an output, row-major in the model's own layout.
+#[repr(C)]
+pub struct EdgeTensor {
+    /// The session's own memory, aligned to 64 bytes. It never moves. An output's is only to be read.
+    pub data: *mut c_void,
+    pub bytes: usize,
+    pub element_type: EdgeType,
+    pub rank: usize,
+    pub shape: [usize; EDGE_MAX_RANK],
+}
+
+impl EdgeTensor {
+    fn new(element_type: ElementType, sizes: &[usize], bytes: usize) -> Self {
+        let element_type = match element_type {
+            ElementType::F32 => EdgeType::Float32,
+            ElementType::F16 => EdgeType::Float16,
+            ElementType::I8 => EdgeType::Int8,
+            ElementType::U8 => EdgeType::Uint8,
+            ElementType::I32 => EdgeType::Int32,
+            ElementType::I64 => EdgeType::Int64,
+            ElementType::Bool => EdgeType::Bool,
+            _ => EdgeType::Unknown,
+        };
+        let shape = std::array::from_fn(|axis| sizes.get(axis).copied().unwrap_or(0));
+        Self { data: std::ptr::null_mut(), bytes, element_type, rank: sizes.len(), shape }
+    }
+}
+
+pub(crate) fn with_session(
+    session: Option<&mut EdgeSession>,
+    body: impl FnOnce(&mut Session) -> Result<()>,
+) -> EdgeStatus {
+    status(|| body(&mut given(session, "session")?.0))
+}
+
+/// Allocates all that running takes. Without a pool, each run stays on its caller's thread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn edge_session_new(
+    model: Option<&EdgeModel>,
+    pool: Option<&EdgePool>,
+    session: *mut *mut EdgeSession,
+) -> EdgeStatus {
+    let pool = || pool.map_or_else(Pool::single_threaded, |pool| pool.0.clone());
+    // SAFETY: the header's contract.
+    unsafe { create(session, "session", || given(model, "model")?.model.session(&pool()).map(EdgeSession)) }
+}
+
+/// Null is allowed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn edge_session_free(session: *mut EdgeSession) {
+    // SAFETY: the header's contract.
+    unsafe { destroy(session) }
+}
+
+/// An input's memory, to be written in place. It keeps its contents from run to run.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn edge_session_input(
+    session: Option<&mut EdgeSession>,
+    input: usize,
+    tensor: *mut EdgeTensor,
+) -> EdgeStatus {
+    with_session(session, |session| {
+        let input = session.input(input)?;
+        let mut described = EdgeTensor::new(input.element_type(), input.shape(), 0);
+        let bytes = input.as_mut_bytes();
+        described.bytes = bytes.len();
+        described.data = bytes.as_mut_ptr().cast();
+        // SAFETY: the header's contract.
+        unsafe { give(tensor, "tensor", || Ok(described)) }
+    })
+}
+
+/// Copies `size` bytes into an input, which must have exactly that many.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn edge_session_set_input(
+    session: Option<&mut EdgeSession>,
+    input: usize,
+    data: *const c_void,
+    size: usize,
+) -> EdgeStatus {
+    with_session(session, |session| {
+        let own = session.input(input)?.as_mut_bytes();
+        if own.len() != size {
+            return Err(invalid(format_args!("input {input} has {} bytes, not {size}", own.len())));
+        }
+        // SAFETY: the header's contract. The data may be the input itself, so it is moved and not borrowed.
+        unsafe { own.as_mut_ptr().copy_from(c_slice::<u8>(data.cast(), size, "data")?.as_ptr(), size) };
+        Ok(())
+    })
+}
+
+/// Computes the outputs from the inputs.
+#[unsafe(no_mangle)]
+pub extern "C" fn edge_session_run(session: Option<&mut EdgeSession>) -> EdgeStatus {
+    with_session(session, Session::run)
+}
+
+/// An output of the last run, which must have succeeded. A size that depends on the data is that of this run.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn edge_session_output(
+    session: Option<&EdgeSession>,
+    output: usize,
+    tensor: *mut EdgeTensor,
+) -> EdgeStatus {
+    let value = || {
+        let output = given(session, "session")?.0.output(output)?;
+        let (bytes, data) = (output.as_bytes().len(), output.as_bytes().as_ptr().cast_mut().cast());
+        Ok(EdgeTensor { data, ..EdgeTensor::new(output.element_type(), output.shape(), bytes) })
+    };
+    // SAFETY: the header's contract.
+    status(|| unsafe { give(tensor, "tensor", value) })
+}
+
+/// Switches to another of the batch sizes that the model was compiled for. A change resets the state.
+#[unsafe(no_mangle)]
+pub extern "C" fn edge_session_set_batch(session: Option<&mut EdgeSession>, batch: usize) -> EdgeStatus {
+    with_session(session, |session| session.set_batch(batch))
+}
+
+/// Makes an input the model's state: after each successful run it receives this output.
+#[unsafe(no_mangle)]
+pub extern "C" fn edge_session_tie(session: Option<&mut EdgeSession>, output: usize, input: usize) -> EdgeStatus {
+    with_session(session, |session| session.tie(output, input))
+}
+
+/// Sets every tied input to zero.
+#[unsafe(no_mangle)]
+pub extern "C" fn edge_session_reset_state(session: Option<&mut EdgeSession>) -> EdgeStatus {
+    with_session(session, |session| {
+        session.reset_state();
+        Ok(())
+    })
+}
+
+/// Brings every page of the weights and of the session into memory, so that the first frame waits for none.
+#[unsafe(no_mangle)]
+pub extern "C" fn edge_session_touch_memory(session: Option<&mut EdgeSession>) -> EdgeStatus {
+    with_session(session, |session| {
+        session.touch_memory();
+        Ok(())
+    })
+}
+
+/// As `edge_session_touch_memory`, and keeps the pages from being evicted.
+#[unsafe(no_mangle)]
+pub extern "C" fn edge_session_lock_memory(session: Option<&mut EdgeSession>) -> EdgeStatus {
+    with_session(session, Session::lock_memory)
+}

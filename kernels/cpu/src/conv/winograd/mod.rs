@@ -1,0 +1,391 @@
+//! Convolution with a 3x3 window and stride one in height and width, in 2.25 or 4 times fewer multiplications.
+//!
+//! A block of tiles is transformed into *points*, each a matrix of tiles by channels in a slot of the scratch. Each
+//! point is multiplied by its own weights, into the slot that the one before it has just left, so the block stays in
+//! cache. The products are then transformed back. Taps in depth are summed directly, as further channels.
+
+mod transforms;
+
+use std::ops::Range;
+use std::ptr::null;
+
+pub use self::transforms::transform_weights;
+use self::transforms::{MAX_SIDE, backward, forward};
+use super::epilogue::Finish;
+use super::geometry::Geometry;
+use super::{Epilogue, Window, slot};
+use crate::gemm::tile::Product;
+use crate::gemm::{Panels, SLICE_VALUES};
+use crate::kernel::share;
+use crate::nest::piece;
+use crate::simd::{MAX_LANES, Simd, Vector};
+use crate::{Address, Cpu, DType, Kernel, Layout, Outcome, Refusal, Workers};
+
+/// Weights are [`Panels`] with one group for each point, whose depth runs over taps in depth, then input channels.
+/// A residual that is added first may be the output itself.
+pub struct Winograd {
+    cpu: Cpu,
+    geometry: Geometry,
+    panels: Panels,
+    finish: Finish,
+    has_padding: bool,
+    /// Outputs along one side of a tile.
+    tile: usize,
+    /// Tiles down and across one plane of the output.
+    grid: [usize; 2],
+    block_tiles: usize,
+}
+
+/// A tile's first output pixel. With a dilation, its pixels lie that far apart.
+#[derive(Clone, Copy)]
+struct Corner {
+    line: [usize; 3],
+    x: usize,
+}
+
+/// One task's scratch.
+struct Slots {
+    start: *mut f32,
+    row: usize,
+    stride: usize,
+    /// What is read outside the input.
+    outside: *mut f32,
+    /// What is written outside the output.
+    spare: *mut f32,
+}
+
+impl Winograd {
+    /// Fewer would not fill a vector of every back end.
+    pub const MIN_CHANNELS: usize = MAX_LANES;
+
+    pub fn suits(window: &Window) -> bool {
+        window.size[1..] == [3, 3] && window.stride[1..] == [1, 1]
+    }
+
+    /// Tiles along an axis of the output.
+    pub fn tiles_along(size: usize, dilation: usize, tile: usize) -> usize {
+        size.div_ceil(dilation * tile) * dilation.min(size)
+    }
+
+    pub fn new(
+        cpu: Cpu,
+        window: Window,
+        tile: usize,
+        epilogue: Epilogue,
+        inputs: &[Layout],
+        output: &Layout,
+    ) -> Result<Self, Refusal> {
+        require!(inputs.len() == slot::COUNT, "a convolution takes six inputs");
+        let geometry = Geometry::new(window, &inputs[slot::INPUT], output)?;
+        let (channels, columns) = (geometry.input.channels, geometry.output.channels);
+        require!(
+            matches!(tile, 2 | 4) && Self::suits(&window) && channels >= Self::MIN_CHANNELS && columns > 0,
+            "the tile, the window or the channels do not suit Winograd"
+        );
+        let (groups, depth) = ((tile + 2) * (tile + 2), window.size[0] * channels);
+        let panels = Panels { groups, columns, depth, width: cpu.set().panel_width() };
+        require!(inputs[slot::WEIGHTS].is_dense(DType::F32, &panels.dims()), "the weights are misshapen");
+        let has_padding = !inputs[slot::PADDING].is_empty();
+        require!(!has_padding || inputs[slot::PADDING].is_dense(DType::F32, &[channels]), "the padding is misshapen");
+        let finish = Finish::new(epilogue, inputs, output, true)?;
+        let grid = [1, 2].map(|axis| Self::tiles_along(geometry.output.size[axis + 1], window.dilation[axis], tile));
+
+        // Weights that do not stay in L2 are streamed once for each block, which must be long enough to hide that.
+        let tile_bytes = groups * depth.max(columns) * size_of::<f32>();
+        let weights_stay = panels.values() * size_of::<f32>() <= cpu.caches.l2 * 5 / 8;
+        let block_tiles = if weights_stay { (cpu.caches.l2 / 4 / tile_bytes).clamp(12, 60) } else { 60 };
+        Ok(Self { cpu, geometry, panels, finish, has_padding, tile, grid, block_tiles })
+    }
+
+    fn tiles(&self) -> usize {
+        self.geometry.output.size[0] * self.geometry.output.size[1] * self.grid[0] * self.grid[1]
+    }
+
+    /// The floats in one tile's row of a slot, and in a slot. An odd number of lines spreads slots over the cache.
+    fn slot_size(&self, columns: usize, tiles: usize) -> (usize, usize) {
+        let row = self.panels.depth.max(columns).next_multiple_of(MAX_LANES);
+        (row, (row * tiles) | MAX_LANES)
+    }
+
+    #[inline(always)]
+    fn corner(&self, index: usize) -> Corner {
+        let Geometry { window, output, .. } = &self.geometry;
+        let (band, planes) = (index / self.grid[1], output.size[1]);
+        let start = |axis: usize, tile: usize| match window.dilation[axis] {
+            1 => tile * self.tile,
+            dilation => {
+                let phases = dilation.min(output.size[axis + 1]);
+                tile / phases * dilation * self.tile + tile % phases
+            }
+        };
+        let plane = band / self.grid[0];
+        Corner {
+            line: [plane / planes, plane % planes, start(1, band % self.grid[0])],
+            x: start(2, index % self.grid[1]),
+        }
+    }
+
+    /// # Safety
+    /// As for `Kernel::run`, and no other task has these tiles and panels.
+    #[inline(always)]
+    unsafe fn compute<S: Simd, const TILE: usize>(
+        &self,
+        s: S,
+        (inputs, output): (&[Address], Address),
+        tiles: Range<usize>,
+        panels: Range<usize>,
+        scratch: Address,
+    ) {
+        let Panels { groups, columns, width, .. } = self.panels;
+        let (own, channels) = (panels.start * width..columns.min(panels.end * width), self.geometry.input.channels);
+        let (row, stride) = self.slot_size(own.len(), self.block_tiles.min(tiles.len()));
+        let start = scratch.at::<f32>(0);
+        let outside = start.wrapping_add((groups + 1) * stride);
+        let slots = Slots { start, row, stride, outside, spare: outside.wrapping_add(row) };
+        let table = slots.spare.wrapping_add(row).cast::<*mut f32>();
+        // Whole register tiles, in blocks of near-equal length.
+        let units = tiles.len().div_ceil(S::TILE_ROWS);
+        let blocks = units.div_ceil(self.block_tiles / S::TILE_ROWS);
+        // SAFETY: `scratch_bytes` counts these areas for the longest block and the most columns.
+        unsafe {
+            slots.spare.write_bytes(0, row);
+            if self.has_padding {
+                outside.copy_from_nonoverlapping(inputs[slot::PADDING].at(0), channels);
+            } else {
+                outside.write_bytes(0, channels);
+            }
+            for index in 0..self.block_tiles.min(tiles.len()) {
+                *table.add(index) = start.add(index * row);
+            }
+            for units in (0..blocks).map(|block| share(units, blocks, block)) {
+                let block =
+                    tiles.start + units.start * S::TILE_ROWS..tiles.end.min(tiles.start + units.end * S::TILE_ROWS);
+                s.enter(
+                    #[inline(always)]
+                    || {
+                        for (index, tile) in block.clone().enumerate() {
+                            self.scatter::<S, TILE>(s, inputs[slot::INPUT], self.corner(tile), &slots, index);
+                        }
+                    },
+                );
+                self.multiply(s, inputs[slot::WEIGHTS], table, block.len(), &panels, stride);
+                s.enter(
+                    #[inline(always)]
+                    || {
+                        for (index, tile) in block.enumerate() {
+                            self.gather::<S, TILE>(s, (inputs, output), self.corner(tile), &slots, index, own.clone());
+                        }
+                    },
+                );
+            }
+        }
+    }
+
+    /// Transforms one tile of the input into row `index` of every slot but the first.
+    ///
+    /// # Safety
+    /// As for `compute`.
+    #[inline(always)]
+    unsafe fn scatter<S: Simd, const TILE: usize>(
+        &self,
+        s: S,
+        input: Address,
+        corner: Corner,
+        slots: &Slots,
+        index: usize,
+    ) {
+        let (geometry, side, channels) = (&self.geometry, TILE + 2, self.geometry.input.channels);
+        for plane in 0..geometry.window.size[0] {
+            let mut sources = [[slots.outside.cast_const(); MAX_SIDE]; MAX_SIDE];
+            for y in 0..side {
+                let Some(line) = geometry.input_line(corner.line, plane, y) else { continue };
+                for x in 0..side {
+                    let column = geometry.window.position(2, corner.x, x);
+                    if (column as usize) < geometry.input.width() {
+                        sources[y][x] = input.at(line + column * geometry.input.pixel_stride());
+                    }
+                }
+            }
+            // The last vector overlaps the one before it.
+            for channel in (0..channels).step_by(S::LANES).map(|channel| channel.min(channels - S::LANES)) {
+                // SAFETY: each source has `channels` values, and each slot a row of the whole depth for this tile.
+                unsafe {
+                    let mut columns = [[s.splat(0.0); MAX_SIDE]; MAX_SIDE];
+                    for x in 0..side {
+                        for y in 0..side {
+                            columns[x][y] = s.load(sources[y][x].add(channel));
+                        }
+                        columns[x] = forward::<S, TILE>(s, columns[x]);
+                    }
+                    let mut target = slots.start.add(index * slots.row + plane * channels + channel);
+                    for y in 0..side {
+                        let points = forward::<S, TILE>(s, across(&columns, y));
+                        for x in 0..side {
+                            target = target.add(slots.stride);
+                            s.store_up_to(points[x], target, S::LANES);
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for `compute`; `table` has the rows of the first slot.
+    #[inline(always)]
+    unsafe fn multiply<S: Simd>(
+        &self,
+        s: S,
+        weights: Address,
+        table: *const *mut f32,
+        rows: usize,
+        panels: &Range<usize>,
+        stride: usize,
+    ) {
+        let (Panels { groups, columns, depth, width }, per_point) = (self.panels, self.panels.dims()[1]);
+        let slice_depth = depth.div_ceil(depth.div_ceil(SLICE_VALUES / width)).next_multiple_of(4);
+        let at = |point: usize, panel: usize, k: usize| {
+            weights.at::<f32>((((point * per_point + panel) * depth + k) * width) as isize)
+        };
+        for (point, panel) in (0..groups).flat_map(|point| panels.clone().map(move |panel| (point, panel))) {
+            for part in (0..depth.div_ceil(slice_depth)).map(|slice| piece(slice, slice_depth, depth)) {
+                let product = Product {
+                    rows,
+                    sources: table.cast(),
+                    table_stride: 0,
+                    source_offset: (point + 1) * stride + part.start,
+                    runs: 1,
+                    run_length: part.len(),
+                    weights: at(point, panel, part.start),
+                    upcoming: if part.end < depth || panel + 1 < panels.end {
+                        at(point, panel, part.end)
+                    } else {
+                        at((point + 1) % groups, panels.start, 0)
+                    },
+                    columns: width.min(columns - panel * width).next_multiple_of(S::LANES),
+                    bias: null(),
+                    addends: if part.start == 0 { null() } else { table.cast() },
+                    targets: table,
+                    target_offset: point * stride + (panel - panels.start) * width,
+                    clamp: None,
+                };
+                // SAFETY: rows of a slot are whole vectors long, and hold both the depth and this task's columns.
+                unsafe { product.run(s) };
+            }
+        }
+    }
+
+    /// Transforms row `index` of every slot but the last into some channels of one tile of the output.
+    ///
+    /// # Safety
+    /// As for `compute`.
+    #[inline(always)]
+    unsafe fn gather<S: Simd, const TILE: usize>(
+        &self,
+        s: S,
+        (inputs, output): (&[Address], Address),
+        corner: Corner,
+        slots: &Slots,
+        index: usize,
+        channels: Range<usize>,
+    ) {
+        let (Geometry { window, output: image, .. }, finish, side) = (&self.geometry, &self.finish, TILE + 2);
+        let ([n, z, top], [_, down, step]) = (corner.line, window.dilation);
+        let inside =
+            |start: usize, step: usize, size: usize| (0..TILE).filter(|index| start + index * step < size).count();
+        let (height, width) = (inside(top, down, image.size[2]), inside(corner.x, step, image.width()));
+        let mut places = [[[slots.spare; 2]; TILE]; TILE];
+        for y in 0..height {
+            for x in 0..width {
+                let (line, column, channel) = ([n, z, top + y * down], corner.x + x * step, channels.start as isize);
+                places[y][x] = [
+                    output.at(image.offset(line, column) + channel),
+                    inputs[slot::RESIDUAL].at(finish.residual.offset(line, column) + channel),
+                ];
+            }
+        }
+        let (low, high) = finish.clamp.unwrap_or((f32::NEG_INFINITY, f32::INFINITY));
+        // SAFETY: each place has this task's channels, and slots are read in the whole vectors that were written.
+        unsafe {
+            s.for_vectors(
+                channels.len(),
+                #[inline(always)]
+                |channel, count| {
+                    let mut source = slots.start.add(index * slots.row + channel);
+                    let mut lines = [[s.splat(0.0); 4]; MAX_SIDE];
+                    for y in 0..side {
+                        let mut points = [s.splat(0.0); MAX_SIDE];
+                        for x in 0..side {
+                            (points[x], source) = (s.load(source), source.add(slots.stride));
+                        }
+                        lines[y] = backward::<S, TILE>(s, points);
+                    }
+                    let mut bias = s.splat(0.0);
+                    if finish.has_bias {
+                        bias = s.load_up_to(inputs[slot::BIAS].at((channels.start + channel) as isize), count);
+                    }
+                    for x in 0..TILE {
+                        let sums = backward::<S, TILE>(s, across(&lines, x));
+                        for y in 0..TILE {
+                            let ([target, residual], mut sum) = (places[y][x], sums[y] + bias);
+                            if finish.residual_in_registers {
+                                sum = sum + s.load_up_to(residual.add(channel), count);
+                            }
+                            s.store_up_to(
+                                sum.at_least(s.splat(low)).at_most(s.splat(high)),
+                                target.add(channel),
+                                count,
+                            );
+                        }
+                    }
+                },
+            );
+            for y in 0..if width > 0 { height } else { 0 } {
+                let strides = [image, &finish.residual].map(|image| image.pixel_stride() * step as isize);
+                finish.apply_to_line(s, inputs, places[y][0], strides, width, channels.clone());
+            }
+        }
+    }
+}
+
+/// Element `index` of each line.
+#[inline(always)]
+fn across<V: Copy, const N: usize>(lines: &[[V; N]; MAX_SIDE], index: usize) -> [V; MAX_SIDE] {
+    [lines[0][index], lines[1][index], lines[2][index], lines[3][index], lines[4][index], lines[5][index]]
+}
+
+impl Kernel for Winograd {
+    fn name(&self) -> &'static str {
+        if self.tile == 2 { "winograd-2x2" } else { "winograd-4x4" }
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        let tiles = self.block_tiles.min(self.tiles());
+        let (row, stride) = self.slot_size(self.panels.columns, tiles);
+        ((self.panels.groups + 1) * stride + 2 * row) * size_of::<f32>() + tiles * size_of::<usize>()
+    }
+
+    unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
+        let (tiles, panels, threads) = (self.tiles(), self.panels.dims()[1], workers.threads());
+        // Dividing the tiles repeats the reading of the weights; dividing the panels repeats the input's transform.
+        let blocks = tiles.div_ceil(self.block_tiles);
+        let panel_parts = if blocks < threads { (threads / blocks.max(1)).min(panels) } else { 1 };
+        let tile_parts = match threads / panel_parts {
+            1 => 1,
+            threads => blocks.next_multiple_of(threads).min(4 * threads),
+        };
+        let tile_parts = tile_parts.min(tiles);
+        workers.each(tile_parts * panel_parts, &|task, scratch| {
+            let (tiles, panels) =
+                (share(tiles, tile_parts, task / panel_parts), share(panels, panel_parts, task % panel_parts));
+            // SAFETY: tasks have separate tiles or separate panels.
+            with_simd!(self.cpu, s => unsafe {
+                match self.tile {
+                    2 => self.compute::<_, 2>(s, (inputs, output), tiles, panels, scratch),
+                    _ => self.compute::<_, 4>(s, (inputs, output), tiles, panels, scratch),
+                }
+            });
+        });
+        Ok(None)
+    }
+}

@@ -1,0 +1,129 @@
+/* Runs the test detector many times on two threads, with errors among the runs, and fails if anything allocates or
+ * the resident memory grows. Also checks the errors for null pointers and wrong sizes.
+ *
+ *   soak DETECTOR.edge RUNS
+ */
+#include <assert.h>
+#include <edge.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static atomic_long allocations;
+
+/* These take the place of glibc's own, for the whole process. */
+void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(void *, size_t);
+void *__libc_memalign(size_t, size_t);
+void *malloc(size_t size) { return allocations++, __libc_malloc(size); }
+void *calloc(size_t count, size_t size) { return allocations++, __libc_calloc(count, size); }
+void *realloc(void *block, size_t size) { return allocations++, __libc_realloc(block, size); }
+void *memalign(size_t alignment, size_t size) { return allocations++, __libc_memalign(alignment, size); }
+void *aligned_alloc(size_t alignment, size_t size) { return memalign(alignment, size); }
+int posix_memalign(void **block, size_t alignment, size_t size) { return !(*block = memalign(alignment, size)); }
+
+/* From smaps_rollup, because the counters in statm lag. */
+static long resident_kibibytes(void) {
+    char text[512] = {0};
+    int file = open("/proc/self/smaps_rollup", O_RDONLY);
+    assert(read(file, text, sizeof text - 1) > 0);
+    close(file);
+    return atol(strstr(text, "Rss:") + 4);
+}
+
+static void refused(EdgeStatus status, EdgeStatus expected, const char *text) {
+    if (status != expected || !strstr(edge_last_error(), text)) {
+        fprintf(stderr, "expected status %d with \"%s\", got %d: %s\n", expected, text, status, edge_last_error());
+        exit(1);
+    }
+}
+
+static void count_message(int level, const char *message, void *count) {
+    *(int *)count += level == 2 && strstr(message, "multiple of 64") != NULL;
+}
+
+static void check_opening(const char *path) {
+    EdgeModel *model = (EdgeModel *)path;
+    refused(edge_model_open(NULL, 0, &model), EDGE_STATUS_INVALID_ARGUMENT, "path is null");
+    assert(model == NULL);
+    refused(edge_model_open(path, 0, NULL), EDGE_STATUS_INVALID_ARGUMENT, "model is null");
+    refused(edge_model_open(path, 64, &model), EDGE_STATUS_INVALID_ARGUMENT, "flags");
+    refused(edge_model_open("no such file", 0, &model), EDGE_STATUS_IO, "no such file");
+    refused(edge_model_from_bytes("text", 4, 0, &model), EDGE_STATUS_INVALID_MODEL, "not an .edge file");
+    refused(edge_session_run(NULL), EDGE_STATUS_INVALID_ARGUMENT, "session is null");
+    edge_model_free(NULL), edge_pool_free(NULL), edge_session_free(NULL);
+
+    size_t repacked = 1;
+    assert(edge_model_check(path, EDGE_OPEN_CHECK_WEIGHTS, &repacked) == EDGE_STATUS_OK && repacked == 0);
+
+    static _Alignas(64) char bytes[1 << 20];
+    int messages = 0, file = open(path, O_RDONLY);
+    size_t size = (size_t)read(file, bytes + 1, sizeof bytes - 1);
+    close(file);
+    edge_set_log_callback(count_message, &messages);
+    assert(edge_model_from_bytes(bytes + 1, size, 0, &model) == EDGE_STATUS_OK && messages == 1);
+    edge_set_log_callback(NULL, NULL);
+
+    size_t position = 9;
+    EdgeMemoryNeed need;
+    assert(edge_model_memory_need(model, 2, &need) == EDGE_STATUS_OK && need.weights_copied_bytes > 0);
+    assert(strcmp(edge_model_input_name(model, 0), "images") == 0 && edge_model_output_name(model, 1) == NULL);
+    assert(edge_model_find_output(model, "detections", &position) == EDGE_STATUS_OK && position == 0);
+    refused(edge_model_find_input(model, "image", &position), EDGE_STATUS_INVALID_ARGUMENT, "\"images\"");
+    assert(strcmp(edge_model_metadata(model, "finds"), "bright squares") == 0 && !edge_model_metadata(model, "other"));
+    edge_model_free(model);
+}
+
+enum { SIDE = 128 };
+
+/* A dark frame, one with a bright square, and a bright one that has more candidates than their capacity. */
+static void run_once(EdgeSession *session, long number) {
+    static uint8_t pixels[SIDE * SIDE];
+    int kind = number % 3;
+    memset(pixels, kind == 2 ? 255 : 0, sizeof pixels);
+    for (int y = 32; kind == 1 && y < 48; y++) memset(pixels + y * SIDE + 64, 255, 16);
+    EdgeFrame frame = {.format = EDGE_FORMAT_GREY, .width = SIDE, .height = SIDE, .planes = {{pixels, sizeof pixels, SIDE}}};
+    EdgeTensor rows;
+    assert(edge_session_fill_from(session, 0, 0, &frame, NULL) == EDGE_STATUS_OK);
+    if (kind == 2) {
+        refused(edge_session_run(session), EDGE_STATUS_RUN, "capacity");
+        refused(edge_session_output(session, 0, &rows), EDGE_STATUS_INVALID_ARGUMENT, "before a run has succeeded");
+        refused(edge_session_set_input(session, 0, pixels, 5), EDGE_STATUS_INVALID_ARGUMENT, "not 5");
+        refused(edge_session_input(session, 1, &rows), EDGE_STATUS_INVALID_ARGUMENT, "no input 1");
+        refused(edge_session_input(session, 0, NULL), EDGE_STATUS_INVALID_ARGUMENT, "tensor is null");
+        refused(edge_session_set_batch(session, 2), EDGE_STATUS_INVALID_ARGUMENT, "not 2");
+        refused(edge_session_tie(session, 0, 0), EDGE_STATUS_INVALID_ARGUMENT, "cannot feed");
+        frame.planes[0].bytes--;
+        refused(edge_session_fill_from(session, 0, 0, &frame, NULL), EDGE_STATUS_INVALID_ARGUMENT, "plane 0");
+        return;
+    }
+    assert(edge_session_run(session) == EDGE_STATUS_OK && edge_session_output(session, 0, &rows) == EDGE_STATUS_OK);
+    assert(rows.shape[0] == (size_t)kind && (kind == 0 || ((float *)rows.data)[0] == 32));
+}
+
+int main(int argc, char **argv) {
+    assert(argc == 3);
+    check_opening(argv[1]);
+
+    EdgeModel *model;
+    EdgePool *pool;
+    EdgeSession *session;
+    EdgePoolOptions options = {.threads = 2};
+    assert(edge_model_open(argv[1], 0, &model) == EDGE_STATUS_OK && edge_pool_new(&options, &pool) == EDGE_STATUS_OK);
+    assert(edge_session_new(model, pool, &session) == EDGE_STATUS_OK);
+    assert(edge_session_touch_memory(session) == EDGE_STATUS_OK);
+    edge_model_free(model), edge_pool_free(pool);
+
+    /* The first runs bring in pages of code and of the threads' stacks. */
+    long runs = atol(argv[2]), at_init = allocations, resident = 0;
+    for (long number = 0; number < runs; number++) {
+        run_once(session, number);
+        if (number == runs / 10 || number == 0) resident = resident_kibibytes();
+    }
+    long after_init = allocations - at_init, growth = resident_kibibytes() - resident;
+    printf("%ld runs: %ld allocations at init, %ld after; RSS grew by %ld KiB\n", runs, at_init, after_init, growth);
+    edge_session_free(session);
+    return at_init == 0 || after_init != 0 || growth > 0;
+}

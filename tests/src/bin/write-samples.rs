@@ -1,0 +1,45 @@
+//! Writes the sample detector with frames for it, the fuzzers' seeds, and a format fixture, into a folder.
+
+use std::error::Error;
+use std::fs;
+use std::path::PathBuf;
+
+use edge_engine::Options;
+use edge_tests::{fuzz, open, run, samples, session};
+
+/// Three NV12 frames of 256x128, with none, one and two bright squares.
+fn frames() -> Vec<u8> {
+    let squares = [(64, 32, 235), (192, 64, 213)];
+    let frame = |count: usize| {
+        let mut pixels = [vec![16; 256 * 128], vec![128; 256 * 64]].concat();
+        for &(x, y, level) in &squares[..count] {
+            (y..y + 32).for_each(|y| pixels[y * 256 + x..][..32].fill(level));
+        }
+        pixels
+    };
+    (0..3).flat_map(frame).collect()
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let folder = PathBuf::from(std::env::args().nth(1).ok_or("usage: write-samples FOLDER")?);
+    for (name, seeds) in [("onnx", fuzz::onnx_seeds()), ("edge", fuzz::edge_seeds())] {
+        fs::create_dir_all(folder.join(name))?;
+        seeds
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, seed)| fs::write(folder.join(name).join(index.to_string()), seed))?;
+    }
+    let (detector, options) = samples::detector();
+    fs::write(folder.join("detector.onnx"), detector)?;
+    options.compile(folder.join("detector.onnx"), folder.join("detector.edge"))?;
+    fs::write(folder.join("frames.nv12"), frames())?;
+
+    // A fixture carries its own expected outputs.
+    let outputs = run(&mut session(&open(&samples::sampler())?, 1), &[&samples::sampler_input()])?;
+    let options =
+        outputs.iter().enumerate().fold(Options::default().board("jetson-tx2"), |options, (index, output)| {
+            options.metadata(&format!("output {index}"), &format!("{:?}", output.floats()))
+        });
+    fs::write(folder.join("sampler.onnx"), samples::sampler())?;
+    Ok(options.compile(folder.join("sampler.onnx"), folder.join("fixture.edge"))?)
+}

@@ -1,0 +1,87 @@
+//! Small models with a known purpose.
+
+use edge_engine::{Fit, ImageOptions, Options};
+
+use crate::*;
+
+/// Finds the bright cells of an 8x8 grid over a 64x64 picture, as rows of left, top, right, bottom and brightness.
+/// More than eight overflow the capacity that its options set.
+pub fn detector() -> (Vec<u8>, Options) {
+    let mut w = Writer::default();
+    let mut x = w.input("images", DType::F32, &[1, 3, 64, 64]);
+    for (inputs, outputs, size) in [(3, 16, 3), (16, 16, 3), (16, 1, 1)] {
+        let mean = |at: &[usize]| if at[2..] == [size / 2; 2] { 1.0 / inputs as f64 } else { 0.0 };
+        let weights = Tensor::from_fn(&[outputs, inputs, size, size], mean).store(&mut w);
+        x = node!(w, "Relu", [node!(w, "Conv", [x, weights], pads = Ints(&[size as i64 / 2; 4]))]);
+    }
+    let cells = node!(w, "AveragePool", [x], kernel_shape = Ints(&[8, 8]), strides = Ints(&[8, 8]));
+    let scores = node!(w, "Reshape", [cells, w.integers(&[64])]);
+    let corner = |at: &[usize]| (8 * ([at[0] % 8, at[0] / 8][at[1] % 2] + at[1] / 2)) as f64;
+    let boxes = Tensor::from_fn(&[64, 4], corner).store(&mut w);
+    let non_zero = node!(w, "NonZero", [node!(w, "Greater", [scores, w.floats(&[], &[0.6])])]);
+    let bright = node!(w, "Squeeze", [non_zero, w.integers(&[0])]);
+    let [boxes, scores] = [boxes, scores].map(|all| node!(w, "Gather", [all, bright]));
+    let batched =
+        [(&boxes, &[0][..]), (&scores, &[0, 1])].map(|(x, axes)| node!(w, "Unsqueeze", [x, w.integers(axes)]));
+    let kept = node!(w, "NonMaxSuppression", [batched[0], batched[1], w.integers(&[64]), w.floats(&[], &[0.5])]);
+    let kept = node!(w, "Gather", [kept, w.constant(DType::I64, &[], &[2i64])], axis = Int(1));
+    let rows = node!(w, "Concat", [boxes, node!(w, "Unsqueeze", [scores, w.integers(&[1])])], axis = Int(1));
+    node!(w, "Gather", [rows, kept]);
+    w.graph.node.last_mut().unwrap().output[0] = "detections".into();
+
+    let mut image = ImageOptions::default();
+    (image.std, image.fit) = ([255.0; 3], Fit::Letterbox);
+    let options = Options::default().image("images", image).capacity(&non_zero, 8).metadata("finds", "bright squares");
+    (finish(w, &["detections"]), options)
+}
+
+/// An input for [`sampler`] that needs no random generator, whose sequence might change.
+pub fn sampler_input() -> Tensor {
+    Tensor::from_fn(&[1, 24, 12, 12], |at| ((at[1] * 37 + at[2] * 11 + at[3] * at[3] * 5) % 64) as f64 / 32.0 - 1.0)
+}
+
+/// Has every kind of step, and every way of packing weights.
+pub fn sampler() -> Vec<u8> {
+    let (mut w, mut random) = (writer_for(&[&sampler_input()]), Rng::with_seed(1));
+    let mut weights = |w: &mut Writer, shape: &[usize]| Tensor::random(&mut random, shape, 0.2).store(w);
+    let (pads, window) = (|| Ints(&[1; 4]), || Ints(&[2, 2]));
+    let large = node!(w, "Conv", ["x0", weights(&mut w, &[32, 24, 3, 3]), weights(&mut w, &[32])], pads = pads());
+    let pooled = node!(w, "MaxPool", [node!(w, "Relu", [large])], kernel_shape = window(), strides = window());
+    let small = node!(w, "Conv", [pooled, weights(&mut w, &[16, 32, 3, 3])], pads = pads());
+    let depthwise = node!(w, "Conv", [small, weights(&mut w, &[16, 1, 3, 3])], group = Int(16), pads = pads());
+    let x = node!(w, "HardSwish", [node!(w, "Conv", [depthwise, weights(&mut w, &[4, 16, 3, 3])], strides = window())]);
+
+    let joined = node!(w, "Concat", [x, node!(w, "LRN", [x], size = Int(3))], axis = Int(1));
+    let halves = node!(w, "Reshape", [joined, w.integers(&[1, 2, 4, 2, 2])]);
+    let shuffled = node!(
+        w,
+        "Reshape",
+        [node!(w, "Transpose", [halves], perm = Ints(&[0, 2, 1, 3, 4])), w.integers(&[1, 8, 2, 2])]
+    );
+    let resized = node!(w, "Resize", [shuffled, "", w.floats(&[4], &[1.0, 1.0, 2.0, 1.5])], mode = Text("linear"));
+    let sampled = node!(w, "GridSample", [resized, weights(&mut w, &[1, 2, 2, 2])]);
+    let region = w.floats(&[1, 4], &[0.0, 0.0, 2.0, 2.0]);
+    let aligned =
+        node!(w, "RoiAlign", [resized, region, w.integers(&[0])], output_height = Int(2), output_width = Int(2));
+    let matrix = node!(w, "Reshape", [node!(w, "Add", [sampled, aligned]), w.integers(&[8, 4])]);
+    let normal = node!(w, "LayerNormalization", [matrix, w.floats(&[4], &[1.0, 2.0, 3.0, 4.0])]);
+    let scores = node!(w, "Softmax", [node!(w, "MatMul", [node!(w, "Transpose", [normal]), matrix])]);
+    let sums = node!(w, "CumSum", [scores, w.constant(DType::I64, &[], &[1i64])]);
+    let scattered = node!(
+        w,
+        "ScatterElements",
+        [sums, node!(w, "ArgMax", [scores]), node!(w, "ReduceMax", [scores, w.integers(&[0])])]
+    );
+
+    let found = node!(w, "NonZero", [node!(w, "Greater", [normal, w.floats(&[], &[0.5])])]);
+    let boxes = w.floats(&[1, 4, 4], &[0., 0., 2., 2., 0., 0., 2., 2.1, 5., 5., 6., 6., 5., 5., 6., 6.1]);
+    let kept =
+        node!(w, "NonMaxSuppression", [boxes, node!(w, "Unsqueeze", [scores, w.integers(&[0])]), w.integers(&[1])]);
+    let (mut valid, mut invalid) = (w.branch(), w.branch());
+    let results = [node!(valid, "Shape", [found]), node!(invalid, "Reshape", [scores, invalid.integers(&[5])])];
+    valid.output(&results[0]);
+    invalid.output(&results[1]);
+    let is_positive = node!(w, "Greater", [node!(w, "ReduceSum", [scores], keepdims = Int(0)), w.floats(&[], &[0.0])]);
+    let chosen = node!(w, "If", [is_positive], then_branch = Graph(valid.graph), else_branch = Graph(invalid.graph));
+    finish(w, &[&resized, &scattered, &found, &kept, &chosen])
+}

@@ -1,0 +1,145 @@
+//! The `.edge` file.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use edge_engine::{ErrorKind, Model, Options};
+use edge_tests::*;
+use tempfile::TempDir;
+
+fn compile(folder: &TempDir, name: &str, file: &[u8], options: &Options) -> PathBuf {
+    let (onnx, edge) = (folder.path().join("model.onnx"), folder.path().join(name));
+    fs::write(&onnx, file).unwrap();
+    options.compile(onnx, &edge).unwrap();
+    edge
+}
+
+fn outputs(model: &Model) -> Vec<Tensor> {
+    run(&mut session(model, 1), &[&samples::sampler_input()]).unwrap()
+}
+
+#[test]
+fn a_file_gives_the_same_bytes_as_its_source_with_its_weights_in_place() {
+    let (folder, source) = (TempDir::new().unwrap(), samples::sampler());
+    let path = compile(&folder, "a.edge", &source, &Options::default());
+    let model = Model::open(&path).unwrap();
+    assert_eq!(outputs(&model), outputs(&open(&source).unwrap()));
+    assert_eq!((model.memory_need(1).weights_copied_bytes, Model::check(&path).unwrap().repacked_bytes), (0, 0));
+    assert_eq!(fs::read(&path).unwrap(), fs::read(compile(&folder, "b.edge", &source, &Options::default())).unwrap());
+
+    let copied = Options::default().copy_weights(true).open(&path).unwrap();
+    drop(model);
+    fs::write(&path, "overwritten").unwrap();
+    assert_eq!(outputs(&copied), outputs(&open(&source).unwrap()));
+}
+
+#[test]
+fn weights_for_another_processor_are_repacked_and_counted() {
+    let (folder, source) = (TempDir::new().unwrap(), samples::sampler());
+    let path = compile(&folder, "pi.edge", &source, &Options::default().board("raspberry-pi-5"));
+    let portable = Options::default().kernels("portable");
+    let model = portable.open(&path).unwrap();
+    assert!(model.memory_need(1).weights_copied_bytes > 0);
+    assert_eq!(model.memory_need(1).weights_copied_bytes, portable.check(&path).unwrap().repacked_bytes);
+    assert_eq!(outputs(&model), outputs(&portable.from_owned(source).unwrap()));
+}
+
+#[test]
+fn a_file_carries_its_preprocessing_and_metadata() {
+    let (folder, (source, options)) = (TempDir::new().unwrap(), samples::detector());
+    let path = compile(&folder, "detector.edge", &source, &options);
+    let model = Model::open(&path).unwrap();
+    assert_eq!(model.inputs()[0].image.unwrap().std, [255.0; 3]);
+    assert_eq!(model.metadata().collect::<Vec<_>>(), [("finds", "bright squares")]);
+    assert_refused(options.open(&path), &["compiled already"]);
+    assert_refused(Options::default().shape("images", &[2, 3, 64, 64]).open(&path), &["[1, 3, 64, 64]"]);
+}
+
+#[test]
+fn the_fixture_of_each_version_still_runs() {
+    for bytes in [edge_engine::include_model!("../../fixtures/version-1.edge")] {
+        let model = Options::default().check_weights(true).from_static(bytes).unwrap();
+        assert!(model.memory_need(1).weights_mapped_bytes > 0);
+        let outputs = outputs(&model);
+        assert_eq!(outputs.len(), model.metadata().count());
+        for (output, (key, text)) in outputs.iter().zip(model.metadata()) {
+            let values = text.trim_matches(['[', ']']).split(", ").map(|value| value.parse().unwrap()).collect();
+            output.assert_near(&Tensor { shape: output.shape.clone(), values }, 1e-4, key);
+        }
+    }
+}
+
+#[test]
+fn the_sampler_has_every_kind_of_step() {
+    let steps = open(&samples::sampler()).unwrap().steps();
+    let kernels: BTreeSet<_> = steps.iter().flat_map(|step| [step.kind, step.kernel]).collect();
+    let kinds = "matmul pool elementwise reduce softmax normalize resize scatter topk nonzero nms scan sample control";
+    crate::assert_reached(&kernels, &kinds.split(' ').collect::<Vec<_>>());
+    crate::assert_reached(
+        &kernels,
+        &["winograd-2x2", "winograd-4x4", "depthwise", "packed-gemm", "interleave", "reflow"],
+    );
+}
+
+#[test]
+fn damage_is_found() {
+    let folder = TempDir::new().unwrap();
+    let whole = fs::read(compile(&folder, "a.edge", &samples::sampler(), &Options::default())).unwrap();
+    let flipped = |at: usize| {
+        let mut bytes = whole.clone();
+        bytes[at] ^= 2;
+        bytes
+    };
+    assert_refused(open(&flipped(100)), &["checksum of its plan"]);
+    assert_refused(open(&whole[..whole.len() - 1]), &["cut short"]);
+    assert_refused(open(&whole[..20]), &["cut short"]);
+    assert!(open(&flipped(whole.len() - 1)).is_ok());
+    assert_refused(
+        Options::default().check_weights(true).from_owned(flipped(whole.len() - 1)),
+        &["checksum of its weights"],
+    );
+    fs::write(folder.path().join("newer.edge"), flipped(9)).unwrap();
+    assert_eq!(Model::check(folder.path().join("newer.edge")).unwrap_err().kind(), ErrorKind::Unsupported);
+}
+
+#[test]
+fn a_failed_compile_leaves_the_old_file_and_nothing_else() {
+    let folder = TempDir::new().unwrap();
+    let (path, onnx) =
+        (compile(&folder, "a.edge", &samples::sampler(), &Options::default()), folder.path().join("model.onnx"));
+    let before = fs::read(&path).unwrap();
+    assert_refused(Options::default().board("toaster").compile(&onnx, &path), &["raspberry-pi-5"]);
+    assert_refused(Options::default().compile(&onnx, &onnx), &["the model itself"]);
+    assert_refused(Options::default().compile(&onnx, folder.path()), &["not a regular file"]);
+    assert_eq!((fs::read(&path).unwrap(), fs::read_dir(&folder).unwrap().count()), (before, 2));
+}
+
+#[test]
+fn a_model_is_swapped_while_frames_run() {
+    let (folder, x) = (TempDir::new().unwrap(), Tensor::from_fn(&[1, 64], |_| 1.0));
+    let publish = |version: f64| {
+        let mut w = writer_for(&[&x]);
+        let y = node!(w, "MatMul", ["x0", Tensor::from_fn(&[64, 64], |_| version / 64.0).store(&mut w)]);
+        compile(&folder, "live.edge", &finish(w, &[&y]), &Options::default())
+    };
+    let (path, done) = (publish(1.0), AtomicBool::new(false));
+    let mut first = session(&Model::open(&path).unwrap(), 2);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            (2..=10).for_each(|version| drop(publish(version.into())));
+            done.store(true, SeqCst);
+        });
+        let (mut seen, mut was_done) = (1.0, false);
+        while !was_done {
+            was_done = done.load(SeqCst);
+            assert_eq!(run(&mut first, &[&x]).unwrap()[0].values, [1.0; 64]);
+            let latest =
+                run(&mut session(&Options::default().check_weights(true).open(&path).unwrap(), 1), &[&x]).unwrap();
+            assert!(latest[0].values[0] >= seen);
+            seen = latest[0].values[0];
+        }
+        assert_eq!(seen, 10.0);
+    });
+}

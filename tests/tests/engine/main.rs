@@ -1,0 +1,49 @@
+//! End-to-end tests, in one program so that they link once.
+
+mod bad_files;
+mod docs;
+mod edge_file;
+mod frames;
+mod graphs;
+mod kernels;
+mod sessions;
+mod windows;
+
+use std::collections::BTreeSet;
+
+use edge_engine::Options;
+use edge_tests::{KernelSet, Tensor, run, session};
+
+/// Compares a graph's first output with its plain twin's, on every set of kernels that this processor runs, and on
+/// one thread and three. Returns the kernels that ran.
+#[track_caller]
+fn check(file: &[u8], inputs: &[&Tensor], expected: &Tensor, tolerance: f64, case: u64) -> BTreeSet<&'static str> {
+    check_with(&Options::default(), file, inputs, expected, tolerance, case)
+}
+
+#[track_caller]
+fn check_with(
+    options: &Options,
+    file: &[u8],
+    inputs: &[&Tensor],
+    expected: &Tensor,
+    tolerance: f64,
+    case: u64,
+) -> BTreeSet<&'static str> {
+    let mut kernels = BTreeSet::new();
+    for set in KernelSet::available() {
+        let model = options.clone().kernels(set.name()).from_owned(file.to_vec());
+        let model = model.unwrap_or_else(|error| panic!("case {case}: {error}"));
+        kernels.extend(model.steps().iter().map(|step| step.kernel));
+        for threads in [1, 3] {
+            let outputs = run(&mut session(&model, threads), inputs).unwrap();
+            outputs[0].assert_near(expected, tolerance, (case, set, threads, &kernels));
+        }
+    }
+    kernels
+}
+
+#[track_caller]
+fn assert_reached(kernels: &BTreeSet<&str>, wanted: &[&str]) {
+    assert!(wanted.iter().all(|name| kernels.contains(name)), "only {kernels:?} ran, of {wanted:?}");
+}
