@@ -17,7 +17,7 @@ pub struct Board {
     features: Vec<Feature>,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
 #[serde(rename_all = "lowercase")]
 enum Feature {
     Fp16,
@@ -47,12 +47,9 @@ impl Board {
     }
 
     pub fn target(&self) -> Target {
-        let kernels = match self.features.iter().max() {
-            None => KernelSet::Neon,
-            Some(Feature::Fp16) => KernelSet::NeonFp16,
-            Some(Feature::Dotprod) => KernelSet::NeonDotprod,
-            Some(Feature::I8mm) => KernelSet::NeonI8mm,
-        };
+        let ladder = [Feature::Fp16, Feature::Dotprod, Feature::I8mm];
+        let steps = ladder.iter().take_while(|feature| self.features.contains(feature)).count();
+        let kernels = [KernelSet::Neon, KernelSet::NeonFp16, KernelSet::NeonDotprod, KernelSet::NeonI8mm][steps];
         Target { kernels }
     }
 }

@@ -1,4 +1,4 @@
-//! Times each step of a model: `steps MODEL [--shape NAME=SHAPE] [--threads N] [--kernels NAME] [--top N]`.
+//! Times each step of a model: `steps MODEL [--shape NAME=SHAPE] [--threads N] [--kernels NAME] [--precision fp16] [--top N]`.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -13,6 +13,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     for (name, shape) in words.windows(2).filter(|pair| pair[0] == "--shape").filter_map(|pair| pair[1].split_once('='))
     {
         options = options.shapes(name, &shape.parse::<ShapeSpec>()?.0);
+    }
+    if flag("--precision").is_some_and(|name| name == "fp16") {
+        options = options.precision(edge_engine::Precision::Fp16);
     }
     let model = options.open(words.get(1).ok_or("name a model")?)?;
     let threads = flag("--threads").map_or(Ok(1), |count| count.parse())?;

@@ -1,10 +1,10 @@
 //! Compiling ONNX, in memory or into a file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use edge_boards::{Board, Target};
-use edge_compiler::{Compiled, ShapeSpec, onnx};
+use edge_compiler::{Compiled, Precision, ShapeSpec, onnx};
 use edge_kernels_cpu::KernelSet;
 use edge_plan::{Memory, Verified, ensure, error, file};
 
@@ -18,6 +18,8 @@ pub(crate) struct Compiling {
     metadata: BTreeMap<String, String>,
     board: Option<String>,
     prefer_size: bool,
+    precision: Option<Precision>,
+    keep_fp32: BTreeSet<String>,
 }
 
 /// These need the feature `onnx`.
@@ -27,6 +29,20 @@ impl Options {
     #[must_use]
     pub fn capacity(mut self, node: &str, capacity: usize) -> Self {
         self.compiling.capacities.insert(node.into(), capacity);
+        self
+    }
+
+    /// Sets the precision of the layers that are not quantised. By default each has the one that the model gives it.
+    #[must_use]
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.compiling.precision = Some(precision);
+        self
+    }
+
+    /// Keeps the step that computes a node in float32.
+    #[must_use]
+    pub fn keep_fp32(mut self, node: &str) -> Self {
+        self.compiling.keep_fp32.insert(node.into());
         self
     }
 
@@ -80,10 +96,11 @@ impl Options {
         path: Option<&Path>,
         kernels: KernelSet,
     ) -> Result<(Verified, Memory)> {
-        let Compiling { capacities, metadata, board, prefer_size } = self.compiling.clone();
+        let Compiling { capacities, metadata, board, prefer_size, precision, keep_fp32 } = self.compiling.clone();
         let board = board.as_deref().map(Board::find).transpose().map_err(|text| error!(InvalidArgument, "{text}"))?;
         let shapes = self.shapes.iter().map(|(name, sizes)| (name.clone(), ShapeSpec(sizes.clone()))).collect();
-        let options = edge_compiler::Options { shapes, capacities, prefer_size, ..Default::default() };
+        let options =
+            edge_compiler::Options { shapes, capacities, prefer_size, precision, keep_fp32, ..Default::default() };
         let target = board.map_or(Target { kernels }, |board| board.target());
         let Compiled { mut program, weights } =
             edge_compiler::compile(&onnx::Source::new(bytes, path)?, &options, target)?;

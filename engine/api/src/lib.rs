@@ -25,6 +25,8 @@ mod compile;
 mod model;
 mod options;
 
+#[cfg(feature = "onnx")]
+pub use edge_compiler::Precision;
 pub use edge_plan::{Error, ErrorKind, Result};
 pub use edge_runtime::{
     ColorSpace, Element, ElementType, Fit, Frame, ImageOptions, Input, Key, MemoryNeed, Output, PixelFormat, Pool,

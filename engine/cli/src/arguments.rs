@@ -103,9 +103,12 @@ pub struct Common {
     /// Lower the most results that a NonZero or NonMaxSuppression node may find
     #[arg(long, value_name = "NODE=N", value_parser = capacity)]
     pub capacity: Vec<(String, usize)>,
-    /// The precision of the layers that are not quantised
+    /// The precision of the layers that are not quantised [default: the model's own]
     #[arg(long, value_enum)]
     pub precision: Option<Precision>,
+    /// Keep the layer that has this node in float32
+    #[arg(long, value_name = "NODE")]
+    pub keep_fp32: Vec<String>,
     /// With size, weights are never enlarged for speed [default: speed]
     #[arg(long, value_enum)]
     pub prefer: Option<Preference>,

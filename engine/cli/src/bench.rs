@@ -67,7 +67,8 @@ pub fn bench(arguments: &Bench) -> Result<()> {
 
     times.sort_by(f64::total_cmp);
     let [p50, p90, p99, max] = [50, 90, 99, 100].map(|percent| times[(times.len() * percent).div_ceil(100) - 1]);
-    let (need, peak_rss, precision) = (model.memory_need(pool.threads()), peak_rss_bytes(), inspect::precision(&model));
+    let (need, peak_rss, precision) =
+        (model.memory_need(pool.threads()), peak_rss_bytes(), inspect::precision_text(&model));
     let mut out = io::stdout().lock();
     if arguments.json {
         let mut report = json!({

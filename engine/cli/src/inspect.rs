@@ -13,13 +13,21 @@ use crate::text;
 
 const SHOWN_NODES: usize = 4;
 
-/// The precision that most of the multiply-adds have.
-pub fn precision(model: &Model) -> &'static str {
+/// The precision that most of the multiply-adds have, and the type that those are computed in.
+pub fn precision(model: &Model) -> (&'static str, &'static str) {
     let mut work = BTreeMap::new();
     for step in model.steps().iter().filter(|step| step.multiply_adds > 0) {
-        *work.entry(step.precision).or_insert(0u128) += u128::from(step.multiply_adds);
+        *work.entry((step.precision, step.arithmetic)).or_insert(0u128) += u128::from(step.multiply_adds);
     }
-    work.into_iter().max_by_key(|&(_, work)| work).map_or("fp32", |(precision, _)| precision)
+    work.into_iter().max_by_key(|&(_, work)| work).map_or(("fp32", "fp32"), |(both, _)| both)
+}
+
+pub fn precision_text(model: &Model) -> String {
+    match precision(model) {
+        ("fp16", "fp16") => "fp16 storage and arithmetic".into(),
+        (stored, computed) if stored != computed => format!("{stored} storage with {computed} arithmetic"),
+        (both, _) => both.into(),
+    }
 }
 
 pub fn memory(need: &MemoryNeed) -> String {
@@ -43,7 +51,9 @@ pub fn add_summary(report: &mut Value, model: &Model, threads: usize) {
     report["weights_mapped_bytes"] = need.weights_mapped_bytes.into();
     report["weights_copied_bytes"] = need.weights_copied_bytes.into();
     report["kernels"] = model.kernels().into();
-    report["precision"] = precision(model).into();
+    let (precision, arithmetic) = precision(model);
+    report["precision"] = precision.into();
+    report["arithmetic"] = arithmetic.into();
     report["device"] = "cpu".into();
     report["threads"] = threads.into();
     report["notes"] = model.notes().collect();
@@ -84,6 +94,8 @@ pub fn inspect(arguments: &Inspect) -> Result<()> {
                 "nodes": step.nodes,
                 "kernel": step.kernel,
                 "precision": step.precision,
+                "arithmetic": step.arithmetic,
+                "reason": step.reason,
                 "device": step.device,
                 "shape": step.shape,
                 "capacity": step.capacity,
@@ -107,6 +119,9 @@ pub fn inspect(arguments: &Inspect) -> Result<()> {
         let mut nodes = text::name(&step.nodes[..step.nodes.len().min(SHOWN_NODES)].join(", "));
         if step.nodes.len() > SHOWN_NODES {
             nodes += &format!(" and {} more", step.nodes.len() - SHOWN_NODES);
+        }
+        if let Some(reason) = &step.reason {
+            nodes += &format!(" ({}: {})", step.precision, text::name(reason));
         }
         let (kind, kernel, shape) = (step.kind, step.kernel, text::shape(&step.shape));
         writeln!(out, "{index:>5}  {kind:12}{kernel:15}{:10}{:8}{shape:19} {nodes}", step.precision, step.device)?;

@@ -23,7 +23,8 @@ pub fn run(arguments: &Run) -> Result<()> {
         let name = &input.name;
         ensure!(
             request.sources.contains_key(name),
-            "input {name:?} has no file\nhelp: give it with --input {name}=FILE"
+            "input {name:?} has no file\nhelp: give it with --input {}=FILE",
+            text::name(name)
         );
     }
     let mut session = model.session(&request.pool()?)?;

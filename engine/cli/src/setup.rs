@@ -47,16 +47,19 @@ impl Request {
 
     fn for_inputs(inputs: &[Declared], common: &Common) -> Result<Self> {
         ensure!(common.device != Some(Device::Cuda), "this release has no CUDA kernels\nhelp: use --device cpu");
-        ensure!(
-            common.precision != Some(Precision::Fp16),
-            "this release has no FP16 kernels\nhelp: use --precision fp32"
-        );
         let names: Vec<_> = inputs.iter().map(|input| &*input.name).collect();
         let mut options =
             Options::default().check_weights(common.check_weights).prefer_size(common.prefer == Some(Preference::Size));
         if let Some(kernels) = &common.kernels {
             options = options.kernels(kernels);
         }
+        if let Some(precision) = common.precision {
+            options = options.precision(match precision {
+                Precision::Fp32 => edge_engine::Precision::Fp32,
+                Precision::Fp16 => edge_engine::Precision::Fp16,
+            });
+        }
+        options = common.keep_fp32.iter().fold(options, |options, node| options.keep_fp32(node));
         for (node, capacity) in &common.capacity {
             options = options.capacity(node, *capacity);
         }

@@ -17,7 +17,7 @@ mod replace;
 use edge_boards::Target;
 use edge_plan::{Memory, Port, Program, Result};
 
-pub use options::{Options, ShapeSpec};
+pub use options::{Options, Precision, ShapeSpec};
 pub use replace::replace_file;
 
 /// Not yet verified.
@@ -34,6 +34,7 @@ pub fn compile(source: &onnx::Source, options: &Options, target: Target) -> Resu
         let mut graph = onnx::import(source, &binding, &options.capacities)?;
         if !options.unoptimised {
             passes::fuse(&mut graph);
+            passes::choose_precisions(&mut graph, options)?;
         }
         let mut plan = lower::lower(&graph, target, &mut weights, options)?;
         memory::place(&mut plan, !options.unoptimised)?;

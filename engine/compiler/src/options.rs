@@ -1,6 +1,6 @@
 //! What the user decides when compiling.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
@@ -12,10 +12,24 @@ pub struct Options {
     pub shapes: BTreeMap<String, ShapeSpec>,
     /// By node name.
     pub capacities: BTreeMap<String, usize>,
+    /// Of the layers that are not quantised. By default each has the one that the model gives it.
+    pub precision: Option<Precision>,
+    /// Names of nodes.
+    pub keep_fp32: BTreeSet<String>,
     /// Never enlarges weights for speed.
     pub prefer_size: bool,
     /// Gives every operation a step and a buffer of its own: the plain twin that tests compare with.
     pub unoptimised: bool,
+}
+
+/// How weights and activations that are not quantised are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// Single precision.
+    Fp32,
+    /// Half precision, but for the steps that need more.
+    Fp16,
 }
 
 /// The sizes to plan on each axis, written `1..10x3x256x192`.

@@ -60,6 +60,8 @@ pub enum Op {
     /// Ends the run with this message.
     #[prost(string, tag = 38)]
     Fail(String),
+    #[prost(message, tag = 39)]
+    Lookup(()),
 }
 
 impl Op {
@@ -69,7 +71,7 @@ impl Op {
             Self::Conv(_) => "conv",
             Self::MatMul(()) => "matmul",
             Self::Pool(_) => "pool",
-            Self::Map(_) => "elementwise",
+            Self::Map(_) | Self::Lookup(()) => "elementwise",
             Self::Copy(()) | Self::Reflow(()) | Self::Interleave(()) => "copy",
             Self::Reduce(_) => "reduce",
             Self::Softmax(_) => "softmax",
@@ -90,7 +92,7 @@ impl Op {
     pub fn may_overwrite(&self, slot: usize) -> bool {
         match self {
             Self::Map(_) => true,
-            Self::Softmax(_) | Self::Normalize(_) => slot == 0,
+            Self::Softmax(_) | Self::Normalize(_) | Self::Lookup(()) => slot == 0,
             Self::Conv(conv) => {
                 slot == edge_kernels_cpu::conv::slot::RESIDUAL
                     && !conv.residual_last
@@ -133,7 +135,8 @@ pub fn window_of(axes: &[Axis]) -> Result<Window, Refusal> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
 #[repr(i32)]
 pub enum Packing {
-    /// `[groups, panels, taps * channels in a group, panel width]`.
+    /// `[groups, panels, taps * channels in a group, panel width]`. Int8 weights have a fifth axis, which holds a
+    /// few neighbours along the third.
     Panels = 0,
     /// `[taps, channels]`, with one group for each channel.
     Depthwise = 1,
@@ -159,6 +162,35 @@ pub struct Conv {
     /// The model calls it a matrix product. It is computed as a 1x1 convolution all the same.
     #[prost(bool, tag = 6)]
     pub is_matmul: bool,
+    /// Present if the input is bytes and the sums are integers.
+    #[prost(message, optional, tag = 7)]
+    pub integer: Option<Integer>,
+}
+
+/// The fields of the kernels' `Quantisation` and `Requantisation`.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Integer {
+    #[prost(uint32, tag = 1)]
+    pub input_zero: u32,
+    #[prost(bool, tag = 2)]
+    pub narrow_weights: bool,
+    #[prost(bool, tag = 3)]
+    pub asymmetric: bool,
+    #[prost(message, optional, tag = 4)]
+    pub rounding: Option<Scaling>,
+    #[prost(message, required, tag = 5)]
+    pub residual: Scaling,
+    #[prost(message, required, tag = 6)]
+    pub output: Scaling,
+}
+
+/// A factor, and the zero point of the bytes that it concerns.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Scaling {
+    #[prost(float, tag = 1)]
+    pub factor: f32,
+    #[prost(uint32, tag = 2)]
+    pub zero: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -179,12 +211,20 @@ pub struct Pool {
     pub average: bool,
     #[prost(bool, tag = 3)]
     pub counts_padding: bool,
+    /// An average of bytes is taken less `input_zero`, then scaled, rounded and given the output's zero point.
+    #[prost(uint32, tag = 4)]
+    pub input_zero: u32,
+    #[prost(message, optional, tag = 5)]
+    pub output: Option<Scaling>,
 }
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Map {
     #[prost(message, repeated, tag = 1)]
     pub program: Vec<Instruction>,
+    /// A result that is too large for float16 is stored as the largest finite one.
+    #[prost(bool, tag = 2)]
+    pub saturates: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]

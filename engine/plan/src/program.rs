@@ -116,7 +116,7 @@ pub struct Count {
 pub struct Step {
     #[prost(
         oneof = "Op",
-        tags = "16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32, 33, 34, 35, 36, 37, 38"
+        tags = "16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32, 33, 34, 35, 36, 37, 38, 39"
     )]
     pub op: Option<Op>,
     #[prost(message, repeated, tag = 1)]
@@ -132,6 +132,9 @@ pub struct Step {
     /// The model's nodes that this step computes.
     #[prost(string, repeated, tag = 5)]
     pub nodes: Vec<String>,
+    /// Why it is more precise than the model or the user asked, if it is.
+    #[prost(string, optional, tag = 6)]
+    pub reason: Option<String>,
 }
 
 impl Step {

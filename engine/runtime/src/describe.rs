@@ -2,7 +2,7 @@
 
 use edge_kernels_cpu::DType;
 use edge_kernels_cpu::frame::Workspace;
-use edge_plan::{Op, Operand, Port};
+use edge_plan::{Op, Operand, Port, Step, op};
 
 use crate::image::load_image_options;
 use crate::{ElementType, ImageOptions, Model, Weights};
@@ -33,8 +33,12 @@ pub struct StepInfo {
     pub nodes: Vec<String>,
     /// The algorithm that runs it.
     pub kernel: &'static str,
-    /// The type that it computes in, such as `fp32` or `int64`.
+    /// The type of its operands, such as `fp32`, `fp16`, `int8` or `int64`.
     pub precision: &'static str,
+    /// The type that it computes in. Some processors compute `fp16` steps in `fp32`.
+    pub arithmetic: &'static str,
+    /// Why it is more precise than the model or the options asked, if it is.
+    pub reason: Option<String>,
     /// Where it runs.
     pub device: &'static str,
     /// Its result's shape, as stored.
@@ -76,6 +80,16 @@ fn describe(ports: &[Port], views: &[Operand]) -> Vec<TensorInfo> {
     ports.iter().zip(views).map(one).collect()
 }
 
+fn precision(op: &Op, step: &Step) -> &'static str {
+    let has = |dtype: DType| step.operands().any(|operand| operand.buffer.is_some() && operand.dtype() == dtype);
+    match (op, step.output.dtype()) {
+        (Op::Conv(op::Conv { integer: Some(_), .. }), _) | (_, DType::U8 | DType::I8) => "int8",
+        (_, DType::F16) => "fp16",
+        _ if has(DType::F32) || has(DType::F16) => "fp32",
+        _ => step.inputs.first().unwrap_or(&step.output).dtype().name(),
+    }
+}
+
 impl Model {
     pub fn inputs(&self) -> Vec<TensorInfo> {
         describe(&self.program().inputs, &self.program().plans[0].inputs)
@@ -105,7 +119,7 @@ impl Model {
         let steps = self.program().plans[0].steps.iter().enumerate();
         let described = steps.filter_map(|(index, step)| {
             let (op, shape) = (step.op.as_ref()?, shape(&step.output));
-            let operand = step.operands().find(|operand| operand.dtype() == DType::F32).or(step.inputs.first());
+            let precision = precision(op, step);
             let input_channels = || step.inputs.first().and_then(|input| input.dims.last().copied()).unwrap_or(0);
             let depth = match op {
                 Op::Conv(conv) => {
@@ -119,11 +133,15 @@ impl Model {
                 kind: op.kind(),
                 nodes: step.nodes.clone(),
                 kernel: self.executors[0].kernel_name(index),
-                precision: match operand.unwrap_or(&step.output).dtype() {
-                    DType::F16 if op.kind() == "copy" => "fp16",
-                    DType::F32 | DType::F16 => "fp32",
-                    other => other.name(),
+                precision,
+                arithmetic: match op {
+                    _ if precision != "fp16" || op.kind() == "copy" => precision,
+                    Op::Conv(_) | Op::Pool(op::Pool { average: false, .. }) if self.kernels().has_half_arithmetic() => {
+                        precision
+                    }
+                    _ => "fp32",
                 },
+                reason: step.reason.clone(),
                 device: "cpu",
                 capacity: match op {
                     Op::NonZero(()) => shape.get(1).copied(),

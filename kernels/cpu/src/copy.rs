@@ -43,37 +43,69 @@ impl StridedCopy {
     /// The blocks have this copy's strides and type, and are valid for `extent`.
     #[inline(always)]
     unsafe fn copy<S: Simd>(&self, s: S, source: Block, target: Block, extent: Extent) {
-        let words = self.dtype.size() == 4 && target.column_stride == 1;
+        let (size, adjacent) = (self.dtype.size(), target.column_stride == 1);
         // SAFETY: the caller's contract; vector loads and stores keep every bit of a 32-bit word.
         unsafe {
-            if words && source.column_stride == 1 {
-                for row in 0..extent.rows {
-                    s.for_vectors(
-                        extent.columns,
-                        #[inline(always)]
-                        |column, count| {
-                            let value = s.load_up_to(source.at::<f32>(row, 0).add(column), count);
-                            s.store_up_to(value, target.at::<f32>(row, 0).add(column), count);
-                        },
-                    );
+            if adjacent && source.column_stride == 1 {
+                let bytes = extent.columns * size;
+                let start =
+                    |block: Block, row: usize| block.start.offset(row as isize * block.row_stride * size as isize);
+                macro_rules! in_pieces {
+                    ($piece:literal) => {
+                        for row in 0..extent.rows {
+                            copy_bytes::<$piece>(start(source, row), start(target, row), bytes);
+                        }
+                    };
                 }
-            } else if words && source.column_stride == 0 {
+                match bytes {
+                    64.. => in_pieces!(64),
+                    16.. => in_pieces!(16),
+                    4.. => in_pieces!(4),
+                    _ => copy_elements(self.dtype, source, target, extent),
+                }
+            } else if adjacent && size == 4 && source.column_stride == 0 {
                 for row in 0..extent.rows {
                     let value = s.splat(*source.at(row, 0));
                     s.for_vectors(
                         extent.columns,
                         #[inline(always)]
-                        |column, count| {
-                            s.store_up_to(value, target.at::<f32>(row, 0).add(column), count);
-                        },
+                        |column, count| s.store_up_to(value, target.at::<f32>(row, 0).add(column), count),
                     );
                 }
-            } else if words && self.transposes() {
+            } else if self.transposes() && extent.columns == 3 && target.row_stride == 3 {
+                with_word!(self.dtype, T => join_planes::<T>(source, target, extent.rows));
+            } else if self.transposes() && size == 4 && extent.rows >= 4 && extent.columns >= 4 {
                 transpose(s, source, target, extent);
             } else {
                 copy_elements(self.dtype, source, target, extent);
             }
         }
+    }
+}
+
+/// # Safety
+/// Both addresses are valid for `length` bytes, which is at least `PIECE`, and lie apart.
+#[inline(always)]
+unsafe fn copy_bytes<const PIECE: usize>(source: *const u8, target: *mut u8, length: usize) {
+    for at in (0..length).step_by(PIECE).map(|at| at.min(length - PIECE)) {
+        // SAFETY: the last piece is moved back until it fits.
+        unsafe { target.add(at).copy_from_nonoverlapping(source.add(at), PIECE) };
+    }
+}
+
+/// Planes of red, green and blue become pixels. With the stride known, the compiler vectorises this.
+///
+/// # Safety
+/// The source's three columns each have `pixels` adjacent elements, and the target has room for all without gaps.
+#[inline(always)]
+unsafe fn join_planes<T: Copy>(source: Block, target: Block, pixels: usize) {
+    let planes = [0, 1, 2].map(|column| source.at::<T>(0, column));
+    for pixel in 0..pixels {
+        // SAFETY: the caller's contract.
+        unsafe {
+            *target.at::<[T; 3]>(0, 0).add(pixel) =
+                [*planes[0].add(pixel), *planes[1].add(pixel), *planes[2].add(pixel)]
+        };
     }
 }
 
@@ -86,32 +118,15 @@ unsafe fn copy_elements(dtype: DType, source: Block, target: Block, extent: Exte
 }
 
 /// # Safety
-/// The source's rows and the target's columns are adjacent 32-bit words, valid for `extent`.
+/// The source's rows and the target's columns are adjacent 32-bit words, valid for `extent`, at least four by four.
 #[inline(always)]
 unsafe fn transpose<S: Simd>(s: S, source: Block, target: Block, extent: Extent) {
-    // SAFETY: the caller's contract; each tile is moved back until it fits.
-    unsafe {
-        if extent.rows >= 4 && extent.columns >= 4 {
-            for row in (0..extent.rows).step_by(4).map(|row| row.min(extent.rows - 4)) {
-                for column in (0..extent.columns).step_by(4).map(|column| column.min(extent.columns - 4)) {
-                    s.transpose_4x4(
-                        source.at(row, column),
-                        source.column_stride,
-                        target.at(row, column),
-                        target.row_stride,
-                    );
-                }
-            }
-        } else if extent.columns == 3 && target.row_stride == 3 {
-            // Planes of red, green and blue: with the stride known, the compiler vectorises this.
-            let planes = [0, 1, 2].map(|column| source.at::<u32>(0, column));
-            for row in 0..extent.rows {
-                for column in 0..3 {
-                    *target.at::<u32>(0, 0).add(3 * row + column) = *planes[column].add(row);
-                }
-            }
-        } else {
-            copy_elements(DType::F32, source, target, extent);
+    for row in (0..extent.rows).step_by(4).map(|row| row.min(extent.rows - 4)) {
+        for column in (0..extent.columns).step_by(4).map(|column| column.min(extent.columns - 4)) {
+            // SAFETY: each tile is moved back until it fits.
+            unsafe {
+                s.transpose_4x4(source.at(row, column), source.column_stride, target.at(row, column), target.row_stride)
+            };
         }
     }
 }
@@ -177,6 +192,7 @@ impl Kernel for Reflow {
 /// Takes from two tensors in turns along their last axis: a join and a channel shuffle in one pass.
 pub struct Interleave {
     cpu: Cpu,
+    dtype: DType,
     rows: Nest<3>,
     length: usize,
 }
@@ -185,14 +201,16 @@ impl Interleave {
     pub fn new(cpu: Cpu, [first, second]: [&Layout; 2], output: &Layout) -> Result<Self, Refusal> {
         let axis = output.rank().checked_sub(1).ok_or("a scalar cannot be interleaved")?;
         require!(
-            [first, second, output].iter().all(|layout| layout.is_float(axis + 1) && layout.is_unit(axis))
+            [first, second, output]
+                .iter()
+                .all(|layout| (layout.dtype, layout.rank()) == (output.dtype, axis + 1) && layout.is_unit(axis))
                 && first.dims == second.dims
                 && first.agrees_off(output, axis)
                 && output.dims[axis] == 2 * first.dims[axis],
             "the operands cannot be interleaved"
         );
         let rows = Nest::new(&output.dims_off(axis), [&output.strides, &first.strides, &second.strides]);
-        Ok(Self { cpu, rows, length: first.dims[axis] })
+        Ok(Self { cpu, dtype: output.dtype, rows, length: first.dims[axis] })
     }
 }
 
@@ -205,7 +223,14 @@ impl Kernel for Interleave {
         spread(workers, self.rows.len(), self.length, &|rows, _| {
             with_simd!(self.cpu, s => for [target, first, second] in self.rows.walk(rows) {
                 // SAFETY: each input row has `length` values, and the output row twice that.
-                unsafe { zip_rows(s, [inputs[0].at(first), inputs[1].at(second)], output.at(target), self.length) };
+                unsafe {
+                    match self.dtype {
+                        DType::F32 => zip_rows(s, [inputs[0].at(first), inputs[1].at(second)], output.at(target), self.length),
+                        dtype => with_word!(dtype, T => for at in 0..self.length as isize {
+                            *output.at::<T>(target + 2 * at).cast() = [*inputs[0].at::<T>(first + at), *inputs[1].at(second + at)];
+                        }),
+                    }
+                }
             });
         });
         Ok(None)

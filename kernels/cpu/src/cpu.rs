@@ -1,6 +1,8 @@
 //! Instruction sets, and the token that proves that this processor has one.
 
-/// A family of kernels. Sets of one architecture share their FP32 kernels.
+use crate::DType;
+
+/// A family of kernels. Each needs the features of those before it in its architecture.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KernelSet {
     Portable,
@@ -43,12 +45,42 @@ impl KernelSet {
         Self::ALL.into_iter().find(|set| set.name() == name)
     }
 
+    /// Whether float16 is computed in, rather than converted on load.
+    pub const fn has_half_arithmetic(self) -> bool {
+        matches!(self, Self::NeonFp16 | Self::NeonDotprod | Self::NeonI8mm)
+    }
+
+    /// Whether this type is converted on load, and computed as float32.
+    pub fn widens(self, dtype: DType) -> bool {
+        dtype == DType::F16 && !self.has_half_arithmetic()
+    }
+
+    /// The height of the register tile of floats.
+    pub(crate) const fn tile_rows(self) -> usize {
+        match self {
+            Self::Portable => 4,
+            Self::Avx2 | Self::Avx512 | Self::Avx512Vnni => 6,
+            _ => 5,
+        }
+    }
+
     /// Output channels in one panel of packed weights. Known on every host, so that any can compile for any.
-    pub const fn panel_width(self) -> usize {
+    pub const fn panel_width(self, dtype: DType) -> usize {
         match self {
             Self::Portable => 8,
             Self::Avx512 | Self::Avx512Vnni => 64,
+            _ if matches!(dtype, DType::F16) && self.has_half_arithmetic() => 32,
             _ => 16,
+        }
+    }
+
+    /// How many consecutive weights of one output channel lie together in a panel.
+    pub const fn interleave(self, dtype: DType) -> usize {
+        match self {
+            _ if !matches!(dtype, DType::I8) => 1,
+            Self::Avx2 | Self::Avx512 => 2,
+            Self::Portable | Self::NeonI8mm => 8,
+            _ => 4,
         }
     }
 
@@ -69,9 +101,9 @@ impl KernelSet {
         match self {
             Self::Portable => true,
             #[cfg(target_arch = "x86_64")]
-            Self::Avx2 => has!("avx2") && has!("fma"),
+            Self::Avx2 => has!("avx2") && has!("fma") && has!("f16c"),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512 => Self::Avx2.is_available() && has!("avx512f"),
+            Self::Avx512 => Self::Avx2.is_available() && has!("avx512f") && has!("avx512bw") && has!("avx512vl"),
             #[cfg(target_arch = "x86_64")]
             Self::Avx512Vnni => Self::Avx512.is_available() && has!("avx512vnni"),
             #[cfg(target_arch = "aarch64")]
@@ -79,9 +111,9 @@ impl KernelSet {
             #[cfg(target_arch = "aarch64")]
             Self::NeonFp16 => has!("fp16"),
             #[cfg(target_arch = "aarch64")]
-            Self::NeonDotprod => has!("dotprod"),
+            Self::NeonDotprod => has!("fp16") && has!("dotprod"),
             #[cfg(target_arch = "aarch64")]
-            Self::NeonI8mm => has!("i8mm"),
+            Self::NeonI8mm => Self::NeonDotprod.is_available() && has!("i8mm"),
             _ => false,
         }
     }

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use crate::dtype::Number;
-use crate::simd::{MAX_LANES, Simd, Vector};
+use crate::simd::{Arithmetic, MAX_LANES, Simd};
 use crate::{Cpu, DType};
 
 /// The widest frame, and the widest input that one can fill.
@@ -190,7 +190,10 @@ impl Conversion<'_> {
                         level = components[component].mul_add(s.splat(channel.weights[component]), level);
                     }
                     let level = level.at_least(s.splat(0.0)).at_most(s.splat(255.0));
-                    level.mul_add(s.splat(channel.scale), s.splat(channel.shift)).store(line.as_mut_ptr().add(start));
+                    s.store(
+                        level.mul_add(s.splat(channel.scale), s.splat(channel.shift)),
+                        line.as_mut_ptr().add(start),
+                    );
                 }
             }
         }

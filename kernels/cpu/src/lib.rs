@@ -12,14 +12,16 @@ mod kernel;
 mod simd;
 #[macro_use]
 mod dtype;
+#[macro_use]
+pub mod gemm;
 
 pub mod conv;
 pub mod copy;
 mod cpu;
 pub mod frame;
-pub mod gemm;
 pub mod index;
 mod layout;
+pub mod lookup;
 pub mod lrn;
 pub mod map;
 pub mod matmul;

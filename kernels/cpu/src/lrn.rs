@@ -2,7 +2,7 @@
 
 use crate::kernel::spread;
 use crate::nest::Nest;
-use crate::simd::{MAX_LANES, Simd, Vector, math};
+use crate::simd::{Arithmetic, MAX_LANES, Simd, Vector, math};
 use crate::{Address, Cpu, Kernel, Layout, Outcome, Refusal, Workers};
 
 /// `x / (bias + alpha * mean of the squares of `size` neighbours) ^ beta`.
@@ -46,7 +46,7 @@ impl Lrn {
                 #[inline(always)]
                 |at, count| {
                     let value = s.load_up_to(source.add(at), count);
-                    (value * value).store(squares.add((size - 1) / 2 + at));
+                    s.store(value * value, squares.add((size - 1) / 2 + at));
                 },
             );
             s.for_vectors(

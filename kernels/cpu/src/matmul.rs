@@ -153,7 +153,8 @@ impl Kernel for MatMul {
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
-        let (blocks, panels) = (self.rows.div_ceil(BLOCK_ROWS), self.columns.div_ceil(self.cpu.set().panel_width()));
+        let (blocks, panels) =
+            (self.rows.div_ceil(BLOCK_ROWS), self.columns.div_ceil(self.cpu.set().panel_width(crate::DType::F32)));
         let items = self.batches.len() * blocks * panels;
         let products = (self.batches.len() * self.rows * self.columns).saturating_mul(self.depth);
         let tasks = task_count(workers, products / 8).min(items);

@@ -1,7 +1,7 @@
 //! Greedy non-maximum suppression.
 
 use crate::rank::float_order;
-use crate::simd::{MAX_LANES, Simd, Vector};
+use crate::simd::{Arithmetic, MAX_LANES, Simd, Vector};
 use crate::{Address, Cpu, DType, Fault, Kernel, Layout, Outcome, Refusal, Workers};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -2,7 +2,7 @@
 
 use crate::kernel::spread;
 use crate::nest::Nest;
-use crate::simd::{Simd, Vector};
+use crate::simd::{Arithmetic, Simd, Vector};
 use crate::{Address, Cpu, DType, Kernel, Layout, Outcome, Refusal, Workers};
 
 /// The inputs are the data, which may be the output itself, then a scale and a bias along the last axis.

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 
 use crate::Cpu;
-use crate::simd::{Simd, Vector};
+use crate::simd::{Arithmetic, Simd, Vector};
 
 /// Runs independent multiply-adds on registers alone, and returns how many floating-point operations that was.
 pub fn multiply_adds(cpu: Cpu, rounds: usize) -> f64 {

@@ -5,7 +5,8 @@ use std::ops::Range;
 use crate::dtype::Number;
 use crate::kernel::spread;
 use crate::nest::{Loop, Nest, piece};
-use crate::simd::{Simd, Vector};
+use crate::simd::narrow::{Bytes, Halves};
+use crate::simd::{Lanes, Simd, Vector};
 use crate::{Address, Cpu, DType, Dims, Kernel, Layout, Outcome, Refusal, Workers};
 
 coded_enum! {
@@ -26,11 +27,14 @@ enum Method {
     Scalar,
 }
 
-/// The output has the input's type and rank, with size one on the reduced axes.
+/// The output has the input's rank, with size one on the reduced axes. It has the input's type too, or is float32
+/// for an input of float16 or uint8.
 pub struct Reduce {
     cpu: Cpu,
     reduction: Reduction,
+    /// The input's.
     dtype: DType,
+    gives_floats: bool,
     method: Method,
     /// Strides of the input, then the output.
     kept: Nest<2>,
@@ -41,19 +45,23 @@ pub struct Reduce {
 
 impl Reduce {
     pub fn new(cpu: Cpu, reduction: Reduction, input: &Layout, output: &Layout) -> Result<Self, Refusal> {
-        require!(input.dtype == output.dtype && input.dtype != DType::F16, "the types differ or are float16");
+        let gives_floats = output.dtype == DType::F32 && matches!(input.dtype, DType::F32 | DType::F16 | DType::U8);
+        require!(
+            gives_floats || (input.dtype == output.dtype && input.dtype != DType::F16),
+            "the types do not suit a reduction"
+        );
         require!(output.broadcast(&input.dims).is_some(), "the output is not a reduction of the input");
         let reduced_dims: Dims =
             input.dims.iter().zip(&output.dims).map(|(&from, &to)| if to == 1 { from } else { 1 }).collect();
         let mut kept = Nest::new(&output.dims, [&input.strides, &output.strides]);
         let mut reduced = Nest::new(&reduced_dims, [&input.strides]);
         let (kept_inner, reduced_inner) = (kept.pop(), reduced.pop());
-        let method = match input.dtype {
-            DType::F32 if kept_inner.strides[0] == 1 => Method::Across,
-            DType::F32 if reduced_inner.strides[0] == 1 => Method::Along,
+        let method = match (kept_inner.strides[0], reduced_inner.strides[0]) {
+            (1, _) if gives_floats => Method::Across,
+            (_, 1) if gives_floats => Method::Along,
             _ => Method::Scalar,
         };
-        Ok(Self { cpu, reduction, dtype: input.dtype, method, kept, kept_inner, reduced, reduced_inner })
+        Ok(Self { cpu, reduction, dtype: input.dtype, gives_floats, method, kept, kept_inner, reduced, reduced_inner })
     }
 
     fn terms(&self) -> usize {
@@ -72,12 +80,12 @@ impl Reduce {
     /// Reduces `totals.len()` outputs along `kept_inner`.
     ///
     /// # Safety
-    /// `source` is the first term of the first of them, in a float input.
+    /// `source` is the first term of the first of them, and `l` loads the input's type.
     #[inline(always)]
-    unsafe fn floats<S: Simd>(
+    unsafe fn floats<S: Simd, L: Lanes<Vector = S::Vector>>(
         &self,
-        s: S,
-        source: *const f32,
+        (s, l): (S, L),
+        source: *const L::Element,
         totals: &mut [f32],
         combine: impl Fn(S::Vector, S::Vector) -> S::Vector + Copy,
     ) {
@@ -95,7 +103,7 @@ impl Reduce {
                                 let mut part = identity;
                                 for term in piece(group, GROUP, size) {
                                     let address = source.offset(offset + term as isize * stride).add(start);
-                                    part = combine(part, s.load_up_to(address, count));
+                                    part = combine(part, l.load_up_to(address, count));
                                 }
                                 let total = totals.as_mut_ptr().add(start);
                                 s.store_up_to(combine(s.load_up_to(total, count), part), total, count);
@@ -119,7 +127,7 @@ impl Reduce {
                             |term, count| {
                                 part = combine(
                                     part,
-                                    s.keep_first(s.load_up_to(start.add(group + term), count), count, identity),
+                                    s.keep_first(l.load_up_to(start.add(group + term), count), count, identity),
                                 );
                             },
                         );
@@ -133,25 +141,30 @@ impl Reduce {
 
     /// # Safety
     /// `source` is the first term of one output.
-    unsafe fn scalar<T: Number>(&self, source: *const T) -> T {
+    unsafe fn terms_from<T: Number>(&self, source: *const T) -> impl Iterator<Item = T> {
         let Loop { size, strides: [stride] } = self.reduced_inner;
-        let offsets =
-            self.reduced.walk_all().flat_map(|[offset]| (0..size as isize).map(move |term| offset + term * stride));
+        let offsets = self
+            .reduced
+            .walk_all()
+            .flat_map(move |[offset]| (0..size as isize).map(move |term| offset + term * stride));
         // SAFETY: the offsets come from the input's own layout.
-        let terms = offsets.map(|offset| unsafe { *source.offset(offset) });
-        if self.dtype == DType::F32 {
-            let total =
-                terms.map(|term| f64::from(term.to_float())).fold(f64::from(self.identity()), |a, b| {
-                    match self.reduction {
-                        Reduction::Sum | Reduction::Mean => a + b,
-                        Reduction::Product => a * b,
-                        Reduction::Max if b > a || b.is_nan() => b,
-                        Reduction::Min if b < a || b.is_nan() => b,
-                        Reduction::Max | Reduction::Min => a,
-                    }
-                });
-            return T::from_float((total / self.divisor() as f64) as f32);
-        }
+        offsets.map(move |offset| unsafe { *source.offset(offset) })
+    }
+
+    fn float<T: Number>(&self, terms: impl Iterator<Item = T>) -> f32 {
+        let total = terms.map(|term| f64::from(term.to_float())).fold(f64::from(self.identity()), |a, b| {
+            match self.reduction {
+                Reduction::Sum | Reduction::Mean => a + b,
+                Reduction::Product => a * b,
+                Reduction::Max if b > a || b.is_nan() => b,
+                Reduction::Min if b < a || b.is_nan() => b,
+                Reduction::Max | Reduction::Min => a,
+            }
+        });
+        (total / self.divisor() as f64) as f32
+    }
+
+    fn integer<T: Number>(&self, terms: impl Iterator<Item = T>) -> T {
         let (lowest, highest) = match self.dtype {
             DType::Bool => (0, 1),
             DType::U8 => (0, 255),
@@ -178,18 +191,54 @@ impl Reduce {
         unsafe {
             if self.method == Method::Scalar {
                 for [from, to] in (0..strip.len()).map(|index| self.kept_inner.advance([from, to], index)) {
-                    with_number!(self.dtype, T => *output.at::<T>(to) = self.scalar(input.at::<T>(from)));
+                    with_number!(self.dtype, T => match self.terms_from(input.at::<T>(from)) {
+                        terms if self.gives_floats => *output.at(to) = self.float(terms),
+                        terms => *output.at(to) = self.integer(terms),
+                    });
                 }
                 return;
             }
             let mut totals = [0.0; STRIP];
-            let (source, totals) = (input.at::<f32>(from), &mut totals[..strip.len()]);
+            let totals = &mut totals[..strip.len()];
+            macro_rules! through {
+                ($lanes:expr) => {
+                    match self.reduction {
+                        Reduction::Sum | Reduction::Mean => self.floats(
+                            $lanes,
+                            input.at(from),
+                            totals,
+                            #[inline(always)]
+                            |a, b| a + b,
+                        ),
+                        Reduction::Product => self.floats(
+                            $lanes,
+                            input.at(from),
+                            totals,
+                            #[inline(always)]
+                            |a, b| a * b,
+                        ),
+                        Reduction::Max => self.floats(
+                            $lanes,
+                            input.at(from),
+                            totals,
+                            #[inline(always)]
+                            |a, b| a.maximum(b),
+                        ),
+                        Reduction::Min => self.floats(
+                            $lanes,
+                            input.at(from),
+                            totals,
+                            #[inline(always)]
+                            |a, b| a.minimum(b),
+                        ),
+                    }
+                };
+            }
             with_simd!(self.cpu, s => {
-                match self.reduction {
-                    Reduction::Sum | Reduction::Mean => self.floats(s, source, totals, #[inline(always)] |a, b| a + b),
-                    Reduction::Product => self.floats(s, source, totals, #[inline(always)] |a, b| a * b),
-                    Reduction::Max => self.floats(s, source, totals, #[inline(always)] |a, b| a.maximum(b)),
-                    Reduction::Min => self.floats(s, source, totals, #[inline(always)] |a, b| a.minimum(b)),
+                match self.dtype {
+                    DType::F32 => through!((s, s)),
+                    DType::F16 => through!((s, Halves(s))),
+                    _ => through!((s, Bytes(s, 0))),
                 }
                 let divisor = self.divisor() as f32;
                 totals.iter_mut().for_each(|total| *total /= divisor);

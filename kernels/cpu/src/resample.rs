@@ -2,7 +2,7 @@
 
 use crate::kernel::spread;
 use crate::nest::{Loop, Nest};
-use crate::simd::{Simd, Vector};
+use crate::simd::{Arithmetic, Simd};
 use crate::{Address, Cpu, DType, Fault, Kernel, Layout, Outcome, Refusal, Workers};
 
 /// The inputs are the data, then positions (`int32`) and weights, both `[output size, taps]`.

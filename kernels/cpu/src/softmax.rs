@@ -2,7 +2,7 @@
 
 use crate::kernel::spread;
 use crate::nest::{Loop, Nest, piece};
-use crate::simd::{Simd, Vector, math};
+use crate::simd::{Arithmetic, Simd, Vector, math};
 use crate::{Address, Cpu, Kernel, Layout, Outcome, Refusal, Workers};
 
 /// Independent softmaxes that are computed side by side when the axis is not the innermost.
@@ -90,9 +90,10 @@ impl Softmax {
                     width,
                     #[inline(always)]
                     |at, count| {
-                        s.load(peaks.add(at))
-                            .at_least(s.load_up_to(source.offset(from).add(at), count))
-                            .store(peaks.add(at));
+                        s.store(
+                            s.load(peaks.add(at)).at_least(s.load_up_to(source.offset(from).add(at), count)),
+                            peaks.add(at),
+                        );
                     },
                 );
             }
@@ -103,7 +104,7 @@ impl Softmax {
                     |at, count| {
                         let shifted = s.load_up_to(source.offset(from).add(at), count) - s.load(peaks.add(at));
                         let power = math::exp(s, shifted);
-                        (s.load(totals.add(at)) + power).store(totals.add(at));
+                        s.store(s.load(totals.add(at)) + power, totals.add(at));
                         s.store_up_to(if self.logarithmic { shifted } else { power }, target.offset(to).add(at), count);
                     },
                 );
@@ -111,8 +112,8 @@ impl Softmax {
             let (scales, shifts) = (totals, peaks);
             for at in (0..width).step_by(S::LANES) {
                 let (scale, shift) = self.normaliser(s, s.load(totals.add(at)));
-                scale.store(scales.add(at));
-                shift.store(shifts.add(at));
+                s.store(scale, scales.add(at));
+                s.store(shift, shifts.add(at));
             }
             for [to, _] in rows {
                 s.for_vectors(

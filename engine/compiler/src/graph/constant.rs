@@ -1,12 +1,14 @@
 //! Tensors that are known when compiling. They are views, so weights stay in the file's mapping until packed.
 
+use std::rc::Rc;
+
 use bytemuck::Pod;
 use edge_kernels_cpu::DType;
 use edge_plan::Result;
 use edge_plan::limits::{MAX_ELEMENTS, MAX_RANK};
 use prost::bytes::Bytes;
 
-use super::{Op, Size, Strided, fixed_shape, shape_text};
+use super::{Codes, Op, Size, Strided, fixed_shape, shape_text};
 
 #[derive(Clone)]
 pub struct Constant {
@@ -14,6 +16,7 @@ pub struct Constant {
     /// Little-endian, at any alignment.
     bytes: Bytes,
     pub layout: Strided,
+    pub codes: Option<Rc<Codes>>,
 }
 
 /// Refuses a shape that is negative, has no bound, or is past the limits.
@@ -57,12 +60,12 @@ impl Constant {
             "a {dtype} tensor of shape {dims:?} has {} bytes, not {needed}",
             bytes.len()
         );
-        Ok(Self { dtype, bytes, layout: Strided::row_major(&shape) })
+        Ok(Self { dtype, bytes, layout: Strided::row_major(&shape), codes: None })
     }
 
     fn vector<T: Pod>(dtype: DType, values: &[T]) -> Self {
         let bytes = Bytes::copy_from_slice(bytemuck::cast_slice(values));
-        Self { dtype, bytes, layout: Strided::row_major(&[values.len().into()]) }
+        Self { dtype, bytes, layout: Strided::row_major(&[values.len().into()]), codes: None }
     }
 
     pub fn from_floats(values: &[f32]) -> Self {
@@ -91,7 +94,7 @@ impl Constant {
 
     /// `shape` has an axis of size zero.
     pub fn empty(dtype: DType, shape: &[Size]) -> Self {
-        Self { dtype, bytes: Bytes::new(), layout: Strided::row_major(shape) }
+        Self { dtype, bytes: Bytes::new(), layout: Strided::row_major(shape), codes: None }
     }
 
     pub fn dims(&self) -> Vec<usize> {
@@ -104,7 +107,7 @@ impl Constant {
     }
 
     pub fn with_layout(&self, layout: Strided) -> Self {
-        Self { dtype: self.dtype, bytes: self.bytes.clone(), layout }
+        Self { dtype: self.dtype, bytes: self.bytes.clone(), layout, codes: self.codes.clone() }
     }
 
     /// The result of a view operation whose sizes are all fixed.
@@ -113,7 +116,21 @@ impl Constant {
             dtype: self.dtype,
             bytes: self.to_bytes().into(),
             layout: Strided::row_major(shape),
+            codes: None,
         })
+    }
+
+    /// The same view of float32 values, rounded to float16.
+    pub fn to_halves(&self) -> Self {
+        let halve = |bytes: &[u8; 4]| half::f16::from_f32(f32::from_le_bytes(*bytes)).to_le_bytes();
+        let bytes = self.bytes.as_chunks().0.iter().flat_map(halve).collect();
+        Self { dtype: DType::F16, bytes, layout: self.layout.clone(), codes: None }
+    }
+
+    /// The largest magnitude of the elements that are stored, in or outside this view.
+    pub fn magnitude(&self) -> f32 {
+        (0..self.bytes.len() / self.dtype.size())
+            .fold(0.0, |most, offset| most.max(self.number_at(offset).abs() as f32))
     }
 
     /// Calls `visit` with each element's offset, in row-major order.

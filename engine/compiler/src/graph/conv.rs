@@ -3,7 +3,7 @@
 use edge_kernels_cpu::map::Function;
 use edge_plan::op::Axis;
 
-use super::{Constant, Size, Span};
+use super::{Constant, Grid, Size, Span};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Form {
@@ -48,27 +48,65 @@ impl Filter {
         self.weights.dims()[2..].iter().product()
     }
 
-    /// Writes one output channel's scaled weights, by tap and then by input channel.
-    pub fn read(&self, output: usize, values: &mut [f32]) {
-        let (layout, inputs) = (&self.weights.layout, self.group_inputs());
-        let (group, mut first_inputs) = (output / self.group_outputs(), layout.shape.clone());
-        first_inputs[..3].fill(Size::ONE);
-        let mut spans = Span::along(first_inputs.len(), 0, group.into(), 1);
+    /// The first input channel of each of an output channel's taps.
+    fn taps(&self, output: usize) -> Constant {
+        let (layout, mut shape) = (&self.weights.layout, self.weights.layout.shape.clone());
+        shape[..3].fill(Size::ONE);
+        let mut spans = Span::along(shape.len(), 0, (output / self.group_outputs()).into(), 1);
         spans[1].start = (output % self.group_outputs()).into();
+        self.weights.with_layout(layout.slice(&spans, &shape))
+    }
 
-        let (scale, mut taps) =
-            (self.output_scales.as_ref().map_or(1.0, |scales| scales[output]), values.chunks_mut(inputs));
-        self.weights.with_layout(layout.slice(&spans, &first_inputs)).visit(|offset| {
-            let tap = taps.next().unwrap_or_default();
-            for (input, value) in tap.iter_mut().enumerate() {
-                *value =
-                    scale * self.weights.element::<f32>((offset as i64 + input as i64 * layout.strides[2]) as usize);
-            }
-            if let Some(scales) = &self.input_scales {
-                tap.iter_mut().zip(&scales[group * inputs..]).for_each(|(value, scale)| *value *= scale);
+    fn output_scale(&self, output: usize) -> f32 {
+        self.output_scales.as_ref().map_or(1.0, |scales| scales[output])
+    }
+
+    fn read_with<T>(&self, output: usize, values: &mut [T], mut convert: impl FnMut(usize, f32) -> T) {
+        let (stride, mut taps) = (self.weights.layout.strides[2], values.chunks_mut(self.group_inputs()));
+        self.taps(output).visit(|offset| {
+            for (input, value) in taps.next().unwrap_or_default().iter_mut().enumerate() {
+                *value = convert(input, self.weights.element((offset as i64 + input as i64 * stride) as usize));
             }
         });
     }
+
+    /// Writes one output channel's scaled weights, by tap and then by input channel.
+    pub fn read(&self, output: usize, values: &mut [f32]) {
+        let (scale, first) = (self.output_scale(output), output / self.group_outputs() * self.group_inputs());
+        match &self.input_scales {
+            Some(scales) => self.read_with(output, values, |input, weight| scale * weight * scales[first + input]),
+            None => self.read_with(output, values, |_, weight| scale * weight),
+        }
+    }
+
+    /// As `read`, for the bytes that the weights were dequantised from, if the channel's all have one scale.
+    pub fn read_codes(&self, output: usize, codes: &mut [i8]) -> Option<Channel> {
+        let known = self.weights.codes.as_ref().filter(|_| self.input_scales.is_none())?;
+        let ((scale, zero), mut is_exact) = (known.at(self.taps(output).layout.offset as usize), true);
+        self.read_with(output, codes, |_, weight| {
+            let code = (weight / scale + f32::from(zero) + 128.5) as u8 ^ 128;
+            is_exact &= (f32::from(code as i8) - f32::from(zero)) * scale == weight;
+            code as i8
+        });
+        is_exact.then_some(Channel { scale: scale * self.output_scale(output), zero })
+    }
+}
+
+/// What one output channel's signed bytes stand for.
+#[derive(Clone, Copy)]
+pub struct Channel {
+    pub scale: f32,
+    pub zero: i8,
+}
+
+/// The grids of a convolution that reads bytes and sums integers. What has no grid is floating point.
+#[derive(Clone, Copy)]
+pub struct Integer {
+    pub input: Grid,
+    /// The model quantises the sums before it adds the residual.
+    pub rounding: Option<Grid>,
+    pub residual: Option<Grid>,
+    pub output: Option<Grid>,
 }
 
 #[derive(Clone)]
@@ -82,16 +120,36 @@ pub struct Conv {
     pub slopes: Option<Vec<f32>>,
     pub activation: Option<Function>,
     pub residual_last: bool,
+    pub integer: Option<Integer>,
+    /// The model declares it float16.
+    pub is_half: bool,
 }
 
 impl Conv {
-    pub fn new(form: Form, window: Vec<Axis>, weights: Constant) -> Self {
+    pub fn new(form: Form, window: Vec<Axis>, weights: Constant, is_half: bool) -> Self {
         let filter = Filter { weights, output_scales: None, input_scales: None };
-        Self { form, window, filter, bias: None, padding: None, slopes: None, activation: None, residual_last: false }
+        Self {
+            form,
+            window,
+            filter,
+            bias: None,
+            padding: None,
+            slopes: None,
+            activation: None,
+            residual_last: false,
+            integer: None,
+            is_half,
+        }
     }
 
     pub fn channel_axis(&self, rank: usize) -> usize {
         if self.form == Form::MatMul { rank - 1 } else { 1 }
+    }
+
+    /// An output channel's bias, as a number of the units that its integer sums count.
+    pub fn integer_bias(&self, output: usize, unit: f32) -> f64 {
+        let bias = self.bias.as_ref().map_or(0.0, |bias| bias[output]);
+        if bias == 0.0 { 0.0 } else { (f64::from(bias) / f64::from(unit)).round() }
     }
 
     pub fn is_padded(&self) -> bool {

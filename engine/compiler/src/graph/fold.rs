@@ -8,7 +8,7 @@ use edge_plan::{Port, Program, Result};
 use edge_runtime::{Model, Pool, Weights};
 use prost::bytes::Bytes;
 
-use super::{Constant, Counts, Graph, Node, Origin, Value};
+use super::{Constant, Counts, Graph, Node};
 use crate::{Options, lower, memory};
 
 /// Folding may not make a constant larger than this: beyond it, a small file could demand any time and memory.
@@ -16,7 +16,7 @@ const MAX_FOLDED_BYTES: usize = 1 << 30;
 
 /// `counts` has the count that the node sets, if any.
 pub(super) fn evaluate(node: Node, counts: Counts) -> Result<Constant> {
-    let value = Value { dtype: node.dtype, shape: node.shape.clone(), origin: Origin::Node(0), sizes: None };
+    let value = node.value(0);
     let bytes = value.capacity() * value.dtype.size();
     ensure!(
         bytes <= MAX_FOLDED_BYTES,

@@ -6,6 +6,7 @@ mod build;
 mod constant;
 mod conv;
 mod fold;
+mod grid;
 mod size;
 mod strided;
 
@@ -13,9 +14,10 @@ use std::rc::Rc;
 
 pub use build::{Addresses, Builder};
 pub use constant::Constant;
-pub use conv::{Conv, Filter, Form};
+pub use conv::{Conv, Filter, Form, Integer};
 use edge_kernels_cpu::DType;
 use edge_kernels_cpu::map::{Binary, Function};
+pub use grid::{Codes, Grid};
 pub use size::{Counts, Shape, Size, fixed_shape, shape_text};
 pub use strided::{Span, Strided, reshape_groups};
 
@@ -35,6 +37,7 @@ pub enum Op {
     /// Whichever input's guard holds.
     Merge([u32; 2]),
 
+    /// These compute floats in float32, however their inputs and results are stored.
     Unary(Function),
     Binary(Binary),
     Select,
@@ -58,6 +61,16 @@ impl Op {
         matches!(self, Self::Unary(_) | Self::Binary(_) | Self::Select | Self::Cast)
     }
 
+    /// How many of its first inputs it only moves, or picks the largest elements of. Any type will do for those.
+    pub fn moved_inputs(&self) -> usize {
+        match self {
+            Self::Concat(_) | Self::Update(_) | Self::Step { op: edge_plan::Op::Interleave(()), .. } => usize::MAX,
+            Self::Step { op: edge_plan::Op::Gather(_), .. } => 1,
+            Self::Step { op: edge_plan::Op::Pool(pool), .. } => usize::from(!pool.average),
+            _ => usize::from(self.is_view()),
+        }
+    }
+
     pub fn step(op: edge_plan::Op) -> Self {
         Self::Step { op, inner: None }
     }
@@ -76,9 +89,15 @@ pub struct Node {
     pub sets: Option<u32>,
     /// The model's nodes that it stands for.
     pub names: Vec<Rc<str>>,
+    /// Why it is more precise than was asked.
+    pub reason: Option<&'static str>,
 }
 
 impl Node {
+    pub fn value(&self, id: usize) -> Value {
+        Value { dtype: self.dtype, shape: self.shape.clone(), origin: Origin::Node(id), sizes: None }
+    }
+
     /// Whether it matters even if no tensor depends on it.
     pub fn has_effect(&self) -> bool {
         self.sets.is_some() || matches!(self.op, Op::Step { op: edge_plan::Op::Fail(_), .. })
@@ -154,6 +173,13 @@ pub struct Graph {
 }
 
 impl Graph {
+    /// Tells the user, once, of something that they might not expect.
+    pub fn note(&mut self, note: &str) {
+        if !self.notes.iter().any(|known| known == note) {
+            self.notes.push(note.into());
+        }
+    }
+
     /// For each node, how many operands and outputs of the living nodes are its result; `None` if it is dead.
     pub fn uses(&self) -> Vec<Option<usize>> {
         let mut uses: Vec<_> = self.nodes.iter().map(|node| node.has_effect().then_some(0)).collect();

@@ -1,10 +1,13 @@
 //! Lowers convolutions, and packs their weights.
 
+use bytemuck::Pod;
 use edge_kernels_cpu::DType;
 use edge_kernels_cpu::conv::transform_weights;
 use edge_kernels_cpu::gemm::Panels;
+use edge_kernels_cpu::map::Function;
 use edge_plan::op::{self, Axis, Packing};
 use edge_plan::{Op as StepOp, Operand, Result};
+use half::slice::HalfFloatSliceExt;
 
 use super::algorithm::winograd_tile;
 use super::{Lowering, View, elementwise};
@@ -61,6 +64,14 @@ fn phases(conv: &Conv, shape: &[Size]) -> Vec<Phase> {
     phases
 }
 
+/// The parts of a step that depend on its precision.
+pub(super) struct Layer {
+    /// The weights, the bias, and the padding or the scales.
+    pub operands: [Operand; 3],
+    pub activation: Option<Function>,
+    pub integer: Option<op::Integer>,
+}
+
 impl Lowering<'_> {
     pub(super) fn conv(&mut self, conv: &Conv, node: &Node, home: &View) -> Result<()> {
         let (rank, axis) = (node.shape.len(), conv.channel_axis(node.shape.len()));
@@ -68,28 +79,22 @@ impl Lowering<'_> {
             |view: View| view.map(|layout| layout.widen(usize::from(conv.form != Form::MatMul), 5)).operand();
         let input = as_image(self.innermost(&node.inputs[0], axis)?);
         let residual = node.inputs.get(1).map(|residual| self.innermost(residual, axis)).transpose()?;
-        let mut vector = |values: &Option<Vec<f32>>| match values {
-            Some(values) => self.store(&Constant::from_floats(values), None).map(|view| view.operand()),
-            None => Ok(Operand::default()),
-        };
-        let (bias, padding, slopes) = (vector(&conv.bias)?, vector(&conv.padding)?, vector(&conv.slopes)?);
+        let slopes = self.vector(conv.slopes.as_deref(), DType::F32)?;
 
         let output = home.map(|layout| layout.move_last(axis));
         for mut phase in phases(conv, &node.shape) {
-            let tile =
-                self.may_enlarge_weights.then(|| winograd_tile(&phase.window, &phase.filter, &phase.shape)).flatten();
+            let may_tile = self.may_enlarge_weights && conv.integer.is_none();
+            let tile = may_tile.then(|| winograd_tile(&phase.window, &phase.filter, &phase.shape)).flatten();
             phase.spans[axis..rank].rotate_left(1);
             phase.shape[axis..rank].rotate_left(1);
             let pixels = |view: &View| as_image(view.map(|layout| layout.slice(&phase.spans, &phase.shape)));
-            let weights = self.pack(&phase.filter, tile)?.operand();
-            let inputs = vec![
-                input.clone(),
-                weights,
-                bias.clone(),
-                padding.clone(),
-                slopes.clone(),
-                residual.as_ref().map(pixels).unwrap_or_default(),
-            ];
+            let layer = match conv.integer {
+                Some(integer) => self.integer_layer(conv, integer, &phase.filter)?,
+                None => self.float_layer(conv, &phase.filter, tile, node.dtype)?,
+            };
+            let mut inputs = vec![input.clone()];
+            inputs.extend(layer.operands);
+            inputs.extend([slopes.clone(), residual.as_ref().map(pixels).unwrap_or_default()]);
             let op = op::Conv {
                 window: phase.window.clone(),
                 groups: phase.filter.groups() as u32,
@@ -99,7 +104,8 @@ impl Lowering<'_> {
                     None if phase.filter.is_depthwise() => Packing::Depthwise,
                     None => Packing::Panels,
                 } as i32,
-                activation: conv.activation.map(elementwise::function),
+                activation: layer.activation.map(elementwise::function),
+                integer: layer.integer,
                 residual_last: conv.residual_last,
                 is_matmul: conv.form == Form::MatMul,
             };
@@ -108,35 +114,43 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    fn pack(&mut self, filter: &Filter, tile: Option<usize>) -> Result<View> {
+    pub(super) fn vector(&mut self, values: Option<&[f32]>, dtype: DType) -> Result<Operand> {
+        let Some(floats) = values.map(Constant::from_floats) else { return Ok(Operand::default()) };
+        Ok(self.store(&if dtype == DType::F16 { floats.to_halves() } else { floats }, None)?.operand())
+    }
+
+    fn float_layer(&mut self, conv: &Conv, filter: &Filter, tile: Option<usize>, dtype: DType) -> Result<Layer> {
+        let (bias, padding) = (self.vector(conv.bias.as_deref(), dtype)?, self.vector(conv.padding.as_deref(), dtype)?);
         let key = (filter.input_scales.is_none() && filter.output_scales.is_none())
-            .then(|| (filter.weights.identity(), tile));
-        if let Some(view) = key.as_ref().and_then(|key| self.packed.get(key)) {
-            return Ok(view.clone());
-        }
-        let view = match tile {
-            Some(tile) => self.pack_points(filter, tile)?,
-            None => self.pack_taps(filter)?,
+            .then(|| (filter.weights.identity(), tile, dtype.size()));
+        let weights = match (key.as_ref().and_then(|key| self.packed.get(key)), tile) {
+            (Some(view), _) => view.clone(),
+            (_, Some(tile)) => self.pack_points(filter, tile, dtype)?,
+            (_, None) => {
+                self.store_floats(self.panels(filter, dtype), filter.is_depthwise(), dtype, |output, values| {
+                    filter.read(output, values)
+                })?
+            }
         };
-        self.packed.extend(key.map(|key| (key, view.clone())));
-        Ok(view)
+        self.packed.extend(key.map(|key| (key, weights.clone())));
+        Ok(Layer { operands: [weights.operand(), bias, padding], activation: conv.activation, integer: None })
     }
 
-    fn pack_taps(&mut self, filter: &Filter) -> Result<View> {
-        let width = if filter.is_depthwise() { filter.groups() } else { self.target.kernels.panel_width() };
-        // Depthwise weights are one panel as wide as all the channels.
-        let groups = if filter.is_depthwise() { 1 } else { filter.groups() };
-        let panels = Panels { groups, columns: filter.outputs() / groups, depth: filter.depth(), width };
-        self.store_panels(panels, filter.is_depthwise(), |output, values| filter.read(output, values))
+    /// Depthwise weights are one panel as wide as all the channels.
+    pub(super) fn panels(&self, filter: &Filter, dtype: DType) -> Panels {
+        let (columns, depth) = (filter.outputs(), filter.depth());
+        if filter.is_depthwise() {
+            return Panels { groups: 1, columns, depth, width: columns, interleave: 1 };
+        }
+        Panels::new(self.target.kernels, dtype, [filter.groups(), filter.group_outputs(), depth])
     }
 
-    fn pack_points(&mut self, filter: &Filter, tile: usize) -> Result<View> {
+    fn pack_points(&mut self, filter: &Filter, tile: usize, dtype: DType) -> Result<View> {
         let (columns, depth) = (filter.outputs(), filter.depth());
         let mut taps = vec![0.0; columns * depth];
         taps.chunks_exact_mut(depth).enumerate().for_each(|(output, values)| filter.read(output, values));
-        let panels =
-            Panels { groups: (tile + 2).pow(2), columns, depth: depth / 9, width: self.target.kernels.panel_width() };
-        self.store_panels(panels, false, |index, values| {
+        let panels = Panels::new(self.target.kernels, dtype, [(tile + 2).pow(2), columns, depth / 9]);
+        self.store_floats(panels, false, dtype, |index, values| {
             transform_weights(
                 tile,
                 index / columns,
@@ -147,9 +161,32 @@ impl Lowering<'_> {
         })
     }
 
-    fn store_panels(&mut self, panels: Panels, is_single: bool, column: impl FnMut(usize, &mut [f32])) -> Result<View> {
-        self.store_with(DType::F32, &panels.dims()[if is_single { 2 } else { 0 }..], |bytes| {
-            panels.pack(bytemuck::cast_slice_mut(bytes), column, &mut vec![0.0; panels.buffer_values()]);
+    fn store_floats(
+        &mut self,
+        panels: Panels,
+        is_single: bool,
+        dtype: DType,
+        mut column: impl FnMut(usize, &mut [f32]),
+    ) -> Result<View> {
+        if dtype == DType::F32 {
+            return self.store_panels(panels, is_single, dtype, column);
+        }
+        let mut floats = vec![0.0; panels.depth];
+        self.store_panels(panels, is_single, dtype, |index, halves: &mut [half::f16]| {
+            column(index, &mut floats);
+            halves.convert_from_f32_slice(&floats);
+        })
+    }
+
+    pub(super) fn store_panels<T: Pod>(
+        &mut self,
+        panels: Panels,
+        is_single: bool,
+        dtype: DType,
+        column: impl FnMut(usize, &mut [T]),
+    ) -> Result<View> {
+        self.store_with(dtype, &panels.dims()[if is_single { 2 } else { 0 }..], |bytes| {
+            panels.pack(bytemuck::cast_slice_mut(bytes), column, &mut vec![T::zeroed(); panels.buffer_values()]);
         })
     }
 }

@@ -66,7 +66,8 @@ impl Lowering<'_> {
         self.names.clear();
         self.compute(root, true, home, &mut program)?;
         let inputs = program.inputs.iter().map(View::operand).collect();
-        self.emit(StepOp::Map(op::Map { program: program.instructions }), inputs, home.operand());
+        let saturates = !matches!(self.graph.nodes[root].op, Op::Cast);
+        self.emit(StepOp::Map(op::Map { program: program.instructions, saturates }), inputs, home.operand());
         Ok(())
     }
 
@@ -74,12 +75,19 @@ impl Lowering<'_> {
     fn compute(&mut self, id: usize, is_last: bool, home: &View, program: &mut Program) -> Result<u32> {
         let node = &self.graph.nodes[id];
         let mut operands = Vec::new();
-        let loads_as_float = matches!(node.op, Op::Cast) && node.dtype == DType::F32;
+        let takes_floats = matches!(node.op, Op::Unary(_)) || (matches!(node.op, Op::Cast) && node.dtype == DType::F32);
         for input in &node.inputs {
+            let wants_float = takes_floats || !input.dtype.is_integer();
             operands.push(match input.node().filter(|&input| self.inlined[input]) {
-                Some(input) if program.computed.contains_key(&input) => program.computed[&input],
-                Some(input) => self.compute(input, false, home, program)?,
-                None => self.load(input, input.dtype.is_integer() && !loads_as_float, home, program)?,
+                Some(id) => {
+                    let known = program.computed.get(&id).copied();
+                    let value = known.map_or_else(|| self.compute(id, false, home, program), Ok)?;
+                    // A quantised value is a whole number in a float.
+                    let is_float = !input.dtype.is_integer() || matches!(self.graph.nodes[id].op, Op::Unary(_));
+                    let dtype = if wants_float { DType::F32 } else { input.dtype };
+                    if is_float == wants_float { value } else { program.push(Action::Cast(dtype as i32), &[value]) }
+                }
+                None => self.load(input, !wants_float, home, program)?,
             });
         }
         self.names.extend(node.names.iter().cloned());
@@ -90,11 +98,7 @@ impl Lowering<'_> {
                 (program.push(Action::Binary(binary as i32), &operands), is_narrower)
             }
             Op::Select => (program.push(Action::Select(()), &operands), false),
-            _ => {
-                let is_integer =
-                    node.inputs[0].dtype.is_integer() && node.inputs[0].node().is_some_and(|input| self.inlined[input]);
-                (operands[0], !loads_as_float || is_integer)
-            }
+            _ => (operands[0], !takes_floats),
         };
         let result =
             if needs_cast && !is_last { program.push(Action::Cast(node.dtype as i32), &[result]) } else { result };

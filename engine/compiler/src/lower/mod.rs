@@ -8,6 +8,7 @@ mod algorithm;
 mod conv;
 mod elementwise;
 mod homes;
+mod integer;
 mod orders;
 mod view;
 mod weights;
@@ -40,11 +41,12 @@ struct Lowering<'a> {
     inlined: Vec<bool>,
     /// Copies made to bring an axis innermost, by node, axis and guard.
     rearranged: HashMap<(usize, usize, Option<u32>), View>,
-    /// Packed weights by the identity of their constant and the Winograd tile, for layers that share them.
-    packed: HashMap<((usize, Strided), Option<usize>), View>,
+    /// Packed weights by the identity of their constant, their packing and their size, for layers that share them.
+    packed: HashMap<((usize, Strided), Option<usize>, usize), View>,
     /// Those of the node being lowered.
     names: Vec<Rc<str>>,
     guard: Option<u32>,
+    reason: Option<&'static str>,
 }
 
 pub fn lower(graph: &Graph, target: Target, weights: &mut Weights, options: &Options) -> Result<Plan> {
@@ -66,18 +68,19 @@ pub fn lower(graph: &Graph, target: Target, weights: &mut Weights, options: &Opt
         packed: HashMap::new(),
         names: Vec::new(),
         guard: None,
+        reason: None,
     };
     let (inputs, outputs) =
         (lowering.ports(&graph.inputs, Region::Input), lowering.ports(&graph.outputs, Region::Output));
     lowering.homes = lowering.choose_homes(&users, &outputs, optimise);
     for (id, node) in graph.nodes.iter().enumerate() {
         if uses[id].is_some() && !lowering.inlined[id] {
-            (lowering.names, lowering.guard) = (node.names.clone(), node.guard);
+            (lowering.names, lowering.guard, lowering.reason) = (node.names.clone(), node.guard, node.reason);
             lowering.views[id] = Some(lowering.node(id, node, &inputs)?);
         }
     }
     for ((name, value), port) in graph.outputs.iter().zip(&outputs) {
-        (lowering.names, lowering.guard) = (vec![name.as_str().into()], None);
+        (lowering.names, lowering.guard, lowering.reason) = (vec![name.as_str().into()], None, None);
         lowering.deliver(value, port)?;
     }
     let operands = |ports: &[View]| ports.iter().map(View::operand).collect();
@@ -143,7 +146,8 @@ impl Lowering<'_> {
                 nodes.push(name.to_string());
             }
         }
-        self.plan.steps.push(Step { op: Some(op), inputs, output, sets: None, guard: self.guard, nodes });
+        let reason = self.reason.map(Into::into);
+        self.plan.steps.push(Step { op: Some(op), inputs, output, sets: None, guard: self.guard, nodes, reason });
     }
 
     fn copy(&mut self, from: &View, to: &View) {

@@ -50,6 +50,7 @@ fn natural(node: &Node, layouts: &[Strided]) -> Option<Strided> {
         Op::Step {
             op:
                 StepOp::Reduce(_)
+                | StepOp::Lookup(())
                 | StepOp::Softmax(_)
                 | StepOp::Resample(_)
                 | StepOp::TopK(_)

@@ -20,8 +20,6 @@ pub(super) struct Call<'a, 'b> {
     inputs_read: Cell<usize>,
     attributes: HashMap<&'a str, &'a Attribute>,
     attributes_read: RefCell<HashSet<&'static str>>,
-    /// Whether float results are float16 to the model. By default, as the first float input.
-    gives_half: Cell<bool>,
     pub opset: i64,
     /// How many results the node takes.
     pub wanted: usize,
@@ -45,7 +43,8 @@ impl<'a, 'b> Call<'a, 'b> {
         wanted: usize,
     ) -> Self {
         let first_float = inputs.iter().flatten().find(|input| input.value.dtype == DType::F32);
-        let (gives_half, opset) = (Cell::new(first_float.is_some_and(|input| input.is_half)), scope.opset);
+        // Unless the operator says otherwise, float results have the first float input's type.
+        importer.builder.is_half.set(first_float.is_some_and(|input| input.is_half));
         Self {
             importer,
             scope,
@@ -54,8 +53,7 @@ impl<'a, 'b> Call<'a, 'b> {
             inputs_read: Cell::new(0),
             attributes,
             attributes_read: RefCell::default(),
-            gives_half,
-            opset,
+            opset: scope.opset,
             wanted,
         }
     }
@@ -80,7 +78,7 @@ impl<'a, 'b> Call<'a, 'b> {
         );
         Ok(values
             .into_iter()
-            .map(|value| Typed { is_half: self.gives_half.get() && value.dtype == DType::F32, value })
+            .map(|value| Typed { is_half: self.is_half.get() && value.dtype == DType::F32, value })
             .collect())
     }
 
@@ -142,7 +140,7 @@ impl<'a, 'b> Call<'a, 'b> {
     }
 
     fn adopt(&self, typed: Typed) -> Result<Value> {
-        self.gives_half.set(typed.is_half);
+        self.is_half.set(typed.is_half);
         Ok(typed.value)
     }
 

@@ -14,7 +14,7 @@ use super::source::standard_opset;
 use super::{Source, operators, proto, tensor};
 use crate::graph::{Builder, Graph, Value, fixed_shape};
 
-/// A value, and whether the model takes it to be float16. Such values are held and computed in float32.
+/// A value, and whether the model takes it to be float16. Such values are float32 until precisions are chosen.
 #[derive(Clone)]
 pub(super) struct Typed {
     pub value: Value,
@@ -123,7 +123,6 @@ impl<'a> Importer<'a> {
         if value.dtype != DType::F16 {
             return Ok(Typed { value, is_half: false });
         }
-        self.builder.note("float16 tensors are stored and computed in float32");
         Ok(Typed { value: self.builder.cast(&value, DType::F32)?, is_half: true })
     }
 

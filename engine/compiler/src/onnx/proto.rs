@@ -94,6 +94,15 @@ impl Node {
         [&self.name].into_iter().chain(&self.output).find(|name| !name.is_empty()).unwrap_or(&self.op_type)
     }
 
+    /// Its operator, after the domain if that is not the standard one.
+    pub fn qualified_type(&self) -> String {
+        if super::source::is_standard(&self.domain) {
+            self.op_type.clone()
+        } else {
+            format!("{}.{}", self.domain, self.op_type)
+        }
+    }
+
     pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
         self.attribute.iter().filter_map(|attribute| attribute.g.as_deref())
     }

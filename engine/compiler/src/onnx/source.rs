@@ -120,12 +120,7 @@ impl Source {
                     pending.push(&function.node);
                     visited.insert(key);
                 } else if !visited.contains(&key) && operators::find(node).is_none() {
-                    let name = if is_standard(&node.domain) {
-                        node.op_type.clone()
-                    } else {
-                        format!("{}.{}", node.domain, node.op_type)
-                    };
-                    missing.entry(name).or_default().push(node.label());
+                    missing.entry(node.qualified_type()).or_default().push(node.label());
                 }
             }
         }

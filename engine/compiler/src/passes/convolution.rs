@@ -1,6 +1,7 @@
 //! Fuses a convolution with its neighbours: padding and batch norms before it; and after it batch norms, biases,
 //! residuals and activations.
 
+use edge_kernels_cpu::DType;
 use edge_kernels_cpu::conv::Window;
 use edge_kernels_cpu::map::Binary;
 
@@ -21,7 +22,7 @@ pub(super) fn absorb_before(matcher: &Matcher, node: &Node) -> Rewrite {
     let before = matcher.sole(&node.inputs[0]).filter(|_| conv.form != Form::Transposed)?;
     let mut conv = conv.clone();
     let x = match &before.op {
-        Op::Update(spans) => absorb_zero_padding(&mut conv, before, spans)?,
+        Op::Update(_) => absorb_zero_padding(&mut conv, before, 0.0)?,
         _ => {
             let (x, step) = affine(before, |x| Some(conv.channel_axis(x.rank())))?;
             absorb_input_step(&mut conv, step).map(|()| x)?
@@ -30,9 +31,14 @@ pub(super) fn absorb_before(matcher: &Matcher, node: &Node) -> Rewrite {
     Some((Op::Conv(conv), [x].into_iter().chain(&node.inputs[1..]).cloned().collect()))
 }
 
-fn absorb_zero_padding<'a>(conv: &mut Conv, pad: &'a Node, spans: &[Span]) -> Option<&'a Value> {
-    let [fill, x] = &pad.inputs[..] else { return None };
-    if conv.form != Form::Forward || conv.padding.is_some() || fill.scalar()? != 0.0 || x.shape[..2] != pad.shape[..2] {
+/// `zero` is the stored value that stands for zero.
+pub(super) fn absorb_zero_padding<'a>(conv: &mut Conv, pad: &'a Node, zero: f64) -> Option<&'a Value> {
+    let (Op::Update(spans), [fill, x]) = (&pad.op, &pad.inputs[..]) else { return None };
+    if conv.form != Form::Forward
+        || conv.padding.is_some()
+        || fill.constant()?.uniform()? != zero
+        || x.shape[..2] != pad.shape[..2]
+    {
         return None;
     }
     for (index, axis) in (2..).zip(&mut conv.window) {
@@ -79,13 +85,19 @@ fn absorb_input_step(conv: &mut Conv, step: Affine) -> Option<()> {
 
 pub(super) fn absorb_after(matcher: &Matcher, node: &Node) -> Rewrite {
     let conv_of = |x: &Value| match matcher.sole(x).filter(|_| x.shape == node.shape)? {
-        Node { op: Op::Conv(conv), inputs, .. } if !conv.residual_last => Some((conv, inputs)),
+        Node { op: Op::Conv(conv), inputs, dtype: DType::F32, .. }
+            if !conv.residual_last && node.dtype == DType::F32 =>
+        {
+            Some((conv, inputs))
+        }
         _ => None,
     };
     let linear = |x: &Value| conv_of(x).filter(|(conv, _)| conv.activation.is_none() && conv.slopes.is_none());
     let channel_axis = |x: &Value| linear(x).map(|(conv, _)| conv.channel_axis(x.rank()));
 
-    if let Some((x, step)) = affine(node, channel_axis) {
+    if let Some((x, step)) =
+        affine(node, channel_axis).filter(|(x, _)| linear(x).is_some_and(|(conv, _)| conv.integer.is_none()))
+    {
         let (mut conv, inputs) = linear(x).map(|(conv, inputs)| (conv.clone(), inputs))?;
         match step {
             Affine::Shift(shifts) => merge_into(&mut conv.bias, 0.0, &shifts, |a, b| a + b),

@@ -2,11 +2,14 @@
 
 mod activations;
 mod convolution;
+mod halves;
+mod integer;
 mod normalization;
 mod shuffle;
 
 use edge_kernels_cpu::map::{Binary, Function, Unary};
 
+pub use self::halves::choose_precisions;
 use crate::graph::{Graph, Node, Op, Size, Value};
 
 /// The operation and inputs that replace a node.
@@ -26,6 +29,18 @@ pub fn fuse(graph: &mut Graph) {
         ],
     );
     apply(graph, &[convolution::absorb_before, convolution::absorb_after]);
+    // A layer's bias must be known before it can be told to fit the integers.
+    apply(
+        graph,
+        &[
+            integer::take_bytes,
+            integer::absorb_padding,
+            integer::give_bytes,
+            integer::absorb_sum,
+            convolution::absorb_after,
+        ],
+    );
+    integer::explain(graph);
 }
 
 fn apply(graph: &mut Graph, rules: &[Rule]) {

@@ -17,7 +17,7 @@ pub(super) fn of_two(matcher: &Matcher, node: &Node) -> Rewrite {
     halves.insert(axis, Size::of(2));
     let mut swapped: Vec<_> = (0..halves.len()).collect();
     swapped.swap(axis, axis + 1);
-    let matches = node.dtype == DType::F32
+    let matches = matches!(node.dtype, DType::F32 | DType::U8)
         && first.shape == second.shape
         && split.shape == halves
         && *order == swapped

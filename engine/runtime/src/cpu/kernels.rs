@@ -1,8 +1,12 @@
 //! Picks the kernel for a step. Nothing here allocates, since steps with counted sizes come here on every run.
 
-use edge_kernels_cpu::conv::{Conv, Depthwise, Epilogue, Pool, Pooling, Winograd};
+use edge_kernels_cpu::conv::{
+    Conv, Depthwise, Epilogue, Pool, Pooling, Quantisation, QuantisedConv, QuantisedDepthwise, Requantisation,
+    Rounding, WideningConv, Winograd,
+};
 use edge_kernels_cpu::copy::{Interleave, Reflow, StridedCopy};
 use edge_kernels_cpu::index::{Gather, Indexing, NonZero, Scatter};
+use edge_kernels_cpu::lookup::Lookup;
 use edge_kernels_cpu::lrn::{Lrn, Response};
 use edge_kernels_cpu::map::{Function, Instruction, MAX_INSTRUCTIONS, Map};
 use edge_kernels_cpu::matmul::MatMul;
@@ -37,21 +41,34 @@ pub(super) fn build<R: Receiver>(
             let activation = conv.activation.map(function).transpose()?;
             let (window, epilogue) =
                 (window_of(&conv.window)?, Epilogue { activation, residual_last: conv.residual_last });
-            match Packing::try_from(conv.packing).map_err(|_| "the weights are packed in an unknown way")? {
-                Packing::Panels => to.receive(Conv::new(cpu, window, conv.groups as usize, epilogue, inputs, output)?),
-                Packing::Winograd2 => to.receive(Winograd::new(cpu, window, 2, epilogue, inputs, output)?),
-                Packing::Winograd4 => to.receive(Winograd::new(cpu, window, 4, epilogue, inputs, output)?),
-                Packing::Depthwise => to.receive(Depthwise::new(cpu, window, epilogue, inputs, output)?),
+            let packing = Packing::try_from(conv.packing).map_err(|_| "the weights are packed in an unknown way")?;
+            let groups = conv.groups as usize;
+            match (packing, conv.integer.map(quantisation).transpose()?) {
+                (Packing::Panels, Some(integer)) => {
+                    to.receive(QuantisedConv::new(cpu, (window, groups), epilogue, integer, inputs, output)?)
+                }
+                (Packing::Depthwise, Some(integer)) => {
+                    to.receive(QuantisedDepthwise::new(cpu, window, epilogue, integer, inputs, output)?)
+                }
+                (_, Some(_)) => return Err("integer weights cannot be packed in this way"),
+                (Packing::Panels, _) if cpu.set().widens(output.dtype) => {
+                    to.receive(WideningConv::new(cpu, window, groups, epilogue, inputs, output)?)
+                }
+                (Packing::Panels, _) => to.receive(Conv::new(cpu, window, groups, epilogue, inputs, output)?),
+                (Packing::Winograd2, _) => to.receive(Winograd::new(cpu, window, 2, epilogue, inputs, output)?),
+                (Packing::Winograd4, _) => to.receive(Winograd::new(cpu, window, 4, epilogue, inputs, output)?),
+                (Packing::Depthwise, _) => to.receive(Depthwise::new(cpu, window, epilogue, inputs, output)?),
             }
         }
+        (Op::Lookup(()), [input, table]) => to.receive(Lookup::new(cpu, pair(input, table), output)?),
         (Op::MatMul(()), [left, right]) => to.receive(MatMul::new(cpu, pair(left, right), output)?),
         (Op::Pool(pool), [input]) => {
-            to.receive(Pool::new(cpu, window_of(&pool.window)?, pooling(pool), input, output)?)
+            to.receive(Pool::new(cpu, window_of(&pool.window)?, pooling(pool)?, input, output)?)
         }
         (Op::Map(map), _) if map.program.len() <= MAX_INSTRUCTIONS => {
             let program: heapless::Vec<_, MAX_INSTRUCTIONS> =
                 map.program.iter().map(instruction).collect::<Result<_, _>>()?;
-            to.receive(Map::new(cpu, &program, inputs, output)?)
+            to.receive(Map::new(cpu, &program, map.saturates, inputs, output)?)
         }
         (Op::Copy(()), [input]) => to.receive(StridedCopy::new(cpu, input, output)?),
         (Op::Reflow(()), [input]) => to.receive(Reflow::new(input, output)?),
@@ -97,12 +114,34 @@ pub(super) fn build<R: Receiver>(
     })
 }
 
-fn pooling(pool: &op::Pool) -> Pooling {
+fn byte(zero: u32) -> Result<u8, Refusal> {
+    zero.try_into().map_err(|_| "a zero point is out of range")
+}
+
+fn quantisation(integer: op::Integer) -> Result<Quantisation, Refusal> {
+    let op::Integer { input_zero, narrow_weights, asymmetric, rounding, residual, output } = integer;
+    let scaling = Requantisation {
+        rounding: rounding.map(|op::Scaling { factor, zero }| Rounding {
+            low: -(zero as f32),
+            high: 255.0 - zero as f32,
+            scale: factor,
+        }),
+        residual_scale: residual.factor,
+        residual_zero: byte(residual.zero)?,
+        output_scale: output.factor,
+        output_zero: byte(output.zero)?,
+    };
+    Ok(Quantisation { input_zero: byte(input_zero)?, narrow_weights, asymmetric, scaling })
+}
+
+fn pooling(pool: &op::Pool) -> Result<Pooling, Refusal> {
     let mut counted_pads = [[0; 2]; 3];
     for (pads, axis) in counted_pads.iter_mut().rev().zip(pool.window.iter().rev()).filter(|_| pool.counts_padding) {
         *pads = [axis.pad_before, axis.pad_after].map(|pad| pad.max(0) as usize);
     }
-    if pool.average { Pooling::Average { counted_pads } } else { Pooling::Max }
+    let output = pool.output.unwrap_or(op::Scaling { factor: 1.0, zero: 0 });
+    let (scale, zeros) = (output.factor, [byte(pool.input_zero)?, byte(output.zero)?]);
+    Ok(if pool.average { Pooling::Average { counted_pads, scale, zeros } } else { Pooling::Max })
 }
 
 fn function(function: op::Function) -> Result<Function, Refusal> {

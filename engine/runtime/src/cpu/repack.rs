@@ -11,50 +11,62 @@ use edge_plan::{Memory, Op, Plan, Region, Result, Step, error};
 #[derive(Default)]
 pub(crate) struct Repacked {
     pub bytes: usize,
-    /// From a place in the weights, and the panels there, to the new place and width. Plans share their weights.
-    moves: BTreeMap<(usize, Panels), (usize, usize)>,
+    /// From a place in the weights, and the panels there, to the new place and panels. Plans share their weights.
+    moves: BTreeMap<(usize, Panels, usize), (usize, Panels)>,
 }
 
 impl Repacked {
     /// The layout and offset that a step's weights will have, unless `cpu` can use them where they are.
     pub fn weights_for(&mut self, cpu: Cpu, plan: &Plan, step: &Step) -> Result<Option<(Layout, usize)>> {
         let (Some(Op::Conv(conv)), Some(operand)) = (&step.op, step.inputs.get(slot::WEIGHTS)) else { return Ok(None) };
-        if conv.packing == Packing::Depthwise as i32 || operand.dims.last() == Some(&(cpu.set().panel_width() as u64)) {
+        if conv.packing == Packing::Depthwise as i32 {
             return Ok(None);
         }
         let misshapen = || error!(InvalidModel, "the weights of {:?} are misshapen", step.nodes);
         let layout = operand.layout().map_err(|_| misshapen())?;
-        let (&[groups @ (1..), _, depth @ (1..), width @ (1..)], Some(&features), Some(buffer)) =
+        let (&[groups @ (1..), _, steps @ (1..), width @ (1..), ..], Some(&features), Some(buffer)) =
             (&layout.dims[..], step.output.dims.last(), operand.buffer)
         else {
             return Err(misshapen());
         };
-        let (old, buffer) = (
-            Panels { groups, columns: features as usize / conv.groups.max(1) as usize, depth, width },
-            &plan.buffers[buffer as usize],
+        let (dtype, interleave) = (layout.dtype, layout.dims.get(4).copied().unwrap_or(1).max(1));
+        let (columns, depth) = (features as usize / conv.groups.max(1) as usize, steps * interleave);
+        let (old, new) = (
+            Panels { groups, columns, depth, width, interleave },
+            Panels::new(cpu.set(), dtype, [groups, columns, depth]),
         );
-        if !layout.is_dense(DType::F32, &old.dims()) || buffer.region() != Region::Weights {
+        if old == new {
+            return Ok(None);
+        }
+        let buffer = &plan.buffers[buffer as usize];
+        let is_packable = matches!(dtype, DType::F32 | DType::F16 | DType::I8) && new.depth == depth;
+        if !is_packable || !layout.is_dense(dtype, &old.dims()) || buffer.region() != Region::Weights {
             return Err(misshapen());
         }
         let start = operand.locate(&layout, buffer, &[]).map_err(|_| misshapen())?;
-        let new = Panels { width: cpu.set().panel_width(), ..old };
-
-        let &mut (offset, _) = self.moves.entry((start, old)).or_insert_with(|| {
+        let &mut (offset, _) = self.moves.entry((start, old, dtype.size())).or_insert_with(|| {
             let offset = self.bytes.next_multiple_of(Memory::ALIGNMENT);
-            self.bytes = offset + new.values() * size_of::<f32>();
-            (offset, new.width)
+            self.bytes = offset + new.values() * dtype.size();
+            (offset, new)
         });
-        Ok(Some((Layout::dense(DType::F32, &new.dims()), offset)))
+        Ok(Some((Layout::dense(dtype, &new.dims()), offset)))
     }
 
     pub fn carry_out(&self, weights: &[u8]) -> Result<Memory> {
+        fn rearrange<T: bytemuck::Pod>(source: &[u8], old: Panels, target: &mut [u8], new: Panels) {
+            let column = |channel, values: &mut [T]| old.unpack_column(bytemuck::cast_slice(source), channel, values);
+            new.pack(bytemuck::cast_slice_mut(target), column, &mut vec![T::zeroed(); new.buffer_values()]);
+        }
+
         let mut memory = Memory::zeroed(self.bytes)?;
-        for (&(start, old), &(offset, width)) in &self.moves {
-            let new = Panels { width, ..old };
-            let source = bytemuck::cast_slice(&weights[start..][..old.values() * size_of::<f32>()]);
-            let target = bytemuck::cast_slice_mut(&mut memory[offset..][..new.values() * size_of::<f32>()]);
-            let column = |channel, values: &mut [f32]| old.unpack_column(source, channel, values);
-            new.pack(target, column, &mut vec![0.0; new.buffer_values()]);
+        for (&(start, old, size), &(offset, new)) in &self.moves {
+            let (source, target) =
+                (&weights[start..][..old.values() * size], &mut memory[offset..][..new.values() * size]);
+            match size {
+                1 => rearrange::<u8>(source, old, target, new),
+                2 => rearrange::<u16>(source, old, target, new),
+                _ => rearrange::<u32>(source, old, target, new),
+            }
         }
         Ok(memory)
     }

@@ -1,13 +1,14 @@
 //! Convolution with one group for each channel.
 
-use super::epilogue::Finish;
+use super::epilogue::{Finish, Registers};
 use super::geometry::Geometry;
 use super::sliding::{self, Combine, Line};
 use super::{Epilogue, Window, slot};
-use crate::simd::{Simd, Vector};
-use crate::{Address, Cpu, DType, Kernel, Layout, Outcome, Refusal, Workers};
+use crate::map::block::Block;
+use crate::simd::{Arithmetic, Lanes};
+use crate::{Address, Cpu, Kernel, Layout, Outcome, Refusal, Workers};
 
-/// Weights are `[taps, channels]`. Padding is always zero.
+/// Types are as for [`Conv`](super::Conv). Weights are `[taps, channels]`. Padding is always zero.
 pub struct Depthwise {
     cpu: Cpu,
     geometry: Geometry,
@@ -26,45 +27,56 @@ impl Depthwise {
         let geometry = Geometry::new(window, &inputs[slot::INPUT], output)?;
         let channels = geometry.input.channels;
         require!(channels == geometry.output.channels, "the channel counts differ");
-        require!(inputs[slot::WEIGHTS].is_dense(DType::F32, &[window.taps(), channels]), "the weights are misshapen");
-        Ok(Self { cpu, geometry, finish: Finish::new(epilogue, inputs, output, false)? })
+        require!(
+            inputs[slot::WEIGHTS].is_dense(geometry.float_type()?, &[window.taps(), channels]),
+            "the weights are misshapen"
+        );
+        Ok(Self { cpu, geometry, finish: Finish::for_floats(cpu, epilogue, inputs, output, Registers::Clamp)? })
     }
 }
 
 #[derive(Clone, Copy)]
-struct Weighted {
+struct Weighted<L> {
+    l: L,
     weights: Address,
     bias: Option<Address>,
     channels: usize,
     clamp: (f32, f32),
+    /// The output's line.
+    target: Block,
 }
 
-impl Combine for Weighted {
-    const UNROLLED: bool = true;
+impl<L: Lanes> Combine for Weighted<L> {
+    combines_lanes!(true);
 
     #[inline(always)]
-    unsafe fn start<S: Simd>(self, s: S, channel: usize, lanes: usize) -> S::Vector {
+    unsafe fn start(self, channel: usize, lanes: usize) -> L::Vector {
         match self.bias {
             // SAFETY: the bias has a value for each channel.
-            Some(bias) => unsafe { s.load_up_to(bias.at(channel as isize), lanes) },
-            None => s.splat(0.0),
+            Some(bias) => unsafe { self.l.load_up_to(bias.at(channel as isize), lanes) },
+            None => self.l.splat(0.0),
         }
     }
 
     #[inline(always)]
-    unsafe fn weight<S: Simd>(self, s: S, tap: usize, channel: usize, lanes: usize) -> S::Vector {
+    unsafe fn weight(self, tap: usize, channel: usize, lanes: usize) -> L::Vector {
         // SAFETY: there is a weight for each tap and channel.
-        unsafe { s.load_up_to(self.weights.at((tap * self.channels + channel) as isize), lanes) }
+        unsafe { self.l.load_up_to(self.weights.at((tap * self.channels + channel) as isize), lanes) }
     }
 
     #[inline(always)]
-    fn add<V: Vector>(self, total: V, value: V, weight: V) -> V {
+    fn add(self, total: L::Vector, value: L::Vector, weight: L::Vector) -> L::Vector {
         value.mul_add(weight, total)
     }
 
     #[inline(always)]
-    fn finish<S: Simd>(self, s: S, total: S::Vector, _: usize) -> S::Vector {
-        total.at_least(s.splat(self.clamp.0)).at_most(s.splat(self.clamp.1))
+    unsafe fn store<const PIXELS: usize>(self, totals: [L::Vector; PIXELS], x: usize, channel: usize, lanes: usize) {
+        let (low, high) = (self.l.splat(self.clamp.0), self.l.splat(self.clamp.1));
+        for pixel in 0..PIXELS {
+            let target = self.target.at::<L::Element>(x + pixel, 0).wrapping_add(channel);
+            // SAFETY: the caller's contract.
+            unsafe { self.l.store_up_to(totals[pixel].at_least(low).at_most(high), target, lanes) };
+        }
     }
 }
 
@@ -80,22 +92,18 @@ impl Kernel for Depthwise {
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
         let Self { geometry, finish, .. } = self;
         let channels = geometry.output.channels;
-        let combine = Weighted {
-            weights: inputs[slot::WEIGHTS],
-            bias: finish.has_bias.then_some(inputs[slot::BIAS]),
-            channels,
-            clamp: finish.clamp.unwrap_or((f32::NEG_INFINITY, f32::INFINITY)),
-        };
+        let (weights, bias) = (inputs[slot::WEIGHTS], finish.has_bias.then_some(inputs[slot::BIAS]));
+        let clamp = finish.clamp.unwrap_or((f32::NEG_INFINITY, f32::INFINITY));
         sliding::spread_pixels(geometry, workers, &|pixels, scratch| {
-            with_simd!(self.cpu, s => {
+            with_floats!(self.cpu, geometry.output.dtype, l => {
                 let mut start = pixels.start;
                 for (line, xs) in geometry.output.segments(pixels) {
-                    let done = start..start + xs.len();
+                    let (done, target) = (start..start + xs.len(), geometry.output.block(output, line, 0, 0));
                     start = done.end;
                     // SAFETY: `run`'s contract; tasks have separate pixels.
                     unsafe {
-                        Line::new(geometry, line, inputs[slot::INPUT], output, scratch).compute(s, combine, xs);
-                        finish.apply(s, inputs, (&geometry.output, output), done, 0..channels);
+                        Line::new(geometry, line, inputs[slot::INPUT], scratch).compute(Weighted { l, weights, bias, channels, clamp, target }, xs);
+                        finish.apply(inputs, output, done, 0..channels);
                     }
                 }
             });

@@ -1,13 +1,16 @@
-//! What follows a convolution's sums: the residual and the activation.
+//! What follows a convolution's sums: the residual, the activation, and the conversion to the output's type.
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use super::geometry::Image;
+use super::geometry::{Image, join_lines};
 use super::slot;
-use crate::map::block::{Block, Extent};
-use crate::map::{Binary, Function, Unary, float};
-use crate::simd::Simd;
-use crate::{Address, DType, Layout, Refusal};
+use crate::map::block::{Block, Extent, each_vector};
+use crate::map::{Binary, Function, Unary, convert, float};
+use crate::nest::piece;
+use crate::simd::narrow::{HALF_MAX, Levels, Narrow};
+use crate::simd::{Arithmetic, Vector};
+use crate::{Address, Cpu, DType, Layout, Refusal};
 
 /// The result is `activation(slopes(sum + residual))`, or `activation(slopes(sum)) + residual`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -16,106 +19,274 @@ pub struct Epilogue {
     pub residual_last: bool,
 }
 
+/// How an integer convolution's scaled sums meet its residual and its output.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Requantisation {
+    /// The model quantises the sums before it goes on.
+    pub rounding: Option<Rounding>,
+    /// The residual counts as `(residual - zero) * scale`. Only bytes have a zero point.
+    pub residual_scale: f32,
+    pub residual_zero: u8,
+    /// An output of bytes is `round(result * scale) + zero`, saturated.
+    pub output_scale: f32,
+    pub output_zero: u8,
+}
+
+/// `clamp(round(x), low, high) * scale`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rounding {
+    pub low: f32,
+    pub high: f32,
+    pub scale: f32,
+}
+
+impl Requantisation {
+    const NONE: Self =
+        Self { rounding: None, residual_scale: 1.0, residual_zero: 0, output_scale: 1.0, output_zero: 0 };
+}
+
+impl Rounding {
+    #[inline(always)]
+    pub(super) fn apply<S: Narrow>(self, s: S, x: S::Vector) -> S::Vector {
+        x.round().at_least(s.splat(self.low)).at_most(s.splat(self.high)) * s.splat(self.scale)
+    }
+}
+
+/// What a kernel can do before its sums leave the registers.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Registers {
+    Nothing,
+    Clamp,
+    AddAndClamp,
+}
+
 /// An epilogue, divided between the registers and a pass over each finished block while it is in cache.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Finish {
+    cpu: Cpu,
     pub has_bias: bool,
+    /// Their lines are joined where both allow it.
+    pub output: Image,
     pub residual: Image,
     pub residual_in_registers: bool,
     pub clamp: Option<(f32, f32)>,
-    add_first: bool,
+    pub scaling: Requantisation,
+    pub add_first: bool,
     has_slopes: bool,
     activation: Option<Function>,
     add_last: bool,
 }
 
-impl Finish {
-    /// `can_add` says whether the kernel adds a residual in its registers.
-    pub fn new(epilogue: Epilogue, inputs: &[Layout], output: &Layout, can_add: bool) -> Result<Self, Refusal> {
-        let channels = output.dims[4];
-        let per_channel = |layout: &Layout| layout.is_empty() || layout.is_dense(DType::F32, &[channels]);
-        require!(
-            per_channel(&inputs[slot::BIAS]) && per_channel(&inputs[slot::SLOPES]),
-            "a bias or slope is misshapen"
-        );
-        let has_residual = !inputs[slot::RESIDUAL].is_empty();
-        require!(!has_residual || inputs[slot::RESIDUAL].dims == output.dims, "the residual is misshapen");
-        let residual = Image::new(if has_residual { &inputs[slot::RESIDUAL] } else { output })?;
+/// Floats in the stack's buffer for a pass over float16.
+const WIDENED: usize = 2048;
 
-        let residual_first = has_residual && !epilogue.residual_last;
-        let (add_first, has_slopes) = (residual_first && !can_add, !inputs[slot::SLOPES].is_empty());
-        let clamp = epilogue.activation.filter(|function| function.kind == Unary::Clamp && !add_first && !has_slopes);
+impl Finish {
+    pub fn for_floats(
+        cpu: Cpu,
+        epilogue: Epilogue,
+        inputs: &[Layout],
+        output: &Layout,
+        registers: Registers,
+    ) -> Result<Self, Refusal> {
+        let (bias, mut finish) = (&inputs[slot::BIAS], Self::new(cpu, epilogue, Requantisation::NONE, inputs, output)?);
+        require!(bias.is_empty() || bias.is_dense(output.dtype, &output.dims[4..]), "the bias is misshapen");
+        require!(finish.residual.dtype == output.dtype, "the residual has another type");
+        if registers == Registers::AddAndClamp {
+            finish.residual_in_registers = std::mem::take(&mut finish.add_first);
+        }
+        if registers != Registers::Nothing && !finish.add_first && !finish.has_slopes {
+            let clamp = finish.activation.take_if(|function| function.kind == Unary::Clamp);
+            finish.clamp = clamp.map(|function| (function.alpha, function.beta));
+        }
+        if output.dtype == DType::F16 {
+            let (low, high) = finish.clamp.unwrap_or((-HALF_MAX, HALF_MAX));
+            finish.clamp = Some((low.clamp(-HALF_MAX, HALF_MAX), high.clamp(-HALF_MAX, HALF_MAX)));
+        }
+        Ok(finish)
+    }
+
+    /// Leaves everything to [`Self::complete`].
+    pub fn new(
+        cpu: Cpu,
+        epilogue: Epilogue,
+        scaling: Requantisation,
+        inputs: &[Layout],
+        output: &Layout,
+    ) -> Result<Self, Refusal> {
+        let (slopes, has_residual) = (&inputs[slot::SLOPES], !inputs[slot::RESIDUAL].is_empty());
+        let residual = if has_residual { &inputs[slot::RESIDUAL] } else { output };
+        require!(residual.dims == output.dims, "the residual is misshapen");
+        let (mut output, mut residual) = (Image::new(output)?, Image::new(residual)?);
+        require!(slopes.is_empty() || slopes.is_dense(DType::F32, &[output.channels]), "the slopes are misshapen");
+        require!(
+            [output, residual].iter().all(|image| matches!(image.dtype, DType::F32 | DType::F16 | DType::U8)),
+            "the output or the residual is neither floats nor bytes"
+        );
+        join_lines([&mut output, &mut residual]);
         Ok(Self {
+            cpu,
             has_bias: !inputs[slot::BIAS].is_empty(),
+            output,
             residual,
-            residual_in_registers: residual_first && can_add,
-            clamp: clamp.map(|function| (function.alpha, function.beta)),
-            add_first,
-            has_slopes,
-            activation: epilogue.activation.filter(|_| clamp.is_none()),
+            residual_in_registers: false,
+            clamp: None,
+            scaling,
+            add_first: has_residual && !epilogue.residual_last,
+            has_slopes: !slopes.is_empty(),
+            activation: epilogue.activation,
             add_last: has_residual && epilogue.residual_last,
         })
     }
 
-    /// Applies what the registers did not to some pixels and channels of the output.
+    /// The levels of an output of bytes, if storing them is all that follows a residual that is added first.
+    pub fn levels(&self) -> Option<Levels> {
+        let (Requantisation { output_scale, output_zero: zero, .. }, whole) =
+            (self.scaling, Function::new(Unary::Clamp, -255.0, 255.0));
+        let clamp = Some(self.activation.unwrap_or(whole)).filter(|function| function.kind == Unary::Clamp)?;
+        let [low, high] = [clamp.alpha, clamp.beta].map(|bound| (bound.round_ties_even() + f32::from(zero)) as u8);
+        let is_plain = self.output.dtype == DType::U8 && output_scale == 1.0 && !self.has_slopes && !self.add_last;
+        is_plain.then_some(Levels { zero, low: low.min(high), high })
+    }
+
+    /// For each line that some pixels cross: the output, the residual, and the pixels' places among those given.
+    #[inline(always)]
+    pub fn lines(
+        &self,
+        inputs: &[Address],
+        output: Address,
+        pixels: Range<usize>,
+        channel: usize,
+    ) -> impl Iterator<Item = ([Block; 2], Range<usize>)> {
+        let (residual, mut done) = (inputs[slot::RESIDUAL], 0);
+        self.output.segments(pixels).map(move |(line, xs)| {
+            done += xs.len();
+            let blocks = [
+                self.output.block(output, line, xs.start, channel),
+                self.residual.block(residual, line, xs.start, channel),
+            ];
+            (blocks, done - xs.len()..done)
+        })
+    }
+
+    /// Applies what the registers did not, in place, to some pixels and channels of a float output.
     ///
     /// # Safety
     /// As for `Kernel::run`, and no other task touches that part of the output.
     #[inline(always)]
-    pub unsafe fn apply<S: Simd>(
-        &self,
-        s: S,
-        inputs: &[Address],
-        (image, output): (&Image, Address),
-        pixels: Range<usize>,
-        channels: Range<usize>,
-    ) {
-        if !self.has_pass() {
-            return;
-        }
-        let images = [(image, output), (&self.residual, inputs[slot::RESIDUAL])];
-        for (line, xs) in image.segments(pixels) {
-            let starts =
-                images.map(|(image, address)| address.at(image.offset(line, xs.start) + channels.start as isize));
-            let strides = images.map(|(image, _)| image.pixel_stride());
-            // SAFETY: the caller's contract.
-            unsafe { self.apply_to_line(s, inputs, starts, strides, xs.len(), channels.clone()) };
+    pub unsafe fn apply(&self, inputs: &[Address], output: Address, pixels: Range<usize>, channels: Range<usize>) {
+        if self.has_pass() {
+            for (blocks, rows) in self.lines(inputs, output, pixels, channels.start) {
+                // SAFETY: the caller's contract.
+                unsafe { self.apply_to_line(inputs, blocks, rows.len(), channels.clone()) };
+            }
         }
     }
 
-    fn has_pass(&self) -> bool {
+    pub fn has_pass(&self) -> bool {
         self.add_first || self.has_slopes || self.activation.is_some() || self.add_last
     }
 
     /// # Safety
-    /// As for `apply`. `starts` and `strides` locate the first of `channels` in so many pixels of the output and of
-    /// the residual.
-    #[inline(always)]
-    pub unsafe fn apply_to_line<S: Simd>(
+    /// As for `apply`. The blocks start at the first of `channels`, in so many pixels of the output and the residual.
+    #[inline(never)]
+    pub unsafe fn apply_to_line(
         &self,
-        s: S,
         inputs: &[Address],
-        starts: [*mut f32; 2],
-        strides: [isize; 2],
+        [target, residual]: [Block; 2],
         pixels: usize,
         channels: Range<usize>,
     ) {
-        let extent = Extent { rows: pixels, columns: channels.len() };
-        let (target, residual) = (Block::rows(starts[0], strides[0]), Block::rows(starts[1], strides[1]));
+        // SAFETY: the caller's contract; each piece of float16 fits the buffer.
+        with_simd!(self.cpu, s => unsafe {
+            if self.output.dtype == DType::F32 {
+                return self.functions(s, inputs, [target, residual], Extent { rows: pixels, columns: channels.len() }, channels.start);
+            }
+            let (mut buffer, width) = (MaybeUninit::<[f32; WIDENED]>::uninit(), channels.len().clamp(1, WIDENED));
+            for rows in (0..pixels.div_ceil(WIDENED / width)).map(|index| piece(index, WIDENED / width, pixels)) {
+                for columns in (0..channels.len().div_ceil(width)).map(|index| piece(index, width, channels.len())) {
+                    let [target, residual] = [target, residual].map(|block| Block { start: block.at::<u16>(rows.start, columns.start).cast(), ..block });
+                    let (values, extent) = (Block::rows(buffer.as_mut_ptr().cast(), columns.len() as isize), Extent { rows: rows.len(), columns: columns.len() });
+                    convert::widen(s, target, values, extent);
+                    self.functions(s, inputs, [values, residual], extent, channels.start + columns.start);
+                    convert::to_halves(s, values, target, extent, HALF_MAX);
+                }
+            }
+        });
+    }
+
+    /// Applies the whole epilogue to floats in scratch, one row for each pixel, and stores them in the output.
+    ///
+    /// # Safety
+    /// As for `apply`, and `values` is valid for those pixels and channels.
+    #[inline(never)]
+    pub unsafe fn complete(
+        &self,
+        inputs: &[Address],
+        output: Address,
+        values: Block,
+        pixels: Range<usize>,
+        channels: Range<usize>,
+    ) {
+        let Requantisation { rounding, output_scale, output_zero, .. } = self.scaling;
+        with_simd!(self.cpu, s => for ([target, residual], rows) in self.lines(inputs, output, pixels, channels.start) {
+            let values = Block::rows(values.at(rows.start, 0), values.row_stride);
+            let extent = Extent { rows: rows.len(), columns: channels.len() };
+            // SAFETY: the caller's contract; `new` checked the output's type.
+            unsafe {
+                if let Some(rounding) = rounding {
+                    each_vector(s, [values], values, extent, #[inline(always)] |[x]| rounding.apply(s, x));
+                }
+                self.functions(s, inputs, [values, residual], extent, channels.start);
+                match self.output.dtype {
+                    DType::F32 => each_vector(s, [values], target, extent, #[inline(always)] |[x]| x),
+                    DType::F16 => convert::to_halves(s, values, target, extent, HALF_MAX),
+                    _ => convert::to_bytes(s, values, target, extent, output_scale, Levels::around(output_zero)),
+                }
+            }
+        });
+    }
+
+    /// # Safety
+    /// `values` holds float32 for `extent`, and `residual` is the matching part of the residual, if there is one.
+    #[inline(always)]
+    unsafe fn functions<S: Narrow>(
+        &self,
+        s: S,
+        inputs: &[Address],
+        [values, residual]: [Block; 2],
+        extent: Extent,
+        channel: usize,
+    ) {
+        let Requantisation { residual_scale, residual_zero, .. } = self.scaling;
         // SAFETY: the blocks lie in operands whose shapes `new` checked, and each is used only if present.
         unsafe {
+            let add = || {
+                s.enter(
+                    #[inline(always)]
+                    || {
+                        convert::add_scaled(
+                            s,
+                            (self.residual.dtype, residual),
+                            values,
+                            extent,
+                            residual_scale,
+                            residual_zero,
+                        )
+                    },
+                )
+            };
             if self.add_first {
-                float::binary(s, Binary::Add, [target, residual], target, extent);
+                add();
             }
             if self.has_slopes {
-                let slopes = Block::rows(inputs[slot::SLOPES].at(channels.start as isize), 0);
-                float::binary(s, Binary::Prelu, [target, slopes], target, extent);
+                let slopes = Block::rows(inputs[slot::SLOPES].at(channel as isize), 0);
+                float::binary(s, Binary::Prelu, [values, slopes], values, extent);
             }
             if let Some(function) = self.activation {
-                float::unary(s, function, target, target, extent);
+                float::unary(s, function, values, values, extent);
             }
             if self.add_last {
-                float::binary(s, Binary::Add, [target, residual], target, extent);
+                add();
             }
         }
     }

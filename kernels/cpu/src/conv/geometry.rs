@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use crate::{Layout, Refusal};
+use crate::map::block::Block;
+use crate::{Address, DType, Layout, Refusal};
 
 /// Output position `o` reads input positions `o * stride - pad + tap * dilation`, on each spatial axis.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,6 +51,7 @@ pub(super) fn steps_within(start: isize, step: usize, count: usize, bounds: Rang
 /// A channels-last tensor.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Image {
+    pub dtype: DType,
     /// Batch, depth, height and width.
     pub size: [usize; 4],
     pub strides: [isize; 4],
@@ -58,8 +60,9 @@ pub(super) struct Image {
 
 impl Image {
     pub fn new(layout: &Layout) -> Result<Self, Refusal> {
-        require!(layout.is_float(5) && layout.is_unit(4), "an image is not float32 with adjacent channels");
+        require!(layout.rank() == 5 && layout.is_unit(4), "an image does not have adjacent channels");
         Ok(Self {
+            dtype: layout.dtype,
             size: std::array::from_fn(|axis| layout.dims[axis]),
             strides: std::array::from_fn(|axis| layout.strides[axis]),
             channels: layout.dims[4],
@@ -81,6 +84,9 @@ impl Image {
     /// The batch, depth and height of line `index`.
     #[inline(always)]
     pub fn line(&self, index: usize) -> [usize; 3] {
+        if index < self.size[2] {
+            return [0, 0, index];
+        }
         let plane = index / self.size[2];
         [plane / self.size[1], plane % self.size[1], index % self.size[2]]
     }
@@ -89,6 +95,17 @@ impl Image {
     pub fn offset(&self, line: [usize; 3], x: usize) -> isize {
         let [n, z, y] = line.map(|coordinate| coordinate as isize);
         n * self.strides[0] + z * self.strides[1] + y * self.strides[2] + x as isize * self.strides[3]
+    }
+
+    pub fn pixels(&self) -> usize {
+        self.lines() * self.width()
+    }
+
+    /// The pixels of a line from `x` on, and their channels from `channel` on.
+    #[inline(always)]
+    pub fn block(&self, address: Address, line: [usize; 3], x: usize, channel: usize) -> Block {
+        let start = address.at((self.offset(line, x) + channel as isize) * self.dtype.size() as isize);
+        Block { start, row_stride: self.pixel_stride(), column_stride: 1 }
     }
 
     /// Cuts a range of pixels, numbered in row-major order, at the ends of lines.
@@ -137,27 +154,33 @@ impl Geometry {
         inside.then(|| self.input.offset([n, z as usize, y as usize], 0))
     }
 
-    /// Joins lines into longer ones where a 1x1 window allows it.
-    pub fn lengthen_lines(&mut self, residual: &mut Image) {
-        if self.window != Window::POINT || self.input.size != self.output.size {
+    /// The type of both images, if it is float32 or float16.
+    pub fn float_type(&self) -> Result<DType, Refusal> {
+        let dtype = self.input.dtype;
+        require!(
+            matches!(dtype, DType::F32 | DType::F16) && self.output.dtype == dtype,
+            "the types differ or are not floats"
+        );
+        Ok(dtype)
+    }
+}
+
+/// Joins the lines of two images of one size into longer ones, as far as both allow. Pixels keep their numbers.
+pub(super) fn join_lines(mut images: [&mut Image; 2]) {
+    for axis in (0..3).rev() {
+        let follows = |image: &&mut Image| {
+            image.size[axis] == 1
+                || image.width() == 1
+                || image.strides[axis] == image.pixel_stride() * image.width() as isize
+        };
+        if !images.iter().all(follows) {
             return;
         }
-        let mut images = [&mut self.input, &mut self.output, residual];
-        for axis in (0..3).rev() {
-            let follows = |image: &&mut Image| {
-                image.size[axis] == 1
-                    || image.width() == 1
-                    || image.strides[axis] == image.pixel_stride() * image.width() as isize
-            };
-            if !images.iter().all(follows) {
-                return;
+        for image in &mut images {
+            if image.width() == 1 {
+                image.strides[3] = image.strides[axis];
             }
-            for image in &mut images {
-                if image.width() == 1 {
-                    image.strides[3] = image.strides[axis];
-                }
-                image.size[3] *= std::mem::replace(&mut image.size[axis], 1);
-            }
+            image.size[3] *= std::mem::replace(&mut image.size[axis], 1);
         }
     }
 }

@@ -1,20 +1,27 @@
 //! Kernels that slide a window over a channels-last tensor, `[batch, depth, height, width, channels]`.
 //! Lower spatial ranks have size one in the leading spatial axes.
 
+#[macro_use]
+mod sliding;
+
+mod blocks;
 mod dense;
 mod depthwise;
 mod epilogue;
 mod geometry;
 mod pool;
-mod sliding;
+mod quantised;
 mod table;
+mod widening;
 mod winograd;
 
 pub use dense::Conv;
 pub use depthwise::Depthwise;
-pub use epilogue::Epilogue;
+pub use epilogue::{Epilogue, Requantisation, Rounding};
 pub use geometry::Window;
 pub use pool::{Pool, Pooling};
+pub use quantised::{Quantisation, QuantisedConv, QuantisedDepthwise};
+pub use widening::WideningConv;
 pub use winograd::{Winograd, transform_weights};
 
 /// The positions of a convolution's inputs. All but the first two may be absent.
@@ -25,6 +32,8 @@ pub mod slot {
     pub const BIAS: usize = 2;
     /// One value for each input channel, read in place of zero outside the input.
     pub const PADDING: usize = 3;
+    /// In an integer convolution, which pads with its zero point: what each output channel's sums are multiplied by.
+    pub const SCALES: usize = PADDING;
     /// One value for each output channel, which scales its negative results.
     pub const SLOPES: usize = 4;
     /// Has the output's shape.

@@ -5,17 +5,21 @@ use std::ops::Range;
 use super::Window;
 use super::geometry::Geometry;
 use super::sliding::{self, Combine, Line};
-use crate::simd::{Simd, Vector};
-use crate::{Address, Cpu, Kernel, Layout, Outcome, Refusal, Workers};
+use crate::map::block::Block;
+use crate::simd::narrow::{Bytes, Halves};
+use crate::simd::{Arithmetic, Lanes};
+use crate::{Address, Cpu, DType, Kernel, Layout, Outcome, Refusal, Workers};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pooling {
     /// Passes over NaN.
     Max,
     /// Divides by the number of taps inside the input, widened on each axis by these pads before and after it.
-    Average { counted_pads: [[usize; 2]; 3] },
+    /// Bytes lose the first zero point; their mean is multiplied by `scale`, and gains the second.
+    Average { counted_pads: [[usize; 2]; 3], scale: f32, zeros: [u8; 2] },
 }
 
+/// The input and the output are both float32, float16 or uint8. Averages are computed in float32.
 pub struct Pool {
     cpu: Cpu,
     geometry: Geometry,
@@ -26,7 +30,11 @@ impl Pool {
     pub fn new(cpu: Cpu, window: Window, pooling: Pooling, input: &Layout, output: &Layout) -> Result<Self, Refusal> {
         let geometry = Geometry::new(window, input, output)?;
         require!(geometry.input.channels == geometry.output.channels, "the channel counts differ");
-        if let Pooling::Average { counted_pads } = pooling {
+        require!(
+            input.dtype == output.dtype && matches!(input.dtype, DType::F32 | DType::F16 | DType::U8),
+            "the types differ, or cannot be pooled"
+        );
+        if let Pooling::Average { counted_pads, .. } = pooling {
             require!(counted_pads.as_flattened().iter().all(|&pad| pad <= Window::LIMIT), "a pad is out of range");
         }
         Ok(Self { cpu, geometry, pooling })
@@ -34,51 +42,79 @@ impl Pool {
 }
 
 #[derive(Clone, Copy)]
-struct Largest;
+struct Largest<L> {
+    l: L,
+    /// The output's line.
+    target: Block,
+}
 
-impl Combine for Largest {
-    const UNROLLED: bool = false;
+impl<L: Lanes> Combine for Largest<L> {
+    combines_lanes!(false);
 
     #[inline(always)]
-    unsafe fn start<S: Simd>(self, s: S, _: usize, _: usize) -> S::Vector {
-        s.splat(f32::NEG_INFINITY)
+    unsafe fn start(self, _: usize, _: usize) -> L::Vector {
+        self.l.splat(f32::NEG_INFINITY)
     }
 
     #[inline(always)]
-    fn add<V: Vector>(self, total: V, value: V, _: V) -> V {
+    unsafe fn weight(self, _: usize, _: usize, _: usize) -> L::Vector {
+        self.l.splat(1.0)
+    }
+
+    #[inline(always)]
+    fn add(self, total: L::Vector, value: L::Vector, _: L::Vector) -> L::Vector {
         total.raised_by_numbers(value)
     }
 
     #[inline(always)]
-    fn finish<S: Simd>(self, _: S, total: S::Vector, _: usize) -> S::Vector {
-        total
+    unsafe fn store<const PIXELS: usize>(self, totals: [L::Vector; PIXELS], x: usize, channel: usize, lanes: usize) {
+        for pixel in 0..PIXELS {
+            // SAFETY: the caller's contract.
+            unsafe {
+                self.l.store_up_to(totals[pixel], self.target.at::<L::Element>(x + pixel, 0).add(channel), lanes)
+            };
+        }
     }
 }
 
 #[derive(Clone, Copy)]
-struct Mean<'a> {
+struct Mean<'a, L> {
+    l: L,
+    /// The output's lanes, and its line.
+    to: L,
+    target: Block,
     window: &'a Window,
     counted_columns: &'a Range<isize>,
-    counted_rows: usize,
+    /// Divided by the counted lines.
+    scale: f32,
 }
 
-impl Combine for Mean<'_> {
-    const UNROLLED: bool = false;
+impl<L: Lanes> Combine for Mean<'_, L> {
+    combines_lanes!(false);
 
     #[inline(always)]
-    unsafe fn start<S: Simd>(self, s: S, _: usize, _: usize) -> S::Vector {
-        s.splat(0.0)
+    unsafe fn start(self, _: usize, _: usize) -> L::Vector {
+        self.l.splat(0.0)
     }
 
     #[inline(always)]
-    fn add<V: Vector>(self, total: V, value: V, _: V) -> V {
+    unsafe fn weight(self, _: usize, _: usize, _: usize) -> L::Vector {
+        self.l.splat(1.0)
+    }
+
+    #[inline(always)]
+    fn add(self, total: L::Vector, value: L::Vector, _: L::Vector) -> L::Vector {
         total + value
     }
 
     #[inline(always)]
-    fn finish<S: Simd>(self, s: S, total: S::Vector, x: usize) -> S::Vector {
-        let taps = self.counted_rows * self.window.taps_within(2, x, self.counted_columns.clone()).len();
-        total * s.splat(1.0 / taps.max(1) as f32)
+    unsafe fn store<const PIXELS: usize>(self, totals: [L::Vector; PIXELS], x: usize, channel: usize, lanes: usize) {
+        for pixel in 0..PIXELS {
+            let taps = self.window.taps_within(2, x + pixel, self.counted_columns.clone()).len();
+            let mean = totals[pixel] * self.l.splat(self.scale / taps.max(1) as f32);
+            // SAFETY: the caller's contract.
+            unsafe { self.to.store_up_to(mean, self.target.at::<L::Element>(x + pixel, 0).add(channel), lanes) };
+        }
     }
 }
 
@@ -94,23 +130,36 @@ impl Kernel for Pool {
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
         let (geometry, window) = (&self.geometry, &self.geometry.window);
         sliding::spread_pixels(geometry, workers, &|pixels, scratch| {
-            with_simd!(self.cpu, s => for (position, xs) in geometry.output.segments(pixels) {
-                // SAFETY: `run`'s contract; tasks have separate pixels.
+            for (position, xs) in geometry.output.segments(pixels) {
+                let (target, dtype) = (geometry.output.block(output, position, 0, 0), geometry.output.dtype);
+                // SAFETY: `run`'s contract; tasks have separate pixels, and the lanes are those of the images' type.
                 unsafe {
-                    let line = Line::new(geometry, position, inputs[0], output, scratch);
-                    match self.pooling {
-                        Pooling::Max => line.compute(s, Largest, xs),
-                        Pooling::Average { counted_pads: pads } => {
-                            let counted = |axis: usize| {
-                                -(pads[axis][0] as isize)..geometry.bounds(axis).end + pads[axis][1] as isize
-                            };
-                            let taps = |axis: usize| window.taps_within(axis, position[axis + 1], counted(axis)).len();
-                            let mean = Mean { window, counted_columns: &counted(2), counted_rows: taps(0) * taps(1) };
-                            line.compute(s, mean, xs);
+                    let line = Line::new(geometry, position, inputs[0], scratch);
+                    let Pooling::Average { counted_pads: pads, scale, zeros } = self.pooling else {
+                        match dtype {
+                            DType::U8 => {
+                                with_simd!(self.cpu, s => line.compute(Largest { l: Bytes(s, 0), target }, xs))
+                            }
+                            _ => with_floats!(self.cpu, dtype, l => line.compute(Largest { l, target }, xs)),
                         }
+                        continue;
+                    };
+                    let counted =
+                        |axis: usize| -(pads[axis][0] as isize)..geometry.bounds(axis).end + pads[axis][1] as isize;
+                    let taps = |axis: usize| window.taps_within(axis, position[axis + 1], counted(axis)).len();
+                    let (counted_columns, scale) = (&counted(2), scale / (taps(0) * taps(1)).max(1) as f32);
+                    macro_rules! mean {
+                        ($l:expr, $to:expr) => {
+                            line.compute(Mean { l: $l, to: $to, target, window, counted_columns, scale }, xs)
+                        };
                     }
+                    with_simd!(self.cpu, s => match dtype {
+                        DType::F32 => mean!(s, s),
+                        DType::F16 => mean!(Halves(s), Halves(s)),
+                        _ => mean!(Bytes(s, zeros[0]), Bytes(s, zeros[1])),
+                    });
                 }
-            });
+            }
         });
         Ok(None)
     }

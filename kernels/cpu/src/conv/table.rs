@@ -28,12 +28,12 @@ impl Runs {
         Self { count: window.taps() / taps, length: taps * input.channels / groups, whole_lines }
     }
 
-    /// Floats in a stand-in for a run that lies outside the input.
+    /// Values in a stand-in for a run that lies outside the input.
     pub fn outside_length(&self, channels: usize) -> usize {
         self.length.max(channels)
     }
 
-    /// Floats that one pixel may need for runs that straddle an edge.
+    /// Values that one pixel may need for runs that straddle an edge.
     pub fn patch_length(&self) -> usize {
         if self.whole_lines { self.count * self.length } else { 0 }
     }
@@ -41,7 +41,7 @@ impl Runs {
     /// Fills `table[run * pixels.len() + row]`.
     ///
     /// # Safety
-    /// `input` is valid for its image; `table` for `count` addresses and `patches` for `patch_length` floats a
+    /// `input` is valid for its image; `table` for `count` addresses and `patches` for `patch_length` values a
     /// pixel; `outside` holds `outside_length` padding values.
     #[inline(always)]
     pub unsafe fn locate(
@@ -49,12 +49,13 @@ impl Runs {
         geometry: &Geometry,
         input: Address,
         pixels: Range<usize>,
-        table: *mut *const f32,
-        outside: *const f32,
-        mut patches: *mut f32,
+        table: *mut *const u8,
+        outside: *const u8,
+        mut patches: *mut u8,
     ) {
-        let (window, channels) = (&geometry.window, geometry.input.channels);
-        let (pixel_stride, width) = (geometry.input.pixel_stride(), geometry.input.width() as isize);
+        let (window, size) = (&geometry.window, geometry.input.dtype.size());
+        let (pixel_bytes, run_bytes) = (geometry.input.channels * size, self.length * size);
+        let (pixel_stride, width) = (geometry.input.pixel_stride() * size as isize, geometry.input.width() as isize);
         let (runs_per_line, span) = if self.whole_lines { (1, window.size[2]) } else { (window.size[2], 1) };
         let (rows, mut row) = (pixels.len(), 0);
         for (line, xs) in geometry.output.segments(pixels) {
@@ -66,7 +67,7 @@ impl Runs {
                     let whole = source.map_or(0..0, |_| {
                         steps_within(first, window.stride[2], xs.len(), 0..width + 1 - span as isize)
                     });
-                    let start = input.at::<f32>(source.unwrap_or(0) + first * pixel_stride).cast_const();
+                    let start = input.at::<u8>(source.unwrap_or(0) * size as isize + first * pixel_stride).cast_const();
                     let run = |index: usize| start.wrapping_offset((index * window.stride[2]) as isize * pixel_stride);
                     // SAFETY: entries stay within this run's `rows`; a patch copies only taps inside the input.
                     unsafe {
@@ -77,11 +78,11 @@ impl Runs {
                             *entries.add(index) = outside;
                             if self.whole_lines && source.is_some() {
                                 let taps = window.taps_within(2, xs.start + index, 0..width);
-                                let (skipped, kept) = (taps.start * channels, taps.len() * channels);
-                                patches.copy_from_nonoverlapping(outside, self.length);
+                                let (skipped, kept) = (taps.start * pixel_bytes, taps.len() * pixel_bytes);
+                                patches.copy_from_nonoverlapping(outside, run_bytes);
                                 patches.add(skipped).copy_from_nonoverlapping(run(index).wrapping_add(skipped), kept);
                                 *entries.add(index) = patches;
-                                patches = patches.add(self.length);
+                                patches = patches.add(run_bytes);
                             }
                         }
                     }
@@ -98,7 +99,7 @@ impl Runs {
 /// # Safety
 /// `table` is valid for `pixels.len()` addresses.
 #[inline(always)]
-pub(super) unsafe fn locate_pixels(image: &Image, address: Address, pixels: Range<usize>, mut table: *mut *mut f32) {
+pub(super) unsafe fn locate_pixels<E>(image: &Image, address: Address, pixels: Range<usize>, mut table: *mut *mut E) {
     for (line, xs) in image.segments(pixels) {
         let start = image.offset(line, 0);
         for x in xs {

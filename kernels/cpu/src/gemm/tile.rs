@@ -3,42 +3,42 @@
 //! Rows are reached through tables of addresses, so that a convolution reads its input where it lies. Each row is
 //! a sequence of equally long *runs*, one for each tap of the window.
 
-use crate::simd::{Simd, Vector};
+use crate::simd::{Arithmetic, Tiling, prefetch};
 
-/// Floats in a cache line.
-const LINE: usize = 16;
+/// Bytes in a cache line.
+const LINE: usize = 64;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Product {
+pub(crate) struct Product<E> {
     pub rows: usize,
     /// `sources[run * table_stride + row]`, plus `source_offset`, is the start of a run.
-    pub sources: *const *const f32,
+    pub sources: *const *const E,
     pub table_stride: usize,
     pub source_offset: usize,
     pub runs: usize,
     pub run_length: usize,
     /// `runs * run_length` rows of the back end's panel width.
-    pub weights: *const f32,
+    pub weights: *const E,
     /// Weights that will be needed next, to be fetched meanwhile.
-    pub upcoming: *const f32,
+    pub upcoming: *const E,
     /// How many of the panel's columns are real.
     pub columns: usize,
     /// `columns` values that the sums start from, or null.
-    pub bias: *const f32,
+    pub bias: *const E,
     /// Rows to add, or null. They may be the targets themselves.
-    pub addends: *const *const f32,
-    pub targets: *const *mut f32,
+    pub addends: *const *const E,
+    pub targets: *const *mut E,
     /// Applies to both addends and targets.
     pub target_offset: usize,
     pub clamp: Option<(f32, f32)>,
 }
 
-impl Product {
+impl<E> Product<E> {
     /// # Safety
     /// Every table, and every address in one, is valid for the lengths that the fields state. `columns` is at
     /// least one and at most the panel width.
     #[inline(always)]
-    pub unsafe fn run<S: Simd>(&self, s: S) {
+    pub unsafe fn run<S: Tiling<Element = E>>(&self, s: S) {
         // Tiles of near-equal height, because a very short one cannot hide the latency of its additions.
         let tiles = self.rows.div_ceil(S::TILE_ROWS).max(1);
         let (short, tall_tiles) = (self.rows / tiles, self.rows % tiles);
@@ -73,13 +73,13 @@ impl Product {
     /// # Safety
     /// As for `run`; the rows exist, and `VECTORS` is the fewest vectors that hold `columns`.
     #[inline(always)]
-    unsafe fn tiles<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn tiles<S: Tiling<Element = E>, const ROWS: usize, const VECTORS: usize>(
         &self,
         s: S,
         first: usize,
         count: usize,
-        mut upcoming: *const f32,
-    ) -> *const f32 {
+        mut upcoming: *const E,
+    ) -> *const E {
         let width = S::LANES * S::PANEL_VECTORS;
         let last_lanes = self.columns - (VECTORS - 1) * S::LANES;
         let upcoming_end = self.upcoming.wrapping_add(self.runs * self.run_length * width);
@@ -97,8 +97,7 @@ impl Product {
                     upcoming = self.upcoming;
                 }
                 for run in 0..self.runs {
-                    let mut sources =
-                        self.sources.add(run * self.table_stride + row).cast::<[*const f32; ROWS]>().read();
+                    let mut sources = self.sources.add(run * self.table_stride + row).cast::<[*const E; ROWS]>().read();
                     for source in &mut sources {
                         *source = source.add(self.source_offset);
                     }
@@ -108,9 +107,9 @@ impl Product {
                         for r in 1..ROWS {
                             quads[r] = s.load_quad(sources[r].add(k));
                         }
-                        for _ in 0..width.div_ceil(LINE) {
-                            s.prefetch(upcoming);
-                            upcoming = upcoming.wrapping_add(LINE);
+                        for _ in 0..(width * size_of::<E>()).div_ceil(LINE) {
+                            prefetch(upcoming);
+                            upcoming = upcoming.wrapping_byte_add(LINE);
                         }
                         accumulate(
                             s,
@@ -148,7 +147,7 @@ impl Product {
                             &mut sums,
                             weights,
                             #[inline(always)]
-                            |r| s.splat(*sources[r].add(k)),
+                            |r| s.load_splat(sources[r].add(k)),
                         );
                         (k, weights) = (k + 1, weights.add(width));
                     }
@@ -166,7 +165,7 @@ impl Product {
     /// # Safety
     /// As for `tiles`.
     #[inline(always)]
-    unsafe fn finish<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn finish<S: Tiling<Element = E>, const ROWS: usize, const VECTORS: usize>(
         &self,
         s: S,
         mut sums: [[S::Vector; VECTORS]; ROWS],
@@ -211,7 +210,11 @@ impl Product {
 /// # Safety
 /// `source` is valid for `VECTORS - 1` whole vectors and `last_lanes` more values.
 #[inline(always)]
-unsafe fn load_row<S: Simd, const VECTORS: usize>(s: S, source: *const f32, last_lanes: usize) -> [S::Vector; VECTORS] {
+unsafe fn load_row<E, S: Tiling<Element = E>, const VECTORS: usize>(
+    s: S,
+    source: *const E,
+    last_lanes: usize,
+) -> [S::Vector; VECTORS] {
     let mut row = [s.splat(0.0); VECTORS];
     for v in 0..VECTORS {
         // SAFETY: the caller's contract.
@@ -225,10 +228,10 @@ unsafe fn load_row<S: Simd, const VECTORS: usize>(s: S, source: *const f32, last
 /// # Safety
 /// `weights` is valid for `VECTORS` vectors.
 #[inline(always)]
-unsafe fn accumulate<S: Simd, const ROWS: usize, const VECTORS: usize>(
+unsafe fn accumulate<E, S: Tiling<Element = E>, const ROWS: usize, const VECTORS: usize>(
     s: S,
     sums: &mut [[S::Vector; VECTORS]; ROWS],
-    weights: *const f32,
+    weights: *const E,
     value: impl Fn(usize) -> S::Vector,
 ) {
     // SAFETY: the caller's contract.

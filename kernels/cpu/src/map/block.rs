@@ -8,6 +8,23 @@ pub(crate) struct Extent {
     pub columns: usize,
 }
 
+impl Extent {
+    #[inline(always)]
+    fn is_unbroken(self, block: &Block) -> bool {
+        block.row_stride == block.column_stride * self.columns as isize
+    }
+
+    /// One long row, if no block has gaps between its rows.
+    #[inline(always)]
+    pub fn joined(self, blocks: &[Block]) -> Self {
+        if blocks.iter().all(|block| self.is_unbroken(block)) {
+            Self { rows: 1, columns: self.rows * self.columns }
+        } else {
+            self
+        }
+    }
+}
+
 /// Strides count elements of whichever type the block holds.
 #[derive(Clone, Copy)]
 pub(crate) struct Block {
@@ -44,13 +61,11 @@ pub(crate) unsafe fn each_vector<S: Simd, const N: usize>(
     s: S,
     sources: [Block; N],
     target: Block,
-    mut extent: Extent,
+    extent: Extent,
     function: impl Fn([S::Vector; N]) -> S::Vector,
 ) {
-    let unbroken = |block: &Block| block.row_stride == block.column_stride * extent.columns as isize;
-    if unbroken(&target) && sources.iter().all(unbroken) {
-        extent = Extent { rows: 1, columns: extent.rows * extent.columns };
-    }
+    let extent =
+        if sources.iter().all(|source| extent.is_unbroken(source)) { extent.joined(&[target]) } else { extent };
     for row in 0..extent.rows {
         let target = target.at::<f32>(row, 0);
         s.for_vectors(

@@ -2,7 +2,7 @@
 
 use super::block::{Block, Extent, each_element, each_vector};
 use super::{Binary, Function, Unary};
-use crate::simd::{Simd, Vector, math};
+use crate::simd::{Arithmetic, Simd, Vector, math};
 
 /// # Safety
 /// As for [`each_vector`].
@@ -50,6 +50,8 @@ pub(crate) unsafe fn unary<S: Simd>(s: S, function: Function, source: Block, tar
                 Unary::LeakyRelu => vectors!(|x| Vector::select(x.less(zero), x * alpha, x)),
                 Unary::Elu => vectors!(|x| Vector::select(x.less(zero), alpha * (math::exp(s, x) - one), x)),
                 Unary::Softplus => vectors!(|x| math::softplus(s, x)),
+                Unary::Quantize => vectors!(|x| ((x / alpha).round() + beta).at_least(zero).at_most(s.splat(255.0))),
+                Unary::Dequantize => vectors!(|x| (x - beta) * alpha),
                 Unary::Sin => elements(libm::sinf),
                 Unary::Cos => elements(libm::cosf),
                 Unary::Tan => elements(libm::tanf),

@@ -40,6 +40,10 @@ coded_enum! {
         Asinh = 27,
         Acosh = 28,
         Atanh = 29,
+        /// `clamp(round(x / alpha) + beta, 0, 255)`.
+        Quantize = 30,
+        /// `(x - beta) * alpha`.
+        Dequantize = 31,
     }
 }
 

@@ -4,6 +4,7 @@
 //! memory. Integers are computed as `i64`; all other types, truth values included, as `f32`.
 
 pub(crate) mod block;
+pub(crate) mod convert;
 pub(crate) mod float;
 mod functions;
 
@@ -13,7 +14,8 @@ use self::block::{Block, Extent, each_element, each_vector};
 use crate::dtype::Number;
 use crate::kernel::spread;
 use crate::nest::{Loop, Nest, piece};
-use crate::simd::{MAX_LANES, Simd, Vector};
+use crate::simd::narrow::{HALF_MAX, Levels, Narrow};
+use crate::simd::{MAX_LANES, Vector};
 use crate::{Address, Cpu, DType, Kernel, Layout, Outcome, Refusal, Strides, Workers};
 
 pub const MAX_INPUTS: usize = 7;
@@ -50,6 +52,8 @@ pub struct Map {
     cpu: Cpu,
     program: heapless::Vec<Instruction, MAX_INSTRUCTIONS>,
     is_integer: [bool; MAX_INSTRUCTIONS],
+    /// What a result that is stored as float16 is clamped to.
+    half_limit: f32,
     dtypes: [DType; OPERANDS],
     outer: Nest<OPERANDS>,
     rows: Loop<OPERANDS>,
@@ -58,7 +62,14 @@ pub struct Map {
 }
 
 impl Map {
-    pub fn new(cpu: Cpu, program: &[Instruction], inputs: &[Layout], output: &Layout) -> Result<Self, Refusal> {
+    /// With `saturates`, a result that is too large for a float16 output becomes its largest finite value.
+    pub fn new(
+        cpu: Cpu,
+        program: &[Instruction],
+        saturates: bool,
+        inputs: &[Layout],
+        output: &Layout,
+    ) -> Result<Self, Refusal> {
         require!(!program.is_empty() && inputs.len() <= MAX_INPUTS, "the program is empty or has too many inputs");
         let program = heapless::Vec::from_slice(program).map_err(|_| "the program is too long")?;
         let is_integer = check(&program, inputs.len())?;
@@ -74,13 +85,14 @@ impl Map {
         let (columns, rows) = (outer.pop(), outer.pop());
         let block_columns = columns.size.clamp(1, BLOCK);
         let block = Extent { rows: BLOCK / block_columns.max(MAX_LANES), columns: block_columns };
-        Ok(Self { cpu, program, is_integer, dtypes, outer, rows, columns, block })
+        let half_limit = if saturates { HALF_MAX } else { f32::INFINITY };
+        Ok(Self { cpu, program, is_integer, half_limit, dtypes, outer, rows, columns, block })
     }
 
     /// # Safety
     /// `operands` are valid for `extent`, and `scratch` for `scratch_bytes`.
     #[inline(always)]
-    unsafe fn evaluate<S: Simd>(&self, s: S, operands: &[Block; OPERANDS], extent: Extent, scratch: Address) {
+    unsafe fn evaluate<S: Narrow>(&self, s: S, operands: &[Block; OPERANDS], extent: Extent, scratch: Address) {
         let output = operands[0];
         let mut values = [output; MAX_INSTRUCTIONS];
         let last = self.program.len() - 1;
@@ -98,7 +110,7 @@ impl Map {
                         values[index] = load(s, operands[input + 1], self.dtypes[input + 1], integer, register, extent);
                     }
                     Instruction::Constant(value) => {
-                        s.splat(value).store(register);
+                        s.store(s.splat(value), register);
                         values[index] = Block::splats(register, false);
                     }
                     Instruction::Unary(function, a) => float::unary(s, function, values[a], target, extent),
@@ -126,13 +138,34 @@ impl Map {
             }
         }
         if !(writes_directly && values[last].start == output.start) {
-            // SAFETY: the result has the type that `is_integer` records, and the output is the caller's.
-            unsafe {
-                with_number!(self.dtypes[0], T => if self.is_integer[last] {
-                    each_element([values[last]], output, extent, |[value]| T::from_integer(value));
-                } else {
-                    each_element([values[last]], output, extent, |[value]| T::from_float(value));
-                });
+            // SAFETY: the caller's contract.
+            unsafe { self.store(s, values[last], output, extent) };
+        }
+    }
+
+    /// # Safety
+    /// `result` is the last instruction's, and both blocks are valid for `extent`.
+    #[inline(always)]
+    unsafe fn store<S: Narrow>(&self, s: S, result: Block, output: Block, extent: Extent) {
+        let (last, limit) = (self.program.len() - 1, self.half_limit);
+        let adjacent = result.column_stride == 1 && output.column_stride == 1;
+        let is_on_levels = matches!(self.program[last], Instruction::Unary(Function { kind: Unary::Quantize, .. }, _));
+        // SAFETY: the result has the type that `is_integer` records.
+        unsafe {
+            match self.dtypes[0] {
+                dtype if self.is_integer[last] => {
+                    with_number!(dtype, T => each_element([result], output, extent, |[value]| T::from_integer(value)))
+                }
+                DType::F16 if adjacent => convert::to_halves(s, result, output, extent, limit),
+                DType::F16 => each_element([result], output, extent, |[value]: [f32; 1]| {
+                    half::f16::from_f32(value.clamp(-limit, limit))
+                }),
+                DType::U8 if adjacent && is_on_levels => {
+                    convert::to_bytes(s, result, output, extent, 1.0, Levels::around(0))
+                }
+                dtype => {
+                    with_number!(dtype, T => each_element([result], output, extent, |[value]| T::from_float(value)))
+                }
             }
         }
     }
@@ -163,7 +196,14 @@ fn check(program: &[Instruction], inputs: usize) -> Result<[bool; MAX_INSTRUCTIO
 /// # Safety
 /// `source` holds `dtype` for `extent`, and `register` has `REGISTER_BYTES`.
 #[inline(always)]
-unsafe fn load<S: Simd>(s: S, source: Block, dtype: DType, integer: bool, register: *mut f32, extent: Extent) -> Block {
+unsafe fn load<S: Narrow>(
+    s: S,
+    source: Block,
+    dtype: DType,
+    integer: bool,
+    register: *mut f32,
+    extent: Extent,
+) -> Block {
     let target = Block::rows(register, extent.columns as isize);
     // SAFETY: the caller's contract; a block has at most `BLOCK / MAX_LANES` rows.
     unsafe {
@@ -172,10 +212,12 @@ unsafe fn load<S: Simd>(s: S, source: Block, dtype: DType, integer: bool, regist
             (DType::F32, false, 0) => {
                 let splats = Block::splats(register, source.row_stride != 0);
                 for row in 0..if source.row_stride == 0 { 1 } else { extent.rows } {
-                    s.splat(*source.at(row, 0)).store(splats.at(row, 0));
+                    s.store(s.splat(*source.at(row, 0)), splats.at(row, 0));
                 }
                 return splats;
             }
+            (DType::F16, false, 1) => convert::widen(s, source, target, extent),
+            (DType::U8, false, 1) => convert::from_bytes(s, source, target, extent),
             (_, true, _) => with_number!(dtype, T => each_element([source], target, extent, |[x]| T::to_integer(x))),
             (_, false, _) => with_number!(dtype, T => each_element([source], target, extent, |[x]| T::to_float(x))),
         }

@@ -2,7 +2,7 @@
 
 use crate::kernel::spread;
 use crate::nest::Nest;
-use crate::simd::{Simd, Vector};
+use crate::simd::{Arithmetic, Lanes};
 use crate::{Address, Cpu, Kernel, Layout, Outcome, Refusal, Workers};
 
 coded_enum! {

@@ -1,7 +1,7 @@
 //! Pooling of bilinear samples over regions of interest.
 
 use crate::kernel::spread;
-use crate::simd::{Simd, Vector};
+use crate::simd::{Arithmetic, Simd};
 use crate::{Address, Cpu, DType, Fault, Kernel, Layout, Outcome, Refusal, Workers};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -2,10 +2,10 @@
 
 use std::arch::x86_64::*;
 
-use super::{Simd, Vector};
-use crate::{Cpu, KernelSet};
+use super::{Arithmetic, Lanes, Simd, Tiling, Vector};
+use crate::{Cpu, DType, KernelSet};
 
-const _: () = assert!(Avx2::LANES * Avx2::PANEL_VECTORS == KernelSet::Avx2.panel_width());
+const _: () = assert!(Avx2::LANES * Avx2::PANEL_VECTORS == KernelSet::Avx2.panel_width(DType::F32));
 
 #[derive(Clone, Copy)]
 pub(crate) struct Avx2(());
@@ -19,7 +19,7 @@ impl Avx2 {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Ymm(__m256);
+pub(crate) struct Ymm(pub __m256);
 
 arithmetic!(Ymm: Add::add = _mm256_add_ps, Sub::sub = _mm256_sub_ps, Mul::mul = _mm256_mul_ps, Div::div = _mm256_div_ps);
 
@@ -37,49 +37,62 @@ pub(super) unsafe fn transpose_4x4(source: *const f32, source_stride: isize, tar
     }
 }
 
-impl Simd for Avx2 {
+impl Lanes for Avx2 {
+    type Element = f32;
     type Vector = Ymm;
-    type Quad = *const f32;
 
     const LANES: usize = 8;
-    const TILE_ROWS: usize = 6;
-    const PANEL_VECTORS: usize = 2;
+
+    entry!("avx2,fma,f16c");
+
+    intrinsics! { fn splat(self, value: f32) -> Ymm = Ymm(_mm256_set1_ps(value)); }
 
     #[inline(always)]
-    fn enter<R>(self, work: impl FnOnce() -> R) -> R {
-        /// # Safety
-        /// The processor has these features.
-        #[target_feature(enable = "avx2,fma")]
-        fn compiled<R>(work: impl FnOnce() -> R) -> R {
-            work()
-        }
-        // Code without the features cannot inline code that has them.
-        #[inline(never)]
-        fn boundary<R>(_: Avx2, work: impl FnOnce() -> R) -> R {
-            // SAFETY: the token proves the features.
-            unsafe { compiled(work) }
-        }
-        boundary(self, work)
-    }
-
-    intrinsics! {
-        fn splat(self, value: f32) -> Ymm = Ymm(_mm256_set1_ps(value));
-        fn prefetch(self, address: *const f32) -> () = _mm_prefetch::<_MM_HINT_T1>(address.cast());
-    }
-
-    #[inline(always)]
-    unsafe fn load(self, source: *const f32) -> Ymm {
-        // SAFETY: the caller's contract.
-        Ymm(unsafe { _mm256_loadu_ps(source) })
-    }
-
-    #[inline(always)]
-    unsafe fn load_first(self, source: *const f32, count: usize) -> Ymm {
-        // SAFETY: lanes from `count` on are masked off, and are not read.
+    unsafe fn load_up_to(self, source: *const f32, count: usize) -> Ymm {
+        // SAFETY: the caller's contract; lanes that are masked off are not read.
         unsafe {
+            if count >= 8 {
+                return Ymm(_mm256_loadu_ps(source));
+            }
             let mask = _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
             Ymm(_mm256_maskload_ps(source, mask))
         }
+    }
+
+    #[inline(always)]
+    unsafe fn store_up_to(self, vector: Ymm, target: *mut f32, count: usize) {
+        // SAFETY: the pieces add up to `count` values.
+        unsafe {
+            if count >= 8 {
+                return _mm256_storeu_ps(target, vector.0);
+            }
+            // In pieces, because a masked store takes dozens of cycles on AMD cores.
+            let (mut rest, mut target) = (_mm256_castps256_ps128(vector.0), target);
+            if count & 4 != 0 {
+                _mm_storeu_ps(target, rest);
+                (rest, target) = (_mm256_extractf128_ps::<1>(vector.0), target.add(4));
+            }
+            if count & 2 != 0 {
+                _mm_storeu_si64(target.cast(), _mm_castps_si128(rest));
+                (rest, target) = (_mm_movehl_ps(rest, rest), target.add(2));
+            }
+            if count & 1 != 0 {
+                _mm_store_ss(target, rest);
+            }
+        }
+    }
+}
+
+impl Tiling for Avx2 {
+    type Quad = *const f32;
+
+    const TILE_ROWS: usize = KernelSet::Avx2.tile_rows();
+    const PANEL_VECTORS: usize = 2;
+
+    #[inline(always)]
+    unsafe fn load_splat(self, source: *const f32) -> Ymm {
+        // SAFETY: the caller's contract.
+        self.splat(unsafe { *source })
     }
 
     #[inline(always)]
@@ -92,7 +105,9 @@ impl Simd for Avx2 {
         // SAFETY: the caller's contract.
         self.splat(unsafe { *quad.add(INDEX as usize) })
     }
+}
 
+impl Simd for Avx2 {
     #[inline(always)]
     unsafe fn transpose_4x4(self, source: *const f32, source_stride: isize, target: *mut f32, target_stride: isize) {
         // SAFETY: the same contract.
@@ -100,39 +115,18 @@ impl Simd for Avx2 {
     }
 }
 
-impl Vector for Ymm {
-    type Mask = __m256;
-
-    #[inline(always)]
-    unsafe fn store(self, target: *mut f32) {
-        // SAFETY: the caller's contract.
-        unsafe { _mm256_storeu_ps(target, self.0) }
-    }
-
-    // In pieces, because a masked store takes dozens of cycles on AMD cores.
-    #[inline(always)]
-    unsafe fn store_first(self, mut target: *mut f32, count: usize) {
-        // SAFETY: the pieces add up to `count` values.
-        unsafe {
-            let mut rest = _mm256_castps256_ps128(self.0);
-            if count & 4 != 0 {
-                _mm_storeu_ps(target, rest);
-                (rest, target) = (_mm256_extractf128_ps::<1>(self.0), target.add(4));
-            }
-            if count & 2 != 0 {
-                _mm_storeu_si64(target.cast(), _mm_castps_si128(rest));
-                (rest, target) = (_mm_movehl_ps(rest, rest), target.add(2));
-            }
-            if count & 1 != 0 {
-                _mm_store_ss(target, rest);
-            }
-        }
-    }
-
+impl Arithmetic for Ymm {
     intrinsics! {
         fn mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm256_fmadd_ps(self.0, factor.0, addend.0));
         fn at_least(self, bound: Self) -> Self = Self(_mm256_max_ps(bound.0, self.0));
         fn at_most(self, bound: Self) -> Self = Self(_mm256_min_ps(bound.0, self.0));
+    }
+}
+
+impl Vector for Ymm {
+    type Mask = __m256;
+
+    intrinsics! {
         fn sqrt(self) -> Self = Self(_mm256_sqrt_ps(self.0));
         fn abs(self) -> Self = Self(_mm256_andnot_ps(_mm256_set1_ps(-0.0), self.0));
         fn floor(self) -> Self = Self(_mm256_floor_ps(self.0));

@@ -1,11 +1,11 @@
-//! AVX-512F: 32 registers of 16 lanes. The 6 x 4 tile takes 24, weights 4, and the spread input 1 or 2.
+//! AVX-512: 32 registers of 16 lanes. The 6 x 4 tile takes 24, weights 4, and the spread input 1 or 2.
 
 use std::arch::x86_64::*;
 
-use super::{Simd, Vector};
-use crate::{Cpu, KernelSet};
+use super::{Arithmetic, Lanes, Simd, Tiling, Vector};
+use crate::{Cpu, DType, KernelSet};
 
-const _: () = assert!(Avx512::LANES * Avx512::PANEL_VECTORS == KernelSet::Avx512.panel_width());
+const _: () = assert!(Avx512::LANES * Avx512::PANEL_VECTORS == KernelSet::Avx512.panel_width(DType::F32));
 
 #[derive(Clone, Copy)]
 pub(crate) struct Avx512(());
@@ -19,55 +19,56 @@ impl Avx512 {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Zmm(__m512);
+pub(crate) struct Zmm(pub __m512);
 
 arithmetic!(Zmm: Add::add = _mm512_add_ps, Sub::sub = _mm512_sub_ps, Mul::mul = _mm512_mul_ps, Div::div = _mm512_div_ps);
 
 #[inline(always)]
-fn first_lanes(count: usize) -> __mmask16 {
+pub(super) fn first_lanes(count: usize) -> __mmask16 {
     ((1u32 << count) - 1) as __mmask16
 }
 
-impl Simd for Avx512 {
+impl Lanes for Avx512 {
+    type Element = f32;
     type Vector = Zmm;
-    type Quad = *const f32;
 
     const LANES: usize = 16;
-    const TILE_ROWS: usize = 6;
+
+    entry!("avx512f,avx512bw,avx512vl,avx2,fma,f16c");
+
+    intrinsics! { fn splat(self, value: f32) -> Zmm = Zmm(_mm512_set1_ps(value)); }
+
+    #[inline(always)]
+    unsafe fn load_up_to(self, source: *const f32, count: usize) -> Zmm {
+        // SAFETY: the caller's contract; lanes that are masked off are not read.
+        Zmm(unsafe {
+            if count >= 16 { _mm512_loadu_ps(source) } else { _mm512_maskz_loadu_ps(first_lanes(count), source) }
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn store_up_to(self, vector: Zmm, target: *mut f32, count: usize) {
+        // SAFETY: the caller's contract; lanes that are masked off are not written.
+        unsafe {
+            if count >= 16 {
+                _mm512_storeu_ps(target, vector.0)
+            } else {
+                _mm512_mask_storeu_ps(target, first_lanes(count), vector.0)
+            }
+        }
+    }
+}
+
+impl Tiling for Avx512 {
+    type Quad = *const f32;
+
+    const TILE_ROWS: usize = KernelSet::Avx512.tile_rows();
     const PANEL_VECTORS: usize = 4;
 
     #[inline(always)]
-    fn enter<R>(self, work: impl FnOnce() -> R) -> R {
-        /// # Safety
-        /// The processor has these features.
-        #[target_feature(enable = "avx512f,avx2,fma")]
-        fn compiled<R>(work: impl FnOnce() -> R) -> R {
-            work()
-        }
-        // Code without the features cannot inline code that has them.
-        #[inline(never)]
-        fn boundary<R>(_: Avx512, work: impl FnOnce() -> R) -> R {
-            // SAFETY: the token proves the features.
-            unsafe { compiled(work) }
-        }
-        boundary(self, work)
-    }
-
-    intrinsics! {
-        fn splat(self, value: f32) -> Zmm = Zmm(_mm512_set1_ps(value));
-        fn prefetch(self, address: *const f32) -> () = _mm_prefetch::<_MM_HINT_T1>(address.cast());
-    }
-
-    #[inline(always)]
-    unsafe fn load(self, source: *const f32) -> Zmm {
+    unsafe fn load_splat(self, source: *const f32) -> Zmm {
         // SAFETY: the caller's contract.
-        Zmm(unsafe { _mm512_loadu_ps(source) })
-    }
-
-    #[inline(always)]
-    unsafe fn load_first(self, source: *const f32, count: usize) -> Zmm {
-        // SAFETY: lanes from `count` on are masked off, and are not read.
-        Zmm(unsafe { _mm512_maskz_loadu_ps(first_lanes(count), source) })
+        self.splat(unsafe { *source })
     }
 
     #[inline(always)]
@@ -80,7 +81,9 @@ impl Simd for Avx512 {
         // SAFETY: the caller's contract.
         self.splat(unsafe { *quad.add(INDEX as usize) })
     }
+}
 
+impl Simd for Avx512 {
     #[inline(always)]
     unsafe fn transpose_4x4(self, source: *const f32, source_stride: isize, target: *mut f32, target_stride: isize) {
         // SAFETY: the same contract.
@@ -88,25 +91,18 @@ impl Simd for Avx512 {
     }
 }
 
-impl Vector for Zmm {
-    type Mask = __mmask16;
-
-    #[inline(always)]
-    unsafe fn store(self, target: *mut f32) {
-        // SAFETY: the caller's contract.
-        unsafe { _mm512_storeu_ps(target, self.0) }
-    }
-
-    #[inline(always)]
-    unsafe fn store_first(self, target: *mut f32, count: usize) {
-        // SAFETY: lanes from `count` on are masked off, and are not written.
-        unsafe { _mm512_mask_storeu_ps(target, first_lanes(count), self.0) }
-    }
-
+impl Arithmetic for Zmm {
     intrinsics! {
         fn mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm512_fmadd_ps(self.0, factor.0, addend.0));
         fn at_least(self, bound: Self) -> Self = Self(_mm512_max_ps(bound.0, self.0));
         fn at_most(self, bound: Self) -> Self = Self(_mm512_min_ps(bound.0, self.0));
+    }
+}
+
+impl Vector for Zmm {
+    type Mask = __mmask16;
+
+    intrinsics! {
         fn sqrt(self) -> Self = Self(_mm512_sqrt_ps(self.0));
         fn abs(self) -> Self = Self(_mm512_abs_ps(self.0));
         fn floor(self) -> Self = Self(_mm512_roundscale_ps::<{ _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC }>(self.0));

@@ -2,7 +2,7 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E, SQRT_2};
 
-use super::{Simd, Vector};
+use super::{Arithmetic, Simd, Vector};
 
 /// Coefficients from the highest power down.
 #[inline(always)]

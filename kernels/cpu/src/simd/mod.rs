@@ -1,5 +1,5 @@
-//! The one SIMD abstraction. Algorithms are generic over [`Simd`] and `#[inline(always)]`, so that they are
-//! compiled inside [`Simd::enter`], where the instruction set is switched on.
+//! The one SIMD abstraction. Algorithms are generic over these traits and `#[inline(always)]`, so that they are
+//! compiled inside [`Lanes::enter`], where the instruction set is switched on.
 
 use std::ops::{Add, Div, Mul, Sub};
 
@@ -25,13 +25,35 @@ macro_rules! arithmetic {
     )+};
 }
 
+/// Writes `enter` for a token that proves these features.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! entry {
+    ($features:literal) => {
+        // Code without the features cannot inline code that has them.
+        #[inline(never)]
+        fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+            /// # Safety
+            /// The processor has these features.
+            #[target_feature(enable = $features)]
+            fn compiled<R>(work: impl FnOnce() -> R) -> R {
+                work()
+            }
+            // SAFETY: the token proves the features.
+            unsafe { compiled(work) }
+        }
+    };
+}
+
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx512;
 pub(crate) mod math;
+pub(crate) mod narrow;
 #[cfg(target_arch = "aarch64")]
 pub(crate) mod neon;
+#[cfg(target_arch = "aarch64")]
+pub(crate) mod neon_half;
 pub(crate) mod portable;
 
 /// The most lanes of any back end.
@@ -54,69 +76,63 @@ macro_rules! with_simd {
     };
     (@enter $token:expr, $simd:ident => $body:expr) => {{
         let $simd = $token;
-        $crate::simd::Simd::enter($simd, #[inline(always)] || $body)
+        $crate::simd::Lanes::enter($simd, #[inline(always)] || $body)
     }};
 }
 
-/// A token for one instruction set: it makes vectors, and holds the shape of the register tile.
-pub(crate) trait Simd: Copy {
-    type Vector: Vector;
-    /// Four consecutive values, ready to be spread one at a time: a register on NEON, an address elsewhere.
-    type Quad: Copy;
+/// As [`with_simd`], with `$lanes` bound to the [`Floats`] that serve `$dtype`, which is float32 or float16.
+macro_rules! with_floats {
+    ($cpu:expr, $dtype:expr, $lanes:ident => $body:expr) => {
+        match $dtype {
+            $crate::DType::F32 => with_simd!($cpu, $lanes => $body),
+            #[cfg(target_arch = "aarch64")]
+            _ if $cpu.set().has_half_arithmetic() => {
+                with_simd!(@enter $crate::simd::neon_half::NeonHalf::of($cpu), $lanes => $body)
+            }
+            _ => with_simd!($cpu, s => {
+                let $lanes = $crate::simd::narrow::Halves(s);
+                $body
+            }),
+        }
+    };
+}
+
+/// A token that moves elements of one type between memory and vectors.
+pub(crate) trait Lanes: Copy {
+    type Element: Copy;
+    type Vector: Arithmetic;
 
     const LANES: usize;
-    /// The matrix product's register tile is `TILE_ROWS` by `PANEL_VECTORS` vectors.
-    const TILE_ROWS: usize;
-    const PANEL_VECTORS: usize;
 
     /// Calls `work` in a function that is compiled for this instruction set and is not inlined.
     fn enter<R>(self, work: impl FnOnce() -> R) -> R;
 
     fn splat(self, value: f32) -> Self::Vector;
 
-    /// # Safety
-    /// `source` is valid for `LANES` values.
-    unsafe fn load(self, source: *const f32) -> Self::Vector;
-
-    /// The other lanes are zero.
-    ///
-    /// # Safety
-    /// `source` is valid for `count` values, and `count` is below `LANES`.
-    unsafe fn load_first(self, source: *const f32, count: usize) -> Self::Vector;
-
-    /// # Safety
-    /// `source` is valid for four values for as long as the result is used.
-    unsafe fn load_quad(self, source: *const f32) -> Self::Quad;
-
-    /// # Safety
-    /// As for `load_quad`; `INDEX` is below four.
-    unsafe fn spread<const INDEX: i32>(self, quad: Self::Quad) -> Self::Vector;
-
-    /// Transposes four rows of four 32-bit words.
-    ///
-    /// # Safety
-    /// Both addresses are valid for four such rows, the given strides apart.
-    unsafe fn transpose_4x4(self, source: *const f32, source_stride: isize, target: *mut f32, target_stride: isize);
-
-    /// Hints that `address`, which may be invalid, will be read after a while.
-    fn prefetch(self, address: *const f32);
-
-    /// Loads `count` values, or a whole vector if there are that many.
+    /// Loads `count` values, or a whole vector if there are that many. Any other lanes are zero.
     ///
     /// # Safety
     /// `source` is valid for that many values.
-    #[inline(always)]
-    unsafe fn load_up_to(self, source: *const f32, count: usize) -> Self::Vector {
-        // SAFETY: the caller's contract.
-        unsafe { if count >= Self::LANES { self.load(source) } else { self.load_first(source, count) } }
-    }
+    unsafe fn load_up_to(self, source: *const Self::Element, count: usize) -> Self::Vector;
 
     /// # Safety
     /// `target` is valid for `count` values, or for `LANES` if that is fewer.
+    unsafe fn store_up_to(self, vector: Self::Vector, target: *mut Self::Element, count: usize);
+
+    /// # Safety
+    /// `source` is valid for `LANES` values.
     #[inline(always)]
-    unsafe fn store_up_to(self, vector: Self::Vector, target: *mut f32, count: usize) {
+    unsafe fn load(self, source: *const Self::Element) -> Self::Vector {
         // SAFETY: the caller's contract.
-        unsafe { if count >= Self::LANES { vector.store(target) } else { vector.store_first(target, count) } }
+        unsafe { self.load_up_to(source, Self::LANES) }
+    }
+
+    /// # Safety
+    /// `target` is valid for `LANES` values.
+    #[inline(always)]
+    unsafe fn store(self, vector: Self::Vector, target: *mut Self::Element) {
+        // SAFETY: the caller's contract.
+        unsafe { self.store_up_to(vector, target, Self::LANES) }
     }
 
     /// Calls `work(start, count)` for each vector of `0..length`. `count` is a constant for the whole ones.
@@ -132,6 +148,72 @@ pub(crate) trait Simd: Copy {
             work(whole, length % Self::LANES);
         }
     }
+}
+
+/// Lanes that compute in the type that they store, and so can feed the matrix product's register tile.
+pub(crate) trait Tiling: Lanes {
+    /// Four consecutive values, ready to be spread one at a time: a register on NEON, an address elsewhere.
+    type Quad: Copy;
+
+    /// The register tile is `TILE_ROWS` by `PANEL_VECTORS` vectors.
+    const TILE_ROWS: usize;
+    const PANEL_VECTORS: usize;
+
+    /// # Safety
+    /// `source` is valid for one value.
+    unsafe fn load_splat(self, source: *const Self::Element) -> Self::Vector;
+
+    /// # Safety
+    /// `source` is valid for four values for as long as the result is used.
+    unsafe fn load_quad(self, source: *const Self::Element) -> Self::Quad;
+
+    /// # Safety
+    /// As for `load_quad`; `INDEX` is below four.
+    unsafe fn spread<const INDEX: i32>(self, quad: Self::Quad) -> Self::Vector;
+}
+
+/// Lanes of float32 or float16, with the tiling that computes for them.
+pub(crate) trait Floats: Lanes {
+    type Tiling: Tiling<Vector = Self::Vector>;
+
+    /// Whether the tiling's elements are wider than the stored ones.
+    const WIDENS: bool = size_of::<Self::Element>() < size_of::<<Self::Tiling as Lanes>::Element>();
+
+    fn tiling(self) -> Self::Tiling;
+}
+
+impl<T: Tiling> Floats for T {
+    type Tiling = T;
+
+    #[inline(always)]
+    fn tiling(self) -> T {
+        self
+    }
+}
+
+/// Hints that `address`, which may be invalid, will be read after a while.
+#[inline(always)]
+pub(crate) fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is part of x86-64, and a prefetch never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
+    }
+    let _elsewhere = address;
+}
+
+/// A token for one instruction set, with all that it does in float32.
+pub(crate) trait Simd: Tiling<Element = f32, Vector: Vector> {
+    /// Transposes four rows of four 32-bit words.
+    ///
+    /// # Safety
+    /// Both addresses are valid for four such rows, the given strides apart.
+    unsafe fn transpose_4x4(self, source: *const f32, source_stride: isize, target: *mut f32, target_stride: isize);
 
     /// `vector` in the first `count` lanes and `rest` in the others.
     #[inline(always)]
@@ -146,25 +228,25 @@ pub(crate) trait Simd: Copy {
     }
 }
 
-pub(crate) trait Vector:
-    Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
-{
-    type Mask: Copy;
-
-    /// # Safety
-    /// `target` is valid for a whole vector.
-    unsafe fn store(self, target: *mut f32);
-
-    /// # Safety
-    /// `target` is valid for `count` values, and `count` is below the number of lanes.
-    unsafe fn store_first(self, target: *mut f32, count: usize);
-
+/// What convolution and pooling need of a vector.
+pub(crate) trait Arithmetic: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> {
     /// `self * factor + addend`.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
-    /// The larger of the two. A NaN in `self` survives; one in `bound` may not.
+    /// The larger of the two. In float32, a NaN in `self` survives; one in `bound` may not.
     fn at_least(self, bound: Self) -> Self;
-    /// The smaller of the two. A NaN in `self` survives; one in `bound` may not.
+    /// The smaller of the two, with NaN as in `at_least`.
     fn at_most(self, bound: Self) -> Self;
+
+    /// The larger of the two, or `self` where `other` is NaN.
+    #[inline(always)]
+    fn raised_by_numbers(self, other: Self) -> Self {
+        self.at_least(other)
+    }
+}
+
+pub(crate) trait Vector: Arithmetic + Div<Output = Self> {
+    type Mask: Copy;
+
     fn sqrt(self) -> Self;
     fn abs(self) -> Self;
     fn floor(self) -> Self;
@@ -185,12 +267,6 @@ pub(crate) trait Vector:
     fn zip(self, other: Self) -> (Self, Self);
     /// Combines all lanes pairwise.
     fn fold(self, combine: impl Fn(Self, Self) -> Self) -> f32;
-
-    /// The larger of the two, or `self` where `other` is NaN.
-    #[inline(always)]
-    fn raised_by_numbers(self, other: Self) -> Self {
-        self.at_least(other)
-    }
 
     /// The larger of the two, or NaN if either is.
     #[inline(always)]

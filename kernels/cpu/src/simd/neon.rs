@@ -1,59 +1,78 @@
 //! ARMv8.0 NEON: 32 registers of 4 lanes. The 5 x 4 tile takes 20, the input quads 5, and weights 4.
 
 use std::arch::aarch64::*;
-use std::arch::asm;
 
-use super::{Simd, Vector};
-use crate::KernelSet;
+use super::{Arithmetic, Lanes, Simd, Tiling, Vector};
+use crate::{DType, KernelSet};
 
-const _: () = assert!(Neon::LANES * Neon::PANEL_VECTORS == KernelSet::Neon.panel_width());
+const _: () = assert!(Neon::LANES * Neon::PANEL_VECTORS == KernelSet::Neon.panel_width(DType::F32));
 
 /// Every AArch64 processor has NEON, so anyone may make this token.
 #[derive(Clone, Copy)]
 pub(crate) struct Neon;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Quadword(float32x4_t);
+pub(crate) struct Quadword(pub float32x4_t);
 
 arithmetic!(Quadword: Add::add = vaddq_f32, Sub::sub = vsubq_f32, Mul::mul = vmulq_f32, Div::div = vdivq_f32);
 
-impl Simd for Neon {
+impl Lanes for Neon {
+    type Element = f32;
     type Vector = Quadword;
-    type Quad = float32x4_t;
 
     const LANES: usize = 4;
-    const TILE_ROWS: usize = 5;
-    const PANEL_VECTORS: usize = 4;
 
     #[inline(never)]
     fn enter<R>(self, work: impl FnOnce() -> R) -> R {
         work()
     }
 
-    intrinsics! {
-        fn splat(self, value: f32) -> Quadword = Quadword(vdupq_n_f32(value));
-        fn prefetch(self, address: *const f32) -> () =
-            asm!("prfm pldl2keep, [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
-    }
+    intrinsics! { fn splat(self, value: f32) -> Quadword = Quadword(vdupq_n_f32(value)); }
 
     #[inline(always)]
-    unsafe fn load(self, source: *const f32) -> Quadword {
-        // SAFETY: the caller's contract.
-        Quadword(unsafe { vld1q_f32(source) })
-    }
-
-    #[inline(always)]
-    unsafe fn load_first(self, source: *const f32, count: usize) -> Quadword {
+    unsafe fn load_up_to(self, source: *const f32, count: usize) -> Quadword {
         // SAFETY: each arm reads `count` values.
         unsafe {
             let zero = vdupq_n_f32(0.0);
             Quadword(match count {
+                4.. => vld1q_f32(source),
                 0 => zero,
                 1 => vld1q_lane_f32::<0>(source, zero),
                 2 => vcombine_f32(vld1_f32(source), vget_low_f32(zero)),
-                _ => vld1q_lane_f32::<2>(source.add(2), vcombine_f32(vld1_f32(source), vget_low_f32(zero))),
+                3 => vld1q_lane_f32::<2>(source.add(2), vcombine_f32(vld1_f32(source), vget_low_f32(zero))),
             })
         }
+    }
+
+    #[inline(always)]
+    unsafe fn store_up_to(self, vector: Quadword, target: *mut f32, count: usize) {
+        // SAFETY: the pieces add up to `count` values.
+        unsafe {
+            if count >= 4 {
+                return vst1q_f32(target, vector.0);
+            }
+            let (mut rest, mut target) = (vget_low_f32(vector.0), target);
+            if count & 2 != 0 {
+                vst1_f32(target, rest);
+                (rest, target) = (vget_high_f32(vector.0), target.add(2));
+            }
+            if count & 1 != 0 {
+                vst1_lane_f32::<0>(target, rest);
+            }
+        }
+    }
+}
+
+impl Tiling for Neon {
+    type Quad = float32x4_t;
+
+    const TILE_ROWS: usize = KernelSet::Neon.tile_rows();
+    const PANEL_VECTORS: usize = 4;
+
+    #[inline(always)]
+    unsafe fn load_splat(self, source: *const f32) -> Quadword {
+        // SAFETY: the caller's contract.
+        self.splat(unsafe { *source })
     }
 
     #[inline(always)]
@@ -68,7 +87,9 @@ impl Simd for Neon {
         // SAFETY: register-only.
         Quadword(unsafe { vdupq_laneq_f32::<INDEX>(quad) })
     }
+}
 
+impl Simd for Neon {
     #[inline(always)]
     unsafe fn transpose_4x4(self, source: *const f32, source_stride: isize, target: *mut f32, target_stride: isize) {
         // SAFETY: the caller vouches for the rows.
@@ -77,41 +98,25 @@ impl Simd for Neon {
             let ((ac_low, ac_high), (bd_low, bd_high)) = (a.zip(c), b.zip(d));
             let ((first, second), (third, fourth)) = (ac_low.zip(bd_low), ac_high.zip(bd_high));
             for (row, vector) in (0..).zip([first, second, third, fourth]) {
-                vector.store(target.offset(row * target_stride));
+                self.store(vector, target.offset(row * target_stride));
             }
         }
+    }
+}
+
+impl Arithmetic for Quadword {
+    intrinsics! {
+        fn mul_add(self, factor: Self, addend: Self) -> Self = Self(vfmaq_f32(addend.0, self.0, factor.0));
+        fn at_least(self, bound: Self) -> Self = Self(vmaxq_f32(self.0, bound.0));
+        fn at_most(self, bound: Self) -> Self = Self(vminq_f32(self.0, bound.0));
+        fn raised_by_numbers(self, other: Self) -> Self = Self(vmaxnmq_f32(self.0, other.0));
     }
 }
 
 impl Vector for Quadword {
     type Mask = uint32x4_t;
 
-    #[inline(always)]
-    unsafe fn store(self, target: *mut f32) {
-        // SAFETY: the caller's contract.
-        unsafe { vst1q_f32(target, self.0) }
-    }
-
-    #[inline(always)]
-    unsafe fn store_first(self, mut target: *mut f32, count: usize) {
-        // SAFETY: the pieces add up to `count` values.
-        unsafe {
-            let mut rest = vget_low_f32(self.0);
-            if count & 2 != 0 {
-                vst1_f32(target, rest);
-                (rest, target) = (vget_high_f32(self.0), target.add(2));
-            }
-            if count & 1 != 0 {
-                vst1_lane_f32::<0>(target, rest);
-            }
-        }
-    }
-
     intrinsics! {
-        fn mul_add(self, factor: Self, addend: Self) -> Self = Self(vfmaq_f32(addend.0, self.0, factor.0));
-        fn at_least(self, bound: Self) -> Self = Self(vmaxq_f32(self.0, bound.0));
-        fn at_most(self, bound: Self) -> Self = Self(vminq_f32(self.0, bound.0));
-        fn raised_by_numbers(self, other: Self) -> Self = Self(vmaxnmq_f32(self.0, other.0));
         fn maximum(self, other: Self) -> Self = Self(vmaxq_f32(self.0, other.0));
         fn minimum(self, other: Self) -> Self = Self(vminq_f32(self.0, other.0));
         fn sqrt(self) -> Self = Self(vsqrtq_f32(self.0));

@@ -3,19 +3,19 @@
 
 use std::array::from_fn;
 
-use super::{Simd, Vector};
-use crate::KernelSet;
+use super::{Arithmetic, Lanes, Simd, Tiling, Vector};
+use crate::{DType, KernelSet};
 
 const LANES: usize = 4;
-const _: () = assert!(LANES * Portable::PANEL_VECTORS == KernelSet::Portable.panel_width());
+const _: () = assert!(LANES * Portable::PANEL_VECTORS == KernelSet::Portable.panel_width(DType::F32));
 
 #[derive(Clone, Copy)]
 pub(crate) struct Portable;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Lanes([f32; LANES]);
+pub(crate) struct Array(pub [f32; LANES]);
 
-impl Lanes {
+impl Array {
     #[inline(always)]
     fn each(self, function: impl Fn(f32) -> f32) -> Self {
         Self(from_fn(|lane| function(self.0[lane])))
@@ -29,7 +29,7 @@ impl Lanes {
 
 macro_rules! lanewise {
     ($($trait:ident::$method:ident),+) => {$(
-        impl std::ops::$trait for Lanes {
+        impl std::ops::$trait for Array {
             type Output = Self;
             #[inline(always)]
             fn $method(self, other: Self) -> Self {
@@ -40,13 +40,11 @@ macro_rules! lanewise {
 }
 lanewise!(Add::add, Sub::sub, Mul::mul, Div::div);
 
-impl Simd for Portable {
-    type Vector = Lanes;
-    type Quad = *const f32;
+impl Lanes for Portable {
+    type Element = f32;
+    type Vector = Array;
 
     const LANES: usize = LANES;
-    const TILE_ROWS: usize = 4;
-    const PANEL_VECTORS: usize = 2;
 
     #[inline(never)]
     fn enter<R>(self, work: impl FnOnce() -> R) -> R {
@@ -54,20 +52,35 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
-    fn splat(self, value: f32) -> Lanes {
-        Lanes([value; LANES])
+    fn splat(self, value: f32) -> Array {
+        Array([value; LANES])
     }
 
     #[inline(always)]
-    unsafe fn load(self, source: *const f32) -> Lanes {
-        // SAFETY: the caller's contract.
-        Lanes(unsafe { source.cast::<[f32; LANES]>().read() })
-    }
-
-    #[inline(always)]
-    unsafe fn load_first(self, source: *const f32, count: usize) -> Lanes {
+    unsafe fn load_up_to(self, source: *const f32, count: usize) -> Array {
         // SAFETY: only the first `count` values are read.
-        Lanes(from_fn(|lane| if lane < count { unsafe { *source.add(lane) } } else { 0.0 }))
+        Array(from_fn(|lane| if lane < count { unsafe { *source.add(lane) } } else { 0.0 }))
+    }
+
+    #[inline(always)]
+    unsafe fn store_up_to(self, vector: Array, target: *mut f32, count: usize) {
+        for lane in (0..LANES).filter(|&lane| lane < count) {
+            // SAFETY: only the first `count` values are written.
+            unsafe { *target.add(lane) = vector.0[lane] };
+        }
+    }
+}
+
+impl Tiling for Portable {
+    type Quad = *const f32;
+
+    const TILE_ROWS: usize = KernelSet::Portable.tile_rows();
+    const PANEL_VECTORS: usize = 2;
+
+    #[inline(always)]
+    unsafe fn load_splat(self, source: *const f32) -> Array {
+        // SAFETY: the caller's contract.
+        self.splat(unsafe { *source })
     }
 
     #[inline(always)]
@@ -76,11 +89,13 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
-    unsafe fn spread<const INDEX: i32>(self, quad: *const f32) -> Lanes {
+    unsafe fn spread<const INDEX: i32>(self, quad: *const f32) -> Array {
         // SAFETY: the caller's contract.
         self.splat(unsafe { *quad.add(INDEX as usize) })
     }
+}
 
+impl Simd for Portable {
     #[inline(always)]
     unsafe fn transpose_4x4(self, source: *const f32, source_stride: isize, target: *mut f32, target_stride: isize) {
         for row in 0..4 {
@@ -90,28 +105,9 @@ impl Simd for Portable {
             }
         }
     }
-
-    #[inline(always)]
-    fn prefetch(self, _: *const f32) {}
 }
 
-impl Vector for Lanes {
-    type Mask = [bool; LANES];
-
-    #[inline(always)]
-    unsafe fn store(self, target: *mut f32) {
-        // SAFETY: the caller's contract.
-        unsafe { target.cast::<[f32; LANES]>().write(self.0) }
-    }
-
-    #[inline(always)]
-    unsafe fn store_first(self, target: *mut f32, count: usize) {
-        for lane in (0..LANES).filter(|&lane| lane < count) {
-            // SAFETY: only the first `count` values are written.
-            unsafe { *target.add(lane) = self.0[lane] };
-        }
-    }
-
+impl Arithmetic for Array {
     #[inline(always)]
     fn mul_add(self, factor: Self, addend: Self) -> Self {
         self * factor + addend
@@ -126,6 +122,10 @@ impl Vector for Lanes {
     fn at_most(self, bound: Self) -> Self {
         Self(self.pairs(bound, |value, bound| if bound < value { bound } else { value }))
     }
+}
+
+impl Vector for Array {
+    type Mask = [bool; LANES];
 
     #[inline(always)]
     fn sqrt(self) -> Self {

@@ -111,6 +111,11 @@ impl Builder {
         if shape == x.shape {
             return Ok(x.clone());
         }
-        self.push(Op::step(StepOp::Reduce(reduction as i32)), [x], x.dtype, shape)
+        let op = Op::step(StepOp::Reduce(reduction as i32));
+        match self.dequantized(x).filter(|_| reduction == Reduction::Mean) {
+            Some((bytes, grid)) => self
+                .mul(self.sub(self.push(op, [&bytes], x.dtype, shape)?, f64::from(grid.zero))?, f64::from(grid.scale)),
+            None => self.push(op, [x], x.dtype, shape),
+        }
     }
 }

@@ -52,8 +52,8 @@ impl Builder {
         if is_matrix && right.constant().is_some() && depth == other_depth && rank <= 5 {
             let matrix = self.reshape(&right, vec![Size::ONE, depth, columns])?;
             if let Some(weights) = self.swap_axes(&matrix, 1, 2)?.constant() {
-                let conv = Conv::new(Form::MatMul, Vec::new(), weights.clone());
-                return self.push(Op::Conv(Box::new(conv)), [&left], DType::F32, shape);
+                let conv = Conv::new(Form::MatMul, Vec::new(), weights.clone(), self.is_half.get());
+                return self.push(Op::Conv(Box::new(conv)), [&self.input_for(weights, &left)?], DType::F32, shape);
             }
         }
         self.push(Op::Step { op: StepOp::MatMul(()), inner: Some(rank - 1) }, [&left, &right], DType::F32, shape)
@@ -83,7 +83,8 @@ impl Builder {
             let weights = self.reshape_to(weights, &[&[groups * group_outputs, 1], &dims[2..]].concat())?;
             return self.convolve(form, &self.repeat(x, &times, true)?, &weights, window, output);
         }
-        self.push(Op::Conv(Box::new(Conv::new(form, window.to_vec(), constant.clone()))), [x], DType::F32, shape)
+        let conv = Conv::new(form, window.to_vec(), constant.clone(), self.is_half.get());
+        self.push(Op::Conv(Box::new(conv)), [&self.input_for(constant, x)?], DType::F32, shape)
     }
 
     /// For weights that are computed while running, as in a tracker's correlation.

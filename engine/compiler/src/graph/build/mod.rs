@@ -4,6 +4,7 @@ mod arithmetic;
 mod control;
 mod indexing;
 mod linear;
+mod quantisation;
 mod shapes;
 mod sizes;
 
@@ -16,7 +17,7 @@ use edge_plan::limits::MAX_NODES;
 pub use indexing::Addresses;
 
 use super::constant::check_shape;
-use super::{Constant, Counts, Graph, Node, Op, Origin, Shape, Size, Value, fold};
+use super::{Constant, Counts, Graph, Node, Op, Shape, Size, Value, fold};
 
 /// Its methods take `&self`, so that calls can nest like the formulas they spell.
 #[derive(Default)]
@@ -25,6 +26,8 @@ pub struct Builder {
     guard: Cell<Option<u32>>,
     /// Of the model's node that is being expressed.
     name: RefCell<Rc<str>>,
+    /// Whether that node's floats are float16 to the model.
+    pub is_half: Cell<bool>,
 }
 
 impl Builder {
@@ -36,12 +39,8 @@ impl Builder {
         self.name.replace(name.into());
     }
 
-    /// Tells the user, once, of something that they might not expect.
     pub fn note(&self, note: &str) {
-        let notes = &mut self.graph.borrow_mut().notes;
-        if !notes.iter().any(|known| known == note) {
-            notes.push(note.into());
-        }
+        self.graph.borrow_mut().note(note);
     }
 
     pub fn input(&self, name: &str, dtype: DType, shape: Shape) -> Result<Value> {
@@ -58,14 +57,22 @@ impl Builder {
     }
 
     fn node(&self, op: Op, inputs: Vec<Value>, dtype: DType, shape: Shape) -> Node {
-        Node { op, inputs, dtype, shape, guard: self.guard.get(), sets: None, names: vec![self.name.borrow().clone()] }
+        Node {
+            op,
+            inputs,
+            dtype,
+            shape,
+            guard: self.guard.get(),
+            sets: None,
+            names: vec![self.name.borrow().clone()],
+            reason: None,
+        }
     }
 
     fn append(&self, node: Node) -> Result<Value> {
         let nodes = &mut self.graph.borrow_mut().nodes;
         ensure!(nodes.len() < MAX_NODES, Unsupported, "the graph is past the limit of {MAX_NODES} operations");
-        let value =
-            Value { dtype: node.dtype, shape: node.shape.clone(), origin: Origin::Node(nodes.len()), sizes: None };
+        let value = node.value(nodes.len());
         nodes.push(node);
         Ok(value)
     }

@@ -10,13 +10,16 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("MatMul", |c| c.matmul(c.input(0)?, c.input(1)?)).note("Integer products are not on the tuned kernels."),
 ];
 
-fn gemm(c: &Call) -> Result<Value> {
-    let operand = |index, name| {
-        let x = c.input(index)?;
+pub(super) fn transposed_product(c: &Call, a: &Value, b: &Value) -> Result<Value> {
+    let operand = |x: &Value, name| {
         if c.flag(name, false)? && x.rank() > 1 { c.swap_axes(x, x.rank() - 2, x.rank() - 1) } else { Ok(x.clone()) }
     };
+    c.matmul(&operand(a, "transA")?, &operand(b, "transB")?)
+}
+
+fn gemm(c: &Call) -> Result<Value> {
     let (product, alpha, beta) =
-        (c.matmul(&operand(0, "transA")?, &operand(1, "transB")?)?, c.float("alpha", 1.0)?, c.float("beta", 1.0)?);
+        (transposed_product(c, c.input(0)?, c.input(1)?)?, c.float("alpha", 1.0)?, c.float("beta", 1.0)?);
     let is_whole = [alpha, beta].iter().all(|factor| factor.fract() == 0.0);
     ensure!(is_whole || !product.dtype.is_integer(), Unsupported, "it scales integers by a fraction");
     let scaled = c.mul(product, f64::from(alpha))?;

@@ -12,6 +12,7 @@ mod linear;
 mod normalization;
 mod pooling;
 mod quantization;
+mod quantized_extensions;
 mod recurrent;
 mod reduction;
 mod resize;
@@ -28,7 +29,6 @@ use edge_plan::Result;
 
 use super::call::Call;
 use super::proto;
-use super::source::is_standard;
 use crate::graph::Value;
 
 pub const OPSETS: RangeInclusive<i64> = 7..=29;
@@ -73,6 +73,7 @@ static OPERATORS: LazyLock<BTreeMap<&str, &Operator>> = LazyLock::new(|| {
         normalization::OPERATORS,
         pooling::OPERATORS,
         quantization::OPERATORS,
+        quantized_extensions::OPERATORS,
         recurrent::OPERATORS,
         reduction::OPERATORS,
         resize::OPERATORS,
@@ -84,7 +85,7 @@ static OPERATORS: LazyLock<BTreeMap<&str, &Operator>> = LazyLock::new(|| {
 });
 
 pub(super) fn find(node: &proto::Node) -> Option<&'static Operator> {
-    OPERATORS.get(&*node.op_type).copied().filter(|_| is_standard(&node.domain))
+    OPERATORS.get(&*node.qualified_type()).copied()
 }
 
 /// Each operator's name and note, in alphabetical order.

@@ -15,7 +15,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("BatchNormalization", batch_norm).note("Training mode is refused."),
     one("GroupNormalization", group_norm),
     one("Hardmax", |c| {
-        along_axis(c, |x, axis| {
+        along_axis(c, c.input(0)?, c.opset, |x, axis| {
             let best = c.rank_elements(x, TopK { axis: axis as u32, smallest: false, last_wins: false }, Size::ONE)?;
             c.cast(&c.equal(best, c.positions(x.shape[axis], axis, x.rank())?)?, x.dtype)
         })
@@ -27,13 +27,13 @@ pub(super) const OPERATORS: &[Operator] = &[
     }),
     one("LRN", local_response),
     several("LayerNormalization", layer_norm),
-    one("LogSoftmax", |c| softmax(c, true)),
+    one("LogSoftmax", |c| softmax(c, c.input(0)?, c.opset, true)),
     one("LpNormalization", lp_norm),
     one("RMSNormalization", |c| {
         let (x, axes) = (c.input(0)?, trailing_axes(c)?);
         c.mul(c.div(x, deviation(c, x, &axes)?)?, c.input(1)?)
     }),
-    one("Softmax", |c| softmax(c, false)),
+    one("Softmax", |c| softmax(c, c.input(0)?, c.opset, false)),
 ];
 
 fn batch_norm(c: &Call) -> Result<Value> {
@@ -108,18 +108,17 @@ fn local_response(c: &Call) -> Result<Value> {
 }
 
 /// Before opset 13, these operators treat all axes from `axis` on as one.
-fn along_axis(c: &Call, apply: impl Fn(&Value, usize) -> Result<Value>) -> Result<Value> {
-    let x = c.input(0)?;
-    let axis = c.axis(if c.opset < 13 { 1 } else { -1 }, x.rank())?;
-    if c.opset >= 13 || x.shape[axis + 1..].iter().all(|&size| size == Size::ONE) {
+fn along_axis(c: &Call, x: &Value, opset: i64, apply: impl Fn(&Value, usize) -> Result<Value>) -> Result<Value> {
+    let axis = c.axis(if opset < 13 { 1 } else { -1 }, x.rank())?;
+    if opset >= 13 || x.shape[axis + 1..].iter().all(|&size| size == Size::ONE) {
         return apply(x, axis);
     }
     c.reshape(&apply(&as_matrix(c, x, axis)?, 1)?, x.shape.clone())
 }
 
-fn softmax(c: &Call, logarithmic: bool) -> Result<Value> {
-    c.require_float(c.input(0)?)?;
-    along_axis(c, |x, axis| {
+pub(super) fn softmax(c: &Call, x: &Value, opset: i64, logarithmic: bool) -> Result<Value> {
+    c.require_float(x)?;
+    along_axis(c, x, opset, |x, axis| {
         c.push(Op::step(StepOp::Softmax(Softmax { axis: axis as u32, logarithmic })), [x], x.dtype, x.shape.clone())
     })
 }

@@ -10,7 +10,7 @@ use crate::graph::{Constant, Op, Size, Value, fixed_shape};
 use crate::onnx::call::required;
 
 pub(super) const OPERATORS: &[Operator] = &[
-    one("AveragePool", average_pool).note(
+    one("AveragePool", |c| average(c, c.input(0)?)).note(
         "One to three spatial axes. With `count_include_pad`, a dilated window that `ceil_mode` lets pass the padding is refused.",
     ),
     one("GlobalAveragePool", |c| global(c, c.input(0)?, Reduction::Mean)),
@@ -18,7 +18,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     several("MaxPool", max_pool).note("One to three spatial axes. NaN is passed over."),
 ];
 
-fn global(c: &Call, x: &Value, reduction: Reduction) -> Result<Value> {
+pub(super) fn global(c: &Call, x: &Value, reduction: Reduction) -> Result<Value> {
     c.reduce(reduction, x, &(2..x.rank()).collect::<Vec<_>>())
 }
 
@@ -28,9 +28,11 @@ fn sliding(c: &Call) -> Result<(Vec<Axis>, Vec<usize>)> {
 }
 
 fn pool(c: &Call, x: &Value, whole: Pool, output: &[usize]) -> Result<Value> {
-    c.require_float(x)?;
+    if x.dtype != DType::U8 || whole.average {
+        c.require_float(x)?;
+    }
     let step = |x: &Value, pool: Pool, shape: Vec<Size>| {
-        c.push(Op::Step { op: StepOp::Pool(pool), inner: Some(1) }, [x], DType::F32, shape)
+        c.push(Op::Step { op: StepOp::Pool(pool), inner: Some(1) }, [x], x.dtype, shape)
     };
     // Wide windows that overlap cost less one axis at a time.
     let taps: f64 = whole.window.iter().map(|axis| f64::from(axis.size)).product();
@@ -51,8 +53,8 @@ fn pool(c: &Call, x: &Value, whole: Pool, output: &[usize]) -> Result<Value> {
     })
 }
 
-fn average_pool(c: &Call) -> Result<Value> {
-    let (x, (window, output), counts_padding) = (c.input(0)?, sliding(c)?, c.flag("count_include_pad", false)?);
+pub(super) fn average(c: &Call, x: &Value) -> Result<Value> {
+    let ((window, output), counts_padding) = (sliding(c)?, c.flag("count_include_pad", false)?);
     // ONNX's reference counts the taps past the padding, and ONNX Runtime does not. Undilated, PyTorch settles it.
     let is_disputed = |((axis, &outputs), input): ((&Axis, &usize), &Size)| {
         let reach = (outputs as i64 - 1) * i64::from(axis.stride) + window::extent(axis);
@@ -63,15 +65,18 @@ fn average_pool(c: &Call) -> Result<Value> {
         Unsupported,
         "engines disagree on the average of a dilated window that passes the padding\nhelp: set count_include_pad to 0, or pad explicitly"
     );
-    pool(c, x, Pool { window, average: true, counts_padding }, &output)
+    pool(c, x, Pool { window, average: true, counts_padding, ..Pool::default() }, &output)
 }
 
 fn max_pool(c: &Call) -> Result<Vec<Value>> {
-    let (x, (window, output), by_columns) =
-        (c.cast(c.input(0)?, DType::F32)?, sliding(c)?, c.flag("storage_order", false)?);
-    let largest = pool(c, &x, Pool { window: window.clone(), average: false, counts_padding: false }, &output)?;
-    let mut results = vec![c.cast(&largest, c.input(0)?.dtype)?];
+    let (x, (window, output), by_columns) = (c.input(0)?, sliding(c)?, c.flag("storage_order", false)?);
+    let largest = |x: &Value| pool(c, x, Pool { window: window.clone(), ..Pool::default() }, &output);
+    let mut results = vec![match x.dtype {
+        DType::U8 | DType::I8 => c.signed_as(&largest(&c.unsigned(x)?)?, x.dtype)?,
+        _ => largest(x)?,
+    }];
     if c.wanted > 1 {
+        let x = c.cast(x, DType::F32)?;
         let patches = |x: &Value, fill: f64| {
             c.patches(x, &window, &fixed_shape(&output), &Constant::number(x.dtype, fill).into())
         };

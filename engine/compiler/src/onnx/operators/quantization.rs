@@ -1,4 +1,7 @@
-//! Quantised operators. They are exact, but run on the FP32 kernels.
+//! Quantised operators. With constant scales they become the graph's own quantising and dequantising, which the
+//! passes turn into integer kernels. With computed ones they are exact, but run on the FP32 kernels.
+
+use std::rc::Rc;
 
 use edge_kernels_cpu::DType;
 use edge_kernels_cpu::map::Unary;
@@ -7,28 +10,21 @@ use edge_plan::Result;
 
 use super::convolution::Layer;
 use super::{Call, Operator, one, several};
-use crate::graph::{Constant, Op, Size, Value};
+use crate::graph::{Codes, Constant, Grid, Size, Value};
 
 const IN_FLOAT: &str = "Exact, on the FP32 kernels.";
+const IF_CONSTANT: &str = "On the integer kernels if the weights, scales and zero points are constant.";
 
 /// This many products of two 8-bit differences add up exactly in a float32.
 const EXACT_TERMS: usize = (1 << 24) / (255 * 255);
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("ConvInteger", |c| integer_conv(c, [0, 2], [1, 3])).note(IN_FLOAT),
-    one("DequantizeLinear", dequantize).note("The layers between these run on the FP32 kernels."),
+    one("DequantizeLinear", dequantize),
     several("DynamicQuantizeLinear", quantize_dynamically),
     one("MatMulInteger", |c| integer_matmul(c, [0, 2], [1, 3])).note(IN_FLOAT),
-    one("QLinearConv", |c| {
-        let sums = integer_conv(c, [0, 2], [3, 5])?;
-        let sums = c.optional(8).map_or(Ok(sums.clone()), |bias| c.add(&sums, c.along(bias, 1, sums.rank())?))?;
-        requantize(c, &sums, c.mul(c.input(1)?, c.along(c.input(4)?, 1, sums.rank())?)?)
-    })
-    .note(IN_FLOAT),
-    one("QLinearMatMul", |c| {
-        requantize(c, &integer_matmul(c, [0, 2], [3, 5])?, c.mul(per_row(c, c.input(1)?)?, c.input(4)?)?)
-    })
-    .note(IN_FLOAT),
+    one("QLinearConv", linear_conv).note(IF_CONSTANT),
+    one("QLinearMatMul", linear_matmul).note(IF_CONSTANT),
     one("QuantizeLinear", quantize),
 ];
 
@@ -45,53 +41,132 @@ fn to_grid(c: &Call, scaled: &Value, zero: &Value, dtype: DType) -> Result<Value
     c.cast(&c.clamp(&c.add(c.unary(Unary::Round, scaled)?, c.cast(zero, DType::F32)?)?, low, high)?, dtype)
 }
 
-/// The floats that `to_grid` cast, if `x` came from it: they are the same numbers, with no trip through bytes.
-fn as_floats(c: &Call, x: &Value) -> Result<Value> {
-    let behind = |value: &Value, wanted: &dyn Fn(&Op) -> bool| {
-        c.producer(value).filter(|(op, _)| wanted(op)).map(|(_, inputs)| inputs)
-    };
-    let on_grid = || {
-        let clamped = behind(x, &|op| matches!(op, Op::Cast))?.remove(0);
-        let range = range_of(x.dtype).ok()?;
-        let sum = behind(
-            &clamped,
-            &|op| matches!(op, Op::Unary(clamp) if clamp.kind == Unary::Clamp && (clamp.alpha, clamp.beta) == range),
-        )?;
-        let terms = behind(&sum[0], &|op| matches!(op, Op::Binary(edge_kernels_cpu::map::Binary::Add)))?;
-        behind(&terms[0], &|op| matches!(op, Op::Unary(function) if function.kind == Unary::Round))?;
-        (terms[1].scalar()?.fract() == 0.0).then_some(clamped)
-    };
-    c.note("quantised layers are computed in float32");
-    on_grid().map_or_else(|| c.cast(x, DType::F32), Ok)
+/// A scale and a zero point, each either a scalar or spread over the data, ready to broadcast.
+pub(super) struct Parameters {
+    pub scale: Value,
+    pub zero: Value,
 }
 
-/// Spreads a scale or a zero point over `x`: for the whole tensor, along the node's axis, or in blocks on it.
-fn spread(c: &Call, values: &Value, x: &Value) -> Result<Value> {
+impl Parameters {
+    /// The two inputs from `index` on, along `axis` of a tensor of some rank if there are several. Without a zero
+    /// point, the bytes have type `dtype`.
+    pub fn read(c: &Call, index: usize, dtype: DType, (axis, rank): (usize, usize)) -> Result<Self> {
+        Self::arranged(c, index, dtype, |values| c.along(values, axis, rank))
+    }
+
+    fn arranged(c: &Call, index: usize, dtype: DType, arrange: impl Fn(&Value) -> Result<Value>) -> Result<Self> {
+        let zero = c.optional(index + 1).cloned().unwrap_or_else(|| Constant::number(dtype, 0.0).into());
+        let spread =
+            |values: &Value| if values.capacity() == 1 { c.reshape(values, Vec::new()) } else { arrange(values) };
+        Ok(Self { scale: spread(&c.cast(c.input(index)?, DType::F32)?)?, zero: spread(&zero)? })
+    }
+
+    fn grid(&self) -> Option<Grid> {
+        let (scale, (low, _)) = (self.scale.scalar()?, range_of(self.zero.dtype).ok()?);
+        let zero = (self.zero.constant()?.uniform()? - f64::from(low)) as u8;
+        (scale.is_normal() && scale > 0.0).then_some(Grid { scale, zero })
+    }
+
+    pub fn quantize(&self, c: &Call, x: &Value) -> Result<Value> {
+        match self.grid() {
+            Some(grid) => c.signed_as(&c.quantize(x, grid)?, self.zero.dtype),
+            None => to_grid(c, &c.div(x, &self.scale)?, &self.zero, self.zero.dtype),
+        }
+    }
+
+    pub fn dequantize(&self, c: &Call, x: &Value) -> Result<Value> {
+        if let Some(grid) = self.grid().filter(|_| x.constant().is_none() && x.dtype == self.zero.dtype) {
+            return c.dequantize(&c.unsigned(x)?, grid);
+        }
+        let result = c.mul(c.sub(c.cast(x, DType::F32)?, c.cast(&self.zero, DType::F32)?)?, &self.scale)?;
+        Ok(match (result.constant(), self.codes(x)) {
+            (Some(constant), Some(codes)) => {
+                let mut constant = constant.clone();
+                constant.codes = Some(Rc::new(codes));
+                constant.into()
+            }
+            _ => result,
+        })
+    }
+
+    /// For row-major weights. Whoever uses the codes checks them against the values.
+    fn codes(&self, x: &Value) -> Option<Codes> {
+        let (scales, (low, _)) = (self.scale.constant()?.floats(), range_of(x.dtype).ok()?);
+        let zeros: Vec<_> = self.zero.constant()?.floats().iter().map(|zero| (zero - low - 128.0) as i8).collect();
+        let axis = self.scale.shape.iter().rposition(|&size| size != Size::ONE).map_or(0, |axis| axis + 1);
+        let run = x.shape.get(axis..)?.iter().map(|size| size.capacity()).product();
+        (run > 0 && !scales.is_empty() && !zeros.is_empty()).then_some(Codes { scales, zeros, run })
+    }
+}
+
+/// Those of QuantizeLinear or DequantizeLinear: for the whole tensor, along the node's axis, or in blocks on it.
+fn parameters(c: &Call, x: &Value, dtype: DType) -> Result<Parameters> {
     let (block, _axis) = (c.integer("block_size")?.unwrap_or(0), c.integer("axis")?);
-    if values.capacity() == 1 {
-        return c.reshape(values, Vec::new());
-    }
-    let axis = c.axis(1, x.rank())?;
-    if block <= 0 {
-        return c.along(values, axis, x.rank());
-    }
-    ensure!(values.rank() == x.rank(), InvalidModel, "its blocks of scales do not match the input");
-    c.gather(values, &c.div(c.positions(x.shape[axis], 0, 1)?, block as f64)?, axis)
+    Parameters::arranged(c, 1, dtype, |values| {
+        let axis = c.axis(1, x.rank())?;
+        if block <= 0 {
+            return c.along(values, axis, x.rank());
+        }
+        ensure!(values.rank() == x.rank(), InvalidModel, "its blocks of scales do not match the input");
+        c.gather(values, &c.div(c.positions(x.shape[axis], 0, 1)?, block as f64)?, axis)
+    })
 }
 
 fn quantize(c: &Call) -> Result<Value> {
     // The first concerns 8-bit floats, and the division is always done in float32, the widest type there is.
     c.irrelevant(&["saturate", "precision"]);
     let (x, stated) = (c.cast(c.input(0)?, DType::F32)?, c.dtype("output_dtype")?);
-    let zero = c.optional(2).cloned().unwrap_or_else(|| Constant::number(stated.unwrap_or(DType::U8), 0.0).into());
-    to_grid(c, &c.div(&x, spread(c, &c.cast(c.input(1)?, DType::F32)?, &x)?)?, &spread(c, &zero, &x)?, zero.dtype)
+    parameters(c, &x, stated.unwrap_or(DType::U8))?.quantize(c, &x)
 }
 
 fn dequantize(c: &Call) -> Result<Value> {
-    let x = as_floats(c, c.input(0)?)?;
-    let centred = c.optional(2).map_or(Ok(x.clone()), |zero| c.sub(&x, spread(c, &c.cast(zero, DType::F32)?, &x)?))?;
-    let result = c.mul(centred, spread(c, c.input(1)?, &x)?)?;
+    let x = c.input(0)?;
+    let result = parameters(c, x, x.dtype)?.dequantize(c, x)?;
     c.dtype("output_dtype")?.map_or(Ok(result.clone()), |dtype| c.convert(&result, dtype))
+}
+
+/// The real numbers that an input and the two after it stand for, and their scale. Several scales lie along `axis`.
+pub(super) fn real(c: &Call, index: usize, axis: usize) -> Result<(Value, Value)> {
+    let x = c.input(index)?;
+    range_of(x.dtype)?;
+    let parameters = Parameters::read(c, index + 1, x.dtype, (axis, x.rank()))?;
+    Ok((parameters.dequantize(c, x)?, parameters.scale))
+}
+
+/// Quantises an operator's result with the scale at `index` and the zero point after it.
+pub(super) fn result(c: &Call, y: &Value, index: usize, dtype: DType) -> Result<Value> {
+    Parameters::read(c, index, dtype, (0, 0))?.quantize(c, y)
+}
+
+/// Whether all but the data is constant, and the data has one scale.
+fn suits_integers(c: &Call) -> bool {
+    (1..8).all(|index| {
+        c.optional(index)
+            .is_some_and(|input| input.constant().is_some() && (matches!(index, 3..6) || input.capacity() == 1))
+    })
+}
+
+fn linear_conv(c: &Call) -> Result<Value> {
+    let rank = c.input(0)?.rank();
+    let (scale, bias) = (
+        c.mul(c.input(1)?, c.along(c.input(4)?, 1, rank)?)?,
+        c.optional(8).map(|bias| c.along(bias, 1, rank)).transpose()?,
+    );
+    if !suits_integers(c) {
+        let sums = integer_conv(c, [0, 2], [3, 5])?;
+        return requantize(c, &bias.map_or(Ok(sums.clone()), |bias| c.add(&sums, bias))?, scale);
+    }
+    let ((x, _), (weights, _)) = (real(c, 0, 0)?, real(c, 3, 0)?);
+    let layer = Layer::new(c, &x, &weights)?;
+    let y = layer.apply(c, &x, &layer.grouped(c, &weights)?)?;
+    result(c, &bias.map_or(Ok(y.clone()), |bias| c.add(&y, c.mul(c.cast(&bias, DType::F32)?, scale)?))?, 6, DType::U8)
+}
+
+fn linear_matmul(c: &Call) -> Result<Value> {
+    if !suits_integers(c) || c.input(3)?.rank() != 2 {
+        return requantize(c, &integer_matmul(c, [0, 2], [3, 5])?, c.mul(per_row(c, c.input(1)?)?, c.input(4)?)?);
+    }
+    result(c, &c.matmul(&real(c, 0, 0)?.0, &real(c, 3, 1)?.0)?, 6, DType::U8)
 }
 
 fn quantize_dynamically(c: &Call) -> Result<Vec<Value>> {
@@ -112,7 +187,8 @@ fn requantize(c: &Call, sums: &Value, input_scale: Value) -> Result<Value> {
 /// An input less its zero point, as floats. `arrange` lines the zero point up with it.
 fn centred(c: &Call, [data, zero]: [usize; 2], arrange: impl Fn(&Value) -> Result<Value>) -> Result<Value> {
     range_of(c.input(data)?.dtype)?;
-    let x = as_floats(c, c.input(data)?)?;
+    c.note("layers whose scales or weights are computed while running are exact, but use the FP32 kernels");
+    let x = c.cast(c.input(data)?, DType::F32)?;
     c.optional(zero).map_or(Ok(x.clone()), |zero| c.sub(&x, arrange(&c.cast(zero, DType::F32)?)?))
 }
 

@@ -11,15 +11,18 @@ use std::ptr::null;
 
 pub use self::transforms::transform_weights;
 use self::transforms::{MAX_SIDE, backward, forward};
-use super::epilogue::Finish;
-use super::geometry::Geometry;
+use super::blocks::has_padding;
+use super::epilogue::{Finish, Registers};
+use super::geometry::{Geometry, Image};
 use super::{Epilogue, Window, slot};
 use crate::gemm::tile::Product;
 use crate::gemm::{Panels, SLICE_VALUES};
 use crate::kernel::share;
+use crate::map::block::Block;
+use crate::map::convert::copy_run;
 use crate::nest::piece;
-use crate::simd::{MAX_LANES, Simd, Vector};
-use crate::{Address, Cpu, DType, Kernel, Layout, Outcome, Refusal, Workers};
+use crate::simd::{Arithmetic, Floats, Lanes, MAX_LANES, Tiling};
+use crate::{Address, Cpu, Kernel, Layout, Outcome, Refusal, Workers};
 
 /// Weights are [`Panels`] with one group for each point, whose depth runs over taps in depth, then input channels.
 /// A residual that is added first may be the output itself.
@@ -28,6 +31,7 @@ pub struct Winograd {
     geometry: Geometry,
     panels: Panels,
     finish: Finish,
+    residual: Image,
     has_padding: bool,
     /// Outputs along one side of a tile.
     tile: usize,
@@ -43,15 +47,18 @@ struct Corner {
     x: usize,
 }
 
+/// The type that points are kept and multiplied in.
+type Point<L> = <<L as Floats>::Tiling as Lanes>::Element;
+
 /// One task's scratch.
-struct Slots {
-    start: *mut f32,
+struct Slots<L: Floats> {
+    start: *mut Point<L>,
     row: usize,
     stride: usize,
     /// What is read outside the input.
-    outside: *mut f32,
+    outside: *mut L::Element,
     /// What is written outside the output.
-    spare: *mut f32,
+    spare: *mut L::Element,
 }
 
 impl Winograd {
@@ -83,28 +90,34 @@ impl Winograd {
             "the tile, the window or the channels do not suit Winograd"
         );
         let (groups, depth) = ((tile + 2) * (tile + 2), window.size[0] * channels);
-        let panels = Panels { groups, columns, depth, width: cpu.set().panel_width() };
-        require!(inputs[slot::WEIGHTS].is_dense(DType::F32, &panels.dims()), "the weights are misshapen");
-        let has_padding = !inputs[slot::PADDING].is_empty();
-        require!(!has_padding || inputs[slot::PADDING].is_dense(DType::F32, &[channels]), "the padding is misshapen");
-        let finish = Finish::new(epilogue, inputs, output, true)?;
+        let (dtype, residual) = (geometry.float_type()?, &inputs[slot::RESIDUAL]);
+        let panels = Panels::new(cpu.set(), dtype, [groups, columns, depth]);
+        require!(inputs[slot::WEIGHTS].is_dense(dtype, &panels.dims()), "the weights are misshapen");
+        let (has_padding, finish) =
+            (has_padding(inputs)?, Finish::for_floats(cpu, epilogue, inputs, output, Registers::AddAndClamp)?);
+        let residual = Image::new(if residual.is_empty() { output } else { residual })?;
         let grid = [1, 2].map(|axis| Self::tiles_along(geometry.output.size[axis + 1], window.dilation[axis], tile));
 
         // Weights that do not stay in L2 are streamed once for each block, which must be long enough to hide that.
-        let tile_bytes = groups * depth.max(columns) * size_of::<f32>();
-        let weights_stay = panels.values() * size_of::<f32>() <= cpu.caches.l2 * 5 / 8;
+        let tile_bytes = groups * depth.max(columns) * point_bytes(cpu, dtype);
+        let weights_stay = panels.values() * dtype.size() <= cpu.caches.l2 * 5 / 8;
         let block_tiles = if weights_stay { (cpu.caches.l2 / 4 / tile_bytes).clamp(12, 60) } else { 60 };
-        Ok(Self { cpu, geometry, panels, finish, has_padding, tile, grid, block_tiles })
+        Ok(Self { cpu, geometry, panels, finish, residual, has_padding, tile, grid, block_tiles })
+    }
+
+    /// Room for a slice of weights that must be widened.
+    fn slice_bytes(&self) -> usize {
+        if self.cpu.set().widens(self.geometry.input.dtype) { SLICE_VALUES * size_of::<f32>() } else { 0 }
     }
 
     fn tiles(&self) -> usize {
         self.geometry.output.size[0] * self.geometry.output.size[1] * self.grid[0] * self.grid[1]
     }
 
-    /// The floats in one tile's row of a slot, and in a slot. An odd number of lines spreads slots over the cache.
+    /// The values in one tile's row of a slot, and in a slot. An odd number of lines spreads slots over the cache.
     fn slot_size(&self, columns: usize, tiles: usize) -> (usize, usize) {
         let row = self.panels.depth.max(columns).next_multiple_of(MAX_LANES);
-        (row, (row * tiles) | MAX_LANES)
+        (row, (row * tiles).next_multiple_of(2 * MAX_LANES) | (64 / point_bytes(self.cpu, self.geometry.input.dtype)))
     }
 
     #[inline(always)]
@@ -128,9 +141,9 @@ impl Winograd {
     /// # Safety
     /// As for `Kernel::run`, and no other task has these tiles and panels.
     #[inline(always)]
-    unsafe fn compute<S: Simd, const TILE: usize>(
+    unsafe fn compute<L: Floats, const TILE: usize>(
         &self,
-        s: S,
+        l: L,
         (inputs, output): (&[Address], Address),
         tiles: Range<usize>,
         panels: Range<usize>,
@@ -139,13 +152,13 @@ impl Winograd {
         let Panels { groups, columns, width, .. } = self.panels;
         let (own, channels) = (panels.start * width..columns.min(panels.end * width), self.geometry.input.channels);
         let (row, stride) = self.slot_size(own.len(), self.block_tiles.min(tiles.len()));
-        let start = scratch.at::<f32>(0);
-        let outside = start.wrapping_add((groups + 1) * stride);
-        let slots = Slots { start, row, stride, outside, spare: outside.wrapping_add(row) };
-        let table = slots.spare.wrapping_add(row).cast::<*mut f32>();
+        let start = scratch.skip(self.slice_bytes() as isize).at::<Point<L>>(0);
+        let outside = start.wrapping_add((groups + 1) * stride).cast::<L::Element>();
+        let slots = Slots::<L> { start, row, stride, outside, spare: outside.wrapping_add(row) };
+        let table = slots.spare.wrapping_add(row).cast::<*mut Point<L>>();
         // Whole register tiles, in blocks of near-equal length.
-        let units = tiles.len().div_ceil(S::TILE_ROWS);
-        let blocks = units.div_ceil(self.block_tiles / S::TILE_ROWS);
+        let units = tiles.len().div_ceil(L::Tiling::TILE_ROWS);
+        let blocks = units.div_ceil(self.block_tiles / L::Tiling::TILE_ROWS);
         // SAFETY: `scratch_bytes` counts these areas for the longest block and the most columns.
         unsafe {
             slots.spare.write_bytes(0, row);
@@ -158,22 +171,22 @@ impl Winograd {
                 *table.add(index) = start.add(index * row);
             }
             for units in (0..blocks).map(|block| share(units, blocks, block)) {
-                let block =
-                    tiles.start + units.start * S::TILE_ROWS..tiles.end.min(tiles.start + units.end * S::TILE_ROWS);
-                s.enter(
+                let block = tiles.start + units.start * L::Tiling::TILE_ROWS
+                    ..tiles.end.min(tiles.start + units.end * L::Tiling::TILE_ROWS);
+                l.enter(
                     #[inline(always)]
                     || {
                         for (index, tile) in block.clone().enumerate() {
-                            self.scatter::<S, TILE>(s, inputs[slot::INPUT], self.corner(tile), &slots, index);
+                            self.scatter::<L, TILE>(l, inputs[slot::INPUT], self.corner(tile), &slots, index);
                         }
                     },
                 );
-                self.multiply(s, inputs[slot::WEIGHTS], table, block.len(), &panels, stride);
-                s.enter(
+                self.multiply(l, (inputs[slot::WEIGHTS], scratch), table, block.len(), &panels, stride);
+                l.enter(
                     #[inline(always)]
                     || {
                         for (index, tile) in block.enumerate() {
-                            self.gather::<S, TILE>(s, (inputs, output), self.corner(tile), &slots, index, own.clone());
+                            self.gather::<L, TILE>(l, (inputs, output), self.corner(tile), &slots, index, own.clone());
                         }
                     },
                 );
@@ -186,12 +199,12 @@ impl Winograd {
     /// # Safety
     /// As for `compute`.
     #[inline(always)]
-    unsafe fn scatter<S: Simd, const TILE: usize>(
+    unsafe fn scatter<L: Floats, const TILE: usize>(
         &self,
-        s: S,
+        l: L,
         input: Address,
         corner: Corner,
-        slots: &Slots,
+        slots: &Slots<L>,
         index: usize,
     ) {
         let (geometry, side, channels) = (&self.geometry, TILE + 2, self.geometry.input.channels);
@@ -207,22 +220,22 @@ impl Winograd {
                 }
             }
             // The last vector overlaps the one before it.
-            for channel in (0..channels).step_by(S::LANES).map(|channel| channel.min(channels - S::LANES)) {
+            for channel in (0..channels).step_by(L::LANES).map(|channel| channel.min(channels - L::LANES)) {
                 // SAFETY: each source has `channels` values, and each slot a row of the whole depth for this tile.
                 unsafe {
-                    let mut columns = [[s.splat(0.0); MAX_SIDE]; MAX_SIDE];
+                    let mut columns = [[l.splat(0.0); MAX_SIDE]; MAX_SIDE];
                     for x in 0..side {
                         for y in 0..side {
-                            columns[x][y] = s.load(sources[y][x].add(channel));
+                            columns[x][y] = l.load(sources[y][x].add(channel));
                         }
-                        columns[x] = forward::<S, TILE>(s, columns[x]);
+                        columns[x] = forward::<L, TILE>(l, columns[x]);
                     }
                     let mut target = slots.start.add(index * slots.row + plane * channels + channel);
                     for y in 0..side {
-                        let points = forward::<S, TILE>(s, across(&columns, y));
+                        let points = forward::<L, TILE>(l, across(&columns, y));
                         for x in 0..side {
                             target = target.add(slots.stride);
-                            s.store_up_to(points[x], target, S::LANES);
+                            l.tiling().store(points[x], target);
                         }
                     }
                 }
@@ -233,22 +246,28 @@ impl Winograd {
     /// # Safety
     /// As for `compute`; `table` has the rows of the first slot.
     #[inline(always)]
-    unsafe fn multiply<S: Simd>(
+    unsafe fn multiply<L: Floats>(
         &self,
-        s: S,
-        weights: Address,
-        table: *const *mut f32,
+        l: L,
+        (weights, slice): (Address, Address),
+        table: *const *mut Point<L>,
         rows: usize,
         panels: &Range<usize>,
         stride: usize,
     ) {
-        let (Panels { groups, columns, depth, width }, per_point) = (self.panels, self.panels.dims()[1]);
+        let (Panels { groups, columns, depth, width, .. }, per_point) = (self.panels, self.panels.per_group());
         let slice_depth = depth.div_ceil(depth.div_ceil(SLICE_VALUES / width)).next_multiple_of(4);
         let at = |point: usize, panel: usize, k: usize| {
-            weights.at::<f32>((((point * per_point + panel) * depth + k) * width) as isize)
+            weights.at::<L::Element>((((point * per_point + panel) * depth + k) * width) as isize)
         };
         for (point, panel) in (0..groups).flat_map(|point| panels.clone().map(move |panel| (point, panel))) {
             for part in (0..depth.div_ceil(slice_depth)).map(|slice| piece(slice, slice_depth, depth)) {
+                let mut weights = at(point, panel, part.start).cast::<Point<L>>();
+                if L::WIDENS {
+                    // SAFETY: the scratch starts with room for a slice.
+                    unsafe { copy_run(l, l.tiling(), weights.cast(), slice.at(0), part.len() * width) };
+                    weights = slice.at(0);
+                }
                 let product = Product {
                     rows,
                     sources: table.cast(),
@@ -256,13 +275,13 @@ impl Winograd {
                     source_offset: (point + 1) * stride + part.start,
                     runs: 1,
                     run_length: part.len(),
-                    weights: at(point, panel, part.start),
+                    weights,
                     upcoming: if part.end < depth || panel + 1 < panels.end {
-                        at(point, panel, part.end)
+                        at(point, panel, part.end).cast()
                     } else {
-                        at((point + 1) % groups, panels.start, 0)
+                        at((point + 1) % groups, panels.start, 0).cast()
                     },
-                    columns: width.min(columns - panel * width).next_multiple_of(S::LANES),
+                    columns: width.min(columns - panel * width).next_multiple_of(L::LANES),
                     bias: null(),
                     addends: if part.start == 0 { null() } else { table.cast() },
                     targets: table,
@@ -270,7 +289,7 @@ impl Winograd {
                     clamp: None,
                 };
                 // SAFETY: rows of a slot are whole vectors long, and hold both the depth and this task's columns.
-                unsafe { product.run(s) };
+                unsafe { product.run(l.tiling()) };
             }
         }
     }
@@ -280,12 +299,12 @@ impl Winograd {
     /// # Safety
     /// As for `compute`.
     #[inline(always)]
-    unsafe fn gather<S: Simd, const TILE: usize>(
+    unsafe fn gather<L: Floats, const TILE: usize>(
         &self,
-        s: S,
+        l: L,
         (inputs, output): (&[Address], Address),
         corner: Corner,
-        slots: &Slots,
+        slots: &Slots<L>,
         index: usize,
         channels: Range<usize>,
     ) {
@@ -300,39 +319,39 @@ impl Winograd {
                 let (line, column, channel) = ([n, z, top + y * down], corner.x + x * step, channels.start as isize);
                 places[y][x] = [
                     output.at(image.offset(line, column) + channel),
-                    inputs[slot::RESIDUAL].at(finish.residual.offset(line, column) + channel),
+                    inputs[slot::RESIDUAL].at(self.residual.offset(line, column) + channel),
                 ];
             }
         }
         let (low, high) = finish.clamp.unwrap_or((f32::NEG_INFINITY, f32::INFINITY));
         // SAFETY: each place has this task's channels, and slots are read in the whole vectors that were written.
         unsafe {
-            s.for_vectors(
+            l.for_vectors(
                 channels.len(),
                 #[inline(always)]
                 |channel, count| {
                     let mut source = slots.start.add(index * slots.row + channel);
-                    let mut lines = [[s.splat(0.0); 4]; MAX_SIDE];
+                    let mut lines = [[l.splat(0.0); 4]; MAX_SIDE];
                     for y in 0..side {
-                        let mut points = [s.splat(0.0); MAX_SIDE];
+                        let mut points = [l.splat(0.0); MAX_SIDE];
                         for x in 0..side {
-                            (points[x], source) = (s.load(source), source.add(slots.stride));
+                            (points[x], source) = (l.tiling().load(source), source.add(slots.stride));
                         }
-                        lines[y] = backward::<S, TILE>(s, points);
+                        lines[y] = backward::<L, TILE>(l, points);
                     }
-                    let mut bias = s.splat(0.0);
+                    let mut bias = l.splat(0.0);
                     if finish.has_bias {
-                        bias = s.load_up_to(inputs[slot::BIAS].at((channels.start + channel) as isize), count);
+                        bias = l.load_up_to(inputs[slot::BIAS].at((channels.start + channel) as isize), count);
                     }
                     for x in 0..TILE {
-                        let sums = backward::<S, TILE>(s, across(&lines, x));
+                        let sums = backward::<L, TILE>(l, across(&lines, x));
                         for y in 0..TILE {
                             let ([target, residual], mut sum) = (places[y][x], sums[y] + bias);
                             if finish.residual_in_registers {
-                                sum = sum + s.load_up_to(residual.add(channel), count);
+                                sum = sum + l.load_up_to(residual.add(channel), count);
                             }
-                            s.store_up_to(
-                                sum.at_least(s.splat(low)).at_most(s.splat(high)),
+                            l.store_up_to(
+                                sum.at_least(l.splat(low)).at_most(l.splat(high)),
                                 target.add(channel),
                                 count,
                             );
@@ -340,12 +359,20 @@ impl Winograd {
                     }
                 },
             );
-            for y in 0..if width > 0 { height } else { 0 } {
-                let strides = [image, &finish.residual].map(|image| image.pixel_stride() * step as isize);
-                finish.apply_to_line(s, inputs, places[y][0], strides, width, channels.clone());
+            for y in 0..if width > 0 && finish.has_pass() { height } else { 0 } {
+                let block = |which: usize, image: &Image| Block {
+                    start: places[y][0][which].cast(),
+                    row_stride: image.pixel_stride() * step as isize,
+                    column_stride: 1,
+                };
+                finish.apply_to_line(inputs, [block(0, image), block(1, &self.residual)], width, channels.clone());
             }
         }
     }
+}
+
+fn point_bytes(cpu: Cpu, dtype: crate::DType) -> usize {
+    if cpu.set().widens(dtype) { size_of::<f32>() } else { dtype.size() }
 }
 
 /// Element `index` of each line.
@@ -362,11 +389,13 @@ impl Kernel for Winograd {
     fn scratch_bytes(&self) -> usize {
         let tiles = self.block_tiles.min(self.tiles());
         let (row, stride) = self.slot_size(self.panels.columns, tiles);
-        ((self.panels.groups + 1) * stride + 2 * row) * size_of::<f32>() + tiles * size_of::<usize>()
+        self.slice_bytes()
+            + ((self.panels.groups + 1) * stride + 2 * row) * point_bytes(self.cpu, self.geometry.input.dtype)
+            + tiles * size_of::<usize>()
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
-        let (tiles, panels, threads) = (self.tiles(), self.panels.dims()[1], workers.threads());
+        let (tiles, panels, threads) = (self.tiles(), self.panels.per_group(), workers.threads());
         // Dividing the tiles repeats the reading of the weights; dividing the panels repeats the input's transform.
         let blocks = tiles.div_ceil(self.block_tiles);
         let panel_parts = if blocks < threads { (threads / blocks.max(1)).min(panels) } else { 1 };
@@ -379,10 +408,10 @@ impl Kernel for Winograd {
             let (tiles, panels) =
                 (share(tiles, tile_parts, task / panel_parts), share(panels, panel_parts, task % panel_parts));
             // SAFETY: tasks have separate tiles or separate panels.
-            with_simd!(self.cpu, s => unsafe {
+            with_floats!(self.cpu, self.geometry.input.dtype, l => unsafe {
                 match self.tile {
-                    2 => self.compute::<_, 2>(s, (inputs, output), tiles, panels, scratch),
-                    _ => self.compute::<_, 4>(s, (inputs, output), tiles, panels, scratch),
+                    2 => self.compute::<_, 2>(l, (inputs, output), tiles, panels, scratch),
+                    _ => self.compute::<_, 4>(l, (inputs, output), tiles, panels, scratch),
                 }
             });
         });

@@ -5,7 +5,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
 
-use crate::simd::{Simd, Vector};
+use crate::simd::{Arithmetic, Lanes};
 
 const NEAR: f32 = FRAC_1_SQRT_2 as f32;
 const FAR: f32 = SQRT_2 as f32;
@@ -52,7 +52,7 @@ pub fn transform_weights(tile: usize, point: usize, channels: usize, taps: &[f32
 
 /// From `TILE + 2` inputs to as many points.
 #[inline(always)]
-pub(super) fn forward<S: Simd, const TILE: usize>(s: S, d: [S::Vector; MAX_SIDE]) -> [S::Vector; MAX_SIDE] {
+pub(super) fn forward<S: Lanes, const TILE: usize>(s: S, d: [S::Vector; MAX_SIDE]) -> [S::Vector; MAX_SIDE] {
     if TILE == 2 {
         return [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[3] - d[1], d[4], d[5]];
     }
@@ -70,7 +70,7 @@ pub(super) fn forward<S: Simd, const TILE: usize>(s: S, d: [S::Vector; MAX_SIDE]
 
 /// From `TILE + 2` points to `TILE` outputs.
 #[inline(always)]
-pub(super) fn backward<S: Simd, const TILE: usize>(s: S, m: [S::Vector; MAX_SIDE]) -> [S::Vector; 4] {
+pub(super) fn backward<S: Lanes, const TILE: usize>(s: S, m: [S::Vector; MAX_SIDE]) -> [S::Vector; 4] {
     let (near_sum, near_difference) = (m[1] + m[2], m[1] - m[2]);
     if TILE == 2 {
         return [m[0] + near_sum, near_difference + m[3], m[4], m[5]];

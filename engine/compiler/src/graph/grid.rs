@@ -1,0 +1,50 @@
+//! How integers stand for real numbers.
+
+use edge_kernels_cpu::map::{Function, Unary};
+
+use super::Op;
+
+/// The byte `b` stands for `(b - zero) * scale`. Inside the graph all quantised tensors are unsigned: a signed one
+/// has 128 added to its bytes and to its zero point.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Grid {
+    /// Positive and normal.
+    pub scale: f32,
+    pub zero: u8,
+}
+
+impl Grid {
+    /// What leaves a float as it is.
+    pub const FLOAT: Self = Self { scale: 1.0, zero: 0 };
+    /// Unsigned bytes as the signed ones that they stand for.
+    pub const SIGNED: Self = Self { scale: 1.0, zero: 128 };
+
+    pub fn op(self, kind: Unary) -> Op {
+        Op::Unary(Function::new(kind, self.scale, self.zero.into()))
+    }
+
+    /// The grid of an operation that is `kind`, which is to quantise or to dequantise.
+    pub fn of(op: &Op, kind: Unary) -> Option<Self> {
+        match op {
+            Op::Unary(function) if function.kind == kind => {
+                Some(Self { scale: function.alpha, zero: function.beta as u8 })
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The signed bytes that a constant was dequantised from. The element that is stored at `offset` has the scale and
+/// the zero point at `offset / run`, wrapped around.
+pub struct Codes {
+    pub scales: Vec<f32>,
+    pub zeros: Vec<i8>,
+    pub run: usize,
+}
+
+impl Codes {
+    pub fn at(&self, offset: usize) -> (f32, i8) {
+        let channel = offset / self.run;
+        (self.scales[channel % self.scales.len()], self.zeros[channel % self.zeros.len()])
+    }
+}

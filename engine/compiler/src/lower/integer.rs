@@ -1,0 +1,65 @@
+//! Packs an integer convolution's weights, and works out the numbers that turn its sums into results.
+
+use edge_kernels_cpu::DType;
+use edge_kernels_cpu::map::{Function, Unary};
+use edge_plan::Result;
+use edge_plan::op::{self, Scaling};
+
+use super::Lowering;
+use super::conv::Layer;
+use crate::graph::{Conv, Filter, Grid, Integer};
+
+impl Lowering<'_> {
+    /// `filter` is the layer's own, or the part of it that one phase uses.
+    pub(super) fn integer_layer(&mut self, conv: &Conv, integer: Integer, filter: &Filter) -> Result<Layer> {
+        // Where the activation commutes with scaling, all is computed in steps of the output, which saves a pass.
+        let commutes = conv.activation.is_none_or(|function| matches!(function.kind, Unary::Clamp | Unary::LeakyRelu));
+        let unit = integer.output.filter(|_| commutes).map_or(1.0, |grid| grid.scale);
+
+        let (outputs, depth, is_depthwise) = (filter.outputs(), filter.depth(), filter.is_depthwise());
+        let (mut scales, mut bias, mut narrow_weights) = (vec![0.0; outputs], vec![0; 3 * outputs], true);
+        let mut read = |output: usize, codes: &mut [i8]| {
+            let channel = filter.read_codes(output, codes).expect("the pass that made it integer has read these");
+            let (scale, zero) = (integer.input.scale * channel.scale, i32::from(channel.zero));
+            let sum = codes.iter().fold(0i32, |sum, &code| sum.wrapping_add(code.into()));
+            // The depthwise kernel takes the zero point off each input itself.
+            let offset = if is_depthwise { 0 } else { sum.wrapping_sub(zero.wrapping_mul(depth as i32)) };
+            bias[output] =
+                (conv.integer_bias(output, scale) as i32).wrapping_sub(offset.wrapping_mul(integer.input.zero.into()));
+            (bias[outputs + output], bias[2 * outputs + output]) = (sum, zero);
+            scales[output] = scale / integer.rounding.map_or(unit, |grid| grid.scale);
+            narrow_weights &= !codes.contains(&i8::MIN);
+            zero
+        };
+        let (panels, mut codes) = (self.panels(filter, DType::I8), vec![0; depth]);
+        let weights = if is_depthwise {
+            self.store_panels(panels, true, DType::I32, |output, centred: &mut [i32]| {
+                let zero = read(output, &mut codes);
+                centred.iter_mut().zip(&codes).for_each(|(centred, &code)| *centred = i32::from(code) - zero);
+            })?
+        } else {
+            self.store_panels(panels, false, DType::I8, |output, codes| _ = read(output, &mut codes[..depth]))?
+        };
+        let (asymmetric, rows) = (bias[2 * outputs..].iter().any(|&zero| zero != 0), if is_depthwise { 1 } else { 3 });
+        let bias = self.store_with(DType::I32, &[rows, outputs], |bytes| {
+            bytes.copy_from_slice(bytemuck::cast_slice(&bias[..rows * outputs]))
+        })?;
+
+        let in_units = |grid: Grid| Scaling { factor: grid.scale / unit, zero: grid.zero.into() };
+        let output = integer.output.unwrap_or(Grid::FLOAT);
+        let step = op::Integer {
+            input_zero: integer.input.zero.into(),
+            narrow_weights,
+            asymmetric,
+            rounding: integer.rounding.map(in_units),
+            residual: in_units(integer.residual.unwrap_or(Grid::FLOAT)),
+            output: Scaling { factor: unit / output.scale, zero: output.zero.into() },
+        };
+        let activation = conv.activation.map(|function| match function.kind {
+            Unary::Clamp => Function::new(Unary::Clamp, function.alpha / unit, function.beta / unit),
+            _ => function,
+        });
+        let operands = [weights.operand(), bias.operand(), self.vector(Some(&scales), DType::F32)?];
+        Ok(Layer { operands, activation, integer: Some(step) })
+    }
+}

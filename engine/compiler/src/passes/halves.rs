@@ -1,0 +1,219 @@
+//! Chooses which tensors are float16.
+//!
+//! Convolutions decide. What only moves their results follows them, and an element-wise result is narrowed only on
+//! its way into another. So what comes after the last layer, such as decoding boxes, stays in float32.
+
+use std::collections::HashMap;
+
+use edge_kernels_cpu::DType;
+use edge_kernels_cpu::map::{Binary, Function, Unary};
+use edge_plan::{Op as StepOp, Result};
+
+use crate::graph::{Conv, Form, Graph, Node, Op, Origin, Value};
+use crate::{Options, Precision};
+
+const LARGEST: f32 = 65504.0;
+/// Larger weights overflow once they meet ordinary activations.
+const LARGEST_WEIGHT: f32 = 4096.0;
+/// If a layer's largest weight is smaller, its others are subnormal and have few digits left.
+const SMALLEST_WEIGHT: f32 = 1.0 / 4096.0;
+
+const OVERFLOWS: &str = "its weights would overflow float16";
+const NAMED: &str = "it was named to keep float32";
+
+pub fn choose_precisions(graph: &mut Graph, options: &Options) -> Result<()> {
+    let is_named = |node: &Node| node.names.iter().any(|name| options.keep_fp32.contains(&**name));
+    if let Some(name) = options
+        .keep_fp32
+        .iter()
+        .find(|&name| !graph.nodes.iter().any(|node| node.names.iter().any(|own| **own == **name)))
+    {
+        return Err(error!(
+            InvalidArgument,
+            "no step computes a node named {name:?}\nhelp: edge-run inspect lists the nodes"
+        ));
+    }
+    let asked = |conv: &Conv| {
+        conv.integer.is_none() && options.precision.map_or(conv.is_half, |precision| precision == Precision::Fp16)
+    };
+    if !graph.nodes.iter().any(|node| matches!(&node.op, Op::Conv(conv) if asked(conv))) {
+        return Ok(());
+    }
+    let (uses, count) = (graph.uses(), graph.nodes.len());
+    let living = || (0..count).filter(|&id| uses[id].is_some());
+
+    let (mut is_half, mut is_large) = (vec![false; count], vec![false; count]);
+    for id in living() {
+        let node = &mut graph.nodes[id];
+        is_large[id] = node.inputs.iter().filter_map(Value::node).any(|input| is_large[input]);
+        let reason = match &node.op {
+            _ if is_named(node) => Some(NAMED),
+            Op::Conv(conv) if asked(conv) => {
+                objection(conv, node).or(is_large[id].then_some("its input may overflow float16"))
+            }
+            _ => continue,
+        };
+        is_large[id] = reason == Some(OVERFLOWS) || (is_large[id] && !matches!(node.op, Op::Conv(_)));
+        (is_half[id], node.reason) = (reason.is_none(), reason.or(node.reason));
+    }
+
+    let wanted = wanted(graph, &uses, &is_half);
+    for id in living() {
+        let node = &graph.nodes[id];
+        if node.dtype != DType::F32 || node.reason.is_some() || matches!(node.op, Op::Conv(_)) {
+            continue;
+        }
+        let follows = |input: &Value| match &input.origin {
+            Origin::Node(input) => is_half[*input],
+            Origin::Constant(constant) => wanted[id] && constant.magnitude() <= LARGEST,
+        };
+        is_half[id] = match carried_inputs(node) {
+            [] => is_bounded(&node.op) && wanted[id] && !is_large[id],
+            inputs => inputs.iter().all(follows),
+        };
+        graph.nodes[id].reason = reason(&node.op).filter(|_| !is_half[id]);
+    }
+    convert(graph, &uses, &is_half);
+    Ok(())
+}
+
+/// Why a layer keeps float32.
+fn objection(conv: &Conv, node: &Node) -> Option<&'static str> {
+    let (filter, mut weights) = (&conv.filter, vec![0.0; conv.filter.depth()]);
+    let magnitude = |values: &[f32]| values.iter().fold(0.0, |most: f32, value| most.max(value.abs()));
+    let largest = (0..filter.outputs()).fold(0.0, |most: f32, output| {
+        filter.read(output, &mut weights);
+        most.max(magnitude(&weights))
+    });
+    let offsets =
+        [&conv.bias, &conv.padding].into_iter().flatten().fold(0.0, |most: f32, values| most.max(magnitude(values)));
+    let is_small = filter.outputs() <= 4
+        && conv.window.iter().all(|axis| axis.size == 1)
+        && (conv.form == Form::MatMul || filter.depth() <= 32);
+    let decodes = conv.activation.is_some_and(|function| !is_bounded(&Op::Unary(function)))
+        || node.inputs.get(1).is_some_and(|residual| residual.constant().is_some());
+    if largest > LARGEST_WEIGHT || offsets > LARGEST / 2.0 {
+        Some(OVERFLOWS)
+    } else if largest > 0.0 && largest < SMALLEST_WEIGHT {
+        Some("its weights would vanish in float16")
+    } else {
+        (is_small || decodes).then_some("it may compute coordinates")
+    }
+}
+
+/// Whether an element-wise result stays near the size of its operands.
+fn is_bounded(op: &Op) -> bool {
+    match op {
+        Op::Unary(function) => !matches!(function.kind, Unary::Exp | Unary::Sinh | Unary::Cosh | Unary::Tan),
+        Op::Binary(function) => *function != Binary::Pow,
+        other => other.is_elementwise(),
+    }
+}
+
+/// The inputs that have the result's type, whichever that is.
+fn carried_inputs(node: &Node) -> &[Value] {
+    let count = if matches!(node.op, Op::Step { op: StepOp::Pool(_), .. }) { 1 } else { node.op.moved_inputs() };
+    &node.inputs[..count.min(node.inputs.len())]
+}
+
+/// Whether a node reads float16 as it is, whatever its own type.
+fn reads_any(node: &Node) -> bool {
+    node.op.is_elementwise() || matches!(node.op, Op::Step { op: StepOp::Reduce(_), .. })
+}
+
+/// Which results lead only into float16 layers. A reduction beside such a layer, as in a gate, has no say.
+fn wanted(graph: &Graph, uses: &[Option<usize>], is_half: &[bool]) -> Vec<bool> {
+    let mut votes = vec![None; graph.nodes.len()];
+    graph.outputs.iter().filter_map(|(_, value)| value.node()).for_each(|id| votes[id] = Some(false));
+    for (id, node) in graph.nodes.iter().enumerate().rev().filter(|&(id, _)| uses[id].is_some()) {
+        let passes_on = node.dtype == DType::F32
+            && node.reason.is_none()
+            && (is_bounded(&node.op) || !carried_inputs(node).is_empty());
+        let vote = is_half[id] || (passes_on && votes[id] == Some(true));
+        if !matches!(node.op, Op::Step { op: StepOp::Reduce(_), .. }) {
+            node.inputs.iter().filter_map(Value::node).for_each(|input| *votes[input].get_or_insert(true) &= vote);
+        }
+    }
+    votes.into_iter().map(|vote| vote == Some(true)).collect()
+}
+
+fn reason(op: &Op) -> Option<&'static str> {
+    Some(match op {
+        Op::Step { op: StepOp::Reduce(_) | StepOp::CumulativeSum(_), .. } => "long sums keep float32",
+        Op::Step { op: StepOp::Softmax(_) | StepOp::Normalize(_) | StepOp::Lrn(_), .. } => {
+            "normalisations keep float32"
+        }
+        Op::Step { op: StepOp::MatMul(()), .. } => "products of two computed tensors have no bound",
+        Op::Step { op: StepOp::Resample(_) | StepOp::GridSample(_) | StepOp::RoiAlign(_), .. } => {
+            "interpolation keeps float32"
+        }
+        _ if op.is_elementwise() => "its result does not lead only into float16 layers",
+        _ => "an input is float32",
+    })
+}
+
+/// Gives the nodes their new types, with a conversion wherever a user needs the other one.
+fn convert(graph: &mut Graph, uses: &[Option<usize>], is_half: &[bool]) {
+    let mut converter = Converter::default();
+    for (id, mut node) in std::mem::take(&mut graph.nodes).into_iter().enumerate().filter(|&(id, _)| uses[id].is_some())
+    {
+        let (takes_any, carried) =
+            (reads_any(&node), if matches!(node.op, Op::Conv(_)) { 2 } else { carried_inputs(&node).len() });
+        for (slot, input) in node.inputs.iter_mut().enumerate() {
+            let dtype = if is_half[id] && slot < carried { DType::F16 } else { input.dtype };
+            *input = converter.value(input, (!takes_any).then_some(dtype));
+        }
+        if is_half[id] {
+            // Narrowing must saturate, which a cast does not.
+            let op = if matches!(node.op, Op::Cast) { SATURATE } else { node.op };
+            node = Node { dtype: DType::F16, op, ..node };
+        }
+        converter.ids.insert(id, converter.nodes.len());
+        converter.nodes.push(node);
+    }
+    for (_, value) in &mut graph.outputs {
+        *value = converter.value(value, Some(value.dtype));
+    }
+    graph.nodes = converter.nodes;
+}
+
+const SATURATE: Op = Op::Unary(Function::new(Unary::Clamp, -LARGEST, LARGEST));
+
+#[derive(Default)]
+struct Converter {
+    nodes: Vec<Node>,
+    /// From a node's old number to its new one.
+    ids: HashMap<usize, usize>,
+    /// From a new node to its conversion.
+    conversions: HashMap<usize, usize>,
+}
+
+impl Converter {
+    /// An old value in the new graph, in a given type or as it is.
+    fn value(&mut self, old: &Value, dtype: Option<DType>) -> Value {
+        let id = match &old.origin {
+            Origin::Constant(constant) if dtype.is_some_and(|dtype| dtype != constant.dtype) => {
+                return constant.to_halves().into();
+            }
+            Origin::Constant(_) => return old.clone(),
+            Origin::Node(id) => self.ids[id],
+        };
+        let (node, value) = (&self.nodes[id], self.nodes[id].value(id));
+        let Some(dtype) = dtype.filter(|&dtype| dtype != node.dtype) else { return value };
+        let conversion = Node {
+            op: if dtype == DType::F16 { SATURATE } else { Op::Cast },
+            inputs: vec![value],
+            dtype,
+            shape: node.shape.clone(),
+            guard: node.guard,
+            sets: None,
+            names: node.names.last().into_iter().cloned().collect(),
+            reason: (dtype == DType::F32).then_some("it converts for a float32 step or output"),
+        };
+        let id = *self.conversions.entry(id).or_insert_with(|| {
+            self.nodes.push(conversion);
+            self.nodes.len() - 1
+        });
+        self.nodes[id].value(id)
+    }
+}

@@ -1,0 +1,97 @@
+//! Makes a convolution between quantised tensors read, and write, their bytes.
+
+use edge_kernels_cpu::DType;
+use edge_kernels_cpu::map::{Binary, Unary};
+
+use super::convolution::absorb_zero_padding;
+use super::{Matcher, Rewrite, either_way, operands};
+use crate::graph::{Conv, Graph, Grid, Integer, Node, Op, Value};
+
+/// The bytes behind a value, and their grid. They may come from outside the branch.
+fn dequantized<'a>(nodes: &'a [Node], value: &Value) -> Option<(&'a Value, Grid)> {
+    let node = &nodes[value.node()?];
+    Grid::of(&node.op, Unary::Dequantize).map(|grid| (&node.inputs[0], grid))
+}
+
+/// The input's bytes and grid, or why the layer cannot take them.
+fn check<'a>(nodes: &'a [Node], conv: &Conv, input: &Value) -> Result<(&'a Value, Grid), &'static str> {
+    let (bytes, grid) = dequantized(nodes, input)
+        .filter(|_| conv.padding.is_none())
+        .ok_or("its input is not quantised with one constant scale")?;
+    let mut codes = vec![0; conv.filter.depth()];
+    for output in 0..conv.filter.outputs() {
+        let channel = conv
+            .filter
+            .read_codes(output, &mut codes)
+            .ok_or("its weights are not 8-bit with one scale for each output channel")?;
+        let weights: f64 = codes.iter().map(|&code| u64::from(code.abs_diff(channel.zero))).sum::<u64>() as f64;
+        let largest = 255.0 * weights + conv.integer_bias(output, grid.scale * channel.scale).abs();
+        if largest.is_nan() || largest > i32::MAX.into() {
+            return Err("its sums or its bias could overflow 32 bits");
+        }
+    }
+    Ok((bytes, grid))
+}
+
+fn with(conv: &Conv, integer: Integer, inputs: Vec<Value>) -> Rewrite {
+    Some((Op::Conv(Box::new(Conv { integer: Some(integer), ..conv.clone() })), inputs))
+}
+
+pub(super) fn take_bytes(matcher: &Matcher, node: &Node) -> Rewrite {
+    let (Op::Conv(conv), mut inputs) = (&node.op, node.inputs.clone()) else { return None };
+    let Some(integer) = conv.integer else {
+        let (bytes, input) = check(matcher.nodes, conv, &inputs[0]).ok()?;
+        inputs[0] = bytes.clone();
+        return with(conv, Integer { input, rounding: None, residual: None, output: None }, inputs);
+    };
+    let (bytes, grid) = dequantized(matcher.nodes, inputs.get(1)?)?;
+    inputs[1] = bytes.clone();
+    with(conv, Integer { residual: Some(grid), ..integer }, inputs)
+}
+
+pub(super) fn absorb_padding(matcher: &Matcher, node: &Node) -> Rewrite {
+    let (Op::Conv(conv), mut inputs) = (&node.op, node.inputs.clone()) else { return None };
+    let (zero, mut conv) = (conv.integer?.input.zero, conv.clone());
+    inputs[0] = absorb_zero_padding(&mut conv, matcher.sole(&inputs[0])?, zero.into())?.clone();
+    Some((Op::Conv(conv), inputs))
+}
+
+pub(super) fn give_bytes(matcher: &Matcher, node: &Node) -> Rewrite {
+    let output = Some(Grid::of(&node.op, Unary::Quantize)?);
+    let Node { op: Op::Conv(conv), inputs, .. } = matcher.sole(&node.inputs[0])? else { return None };
+    with(conv, Integer { output, ..conv.integer? }, inputs.clone())
+}
+
+/// A sum one of whose terms is a layer's quantised result. The layer keeps that rounding, and adds the other term.
+pub(super) fn absorb_sum(matcher: &Matcher, node: &Node) -> Rewrite {
+    let mut terms = operands(node, Binary::Add).filter(|terms| terms.iter().all(|term| term.shape == node.shape))?;
+    terms.sort_by_key(|term| std::cmp::Reverse(dequantized(matcher.nodes, term).and_then(|(bytes, _)| bytes.node())));
+    either_way(terms).find_map(|[x, residual]| {
+        let (bytes, grid) = matcher.sole(x).and(dequantized(matcher.nodes, x))?;
+        let Node { op: Op::Conv(conv), inputs, .. } = matcher.sole(bytes)? else { return None };
+        let is_linear = inputs.len() == 1 && conv.activation.is_none() && conv.slopes.is_none();
+        let integer = conv.integer.filter(|integer| is_linear && integer.output == Some(grid))?;
+        with(conv, Integer { rounding: Some(grid), output: None, ..integer }, vec![inputs[0].clone(), residual.clone()])
+    })
+}
+
+/// Says why each layer that the model quantises in some way is computed in floating point.
+pub(super) fn explain(graph: &mut Graph) {
+    for (id, _) in graph.uses().into_iter().enumerate().filter(|(_, uses)| uses.is_some()) {
+        let (nodes, node) = (&graph.nodes, &graph.nodes[id]);
+        let reason = match &node.op {
+            Op::Conv(conv) if conv.integer.is_none() && conv.filter.weights.codes.is_some() => {
+                check(nodes, conv, &node.inputs[0]).err()
+            }
+            Op::Step { op: edge_plan::Op::MatMul(()), .. } if node.dtype == DType::F32 => {
+                let is_quantised = node.inputs.iter().all(|input| dequantized(nodes, input).is_some());
+                is_quantised.then_some("integer products need constant weights")
+            }
+            _ => None,
+        };
+        if reason.is_some() {
+            graph.nodes[id].reason = reason;
+            graph.note("some quantised layers are computed in floating point: edge-run inspect gives the reasons");
+        }
+    }
+}

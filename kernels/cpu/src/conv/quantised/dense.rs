@@ -1,0 +1,311 @@
+//! Each block of pixels is laid out as rows in the form that the processor multiplies, unless it lies so already.
+
+use std::ops::Range;
+
+use super::Quantisation;
+use crate::conv::blocks::{Blocks, Outside, Task};
+use crate::conv::epilogue::Finish;
+use crate::conv::{Epilogue, Window, slot};
+use crate::gemm::Panels;
+use crate::gemm::dot::{Dot, MAX_SUMS, MAX_WIDTH, Product};
+use crate::map::block::Block;
+use crate::simd::narrow::{Levels, Narrow};
+use crate::{Address, Cpu, DType, Kernel, KernelSet, Layout, Outcome, Refusal, Workers};
+
+/// Weights are [`Panels`] of int8. The bias has three rows of int32: what each sum starts from, the input's zero
+/// point allowed for; the sum of each channel's stored weights; and their zero point. The output is bytes or floats.
+/// A residual that is added first may be the output itself.
+pub struct QuantisedConv {
+    cpu: Cpu,
+    blocks: Blocks,
+    finish: Finish,
+    quantisation: Quantisation,
+    /// Of the output, if its epilogue is simple enough for one pass.
+    levels: Option<Levels>,
+    in_place: bool,
+}
+
+impl QuantisedConv {
+    pub fn new(
+        cpu: Cpu,
+        (window, groups): (Window, usize),
+        epilogue: Epilogue,
+        quantisation: Quantisation,
+        inputs: &[Layout],
+        output: &Layout,
+    ) -> Result<Self, Refusal> {
+        let blocks = Blocks::new(cpu, window, groups, DType::I8, inputs, output)?;
+        let finish = super::finish(cpu, epilogue, quantisation.scaling, 3, inputs, output)?;
+        let (geometry, depth) = (&blocks.geometry, blocks.panels.depth);
+        let in_place = matches!(cpu.set(), KernelSet::Avx512Vnni | KernelSet::Portable)
+            && window == Window::POINT
+            && geometry.input.size == geometry.output.size
+            && geometry.input.lines() == 1
+            && blocks.runs.length == depth;
+        let fits =
+            if finish.add_first { finish.residual.dtype == DType::U8 } else { quantisation.scaling.rounding.is_none() };
+        Ok(Self {
+            cpu,
+            blocks: blocks.fitted(cpu, depth),
+            finish,
+            quantisation,
+            levels: finish.levels().filter(|_| fits),
+            in_place,
+        })
+    }
+
+    /// Rows that are a multiple of 4 KiB apart would share a few cache sets.
+    fn stride(&self) -> usize {
+        let depth = self.blocks.panels.depth;
+        if depth < 256 { depth } else { depth.next_multiple_of(64) | 64 }
+    }
+
+    /// Lays out one group's rows, and returns the first and their stride.
+    ///
+    /// # Safety
+    /// As for `compute`, and `rows` has room for the task's pixels.
+    #[inline(always)]
+    unsafe fn stage<D: Dot>(
+        &self,
+        dot: D,
+        task: &Task,
+        channel: usize,
+        rows: *mut D::Input,
+    ) -> (*const D::Input, isize) {
+        let (blocks, length, stride) = (&self.blocks, self.blocks.runs.length, self.stride());
+        if self.in_place {
+            // SAFETY: the table has the first pixel; `new` checked that `D::Input` is a plain byte.
+            return (unsafe { (*task.table).add(channel) }.cast(), blocks.geometry.input.pixel_stride());
+        }
+        macro_rules! in_pieces {
+            ($bytes:literal) => {
+                // SAFETY: each piece lies within a run, the last overlapping the one before it.
+                dot.enter(
+                    #[inline(always)]
+                    move || unsafe {
+                        blocks.stage(
+                            task,
+                            channel,
+                            rows,
+                            stride,
+                            #[inline(always)]
+                            |from: *const u8, to| {
+                                let mut at = 0;
+                                while at < length - $bytes {
+                                    convert::<D, $bytes>(from.add(at), to.add(at));
+                                    at += $bytes;
+                                }
+                                convert::<D, $bytes>(from.add(length - $bytes), to.add(length - $bytes));
+                            },
+                        )
+                    },
+                )
+            };
+        }
+        match length {
+            64.. => in_pieces!(64),
+            16.. => in_pieces!(16),
+            8.. => in_pieces!(8),
+            4.. => in_pieces!(4),
+            _ => in_pieces!(1),
+        }
+        (rows, stride as isize)
+    }
+
+    /// # Safety
+    /// As for `Kernel::run`, with one of the blocks' tasks.
+    unsafe fn compute<D: Dot>(&self, dot: D, inputs: &[Address], output: Address, task: &Task) {
+        let (blocks, rows) = (&self.blocks, task.pixels.len());
+        let (Panels { depth, width, .. }, features) = (blocks.panels, self.finish.output.channels);
+        // SAFETY: `scratch_bytes` counts these areas. The weights that pad the depth are zero, so any bytes may meet them.
+        unsafe {
+            let (sums, bias) = (task.scratch.at::<i32>(0), inputs[slot::BIAS].at::<i32>(0));
+            let row_sums = sums.add(MAX_SUMS);
+            for (own, input_channel) in blocks.groups(task) {
+                let (source, stride) =
+                    self.stage(dot, task, input_channel, row_sums.add(blocks.rows.next_multiple_of(16)).cast());
+                for row in (0..rows).filter(|_| self.quantisation.asymmetric) {
+                    let values = std::slice::from_raw_parts(
+                        source.offset(row as isize * stride),
+                        blocks.runs.count * blocks.runs.length,
+                    );
+                    *row_sums.add(row) =
+                        values.iter().fold(0i32, |sum, &value| sum.wrapping_add(value.into() + D::OFFSET));
+                }
+                let all = blocks.channels(&own);
+                for (panel, first) in own.zip(all.clone().step_by(width)) {
+                    let (channels, mut start) = (first..all.end.min(first + width), [0; MAX_WIDTH]);
+                    for (start, channel) in start.iter_mut().zip(channels.clone()) {
+                        *start =
+                            (*bias.add(channel)).wrapping_add(D::OFFSET.wrapping_mul(*bias.add(features + channel)));
+                    }
+                    let weights = inputs[slot::WEIGHTS].at((panel * depth * width) as isize);
+                    let product =
+                        Product { rows, source, stride, depth, weights, columns: channels.len(), start: &start, sums };
+                    product.run(dot, &|top, count, sums_stride| {
+                        for row in (0..count).filter(|_| self.quantisation.asymmetric) {
+                            for (column, channel) in channels.clone().enumerate() {
+                                let sum = sums.add(row * sums_stride + column);
+                                *sum = (*sum).wrapping_sub(
+                                    (*row_sums.add(top + row)).wrapping_mul(*bias.add(2 * features + channel)),
+                                );
+                            }
+                        }
+                        let pixels = task.pixels.start + top..task.pixels.start + top + count;
+                        self.requantise(inputs, output, sums, pixels, channels.clone());
+                    });
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for `compute`. `sums` has a row of whole vectors for each pixel, and `channels` lie within one panel.
+    #[inline(never)]
+    unsafe fn requantise(
+        &self,
+        inputs: &[Address],
+        output: Address,
+        sums: *mut i32,
+        pixels: Range<usize>,
+        channels: Range<usize>,
+    ) {
+        // SAFETY: the caller's contract; a panel is at most four vectors wide.
+        with_simd!(self.cpu, s => unsafe {
+            match vectors_for(s, channels.len()) {
+                1 => self.rows::<_, 1>(s, inputs, output, sums, pixels, channels),
+                2 => self.rows::<_, 2>(s, inputs, output, sums, pixels, channels),
+                3 => self.rows::<_, 3>(s, inputs, output, sums, pixels, channels),
+                _ => self.rows::<_, 4>(s, inputs, output, sums, pixels, channels),
+            }
+        });
+    }
+
+    /// # Safety
+    /// As for `requantise`, and `VECTORS` is the fewest that hold the channels.
+    #[inline(always)]
+    unsafe fn rows<S: Narrow, const VECTORS: usize>(
+        &self,
+        s: S,
+        inputs: &[Address],
+        output: Address,
+        sums: *mut i32,
+        pixels: Range<usize>,
+        channels: Range<usize>,
+    ) {
+        if VECTORS > S::PANEL_VECTORS {
+            return;
+        }
+        let (finish, width, count) = (&self.finish, VECTORS * S::LANES, channels.len());
+        // SAFETY: the caller's contract; only the last vector of the scales and of the residual can be partial.
+        unsafe {
+            let mut scales = [s.splat(0.0); VECTORS];
+            for v in 0..VECTORS {
+                scales[v] = s.load_up_to(
+                    inputs[slot::SCALES].at((channels.start + v * S::LANES) as isize),
+                    count - v * S::LANES,
+                );
+            }
+            let Some(levels) = self.levels else {
+                for row in 0..pixels.len() {
+                    let values = scaled(s, sums.add(row * width), scales);
+                    for v in 0..VECTORS {
+                        s.store(values[v], sums.add(row * width + v * S::LANES).cast());
+                    }
+                }
+                return finish.complete(inputs, output, Block::rows(sums.cast(), width as isize), pixels, channels);
+            };
+            let (scaling, adds) = (finish.scaling, finish.add_first);
+            for ([target, residual], rows) in finish.lines(inputs, output, pixels, channels.start) {
+                // The count is a constant in the usual case.
+                macro_rules! line {
+                    ($count:expr, $adds:expr) => {
+                        for (index, row) in rows.enumerate() {
+                            let mut values = scaled(s, sums.add(row * width), scales);
+                            for v in 0..if $adds { VECTORS } else { 0 } {
+                                let lanes = if v + 1 < VECTORS { S::LANES } else { $count - v * S::LANES };
+                                let addend = s.load_bytes(
+                                    residual.at::<u8>(index, 0).add(v * S::LANES),
+                                    lanes,
+                                    scaling.residual_zero,
+                                );
+                                if let Some(rounding) = scaling.rounding {
+                                    values[v] = rounding.apply(s, values[v]);
+                                }
+                                values[v] = values[v] + addend * s.splat(scaling.residual_scale);
+                            }
+                            s.store_bytes(values, levels, target.at(index, 0), $count);
+                        }
+                    };
+                }
+                match (count == width, adds) {
+                    (true, false) => line!(width, false),
+                    (true, true) => line!(width, true),
+                    (false, _) => line!(count, adds),
+                }
+            }
+        }
+    }
+}
+
+/// # Safety
+/// `sums` is valid for `VECTORS` vectors.
+#[inline(always)]
+unsafe fn scaled<S: Narrow, const VECTORS: usize>(
+    s: S,
+    sums: *const i32,
+    mut scales: [S::Vector; VECTORS],
+) -> [S::Vector; VECTORS] {
+    for v in 0..VECTORS {
+        // SAFETY: the caller's contract.
+        scales[v] = s.to_floats(unsafe { s.load_words(sums.add(v * S::LANES), S::LANES) }) * scales[v];
+    }
+    scales
+}
+
+fn vectors_for<S: Narrow>(_: S, count: usize) -> usize {
+    count.div_ceil(S::LANES)
+}
+
+/// # Safety
+/// Both addresses are valid for `N` values.
+#[inline(always)]
+unsafe fn convert<D: Dot, const N: usize>(source: *const u8, target: *mut D::Input) {
+    // SAFETY: the caller's contract.
+    unsafe {
+        let bytes = source.cast::<[u8; N]>().read();
+        for at in 0..N {
+            *target.add(at) = D::input(bytes[at]);
+        }
+    }
+}
+
+impl Kernel for QuantisedConv {
+    fn name(&self) -> &'static str {
+        with_dot!(self.cpu, self.quantisation.narrow_weights, dot => dot.name())
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        let (rows, stride) = (self.blocks.rows, if self.in_place { 0 } else { self.stride() });
+        self.blocks.scratch_bytes()
+            + (MAX_SUMS + rows.next_multiple_of(16)) * size_of::<i32>()
+            + rows * stride * size_of::<i16>()
+    }
+
+    unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
+        let Quantisation { input_zero, narrow_weights, .. } = self.quantisation;
+        // SAFETY: `run`'s contract.
+        unsafe {
+            self.blocks.each(
+                workers,
+                self.cpu.set().tile_rows(),
+                inputs[slot::INPUT],
+                Outside::Byte(input_zero),
+                &|task| {
+                    with_dot!(self.cpu, narrow_weights, dot => self.compute(dot, inputs, output, task));
+                },
+            );
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,42 @@
+//! Convolutions of unsigned bytes, summed exactly in 32 bits. Each sum is converted to float32 and multiplied by its
+//! channel's scale, with no fused operation, so every set of kernels gives the same bytes.
+
+mod dense;
+mod depthwise;
+
+pub use dense::QuantisedConv;
+pub use depthwise::QuantisedDepthwise;
+
+use super::epilogue::Finish;
+use super::{Epilogue, Requantisation, slot};
+use crate::{Cpu, DType, Layout, Refusal};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Quantisation {
+    pub input_zero: u8,
+    /// No weight is -128. If one is after all, the results are wrong but no memory is misused.
+    pub narrow_weights: bool,
+    /// Whether a weight's zero point is not zero.
+    pub asymmetric: bool,
+    pub scaling: Requantisation,
+}
+
+/// Checks what both kernels ask of their operands. `bias_rows` are the leading sizes of the bias.
+fn finish(
+    cpu: Cpu,
+    epilogue: Epilogue,
+    scaling: Requantisation,
+    bias_rows: usize,
+    inputs: &[Layout],
+    output: &Layout,
+) -> Result<Finish, Refusal> {
+    let finish = Finish::new(cpu, epilogue, scaling, inputs, output)?;
+    let channels = finish.output.channels;
+    require!(
+        inputs[slot::INPUT].dtype == DType::U8
+            && inputs[slot::BIAS].is_dense(DType::I32, &[bias_rows, channels])
+            && inputs[slot::SCALES].is_dense(DType::F32, &[channels]),
+        "the input, bias or scales of an integer convolution are misshapen"
+    );
+    Ok(finish)
+}

@@ -1,0 +1,226 @@
+//! NEON multiplies bytes of one signedness, so inputs are moved down by 128.
+
+use std::arch::aarch64::*;
+use std::arch::asm;
+
+use super::Dot;
+
+/// ARMv8.0. Each sum is kept in two halves, so the 2 x 4 tile takes 16 registers, weights 8, and values 4.
+///
+/// `PAIRED` adds two products in 16 bits first, which only -128 times -128, twice, would overflow.
+#[derive(Clone, Copy)]
+pub(crate) struct Widening<const PAIRED: bool>;
+
+token! {
+    /// The 5 x 4 tile takes 20 registers, weights 4, and values 5.
+    Sdot for NeonDotprod
+}
+token! {
+    /// A register has two rows of two columns. The tile of 6 rows takes 24, weights 4, and values 3.
+    Smmla for NeonI8mm
+}
+
+impl<const PAIRED: bool> Dot for Widening<PAIRED> {
+    type Input = i8;
+    type Sums = [int32x4_t; 2];
+    type Values = [int8x16_t; 2];
+    type Weights = [int8x16_t; 2];
+
+    const NAME: &'static str = "int8-smull";
+    const LANES: usize = 4;
+    const VECTORS: usize = 4;
+    const PARTS: usize = 1;
+    const TILES: [usize; 4] = [4, 4, 2, 2];
+    const OFFSET: i32 = 128;
+
+    #[inline(never)]
+    fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+        work()
+    }
+
+    #[inline(always)]
+    fn input(byte: u8) -> i8 {
+        (byte ^ 128) as i8
+    }
+
+    #[inline(always)]
+    unsafe fn begin(self, start: *const i32) -> Self::Sums {
+        // SAFETY: the caller's contract.
+        unsafe {
+            let (start, zero) = (vld1q_s32(start), vdupq_n_s32(0));
+            [vzip1q_s32(start, zero), vzip2q_s32(start, zero)]
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn values(self, row: *const i8, _: isize) -> Self::Values {
+        // SAFETY: the caller's contract.
+        unsafe { [0, 1].map(|half| vreinterpretq_s8_s32(vdupq_n_s32(row.cast::<i32>().add(half).read_unaligned()))) }
+    }
+
+    #[inline(always)]
+    unsafe fn weights(self, step: *const i8, _: usize, vector: usize) -> Self::Weights {
+        // SAFETY: the caller's contract.
+        unsafe { [vld1q_s8(step.add(16 * vector)), vld1q_s8(step.add(64 + 16 * vector))] }
+    }
+
+    #[inline(always)]
+    unsafe fn add(self, sums: Self::Sums, values: Self::Values, weights: Self::Weights, _: usize) -> Self::Sums {
+        // SAFETY: the caller's contract.
+        unsafe {
+            let ([a, b], [v, w]) = (values, weights);
+            let (low, high) = (vmull_s8(vget_low_s8(a), vget_low_s8(v)), vmull_high_s8(a, v));
+            if PAIRED {
+                return [
+                    vpadalq_s16(sums[0], vmlal_s8(low, vget_low_s8(b), vget_low_s8(w))),
+                    vpadalq_s16(sums[1], vmlal_high_s8(high, b, w)),
+                ];
+            }
+            [
+                vpadalq_s16(vpadalq_s16(sums[0], low), vmull_s8(vget_low_s8(b), vget_low_s8(w))),
+                vpadalq_s16(vpadalq_s16(sums[1], high), vmull_high_s8(b, w)),
+            ]
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn end(self, sums: Self::Sums, target: *mut i32, _: usize) {
+        // SAFETY: the caller's contract.
+        unsafe { vst1q_s32(target, vpaddq_s32(sums[0], sums[1])) }
+    }
+}
+
+/// # Safety
+/// The processor has the dot product.
+#[inline]
+#[target_feature(enable = "dotprod")]
+unsafe fn sdot<const LANE: usize>(mut sums: int32x4_t, weights: int8x16_t, values: int8x8_t) -> int32x4_t {
+    // SAFETY: register-only.
+    unsafe {
+        asm!("sdot {:v}.4s, {:v}.16b, {:v}.4b[{}]", inout(vreg) sums, in(vreg) weights, in(vreg) values, const LANE, options(pure, nomem, nostack, preserves_flags));
+    }
+    sums
+}
+
+/// # Safety
+/// The processor has i8mm.
+#[inline]
+#[target_feature(enable = "i8mm")]
+unsafe fn smmla(mut sums: int32x4_t, rows: int8x16_t, columns: int8x16_t) -> int32x4_t {
+    // SAFETY: register-only.
+    unsafe {
+        asm!("smmla {:v}.4s, {:v}.16b, {:v}.16b", inout(vreg) sums, in(vreg) rows, in(vreg) columns, options(pure, nomem, nostack, preserves_flags));
+    }
+    sums
+}
+
+impl Dot for Sdot {
+    type Input = i8;
+    type Sums = int32x4_t;
+    type Values = int8x8_t;
+    type Weights = int8x16_t;
+
+    const NAME: &'static str = "int8-sdot";
+    const LANES: usize = 4;
+    const VECTORS: usize = 4;
+    const PARTS: usize = 2;
+    const TILES: [usize; 4] = [8, 8, 6, 5];
+    const OFFSET: i32 = 128;
+
+    entry!("dotprod");
+
+    #[inline(always)]
+    fn input(byte: u8) -> i8 {
+        (byte ^ 128) as i8
+    }
+
+    #[inline(always)]
+    unsafe fn begin(self, start: *const i32) -> Self::Sums {
+        // SAFETY: the caller's contract.
+        unsafe { vld1q_s32(start) }
+    }
+
+    #[inline(always)]
+    unsafe fn values(self, row: *const i8, _: isize) -> Self::Values {
+        // SAFETY: the caller's contract.
+        unsafe { vld1_s8(row) }
+    }
+
+    #[inline(always)]
+    unsafe fn weights(self, step: *const i8, part: usize, vector: usize) -> Self::Weights {
+        // SAFETY: the caller's contract.
+        unsafe { vld1q_s8(step.add(64 * part + 16 * vector)) }
+    }
+
+    #[inline(always)]
+    unsafe fn add(self, sums: Self::Sums, values: Self::Values, weights: Self::Weights, part: usize) -> Self::Sums {
+        // SAFETY: the caller's contract, and the token proves the instructions.
+        unsafe { if part == 0 { sdot::<0>(sums, weights, values) } else { sdot::<1>(sums, weights, values) } }
+    }
+
+    #[inline(always)]
+    unsafe fn end(self, sums: Self::Sums, target: *mut i32, _: usize) {
+        // SAFETY: the caller's contract.
+        unsafe { vst1q_s32(target, sums) }
+    }
+}
+
+impl Dot for Smmla {
+    type Input = i8;
+    type Sums = [int32x4_t; 2];
+    type Values = int8x16_t;
+    type Weights = int8x16_t;
+
+    const NAME: &'static str = "int8-smmla";
+    const LANES: usize = 4;
+    const VECTORS: usize = 4;
+    const HEIGHT: usize = 2;
+    const PARTS: usize = 2;
+    const TILES: [usize; 4] = [4, 4, 3, 3];
+    const OFFSET: i32 = 128;
+
+    entry!("i8mm");
+
+    #[inline(always)]
+    fn input(byte: u8) -> i8 {
+        (byte ^ 128) as i8
+    }
+
+    #[inline(always)]
+    unsafe fn begin(self, start: *const i32) -> Self::Sums {
+        // SAFETY: the caller's contract.
+        unsafe { [vld1_s32(start), vld1_s32(start.add(2))].map(|pair| vcombine_s32(pair, pair)) }
+    }
+
+    #[inline(always)]
+    unsafe fn values(self, row: *const i8, stride: isize) -> Self::Values {
+        // SAFETY: the caller's contract.
+        unsafe { vcombine_s8(vld1_s8(row), vld1_s8(row.offset(stride))) }
+    }
+
+    #[inline(always)]
+    unsafe fn weights(self, step: *const i8, part: usize, vector: usize) -> Self::Weights {
+        // SAFETY: the caller's contract.
+        unsafe { vld1q_s8(step.add(32 * vector + 16 * part)) }
+    }
+
+    #[inline(always)]
+    unsafe fn add(self, sums: Self::Sums, values: Self::Values, weights: Self::Weights, part: usize) -> Self::Sums {
+        // SAFETY: the caller's contract, and the token proves the instructions.
+        unsafe {
+            let mut sums = sums;
+            sums[part] = smmla(sums[part], values, weights);
+            sums
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn end(self, sums: Self::Sums, target: *mut i32, stride: usize) {
+        // SAFETY: the caller's contract.
+        unsafe {
+            let [left, right] = sums.map(|sums| vreinterpretq_s64_s32(sums));
+            vst1q_s32(target, vreinterpretq_s32_s64(vzip1q_s64(left, right)));
+            vst1q_s32(target.add(stride), vreinterpretq_s32_s64(vzip2q_s64(left, right)));
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Without VNNI, bytes are widened for `vpmaddwd`: the faster `vpmaddubsw` would saturate.
+
+use std::arch::x86_64::*;
+
+use super::Dot;
+
+token!(Pairs256 for Avx2);
+token!(Pairs512 for Avx512);
+token!(Vnni for Avx512Vnni);
+
+impl Dot for Pairs256 {
+    type Input = i16;
+    type Sums = __m256i;
+    type Values = *const i16;
+    type Weights = __m256i;
+
+    const NAME: &'static str = "int8-vpmaddwd";
+    const LANES: usize = 8;
+    const VECTORS: usize = 2;
+    const PARTS: usize = 4;
+    const TILES: [usize; 4] = [6, 4, 0, 0];
+
+    entry!("avx2");
+
+    #[inline(always)]
+    fn input(byte: u8) -> i16 {
+        byte.into()
+    }
+
+    #[inline(always)]
+    unsafe fn begin(self, start: *const i32) -> Self::Sums {
+        // SAFETY: the caller's contract.
+        unsafe { _mm256_loadu_si256(start.cast()) }
+    }
+
+    #[inline(always)]
+    unsafe fn values(self, row: *const i16, _: isize) -> Self::Values {
+        row
+    }
+
+    #[inline(always)]
+    unsafe fn weights(self, step: *const i8, part: usize, vector: usize) -> Self::Weights {
+        // SAFETY: the caller's contract.
+        unsafe { _mm256_cvtepi8_epi16(_mm_loadu_si128(step.add(32 * part + 16 * vector).cast())) }
+    }
+
+    #[inline(always)]
+    unsafe fn add(self, sums: Self::Sums, values: Self::Values, weights: Self::Weights, part: usize) -> Self::Sums {
+        // SAFETY: the caller's contract, and the token proves the instructions.
+        unsafe {
+            _mm256_add_epi32(
+                sums,
+                _mm256_madd_epi16(_mm256_set1_epi32(values.cast::<i32>().add(part).read_unaligned()), weights),
+            )
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn end(self, sums: Self::Sums, target: *mut i32, _: usize) {
+        // SAFETY: the caller's contract.
+        unsafe { _mm256_storeu_si256(target.cast(), sums) }
+    }
+}
+
+impl Dot for Pairs512 {
+    type Input = i16;
+    type Sums = __m512i;
+    type Values = *const i16;
+    type Weights = __m512i;
+
+    const NAME: &'static str = "int8-vpmaddwd";
+    const LANES: usize = 16;
+    const VECTORS: usize = 4;
+    const PARTS: usize = 4;
+    const TILES: [usize; 4] = [8, 8, 6, 5];
+
+    entry!("avx512f,avx512bw,avx512vl");
+
+    #[inline(always)]
+    fn input(byte: u8) -> i16 {
+        byte.into()
+    }
+
+    #[inline(always)]
+    unsafe fn begin(self, start: *const i32) -> Self::Sums {
+        // SAFETY: the caller's contract.
+        unsafe { _mm512_loadu_si512(start.cast()) }
+    }
+
+    #[inline(always)]
+    unsafe fn values(self, row: *const i16, _: isize) -> Self::Values {
+        row
+    }
+
+    #[inline(always)]
+    unsafe fn weights(self, step: *const i8, part: usize, vector: usize) -> Self::Weights {
+        // SAFETY: the caller's contract.
+        unsafe { _mm512_cvtepi8_epi16(_mm256_loadu_si256(step.add(128 * part + 32 * vector).cast())) }
+    }
+
+    #[inline(always)]
+    unsafe fn add(self, sums: Self::Sums, values: Self::Values, weights: Self::Weights, part: usize) -> Self::Sums {
+        // SAFETY: the caller's contract, and the token proves the instructions.
+        unsafe {
+            _mm512_add_epi32(
+                sums,
+                _mm512_madd_epi16(_mm512_set1_epi32(values.cast::<i32>().add(part).read_unaligned()), weights),
+            )
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn end(self, sums: Self::Sums, target: *mut i32, _: usize) {
+        // SAFETY: the caller's contract.
+        unsafe { _mm512_storeu_si512(target.cast(), sums) }
+    }
+}
+
+impl Dot for Vnni {
+    type Input = u8;
+    type Sums = __m512i;
+    type Values = *const u8;
+    type Weights = __m512i;
+
+    const NAME: &'static str = "int8-vnni";
+    const LANES: usize = 16;
+    const VECTORS: usize = 4;
+    const PARTS: usize = 2;
+    const TILES: [usize; 4] = [8, 8, 6, 6];
+
+    entry!("avx512f,avx512bw,avx512vl,avx512vnni");
+
+    #[inline(always)]
+    fn input(byte: u8) -> u8 {
+        byte
+    }
+
+    #[inline(always)]
+    unsafe fn begin(self, start: *const i32) -> Self::Sums {
+        // SAFETY: the caller's contract.
+        unsafe { _mm512_loadu_si512(start.cast()) }
+    }
+
+    #[inline(always)]
+    unsafe fn values(self, row: *const u8, _: isize) -> Self::Values {
+        row
+    }
+
+    #[inline(always)]
+    unsafe fn weights(self, step: *const i8, part: usize, vector: usize) -> Self::Weights {
+        // SAFETY: the caller's contract.
+        unsafe { _mm512_loadu_si512(step.add(256 * part + 64 * vector).cast()) }
+    }
+
+    #[inline(always)]
+    unsafe fn add(self, sums: Self::Sums, values: Self::Values, weights: Self::Weights, part: usize) -> Self::Sums {
+        // SAFETY: the caller's contract, and the token proves the instructions.
+        unsafe {
+            _mm512_dpbusd_epi32(sums, _mm512_set1_epi32(values.cast::<i32>().add(part).read_unaligned()), weights)
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn end(self, sums: Self::Sums, target: *mut i32, _: usize) {
+        // SAFETY: the caller's contract.
+        unsafe { _mm512_storeu_si512(target.cast(), sums) }
+    }
+}
