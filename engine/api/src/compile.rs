@@ -104,6 +104,7 @@ impl Options {
         let target = board.map_or(Target { kernels }, |board| board.target());
         let Compiled { mut program, weights } =
             edge_compiler::compile(&onnx::Source::new(bytes, path)?, &options, target)?;
+        program.notes.iter().for_each(|note| log::warn!("{note}"));
         program.metadata.extend(metadata);
         Ok((self.verify(program, weights.len())?, weights))
     }

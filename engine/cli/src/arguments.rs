@@ -23,6 +23,8 @@ pub enum Command {
     Run(Run),
     /// Compile an ONNX model into an .edge file, which opens at once
     Compile(Compile),
+    /// Quantise a float model to INT8, from a folder of photos or tensors
+    Quantize(Quantize),
     /// List inputs, outputs, steps and memory
     Inspect(Inspect),
 }
@@ -77,6 +79,26 @@ pub struct Compile {
     /// Store a value that firmware can read back
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
     pub metadata: Vec<(String, String)>,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+pub struct Quantize {
+    /// A float32 .onnx file
+    pub model: PathBuf,
+    /// Photos or .npy files like those that the model will meet, with a subfolder for each input if it has several
+    #[arg(long, value_name = "DIR")]
+    pub calibration: PathBuf,
+    /// The .onnx file to write
+    #[arg(short, long, value_name = "FILE")]
+    pub output: PathBuf,
+    /// The most of the multiply-adds, and of the weights, that damaged layers may keep in floating point
+    #[arg(long, value_name = "PERCENT", default_value = "10", value_parser = percentage)]
+    pub float_budget: f64,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
     #[command(flatten)]
     pub common: Common,
 }
@@ -181,6 +203,14 @@ fn shape(text: &str) -> Result<(Option<String>, ShapeSpec), String> {
 
 fn capacity(text: &str) -> Result<(String, usize), &'static str> {
     text.rsplit_once('=').and_then(|(node, count)| Some((node.into(), count.parse().ok()?))).ok_or("write it as NODE=N")
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    text.trim_end_matches('%')
+        .parse()
+        .ok()
+        .filter(|share| (0.0..=100.0).contains(share))
+        .ok_or("give a number from 0 to 100")
 }
 
 fn colours(text: &str) -> Result<[f32; 3], &'static str> {

@@ -4,8 +4,10 @@ mod allocations;
 mod arguments;
 mod bench;
 mod built_in;
+mod calibration;
 mod inspect;
 mod npy;
+mod quantize;
 mod run;
 mod setup;
 mod sources;
@@ -55,6 +57,7 @@ fn main() -> ExitCode {
         Command::Bench(arguments) => bench::bench(&arguments),
         Command::Run(arguments) => run::run(&arguments),
         Command::Compile(arguments) => compile(&arguments),
+        Command::Quantize(arguments) => quantize::quantize(&arguments),
         Command::Inspect(arguments) => inspect::inspect(&arguments),
     };
     match result {

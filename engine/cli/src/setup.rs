@@ -24,8 +24,10 @@ fn declared_inputs(contents: impl AsRef<[u8]> + Send + Sync + 'static) -> edge_e
         return Ok(inputs.map(|port| Declared { image: image(&port), name: port.name, shape: None }).collect());
     }
     let source = onnx::Source::new(contents, None)?;
-    let one = |name: &str| Declared { name: name.into(), shape: source.declared_shape(name), image: None };
-    Ok(source.input_names().into_iter().map(one).collect())
+    let one = |name: &str| {
+        Ok(Declared { name: name.into(), shape: source.declared_shape(name), image: source.image_options(name)? })
+    };
+    source.input_names().into_iter().map(one).collect()
 }
 
 pub struct Request {
@@ -66,30 +68,17 @@ impl Request {
 
         let sources = read_sources(&names, &common.input)?;
         for input in inputs {
-            match (sources.get(&input.name), input.shape.as_deref()) {
-                (Some(Source::Tensor(tensor)), _) => options = options.shape(&input.name, &tensor.shape),
-                // One photo is a batch of one.
-                (Some(Source::Photo(_)), Some(&[None, Some(a), Some(b), Some(c)])) => {
-                    options = options.shape(&input.name, &[1, a, b, c]);
-                }
-                _ => {}
+            if let Some(shape) = sources.get(&input.name).and_then(|source| source.shape_for(input.shape.as_deref())) {
+                options = options.shape(&input.name, &shape);
             }
             if common.image != arguments::Image::default() {
                 options = options.image(&input.name, image_options(&common.image, input.image.unwrap_or_default()));
             }
         }
         for (name, shape) in &common.shape {
-            let name = match (name, &names[..]) {
-                (Some(name), _) => name,
-                (None, &[only]) => only,
-                (None, _) => {
-                    bail!("say which input the shape is for, as --shape NAME=SHAPE\nhelp: the inputs are {names:?}")
-                }
-            };
-            options = options.shapes(name, &shape.0);
+            options = options.shapes(input_of_shape(name.as_deref(), &names)?, &shape.0);
         }
-        let pool =
-            common.threads.map_or_else(PoolOptions::default, |count| PoolOptions::default().threads(count.into()));
+        let pool = pool_options(common);
         Ok(Self { options, sources, pool })
     }
 
@@ -121,6 +110,18 @@ impl Request {
     }
 }
 
+pub fn pool_options(common: &Common) -> PoolOptions {
+    common.threads.map_or_else(PoolOptions::default, |count| PoolOptions::default().threads(count.into()))
+}
+
+/// The input that a `--shape` is for.
+pub fn input_of_shape<'a>(name: Option<&'a str>, names: &[&'a str]) -> Result<&'a str> {
+    match (name, names) {
+        (Some(name), _) | (None, &[name]) => Ok(name),
+        _ => bail!("say which input the shape is for, as --shape NAME=SHAPE\nhelp: the inputs are {names:?}"),
+    }
+}
+
 /// Files without a name go to the inputs in order.
 fn read_sources(names: &[&str], given: &[String]) -> Result<BTreeMap<String, Source>> {
     let mut sources = BTreeMap::new();
@@ -140,7 +141,7 @@ fn read_sources(names: &[&str], given: &[String]) -> Result<BTreeMap<String, Sou
     Ok(sources)
 }
 
-fn image_options(flags: &arguments::Image, mut options: ImageOptions) -> ImageOptions {
+pub fn image_options(flags: &arguments::Image, mut options: ImageOptions) -> ImageOptions {
     options.mean = flags.mean.unwrap_or(options.mean);
     options.std = flags.std.unwrap_or(options.std);
     options.bgr |= flags.bgr;

@@ -29,6 +29,15 @@ impl Source {
         read().with_context(|| format!("cannot read {path:?}"))
     }
 
+    /// The shape that it gives an input with free dimensions. One photo is a batch of one.
+    pub fn shape_for(&self, declared: Option<&[Option<usize>]>) -> Option<Vec<usize>> {
+        match (self, declared) {
+            (Self::Tensor(tensor), _) => Some(tensor.shape.clone()),
+            (Self::Photo(_), Some(&[None, Some(a), Some(b), Some(c)])) => Some(vec![1, a, b, c]),
+            _ => None,
+        }
+    }
+
     pub fn fill(&self, name: &str, input: Input) -> Result<()> {
         match self {
             Self::Tensor(Tensor { dtype, shape, bytes }) => {

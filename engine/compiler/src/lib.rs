@@ -12,6 +12,7 @@ mod memory;
 pub mod onnx;
 mod options;
 mod passes;
+pub mod quantize;
 mod replace;
 
 use edge_boards::Target;
@@ -49,8 +50,8 @@ pub fn compile(source: &onnx::Source, options: &Options, target: Target) -> Resu
         };
         (program.inputs, program.outputs, program.notes) = (ports(&graph.inputs), ports(&graph.outputs), graph.notes);
     }
-    for note in &program.notes {
-        log::warn!("{note}");
+    for port in &mut program.inputs {
+        port.image = source.image_options(&port.name)?.as_ref().map(edge_runtime::store_image_options).transpose()?;
     }
     program.metadata = source.metadata().map(|(key, value)| (key.into(), value.into())).collect();
     Ok(Compiled { program, weights: weights.finish() })

@@ -61,7 +61,7 @@ impl Filter {
         self.output_scales.as_ref().map_or(1.0, |scales| scales[output])
     }
 
-    fn read_with<T>(&self, output: usize, values: &mut [T], mut convert: impl FnMut(usize, f32) -> T) {
+    fn read_with(&self, output: usize, values: &mut [f32], convert: impl Fn(usize, f32) -> f32) {
         let (stride, mut taps) = (self.weights.layout.strides[2], values.chunks_mut(self.group_inputs()));
         self.taps(output).visit(|offset| {
             for (input, value) in taps.next().unwrap_or_default().iter_mut().enumerate() {
@@ -82,12 +82,14 @@ impl Filter {
     /// As `read`, for the bytes that the weights were dequantised from, if the channel's all have one scale.
     pub fn read_codes(&self, output: usize, codes: &mut [i8]) -> Option<Channel> {
         let known = self.weights.codes.as_ref().filter(|_| self.input_scales.is_none())?;
-        let ((scale, zero), mut is_exact) = (known.at(self.taps(output).layout.offset as usize), true);
-        self.read_with(output, codes, |_, weight| {
-            let code = (weight / scale + f32::from(zero) + 128.5) as u8 ^ 128;
-            is_exact &= (f32::from(code as i8) - f32::from(zero)) * scale == weight;
-            code as i8
-        });
+        let ((scale, zero), mut weights) = (known.at(self.taps(output).layout.offset as usize), vec![0.0; codes.len()]);
+        self.read_with(output, &mut weights, |_, weight| weight);
+        // Adding this leaves the nearest integer in a float's low bits.
+        let (rounder, mut is_exact) = (1.5 * (1 << 23) as f32 + f32::from(zero), true);
+        for (code, weight) in codes.iter_mut().zip(weights) {
+            *code = (weight / scale + rounder).to_bits() as i8;
+            is_exact &= (f32::from(*code) - f32::from(zero)) * scale == weight;
+        }
         is_exact.then_some(Channel { scale: scale * self.output_scale(output), zero })
     }
 }
@@ -99,6 +101,13 @@ pub struct Channel {
     pub zero: i8,
 }
 
+impl Channel {
+    /// The largest magnitude that a sum of these weights' products with centred bytes can reach.
+    pub fn reach(self, codes: &[i8]) -> f64 {
+        255.0 * codes.iter().map(|&code| u64::from(code.abs_diff(self.zero))).sum::<u64>() as f64
+    }
+}
+
 /// The grids of a convolution that reads bytes and sums integers. What has no grid is floating point.
 #[derive(Clone, Copy)]
 pub struct Integer {
@@ -107,6 +116,12 @@ pub struct Integer {
     pub rounding: Option<Grid>,
     pub residual: Option<Grid>,
     pub output: Option<Grid>,
+}
+
+/// Whether a layer is of the kind that converts boxes, or turns a distribution into a position. Such a layer needs
+/// every digit, and takes no time.
+pub fn may_compute_coordinates(outputs: usize, depth: usize, taps: usize, is_matmul: bool) -> bool {
+    outputs <= 4 && taps == 1 && (is_matmul || depth <= 32)
 }
 
 #[derive(Clone)]
@@ -144,12 +159,6 @@ impl Conv {
 
     pub fn channel_axis(&self, rank: usize) -> usize {
         if self.form == Form::MatMul { rank - 1 } else { 1 }
-    }
-
-    /// An output channel's bias, as a number of the units that its integer sums count.
-    pub fn integer_bias(&self, output: usize, unit: f32) -> f64 {
-        let bias = self.bias.as_ref().map_or(0.0, |bias| bias[output]);
-        if bias == 0.0 { 0.0 } else { (f64::from(bias) / f64::from(unit)).round() }
     }
 
     pub fn is_padded(&self) -> bool {

@@ -14,7 +14,7 @@ use std::rc::Rc;
 
 pub use build::{Addresses, Builder};
 pub use constant::Constant;
-pub use conv::{Conv, Filter, Form, Integer};
+pub use conv::{Conv, Filter, Form, Integer, may_compute_coordinates};
 use edge_kernels_cpu::DType;
 use edge_kernels_cpu::map::{Binary, Function};
 pub use grid::{Codes, Grid};

@@ -114,7 +114,7 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    pub(super) fn vector(&mut self, values: Option<&[f32]>, dtype: DType) -> Result<Operand> {
+    fn vector(&mut self, values: Option<&[f32]>, dtype: DType) -> Result<Operand> {
         let Some(floats) = values.map(Constant::from_floats) else { return Ok(Operand::default()) };
         Ok(self.store(&if dtype == DType::F16 { floats.to_halves() } else { floats }, None)?.operand())
     }

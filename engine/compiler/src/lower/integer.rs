@@ -1,9 +1,10 @@
 //! Packs an integer convolution's weights, and works out the numbers that turn its sums into results.
 
+use bytemuck::Pod;
 use edge_kernels_cpu::DType;
 use edge_kernels_cpu::map::{Function, Unary};
-use edge_plan::Result;
 use edge_plan::op::{self, Scaling};
+use edge_plan::{Operand, Result};
 
 use super::Lowering;
 use super::conv::Layer;
@@ -17,17 +18,22 @@ impl Lowering<'_> {
         let unit = integer.output.filter(|_| commutes).map_or(1.0, |grid| grid.scale);
 
         let (outputs, depth, is_depthwise) = (filter.outputs(), filter.depth(), filter.is_depthwise());
-        let (mut scales, mut bias, mut narrow_weights) = (vec![0.0; outputs], vec![0; 3 * outputs], true);
+        let (mut scales, mut bias, mut narrow_weights) = (vec![0.0; 2 * outputs], vec![0; 3 * outputs], true);
         let mut read = |output: usize, codes: &mut [i8]| {
             let channel = filter.read_codes(output, codes).expect("the pass that made it integer has read these");
             let (scale, zero) = (integer.input.scale * channel.scale, i32::from(channel.zero));
             let sum = codes.iter().fold(0i32, |sum, &code| sum.wrapping_add(code.into()));
             // The depthwise kernel takes the zero point off each input itself.
             let offset = if is_depthwise { 0 } else { sum.wrapping_sub(zero.wrapping_mul(depth as i32)) };
-            bias[output] =
-                (conv.integer_bias(output, scale) as i32).wrapping_sub(offset.wrapping_mul(integer.input.zero.into()));
+            // A bias joins the integer sum unless it could overflow that, as in a channel whose weights have died.
+            let real_bias = conv.bias.as_ref().map_or(0.0, |bias| bias[output]);
+            let steps = (f64::from(real_bias) / f64::from(scale)).round();
+            let fits = steps.abs() + channel.reach(codes) <= i32::MAX.into();
+            let (steps, rest) = if fits { (steps as i32, 0.0) } else { (0, real_bias) };
+            bias[output] = steps.wrapping_sub(offset.wrapping_mul(integer.input.zero.into()));
             (bias[outputs + output], bias[2 * outputs + output]) = (sum, zero);
-            scales[output] = scale / integer.rounding.map_or(unit, |grid| grid.scale);
+            let step = integer.rounding.map_or(unit, |grid| grid.scale);
+            (scales[output], scales[outputs + output]) = (scale / step, rest / step);
             narrow_weights &= !codes.contains(&i8::MIN);
             zero
         };
@@ -41,9 +47,9 @@ impl Lowering<'_> {
             self.store_panels(panels, false, DType::I8, |output, codes| _ = read(output, &mut codes[..depth]))?
         };
         let (asymmetric, rows) = (bias[2 * outputs..].iter().any(|&zero| zero != 0), if is_depthwise { 1 } else { 3 });
-        let bias = self.store_with(DType::I32, &[rows, outputs], |bytes| {
-            bytes.copy_from_slice(bytemuck::cast_slice(&bias[..rows * outputs]))
-        })?;
+        let bias = self.store_rows(DType::I32, &bias[..rows * outputs], outputs)?;
+        let rows = if scales[outputs..].iter().all(|&rest| rest == 0.0) { 1 } else { 2 };
+        let scales = self.store_rows(DType::F32, &scales[..rows * outputs], outputs)?;
 
         let in_units = |grid: Grid| Scaling { factor: grid.scale / unit, zero: grid.zero.into() };
         let output = integer.output.unwrap_or(Grid::FLOAT);
@@ -59,7 +65,11 @@ impl Lowering<'_> {
             Unary::Clamp => Function::new(Unary::Clamp, function.alpha / unit, function.beta / unit),
             _ => function,
         });
-        let operands = [weights.operand(), bias.operand(), self.vector(Some(&scales), DType::F32)?];
-        Ok(Layer { operands, activation, integer: Some(step) })
+        Ok(Layer { operands: [weights.operand(), bias, scales], activation, integer: Some(step) })
+    }
+
+    fn store_rows<T: Pod>(&mut self, dtype: DType, values: &[T], length: usize) -> Result<Operand> {
+        let write = |bytes: &mut [u8]| bytes.copy_from_slice(bytemuck::cast_slice(values));
+        Ok(self.store_with(dtype, &[values.len() / length, length], write)?.operand())
     }
 }

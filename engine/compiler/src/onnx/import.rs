@@ -29,6 +29,8 @@ pub(super) struct Importer<'a> {
     used_capacities: RefCell<HashSet<&'a str>>,
     /// Counts nodes as they are met, since functions that call functions multiply.
     nodes_met: Cell<usize>,
+    /// If it is wanted, what each name of the main graph stood for.
+    record: Option<&'a RefCell<HashMap<String, Value>>>,
 }
 
 /// The names of one graph or function body.
@@ -64,6 +66,26 @@ impl<'a> Scope<'a, '_> {
 }
 
 pub(crate) fn import(source: &Source, binding: &Binding, capacities: &BTreeMap<String, usize>) -> Result<Graph> {
+    import_recording(source, binding, capacities, None)
+}
+
+/// The float32 tensors of the main graph, by name.
+pub(crate) fn top_level_values(
+    source: &Source,
+    binding: &Binding,
+    capacities: &BTreeMap<String, usize>,
+) -> Result<HashMap<String, Value>> {
+    let record = RefCell::default();
+    import_recording(source, binding, capacities, Some(&record))?;
+    Ok(record.into_inner())
+}
+
+fn import_recording(
+    source: &Source,
+    binding: &Binding,
+    capacities: &BTreeMap<String, usize>,
+    record: Option<&RefCell<HashMap<String, Value>>>,
+) -> Result<Graph> {
     let (functions, builder) = (source.functions(), Builder::default());
     let importer = Importer {
         builder,
@@ -72,6 +94,7 @@ pub(crate) fn import(source: &Source, binding: &Binding, capacities: &BTreeMap<S
         capacities,
         used_capacities: RefCell::default(),
         nodes_met: Cell::new(0),
+        record,
     };
     let opset = standard_opset(&source.model.opset_import).unwrap_or(*operators::OPSETS.end());
     let mut scope = Scope {
@@ -195,6 +218,12 @@ impl<'a> Importer<'a> {
                 .node(node, &name, scope)
                 .map_err(|cause| cause.within(format_args!("node {name:?} ({})", node.op_type.escape_debug())))?;
             scope.values.extend(node.output.iter().map(String::as_str).zip(outputs.into_iter().map(Some)));
+            if let Some(record) = self.record.filter(|_| scope.depth == 0) {
+                let values =
+                    node.input.iter().chain(&node.output).filter_map(|name| Some((name, scope.get(name).ok()??)));
+                let floats = values.filter(|(_, typed)| typed.value.dtype == DType::F32 && !typed.is_half);
+                record.borrow_mut().extend(floats.map(|(name, typed)| (name.clone(), typed.value)));
+            }
             // Shape arithmetic can make constants far larger than the weights, so let each go after its last use.
             for name in reads(node).filter(|name| last_reader[name] == index) {
                 scope.values.remove(name);

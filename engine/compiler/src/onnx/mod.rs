@@ -1,6 +1,7 @@
 //! Reading and writing ONNX.
 
 mod call;
+mod image;
 mod import;
 mod inputs;
 mod operators;
@@ -8,11 +9,13 @@ mod order;
 pub mod proto;
 mod source;
 mod tensor;
+mod upgrade;
 mod write;
 
-pub(crate) use import::import;
+pub(crate) use import::{import, top_level_values};
 pub(crate) use inputs::bind;
 pub use operators::{OPSETS, operator_table};
+pub(crate) use order::{producers_first, reads};
 pub use source::Source;
 pub use tensor::{Tensor, decode_tensor};
 pub use write::{Attribute, Writer};

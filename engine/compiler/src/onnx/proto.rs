@@ -41,6 +41,9 @@ pub struct Function {
     pub input: Vec<String>,
     #[prost(string, repeated, tag = 5)]
     pub output: Vec<String>,
+    /// The names of the attributes that have no default.
+    #[prost(string, repeated, tag = 6)]
+    pub attribute: Vec<String>,
     #[prost(message, repeated, tag = 7)]
     pub node: Vec<Node>,
     #[prost(message, repeated, tag = 9)]
@@ -101,6 +104,10 @@ impl Node {
         } else {
             format!("{}.{}", self.domain, self.op_type)
         }
+    }
+
+    pub fn attribute(&self, name: &str) -> Option<&Attribute> {
+        self.attribute.iter().find(|attribute| attribute.name == name)
     }
 
     pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {

@@ -11,7 +11,7 @@ use prost::Message;
 use prost::bytes::Bytes;
 
 use super::operators::{self, OPSETS};
-use super::proto;
+use super::{image, proto, tensor};
 
 /// What people most often have in place of a model, by how the file begins.
 const IMPOSTORS: [(&[u8], &str); 7] = [
@@ -33,9 +33,11 @@ const IMPOSTORS: [(&[u8], &str); 7] = [
     (b"{", "it is JSON, not an ONNX model"),
 ];
 
+#[derive(Clone)]
 pub struct Source {
-    pub(super) model: proto::Model,
-    pub(super) graph: proto::Graph,
+    /// Without its graph.
+    pub(crate) model: proto::Model,
+    pub(crate) graph: proto::Graph,
     /// The file, if there is one: external data lies beside it.
     path: Option<PathBuf>,
     external: RefCell<HashMap<String, Bytes>>,
@@ -78,11 +80,30 @@ impl Source {
     }
 
     pub fn metadata(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.model.metadata_props.iter().map(|entry| (&*entry.key, &*entry.value))
+        let entries = self.model.metadata_props.iter().filter(|entry| !entry.key.starts_with(image::KEY));
+        entries.map(|entry| (&*entry.key, &*entry.value))
+    }
+
+    /// The model with its external data brought in.
+    pub(crate) fn whole(&self) -> Result<proto::Model> {
+        let mut model = proto::Model { graph: Some(self.graph.clone()), ..self.model.clone() };
+        let (mut graphs, mut nodes): (Vec<_>, Vec<_>) = (model.graph.iter_mut().collect(), Vec::new());
+        nodes.extend(model.functions.iter_mut().flat_map(|function| &mut function.node));
+        while !(graphs.is_empty() && nodes.is_empty()) {
+            for graph in graphs.drain(..) {
+                graph.initializer.iter_mut().try_for_each(|stored| tensor::bring_in(stored, self))?;
+                nodes.extend(&mut graph.node);
+            }
+            for attribute in nodes.drain(..).flat_map(|node| &mut node.attribute) {
+                attribute.t.iter_mut().try_for_each(|stored| tensor::bring_in(stored, self))?;
+                graphs.extend(attribute.g.as_deref_mut());
+            }
+        }
+        Ok(model)
     }
 
     /// The inputs that the caller supplies. Old exporters list every weight among them too.
-    pub(super) fn inputs(&self) -> Vec<&proto::ValueInfo> {
+    pub(crate) fn inputs(&self) -> Vec<&proto::ValueInfo> {
         let weights: HashSet<_> = self.graph.initializer.iter().map(|tensor| &tensor.name).collect();
         self.graph.input.iter().filter(|input| !weights.contains(&input.name)).collect()
     }

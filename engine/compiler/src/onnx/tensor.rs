@@ -65,6 +65,16 @@ pub(super) fn constant(tensor: &proto::Tensor, source: Option<&Source>) -> Resul
     Constant::new(dtype, &dims, bytes)
 }
 
+/// Moves a tensor's external data into it.
+pub(super) fn bring_in(tensor: &mut proto::Tensor, source: &Source) -> Result<()> {
+    if tensor.data_location == 1 {
+        let dims: Vec<_> = tensor.dims.iter().map(|&size| size as usize).collect();
+        tensor.raw_data = external(tensor, &dims, Some(source))?;
+        (tensor.data_location, tensor.external_data) = (0, Vec::new());
+    }
+    Ok(())
+}
+
 fn external(tensor: &proto::Tensor, dims: &[usize], source: Option<&Source>) -> Result<Bytes> {
     let field = |key: &str| tensor.external_data.iter().find(|entry| entry.key == key).map(|entry| &*entry.value);
     let (Some(source), Some(location)) = (source, field("location")) else {

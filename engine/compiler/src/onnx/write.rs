@@ -1,4 +1,4 @@
-//! Writes small ONNX models: the built-in benchmark network, and the tests' graphs.
+//! Writes ONNX nodes: those of the quantiser, of the built-in benchmark network, and of the tests' graphs.
 
 use edge_kernels_cpu::DType;
 use prost::Message;
@@ -6,6 +6,7 @@ use prost::Message;
 use super::proto::{self, attribute_type};
 use super::tensor::code;
 
+#[derive(Clone)]
 pub enum Attribute<'a> {
     Int(i64),
     Ints(&'a [i64]),
@@ -14,14 +15,42 @@ pub enum Attribute<'a> {
     Graph(proto::Graph),
 }
 
+impl Attribute<'_> {
+    pub(crate) fn named(self, name: &str) -> proto::Attribute {
+        let typed = |r#type| proto::Attribute { name: name.into(), r#type, ..Default::default() };
+        match self {
+            Self::Int(value) => proto::Attribute { i: Some(value), ..typed(attribute_type::INT) },
+            Self::Ints(values) => proto::Attribute { ints: values.to_vec(), ..typed(attribute_type::INTS) },
+            Self::Float(value) => proto::Attribute { f: Some(value), ..typed(attribute_type::FLOAT) },
+            Self::Text(text) => proto::Attribute { s: Some(text.into()), ..typed(attribute_type::STRING) },
+            Self::Graph(graph) => proto::Attribute { g: Some(graph.into()), ..typed(attribute_type::GRAPH) },
+        }
+    }
+}
+
 /// Methods return the name of the tensor that they add.
 #[derive(Default)]
 pub struct Writer {
     pub graph: proto::Graph,
     names: usize,
+    prefix: String,
 }
 
 impl Writer {
+    /// A writer of additions to a graph, whose names start with `word` and do not collide with the graph's.
+    pub(crate) fn beside(graph: &proto::Graph, word: &str) -> Self {
+        let mut prefix = format!("{word}/");
+        while graph
+            .node
+            .iter()
+            .flat_map(|node| super::reads(node).chain(node.output.iter().map(String::as_str)))
+            .any(|name| name.starts_with(&prefix))
+        {
+            prefix = prefix.repeat(2);
+        }
+        Self { prefix, ..Self::default() }
+    }
+
     /// A writer for a branch, whose names do not collide with this one's.
     pub fn branch(&mut self) -> Self {
         self.names += 2000;
@@ -30,7 +59,7 @@ impl Writer {
 
     fn fresh(&mut self, stem: &str) -> String {
         self.names += 1;
-        format!("{stem}_{}", self.names)
+        format!("{}{stem}_{}", self.prefix, self.names)
     }
 
     /// A negative size is free.
@@ -80,23 +109,13 @@ impl Writer {
         inputs: &[&str],
         attributes: impl IntoIterator<Item = (&'a str, Attribute<'a>)>,
     ) -> String {
-        let attribute = |(name, value): (&str, Attribute)| {
-            let named = |r#type| proto::Attribute { name: name.into(), r#type, ..Default::default() };
-            match value {
-                Attribute::Int(value) => proto::Attribute { i: Some(value), ..named(attribute_type::INT) },
-                Attribute::Ints(values) => proto::Attribute { ints: values.to_vec(), ..named(attribute_type::INTS) },
-                Attribute::Float(value) => proto::Attribute { f: Some(value), ..named(attribute_type::FLOAT) },
-                Attribute::Text(text) => proto::Attribute { s: Some(text.into()), ..named(attribute_type::STRING) },
-                Attribute::Graph(graph) => proto::Attribute { g: Some(graph.into()), ..named(attribute_type::GRAPH) },
-            }
-        };
         let name = self.fresh(&operator.to_lowercase());
         self.graph.node.push(proto::Node {
             input: inputs.iter().map(|&input| input.into()).collect(),
             output: vec![name.clone()],
             name: name.clone(),
             op_type: operator.into(),
-            attribute: attributes.into_iter().map(attribute).collect(),
+            attribute: attributes.into_iter().map(|(name, value)| value.named(name)).collect(),
             ..Default::default()
         });
         name

@@ -9,7 +9,7 @@ use edge_kernels_cpu::DType;
 use edge_kernels_cpu::map::{Binary, Function, Unary};
 use edge_plan::{Op as StepOp, Result};
 
-use crate::graph::{Conv, Form, Graph, Node, Op, Origin, Value};
+use crate::graph::{Conv, Form, Graph, Node, Op, Origin, Value, may_compute_coordinates};
 use crate::{Options, Precision};
 
 const LARGEST: f32 = 65504.0;
@@ -87,9 +87,8 @@ fn objection(conv: &Conv, node: &Node) -> Option<&'static str> {
     });
     let offsets =
         [&conv.bias, &conv.padding].into_iter().flatten().fold(0.0, |most: f32, values| most.max(magnitude(values)));
-    let is_small = filter.outputs() <= 4
-        && conv.window.iter().all(|axis| axis.size == 1)
-        && (conv.form == Form::MatMul || filter.depth() <= 32);
+    let taps = filter.depth() / filter.group_inputs();
+    let is_small = may_compute_coordinates(filter.outputs(), filter.depth(), taps, conv.form == Form::MatMul);
     let decodes = conv.activation.is_some_and(|function| !is_bounded(&Op::Unary(function)))
         || node.inputs.get(1).is_some_and(|residual| residual.constant().is_some());
     if largest > LARGEST_WEIGHT || offsets > LARGEST / 2.0 {

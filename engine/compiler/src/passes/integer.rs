@@ -24,10 +24,8 @@ fn check<'a>(nodes: &'a [Node], conv: &Conv, input: &Value) -> Result<(&'a Value
             .filter
             .read_codes(output, &mut codes)
             .ok_or("its weights are not 8-bit with one scale for each output channel")?;
-        let weights: f64 = codes.iter().map(|&code| u64::from(code.abs_diff(channel.zero))).sum::<u64>() as f64;
-        let largest = 255.0 * weights + conv.integer_bias(output, grid.scale * channel.scale).abs();
-        if largest.is_nan() || largest > i32::MAX.into() {
-            return Err("its sums or its bias could overflow 32 bits");
+        if channel.reach(&codes) > i32::MAX.into() {
+            return Err("its sums could overflow 32 bits");
         }
     }
     Ok((bytes, grid))

@@ -29,7 +29,7 @@ pub fn fuse(graph: &mut Graph) {
         ],
     );
     apply(graph, &[convolution::absorb_before, convolution::absorb_after]);
-    // A layer's bias must be known before it can be told to fit the integers.
+    // Biases and batch norms must be in place first, since an integer layer takes no more of them.
     apply(
         graph,
         &[

@@ -71,6 +71,8 @@ pub(super) struct Finish {
     pub residual_in_registers: bool,
     pub clamp: Option<(f32, f32)>,
     pub scaling: Requantisation,
+    /// A second row of scales holds what is added to the scaled sums.
+    pub has_offsets: bool,
     pub add_first: bool,
     has_slopes: bool,
     activation: Option<Function>,
@@ -131,6 +133,7 @@ impl Finish {
             residual_in_registers: false,
             clamp: None,
             scaling,
+            has_offsets: false,
             add_first: has_residual && !epilogue.residual_last,
             has_slopes: !slopes.is_empty(),
             activation: epilogue.activation,
@@ -144,7 +147,9 @@ impl Finish {
             (self.scaling, Function::new(Unary::Clamp, -255.0, 255.0));
         let clamp = Some(self.activation.unwrap_or(whole)).filter(|function| function.kind == Unary::Clamp)?;
         let [low, high] = [clamp.alpha, clamp.beta].map(|bound| (bound.round_ties_even() + f32::from(zero)) as u8);
-        let is_plain = self.output.dtype == DType::U8 && output_scale == 1.0 && !self.has_slopes && !self.add_last;
+        let is_plain = self.output.dtype == DType::U8
+            && output_scale == 1.0
+            && !(self.has_offsets || self.has_slopes || self.add_last);
         is_plain.then_some(Levels { zero, low: low.min(high), high })
     }
 
@@ -233,6 +238,10 @@ impl Finish {
             let extent = Extent { rows: rows.len(), columns: channels.len() };
             // SAFETY: the caller's contract; `new` checked the output's type.
             unsafe {
+                if self.has_offsets {
+                    let offsets = inputs[slot::SCALES].at((self.output.channels + channels.start) as isize);
+                    float::binary(s, Binary::Add, [values, Block::rows(offsets, 0)], values, extent);
+                }
                 if let Some(rounding) = rounding {
                     each_vector(s, [values], values, extent, #[inline(always)] |[x]| rounding.apply(s, x));
                 }

@@ -32,7 +32,8 @@ pub mod slot {
     pub const BIAS: usize = 2;
     /// One value for each input channel, read in place of zero outside the input.
     pub const PADDING: usize = 3;
-    /// In an integer convolution, which pads with its zero point: what each output channel's sums are multiplied by.
+    /// In an integer convolution, which pads with its zero point: a row of what each output channel's sums are
+    /// multiplied by. A second row, if there is one, is then added.
     pub const SCALES: usize = PADDING;
     /// One value for each output channel, which scales its negative results.
     pub const SLOPES: usize = 4;

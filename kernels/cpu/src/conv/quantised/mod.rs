@@ -30,13 +30,15 @@ fn finish(
     inputs: &[Layout],
     output: &Layout,
 ) -> Result<Finish, Refusal> {
-    let finish = Finish::new(cpu, epilogue, scaling, inputs, output)?;
+    let mut finish = Finish::new(cpu, epilogue, scaling, inputs, output)?;
     let channels = finish.output.channels;
+    let has_offsets = inputs[slot::SCALES].is_dense(DType::F32, &[2, channels]);
     require!(
         inputs[slot::INPUT].dtype == DType::U8
             && inputs[slot::BIAS].is_dense(DType::I32, &[bias_rows, channels])
-            && inputs[slot::SCALES].is_dense(DType::F32, &[channels]),
+            && (has_offsets || inputs[slot::SCALES].is_dense(DType::F32, &[1, channels])),
         "the input, bias or scales of an integer convolution are misshapen"
     );
+    finish.has_offsets = has_offsets;
     Ok(finish)
 }

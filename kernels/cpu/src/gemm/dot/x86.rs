@@ -8,6 +8,33 @@ token!(Pairs256 for Avx2);
 token!(Pairs512 for Avx512);
 token!(Vnni for Avx512Vnni);
 
+/// Given intrinsics, the compiler reorders the additions and runs out of registers.
+macro_rules! add_pairs {
+    ($name:ident, $vector:ty, $class:ident, $feature:literal) => {
+        /// # Safety
+        /// The processor has the feature.
+        #[inline]
+        #[target_feature(enable = $feature)]
+        unsafe fn $name(mut sums: $vector, values: $vector, weights: $vector) -> $vector {
+            let _pairs: $vector;
+            // SAFETY: register-only.
+            unsafe {
+                std::arch::asm!(
+                    "vpmaddwd {pairs}, {values}, {weights}",
+                    "vpaddd {sums}, {sums}, {pairs}",
+                    sums = inout($class) sums, values = in($class) values, weights = in($class) weights,
+                    pairs = out($class) _pairs,
+                    options(pure, nomem, nostack, preserves_flags),
+                );
+            }
+            sums
+        }
+    };
+}
+
+add_pairs!(add_pairs_256, __m256i, ymm_reg, "avx2");
+add_pairs!(add_pairs_512, __m512i, zmm_reg, "avx512bw");
+
 impl Dot for Pairs256 {
     type Input = i16;
     type Sums = __m256i;
@@ -18,7 +45,7 @@ impl Dot for Pairs256 {
     const LANES: usize = 8;
     const VECTORS: usize = 2;
     const PARTS: usize = 4;
-    const TILES: [usize; 4] = [6, 4, 0, 0];
+    const TILES: [usize; 4] = [8, 6, 0, 0];
 
     entry!("avx2");
 
@@ -47,12 +74,7 @@ impl Dot for Pairs256 {
     #[inline(always)]
     unsafe fn add(self, sums: Self::Sums, values: Self::Values, weights: Self::Weights, part: usize) -> Self::Sums {
         // SAFETY: the caller's contract, and the token proves the instructions.
-        unsafe {
-            _mm256_add_epi32(
-                sums,
-                _mm256_madd_epi16(_mm256_set1_epi32(values.cast::<i32>().add(part).read_unaligned()), weights),
-            )
-        }
+        unsafe { add_pairs_256(sums, _mm256_set1_epi32(values.cast::<i32>().add(part).read_unaligned()), weights) }
     }
 
     #[inline(always)]
@@ -101,12 +123,7 @@ impl Dot for Pairs512 {
     #[inline(always)]
     unsafe fn add(self, sums: Self::Sums, values: Self::Values, weights: Self::Weights, part: usize) -> Self::Sums {
         // SAFETY: the caller's contract, and the token proves the instructions.
-        unsafe {
-            _mm512_add_epi32(
-                sums,
-                _mm512_madd_epi16(_mm512_set1_epi32(values.cast::<i32>().add(part).read_unaligned()), weights),
-            )
-        }
+        unsafe { add_pairs_512(sums, _mm512_set1_epi32(values.cast::<i32>().add(part).read_unaligned()), weights) }
     }
 
     #[inline(always)]

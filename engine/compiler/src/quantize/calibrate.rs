@@ -1,0 +1,113 @@
+//! Runs the float model on every sample twice: to choose the grids, and to see how rounding shifts each channel.
+
+use std::collections::{BTreeMap, HashMap};
+
+use edge_plan::Result;
+
+use super::histogram::Histogram;
+use super::layers::{Layer, Network};
+use super::runner::Runner;
+use crate::graph::Grid;
+use crate::onnx::Source;
+
+/// The most elements that one session shows. A larger model is looked at in parts.
+const WATCHED_ELEMENTS: usize = 64 << 20;
+
+pub(super) struct Calibration {
+    /// By tensor.
+    pub grids: HashMap<String, Grid>,
+    /// For each layer, what its outputs lose on average once it is quantised.
+    pub shifts: Vec<Vec<f32>>,
+}
+
+/// Calls `look(tensor, values)` for each of the tensors in each sample.
+fn watch(
+    source: &Source,
+    network: &Network,
+    runner: &Runner,
+    (stage, tensors): (&'static str, &[&str]),
+    mut look: impl FnMut(usize, &[f32]),
+) -> Result<()> {
+    let (mut parts, mut elements) = (vec![0], 0);
+    for (index, &name) in tensors.iter().enumerate() {
+        elements += network.elements[name];
+        if elements > WATCHED_ELEMENTS || index + 1 == tensors.len() {
+            parts.push(index + 1);
+            elements = 0;
+        }
+    }
+    let samples = runner.host.samples();
+    for (part, bounds) in parts.windows(2).enumerate() {
+        let mut session = runner.probe(source.clone(), &tensors[bounds[0]..bounds[1]])?;
+        for sample in 0..samples {
+            runner.run(&mut session, sample)?;
+            for index in bounds[0]..bounds[1] {
+                look(index, session.output(index - bounds[0])?.as_slice()?);
+            }
+            runner.host.progress(stage, part * samples + sample + 1, (parts.len() - 1) * samples);
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn calibrate(source: &Source, network: &Network, runner: &Runner) -> Result<Calibration> {
+    let nodes = &source.graph.node;
+    let leaders = network.quantised_tensors(nodes, &|_| true);
+    let in_order =
+        source.input_names().into_iter().chain(nodes.iter().flat_map(|node| &node.output).map(String::as_str));
+    let tensors: Vec<_> = in_order.filter(|name| leaders.contains_key(name)).collect();
+    let mut histograms = BTreeMap::new();
+    watch(source, network, runner, ("choosing ranges", &tensors), |index, values| {
+        histograms.entry(leaders[tensors[index]]).or_insert_with(Histogram::new).add(values);
+    })?;
+    let best: BTreeMap<_, _> =
+        histograms.into_iter().map(|(leader, histogram)| (leader, histogram.best_grid())).collect();
+    let grids: HashMap<_, _> = leaders.iter().map(|(&name, leader)| (name.to_owned(), best[leader])).collect();
+
+    let inputs: Vec<_> = network.layers.iter().map(|layer| &*layer.input).collect();
+    let mut means: Vec<_> = network.layers.iter().map(|layer| vec![[0.0; 2]; layer.channels.0]).collect();
+    watch(source, network, runner, ("correcting biases", &inputs), |index, values| {
+        let (channels, run) = network.layers[index].channels;
+        let count = (values.len() / channels * runner.host.samples()) as f64;
+        for (channel, run) in (0..channels).cycle().zip(values.chunks(run)) {
+            let sums = sums(run, grids[inputs[index]]);
+            means[index][channel].iter_mut().zip(sums).for_each(|(mean, sum)| *mean += f64::from(sum) / count);
+        }
+    })?;
+    Ok(Calibration {
+        grids,
+        shifts: network.layers.iter().zip(&means).map(|(layer, means)| shifts(layer, means)).collect(),
+    })
+}
+
+/// The sum of some values, and of what rounding to a grid adds to them.
+fn sums(values: &[f32], Grid { scale, zero }: Grid) -> [f32; 2] {
+    /// Adding this rounds a small float.
+    const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
+    let (low, high, mut lanes) = (-f32::from(zero), f32::from(255 - zero), [[0.0; 8]; 2]);
+    for chunk in values.chunks(8) {
+        for (lane, &value) in chunk.iter().enumerate() {
+            lanes[0][lane] += value;
+            lanes[1][lane] += ((value / scale).clamp(low, high) + ROUNDER - ROUNDER) * scale - value;
+        }
+    }
+    lanes.map(|lanes| lanes.iter().sum())
+}
+
+/// `means` are each input channel's, from [`sums`].
+fn shifts(layer: &Layer, means: &[[f64; 2]]) -> Vec<f32> {
+    let (weights, taps, mut shifts) = (&layer.weights, layer.dims[2], vec![0.0; layer.outputs()]);
+    let floats = weights.floats.floats();
+    for ((output, input, place), (exact, codes)) in
+        layer.connections().zip(floats.chunks(taps).zip(weights.codes.chunks(taps)))
+    {
+        let rounded = codes.iter().map(|&code| f64::from(code as i8)).sum::<f64>() * f64::from(weights.scales[place]);
+        let [mean, error] = means[input];
+        shifts[output] += exact.iter().copied().map(f64::from).sum::<f64>() * mean - rounded * (mean + error);
+    }
+    shifts
+        .iter()
+        .map(|&shift| shift as f32 * layer.gain)
+        .map(|shift| if shift.is_finite() { shift } else { 0.0 })
+        .collect()
+}

@@ -1,0 +1,214 @@
+//! Finds the layers that can be quantised, and the tensors that must then share a grid.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use edge_kernels_cpu::DType;
+use edge_plan::Result;
+
+use crate::Options;
+use crate::graph::{Constant, Value};
+use crate::onnx::proto::Node;
+use crate::onnx::{self, Source};
+
+/// A convolution or a matrix product with constant weights.
+pub(super) struct Layer {
+    /// Its position among the nodes.
+    pub node: usize,
+    pub name: String,
+    pub input: String,
+    /// The input's channels, and how many of its elements in a row belong to one of them.
+    pub channels: (usize, usize),
+    /// `[outputs, inputs in a group, taps]`; or, if transposed, `[inputs, outputs in a group, taps]`.
+    pub dims: [usize; 3],
+    pub is_transposed: bool,
+    pub groups: usize,
+    pub weights: Weights,
+    /// None if the node has no place for a bias with one value for each output.
+    pub bias: Option<Vec<f32>>,
+    /// The share of a sum over all taps that an average output gets.
+    pub gain: f32,
+    pub multiply_adds: f64,
+}
+
+/// Symmetric, with a scale for each position along the first axis or, if transposed, the second.
+pub(super) struct Weights {
+    pub floats: Constant,
+    pub codes: prost::bytes::Bytes,
+    pub scales: Vec<f32>,
+}
+
+pub(super) struct Network {
+    pub layers: Vec<Layer>,
+    /// The sizes of the float tensors that are computed from the inputs and have a fixed shape.
+    pub elements: HashMap<String, usize>,
+}
+
+impl Layer {
+    pub fn outputs(&self) -> usize {
+        if self.is_transposed { self.dims[1] * self.groups } else { self.dims[0] }
+    }
+
+    /// The output channel, the input channel and the scale's position for each run of taps.
+    pub fn connections(&self) -> impl Iterator<Item = (usize, usize, usize)> {
+        let [rows, columns, _] = self.dims;
+        (0..rows * columns).map(move |index| {
+            let (row, column) = (index / columns, index % columns);
+            let other = row / (rows / self.groups) * columns + column;
+            if self.is_transposed { (other, row, column) } else { (row, other, row) }
+        })
+    }
+
+    fn read(position: usize, node: &Node, values: &HashMap<String, Value>) -> Option<Self> {
+        let input = |index: usize| values.get(node.input.get(index)?);
+        let integer = |name: &str, default: i64| node.attribute(name).map_or(default, |attribute| attribute.i());
+        let float = |name: &str| node.attribute(name).map_or(1.0, |attribute| attribute.f());
+        let (x, floats, y) = (input(0)?, input(1)?.constant()?, values.get(node.output.first()?)?);
+        let (shape, is_fixed) = (floats.dims(), x.node().is_some() && x.shape.iter().all(|size| size.is_fixed()));
+        let (is_transposed, axis, gain) = match (&*node.qualified_type(), shape.len()) {
+            _ if !is_fixed || y.capacity() == 0 => return None,
+            ("Conv", _) => (false, 1, 1.0),
+            ("ConvTranspose", _) => {
+                (true, 1, 1.0 / node.attribute("strides").map_or(1, |strides| strides.ints.iter().product()) as f32)
+            }
+            ("MatMul", 2) => (true, x.rank() - 1, 1.0),
+            ("Gemm", 2) if integer("transA", 0) == 0 => (integer("transB", 0) == 0, 1, float("alpha")),
+            _ => return None,
+        };
+        let mut layer = Self {
+            node: position,
+            name: node.label().into(),
+            input: node.input[0].clone(),
+            channels: (x.shape[axis].capacity(), x.shape[axis + 1..].iter().map(|size| size.capacity()).product()),
+            dims: [shape[0], shape[1], shape[2..].iter().product()],
+            is_transposed,
+            groups: integer("group", 1) as usize,
+            weights: Weights { floats: floats.clone(), codes: Default::default(), scales: Vec::new() },
+            bias: None,
+            gain,
+            multiply_adds: 0.0,
+        };
+        let (outputs, size) = (layer.outputs(), shape.iter().product::<usize>());
+        if crate::graph::may_compute_coordinates(outputs, size / outputs, layer.dims[2], shape.len() == 2) {
+            return None;
+        }
+        layer.multiply_adds =
+            (y.capacity() / outputs) as f64 * size as f64 * if shape.len() > 2 { f64::from(gain) } else { 1.0 };
+        layer.bias = match node.input.get(2).filter(|name| !name.is_empty()) {
+            _ if node.op_type == "MatMul" || float("beta") != 1.0 => None,
+            None => Some(vec![0.0; outputs]),
+            Some(_) => input(2).and_then(Value::constant).filter(|bias| bias.dims() == [outputs]).map(Constant::floats),
+        };
+        (layer.bias.is_some() || shape.len() == 2).then_some(())?;
+        layer.round_weights().map(|()| layer)
+    }
+
+    /// None if a weight is not finite.
+    fn round_weights(&mut self) -> Option<()> {
+        let (floats, taps) = (self.weights.floats.floats(), self.dims[2]);
+        floats.iter().all(|weight| weight.is_finite()).then_some(())?;
+        let mut scales = vec![0f32; self.dims[usize::from(self.is_transposed)]];
+        for ((.., place), run) in self.connections().zip(floats.chunks(taps)) {
+            scales[place] = run.iter().fold(scales[place], |most, weight| most.max(weight.abs() / 127.0));
+        }
+        scales.iter_mut().filter(|scale| !scale.is_normal()).for_each(|scale| *scale = 1.0);
+        let code = |weight: &f32, scale: f32| (weight / scale).round_ties_even().clamp(-127.0, 127.0) as i8 as u8;
+        let runs = self.connections().zip(floats.chunks(taps)).map(|((.., place), run)| (scales[place], run));
+        let codes: Vec<_> = runs.flat_map(|(scale, run)| run.iter().map(move |weight| code(weight, scale))).collect();
+        (self.weights.codes, self.weights.scales) = (codes.into(), scales);
+        Some(())
+    }
+}
+
+/// The inputs whose elements a node only moves, or picks the largest of.
+fn moved_inputs(node: &Node) -> &[String] {
+    let has_default_mode = |default: &[u8]| node.attribute("mode").is_none_or(|mode| mode.s() == default);
+    match &*node.qualified_type() {
+        "Concat" => &node.input,
+        "Resize" if has_default_mode(b"nearest") => &node.input[..1],
+        "DepthToSpace" | "Flatten" | "Identity" | "MaxPool" | "Pad" | "Reshape" | "Slice" | "SpaceToDepth"
+        | "Split" | "Squeeze" | "Transpose" | "Unsqueeze" => &node.input[..1],
+        _ => &[],
+    }
+}
+
+impl Network {
+    /// Leaves the source in an opset that can be quantised, with its nodes in order.
+    pub fn read(source: &mut Source, options: &Options) -> Result<Self> {
+        source.check_operators()?;
+        let is_quantised = |node: &Node| node.op_type.starts_with("QLinear") || node.op_type == "DequantizeLinear";
+        ensure!(
+            !source.graph.node.iter().any(is_quantised),
+            InvalidArgument,
+            "it is quantised already\nhelp: give the float model"
+        );
+        let binding = onnx::bind(source, &options.shapes)?.swap_remove(0);
+        let values = onnx::top_level_values(source, &binding, &options.capacities)?;
+        source.upgrade()?;
+        source.graph.node = onnx::producers_first(&source.graph.node).into_iter().cloned().collect();
+        super::rewrite::prune(&mut source.graph);
+
+        let nodes = source.graph.node.iter().enumerate();
+        let layers: Vec<_> = nodes.filter_map(|(position, node)| Layer::read(position, node, &values)).collect();
+        ensure!(
+            !layers.is_empty(),
+            Unsupported,
+            "its main graph has no float32 convolution or matrix product with constant weights\nhelp: give the model as it was exported in float32"
+        );
+        if let Some(name) = options.keep_fp32.iter().find(|&name| layers.iter().all(|layer| layer.name != *name)) {
+            return Err(error!(
+                InvalidArgument,
+                "no layer that could be quantised is named {name:?}\nhelp: edge-run inspect lists the nodes"
+            ));
+        }
+        let is_activation = |value: &Value| {
+            value.dtype == DType::F32 && value.node().is_some() && value.shape.iter().all(|size| size.is_fixed())
+        };
+        let elements =
+            values.into_iter().filter(|(_, value)| is_activation(value)).map(|(name, value)| (name, value.capacity()));
+        Ok(Self { layers, elements: elements.collect() })
+    }
+
+    /// The inputs of some layers, with all that is moved into those, each with the name of the first in its group.
+    /// A group shares one grid, so that its bytes move as they are.
+    pub fn quantised_tensors<'a>(
+        &'a self,
+        nodes: &'a [Node],
+        is_chosen: &dyn Fn(usize) -> bool,
+    ) -> BTreeMap<&'a str, &'a str> {
+        let chosen = self.layers.iter().enumerate().filter(|&(index, _)| is_chosen(index));
+        let mut leaders: BTreeMap<_, _> = chosen.map(|(_, layer)| (&*layer.input, &*layer.input)).collect();
+        for node in nodes.iter().rev() {
+            let Some(&leader) = node.output.iter().find_map(|name| leaders.get(&**name)) else { continue };
+            let inputs = moved_inputs(node).iter().filter(|&name| self.elements.contains_key(name));
+            let results =
+                node.output.iter().filter(|&name| leaders.contains_key(&**name) && !moved_inputs(node).is_empty());
+            for name in inputs.chain(results).collect::<Vec<_>>() {
+                if let Some(other) = leaders.insert(name, leader).filter(|&other| other != leader) {
+                    leaders.values_mut().filter(|own| **own == other).for_each(|own| *own = leader);
+                }
+            }
+        }
+        leaders
+    }
+
+    /// For each node, whether one of some layers is that node or depends on it.
+    pub fn leads_to(&self, nodes: &[Node], is_chosen: &dyn Fn(usize) -> bool) -> Vec<bool> {
+        let (mut leads, mut needed) = (vec![false; nodes.len()], HashSet::new());
+        self.layers.iter().enumerate().for_each(|(index, layer)| leads[layer.node] = is_chosen(index));
+        for (node, leads) in nodes.iter().zip(&mut leads).rev() {
+            *leads |= node.output.iter().any(|name| needed.contains(&**name));
+            if *leads {
+                needed.extend(onnx::reads(node).filter(|name| !name.is_empty()));
+            }
+        }
+        leads
+    }
+
+    /// The results of the layers that no other layer depends on.
+    pub fn heads<'a>(&self, nodes: &'a [Node]) -> Vec<&'a str> {
+        let leads = self.leads_to(nodes, &|_| true);
+        let read: HashSet<_> =
+            nodes.iter().zip(leads).filter(|&(_, leads)| leads).flat_map(|(node, _)| onnx::reads(node)).collect();
+        self.layers.iter().map(|layer| &*nodes[layer.node].output[0]).filter(|name| !read.contains(name)).collect()
+    }
+}

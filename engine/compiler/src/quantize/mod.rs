@@ -1,0 +1,56 @@
+//! Turns a float model into standard QDQ ONNX, from samples of its inputs.
+//!
+//! `layers` finds what can be quantised. `calibrate` runs the float model to choose each activation's grid and to
+//! measure the shifts that rounding causes. `damage` quantises one layer at a time to find those that must stay in
+//! floating point, and `rewrite` writes the model.
+
+mod calibrate;
+mod damage;
+mod histogram;
+mod layers;
+mod report;
+mod rewrite;
+mod runner;
+
+use edge_plan::Result;
+use edge_runtime::{Pool, Session};
+use prost::Message;
+pub use report::{Agreement, Kept, Report};
+
+use self::layers::Network;
+use self::runner::Runner;
+use crate::Options;
+use crate::onnx::Source;
+
+/// What the quantiser needs of its caller.
+pub trait Host {
+    fn samples(&self) -> usize;
+
+    /// Fills every input of a session.
+    fn fill(&self, sample: usize, session: &mut Session) -> Result<()>;
+
+    /// Tells that `done` of a stage's `total` parts are finished.
+    fn progress(&self, stage: &'static str, done: usize, total: usize);
+}
+
+/// `budget` is the share of the multiply-adds, and of the weights, that damaged layers may keep in floating point.
+/// Layers that `options` names are kept besides.
+pub fn quantize(
+    mut source: Source,
+    options: &Options,
+    budget: f64,
+    pool: &Pool,
+    host: &dyn Host,
+) -> Result<(Vec<u8>, Report)> {
+    let network = Network::read(&mut source, options)?;
+    let runner = Runner::new(options, pool, host)?;
+    let calibration = calibrate::calibrate(&source, &network, &runner)?;
+    let mut is_kept: Vec<_> = network.layers.iter().map(|layer| options.keep_fp32.contains(&layer.name)).collect();
+    let damages = if budget > 0.0 { damage::measure(&source, &network, &calibration, &runner)? } else { Vec::new() };
+    damage::keep_worst(&network.layers, &damages, budget, &mut is_kept);
+    let quantized = rewrite::rewrite(&source, &network, &calibration, &|layer| !is_kept[layer]);
+    let report = report::compare([&source, &quantized], &network, (&is_kept, &damages), &runner)?;
+    let model = quantized.whole()?;
+    ensure!(model.encoded_len() < 1 << 31, Unsupported, "the result would be past ONNX's limit of 2 GiB for one file");
+    Ok((model.encode_to_vec(), report))
+}

@@ -1,0 +1,148 @@
+//! Compares the quantised model with the float one.
+
+use std::time::Instant;
+
+use edge_plan::Result;
+use edge_runtime::{ElementType, Output};
+use prost::Message;
+
+use super::damage::costs;
+use super::layers::Network;
+use super::runner::Runner;
+use crate::onnx::Source;
+
+const MOST_SAMPLES: usize = 64;
+
+pub struct Report {
+    /// Of the float model as one file.
+    pub float_bytes: usize,
+    pub layers: usize,
+    pub kept: Vec<Kept>,
+    /// The median of the float model, then of the quantised one.
+    pub milliseconds: [f64; 2],
+    pub samples: usize,
+    pub outputs: Vec<Agreement>,
+}
+
+/// A layer that stays in floating point, with its shares of the whole.
+pub struct Kept {
+    pub name: String,
+    /// None if it was not measured.
+    pub damage: Option<f64>,
+    pub multiply_adds: f64,
+    pub weights: f64,
+}
+
+#[derive(Default)]
+pub struct Agreement {
+    pub name: String,
+    /// Over the samples in which both models gave the same shape.
+    difference: Difference,
+    pub same_shapes: usize,
+    /// For an output that is one row of scores: the samples in which both have the same best.
+    pub same_best: Option<usize>,
+    /// In all samples together, from the float model and from the quantised one.
+    pub elements: [usize; 2],
+}
+
+impl Agreement {
+    /// The distance between the two, relative to the spread of the float model's values.
+    pub fn error(&self) -> f64 {
+        self.difference.error()
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Difference {
+    count: f64,
+    sum: f64,
+    squares: f64,
+    squared_errors: f64,
+}
+
+impl Difference {
+    pub fn with(mut self, exact: &[f32], rough: &[f32]) -> Self {
+        for (exact, rough) in exact.iter().zip(rough).map(|(&exact, &rough)| (f64::from(exact), f64::from(rough))) {
+            (self.count, self.sum, self.squares) = (self.count + 1.0, self.sum + exact, self.squares + exact * exact);
+            self.squared_errors += (exact - rough).powi(2);
+        }
+        self
+    }
+
+    pub fn error(self) -> f64 {
+        let spread = [self.squares - self.sum * self.sum / self.count, self.squares, 1.0]
+            .into_iter()
+            .find(|&spread| spread > 0.0);
+        (self.squared_errors / spread.unwrap_or(1.0)).sqrt()
+    }
+}
+
+fn numbers(output: &Output) -> Result<Vec<f32>> {
+    Ok(match output.element_type() {
+        ElementType::F32 => output.as_slice()?.to_vec(),
+        ElementType::F16 => output.as_slice::<half::f16>()?.iter().map(|&value| value.into()).collect(),
+        ElementType::I64 => output.as_slice::<i64>()?.iter().map(|&value| value as f32).collect(),
+        ElementType::I32 => output.as_slice::<i32>()?.iter().map(|&value| value as f32).collect(),
+        ElementType::I8 => output.as_slice::<i8>()?.iter().map(|&value| value.into()).collect(),
+        _ => output.as_bytes().iter().map(|&value| value.into()).collect(),
+    })
+}
+
+/// `sources` are the float model and the quantised one.
+pub(super) fn compare(
+    sources: [&Source; 2],
+    network: &Network,
+    (is_kept, damages): (&[bool], &[f64]),
+    runner: &Runner,
+) -> Result<Report> {
+    let (mut sessions, samples) =
+        ([runner.session(sources[0])?, runner.session(sources[1])?], runner.some_samples(MOST_SAMPLES));
+    let mut outputs: Vec<_> = sources[0]
+        .graph
+        .output
+        .iter()
+        .map(|output| Agreement { name: output.name.clone(), ..Agreement::default() })
+        .collect();
+    let mut times = [Vec::new(), Vec::new()];
+    for (done, &sample) in samples.iter().enumerate() {
+        for (session, times) in sessions.iter_mut().zip(&mut times) {
+            runner.host.fill(sample, session)?;
+            let start = Instant::now();
+            session.run()?;
+            times.push(start.elapsed().as_secs_f64() * 1e3);
+        }
+        for (position, agreement) in outputs.iter_mut().enumerate() {
+            let pair = [sessions[0].output(position)?, sessions[1].output(position)?];
+            let (exact, rough, shape) = (numbers(&pair[0])?, numbers(&pair[1])?, pair[0].shape());
+            agreement.elements = [agreement.elements[0] + exact.len(), agreement.elements[1] + rough.len()];
+            if shape == pair[1].shape() {
+                (agreement.difference, agreement.same_shapes) =
+                    (agreement.difference.with(&exact, &rough), agreement.same_shapes + 1);
+            }
+            let is_row = exact.len() > 1 && shape.contains(&exact.len()) && agreement.same_best.is_some() == (done > 0);
+            let best = |scores: &[f32]| (0..scores.len()).max_by(|&a, &b| scores[a].total_cmp(&scores[b]));
+            agreement.same_best =
+                is_row.then(|| agreement.same_best.unwrap_or(0) + usize::from(best(&exact) == best(&rough)));
+        }
+        runner.host.progress("comparing", done + 1, samples.len());
+    }
+    let kept = network.layers.iter().zip(costs(&network.layers)).enumerate().filter(|&(index, _)| is_kept[index]);
+    let kept = kept.map(|(index, (layer, [multiply_adds, weights]))| Kept {
+        name: layer.name.clone(),
+        damage: damages.get(index).copied(),
+        multiply_adds,
+        weights,
+    });
+    let milliseconds = times.map(|mut times| {
+        times.sort_by(f64::total_cmp);
+        times[(times.len() - 1) / 2]
+    });
+    Ok(Report {
+        float_bytes: sources[0].whole()?.encoded_len(),
+        layers: network.layers.len(),
+        kept: kept.collect(),
+        milliseconds,
+        samples: samples.len(),
+        outputs,
+    })
+}
