@@ -37,17 +37,19 @@ pub fn detector() -> (Vec<u8>, Options) {
 
 /// An input for [`sampler`] that needs no random generator, whose sequence might change.
 pub fn sampler_input() -> Tensor {
-    Tensor::from_fn(&[1, 24, 12, 12], |at| ((at[1] * 37 + at[2] * 11 + at[3] * at[3] * 5) % 64) as f64 / 32.0 - 1.0)
+    Tensor::from_fn(&[1, 16, 24, 24], |at| ((at[1] * 37 + at[2] * 11 + at[3] * at[3] * 5) % 64) as f64 / 32.0 - 1.0)
 }
 
-/// Has every kind of step, and every way of packing weights.
+/// Has every kind of step, every precision, and every way of packing weights.
 pub fn sampler() -> Vec<u8> {
     let (mut w, mut random) = (writer_for(&[&sampler_input()]), Rng::with_seed(1));
     let mut weights = |w: &mut Writer, shape: &[usize]| Tensor::random(&mut random, shape, 0.2).store(w);
     let (pads, window) = (|| Ints(&[1; 4]), || Ints(&[2, 2]));
-    let large = node!(w, "Conv", ["x0", weights(&mut w, &[32, 24, 3, 3]), weights(&mut w, &[32])], pads = pads());
-    let pooled = node!(w, "MaxPool", [node!(w, "Relu", [large])], kernel_shape = window(), strides = window());
-    let small = node!(w, "Conv", [pooled, weights(&mut w, &[16, 32, 3, 3])], pads = pads());
+    let square = node!(w, "Conv", ["x0", weights(&mut w, &[16, 16, 3, 3]), weights(&mut w, &[16])], pads = pads());
+    let strip = node!(w, "Reshape", [node!(w, "Relu", [square]), w.integers(&[1, 32, 2, 144])]);
+    let strip = node!(w, "Conv", [strip, weights(&mut w, &[32, 32, 3, 3])], pads = pads());
+    let pooled = node!(w, "MaxPool", [strip], kernel_shape = Ints(&[1, 16]), strides = Ints(&[1, 16]));
+    let small = node!(w, "Reshape", [pooled, w.integers(&[1, 16, 6, 6])]);
     let depthwise = node!(w, "Conv", [small, weights(&mut w, &[16, 1, 3, 3])], group = Int(16), pads = pads());
     let x = node!(w, "HardSwish", [node!(w, "Conv", [depthwise, weights(&mut w, &[4, 16, 3, 3])], strides = window())]);
 
@@ -83,5 +85,30 @@ pub fn sampler() -> Vec<u8> {
     invalid.output(&results[1]);
     let is_positive = node!(w, "Greater", [node!(w, "ReduceSum", [scores], keepdims = Int(0)), w.floats(&[], &[0.0])]);
     let chosen = node!(w, "If", [is_positive], then_branch = Graph(valid.graph), else_branch = Graph(invalid.graph));
-    finish(w, &[&resized, &scattered, &found, &kept, &chosen])
+    let narrow = narrow_layers(&mut w);
+    finish(w, &[&resized, &scattered, &found, &kept, &chosen, &narrow])
+}
+
+/// Integer layers and then half-precision ones, whose small whole numbers every processor computes exactly.
+fn narrow_layers(w: &mut Writer) -> String {
+    let codes =
+        |shape: [i64; 4]| (0..shape.iter().product::<i64>()).map(|at| (at * at % 7 % 3 - 1) as i8).collect::<Vec<_>>();
+    let round = |w: &mut Writer, x: &str, scale: f32| {
+        let (scale, zero) = (w.floats(&[], &[scale]), w.constant(DType::U8, &[], &[128u8]));
+        node!(w, "DequantizeLinear", [node!(w, "QuantizeLinear", [x, scale, zero]), scale, zero])
+    };
+    let (layers, mut x) = ([([8, 16, 1, 1], 1), ([8, 1, 2, 2], 8)], round(w, "x0", 0.25));
+    for (shape, group) in layers {
+        let weights =
+            node!(w, "DequantizeLinear", [w.constant(DType::I8, &shape, &codes(shape)), w.floats(&[], &[1.0])]);
+        let y = node!(w, "Conv", [x, weights], group = Int(group), strides = Ints(&[2, 2]));
+        x = round(w, &y, 0.5);
+    }
+    let magnitudes = node!(w, "Abs", [x]);
+    x = node!(w, "Cast", [round(w, &magnitudes, 1.0)], to = Int(10));
+    for (shape, group) in [([8, 8, 1, 1], 1), layers[1]] {
+        let halves: Vec<_> = codes(shape).into_iter().map(half::f16::from).collect();
+        x = node!(w, "Conv", [x, w.constant(DType::F16, &shape, &halves)], group = Int(group));
+    }
+    x
 }

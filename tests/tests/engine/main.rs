@@ -5,7 +5,10 @@ mod docs;
 mod edge_file;
 mod frames;
 mod graphs;
+mod halves;
+mod integers;
 mod kernels;
+mod quantiser;
 mod sessions;
 mod windows;
 

@@ -2,6 +2,7 @@
 
 mod commands;
 mod errors;
+mod quantize;
 
 use std::path::PathBuf;
 use std::process::Command;

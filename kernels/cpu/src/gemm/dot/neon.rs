@@ -5,7 +5,7 @@ use std::arch::asm;
 
 use super::Dot;
 
-/// ARMv8.0. Each sum is kept in two halves, so the 2 x 4 tile takes 16 registers, weights 8, and values 4.
+/// ARMv8.0. Each sum is kept in two halves, so the 2 x 4 tile takes 16 registers, weights 8, values 4, and products 2.
 ///
 /// `PAIRED` adds two products in 16 bits first, which only -128 times -128, twice, would overflow.
 #[derive(Clone, Copy)]
@@ -65,22 +65,36 @@ impl<const PAIRED: bool> Dot for Widening<PAIRED> {
     }
 
     #[inline(always)]
-    unsafe fn add(self, sums: Self::Sums, values: Self::Values, weights: Self::Weights, _: usize) -> Self::Sums {
-        // SAFETY: the caller's contract.
-        unsafe {
-            let ([a, b], [v, w]) = (values, weights);
-            let (low, high) = (vmull_s8(vget_low_s8(a), vget_low_s8(v)), vmull_high_s8(a, v));
-            if PAIRED {
-                return [
-                    vpadalq_s16(sums[0], vmlal_s8(low, vget_low_s8(b), vget_low_s8(w))),
-                    vpadalq_s16(sums[1], vmlal_high_s8(high, b, w)),
-                ];
-            }
-            [
-                vpadalq_s16(vpadalq_s16(sums[0], low), vmull_s8(vget_low_s8(b), vget_low_s8(w))),
-                vpadalq_s16(vpadalq_s16(sums[1], high), vmull_high_s8(b, w)),
-            ]
+    unsafe fn add(self, mut sums: Self::Sums, [a, b]: Self::Values, [v, w]: Self::Weights, _: usize) -> Self::Sums {
+        // Given intrinsics, the compiler moves the high halves down first, and runs out of registers.
+        macro_rules! products {
+            ($($line:literal),+) => {
+                // SAFETY: register-only.
+                unsafe {
+                    asm!(
+                        "smull {low:v}.8h, {a:v}.8b, {v:v}.8b",
+                        "smull2 {high:v}.8h, {a:v}.16b, {v:v}.16b",
+                        $($line,)+
+                        "sadalp {left:v}.4s, {low:v}.8h",
+                        "sadalp {right:v}.4s, {high:v}.8h",
+                        left = inout(vreg) sums[0], right = inout(vreg) sums[1], low = out(vreg) _, high = out(vreg) _,
+                        a = in(vreg) a, b = in(vreg) b, v = in(vreg) v, w = in(vreg) w,
+                        options(pure, nomem, nostack, preserves_flags),
+                    )
+                }
+            };
         }
+        if PAIRED {
+            products!("smlal {low:v}.8h, {b:v}.8b, {w:v}.8b", "smlal2 {high:v}.8h, {b:v}.16b, {w:v}.16b");
+        } else {
+            products!(
+                "sadalp {left:v}.4s, {low:v}.8h",
+                "sadalp {right:v}.4s, {high:v}.8h",
+                "smull {low:v}.8h, {b:v}.8b, {w:v}.8b",
+                "smull2 {high:v}.8h, {b:v}.16b, {w:v}.16b"
+            );
+        }
+        sums
     }
 
     #[inline(always)]

@@ -1,0 +1,52 @@
+use crate::*;
+
+/// `net.onnx` convolves the sum of its inputs.
+fn with_network(inputs: &[&str]) -> Folder {
+    let (mut w, folder) = (Writer::default(), Folder::new());
+    let inputs: Vec<_> = inputs.iter().map(|name| w.input(name, DType::F32, &[-1, 3, 8, 8])).collect();
+    let sum = w.node("Sum", &inputs.iter().map(String::as_str).collect::<Vec<_>>(), []);
+    let y = node!(w, "Conv", [sum, Tensor::random(&mut Rng::with_seed(0), &[8, 3, 8, 8], 0.1).store(&mut w)]);
+    folder.write("net.onnx", finish(w, &[&y]));
+    folder
+}
+
+#[test]
+fn a_folder_of_photos_is_enough_and_the_file_remembers_their_preprocessing() {
+    let folder = with_network(&["image"]);
+    std::fs::create_dir_all(folder.path("photos/class")).unwrap();
+    folder.write_photo("photos/a.PNG", [0, 100, 255]);
+    folder.write_photo("photos/class/b.JPEG", [200, 10, 90]);
+    ["notes.txt", "._a.PNG"].iter().for_each(|name| folder.write(&format!("photos/{name}"), "text"));
+    let report = folder.json("quantize net.onnx --calibration photos -o int8.onnx --mean 128 --std 64,32,16 --bgr");
+    assert_eq!([&report["samples"], &report["skipped_files"], &report["outputs"][0]["same_shapes"]], [2, 2, 2]);
+    assert!(report["outputs"][0]["error"].as_f64().unwrap() < 0.05, "{report}");
+
+    let described = folder.json("inspect int8.onnx --shape 1x3x8x8");
+    let image = &described["inputs"][0]["image"];
+    assert!(described["precision"] == "int8" && image["std"][1] == 32.0 && image["bgr"] == true, "{described}");
+    let text = folder.output("quantize net.onnx --calibration photos -o int8.onnx");
+    assert!(
+        ["skipped 2 other files", "size ", "latency ", "quantised    1 of 1 layer"]
+            .iter()
+            .all(|part| text.contains(part)),
+        "{text}"
+    );
+}
+
+#[test]
+fn each_of_several_inputs_has_a_subfolder() {
+    let (folder, command) = (with_network(&["left", "right:0"]), "quantize net.onnx --calibration . -o int8.onnx");
+    folder.assert_error(command, &["2 inputs", "left"]);
+    ["left", "right_0"].iter().for_each(|name| std::fs::create_dir(folder.path(name)).unwrap());
+    folder.assert_error(command, &["no JPEG, PNG or .npy file"]);
+    ["left/0.npy", "left/1.npy", "right_0/0.npy"]
+        .iter()
+        .for_each(|name| folder.write_npy(name, &[3, 8, 8], |at| at as f32));
+    folder.assert_error(command, &["[2, 1] files"]);
+    folder.write("right_0/1.png", "not a photo");
+    folder.assert_error(command, &["1.png"]);
+    assert!(!folder.path("int8.onnx").exists());
+    folder.write_photo("right_0/1.png", [1, 2, 3]);
+    assert_eq!(folder.json(command)["samples"], 2);
+    folder.assert_error("quantize net.onnx --calibration . -o net.onnx", &["the model itself"]);
+}
