@@ -17,10 +17,10 @@ static atomic_long allocations;
 /* These take the place of glibc's own, for the whole process. */
 void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(void *, size_t);
 void *__libc_memalign(size_t, size_t);
-void *malloc(size_t size) { return allocations++, __libc_malloc(size); }
-void *calloc(size_t count, size_t size) { return allocations++, __libc_calloc(count, size); }
-void *realloc(void *block, size_t size) { return allocations++, __libc_realloc(block, size); }
-void *memalign(size_t alignment, size_t size) { return allocations++, __libc_memalign(alignment, size); }
+void *malloc(size_t size) { allocations++; return __libc_malloc(size); }
+void *calloc(size_t count, size_t size) { allocations++; return __libc_calloc(count, size); }
+void *realloc(void *block, size_t size) { allocations++; return __libc_realloc(block, size); }
+void *memalign(size_t alignment, size_t size) { allocations++; return __libc_memalign(alignment, size); }
 void *aligned_alloc(size_t alignment, size_t size) { return memalign(alignment, size); }
 int posix_memalign(void **block, size_t alignment, size_t size) { return !(*block = memalign(alignment, size)); }
 

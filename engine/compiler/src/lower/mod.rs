@@ -26,6 +26,9 @@ pub use self::weights::Weights;
 use crate::Options;
 use crate::graph::{Counts, Graph, Node, Op, Origin, Size, Span, Strided, Value};
 
+/// The identity of a constant, the Winograd tile, and the size of an element.
+type PackingKey = ((usize, Strided), Option<usize>, usize);
+
 struct Lowering<'a> {
     graph: &'a Graph,
     target: Target,
@@ -41,8 +44,8 @@ struct Lowering<'a> {
     inlined: Vec<bool>,
     /// Copies made to bring an axis innermost, by node, axis and guard.
     rearranged: HashMap<(usize, usize, Option<u32>), View>,
-    /// Packed weights by the identity of their constant, their packing and their size, for layers that share them.
-    packed: HashMap<((usize, Strided), Option<usize>, usize), View>,
+    /// Packed weights, for layers that share them.
+    packed: HashMap<PackingKey, View>,
     /// Those of the node being lowered.
     names: Vec<Rc<str>>,
     guard: Option<u32>,

@@ -79,9 +79,9 @@ impl QuantisedConv {
         }
         macro_rules! in_pieces {
             ($bytes:literal) => {
-                // SAFETY: each piece lies within a run, the last overlapping the one before it.
                 dot.enter(
                     #[inline(always)]
+                    // SAFETY: each piece lies within a run, the last overlapping the one before it.
                     move || unsafe {
                         blocks.stage(
                             task,
@@ -222,7 +222,7 @@ impl QuantisedConv {
                     ($count:expr, $adds:expr) => {
                         for (index, row) in rows.enumerate() {
                             let mut values = scaled(s, sums.add(row * width), scales);
-                            for v in 0..if $adds { VECTORS } else { 0 } {
+                            for v in (0..VECTORS).filter(|_| $adds) {
                                 let lanes = if v + 1 < VECTORS { S::LANES } else { $count - v * S::LANES };
                                 let addend = s.load_bytes(
                                     residual.at::<u8>(index, 0).add(v * S::LANES),

@@ -10,8 +10,8 @@ pub(crate) unsafe fn read(source: *const u8, count: usize) -> u128 {
         ($word:ty) => {{
             let last = count - size_of::<$word>();
             // SAFETY: `count` is at least one word. Where the two words overlap, they agree.
-            let [low, high] =
-                [0, last].map(|at| u128::from(unsafe { source.add(at).cast::<$word>().read_unaligned() }));
+            let word = |at: usize| unsafe { source.add(at).cast::<$word>().read_unaligned() };
+            let (low, high) = (u128::from(word(0)), u128::from(word(last)));
             low | high << (8 * last)
         }};
     }
