@@ -13,9 +13,22 @@ pub use profile::Board;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Target {
     pub kernels: KernelSet,
+    /// Present if the plan is for a GPU.
+    pub cuda: Option<Cuda>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cuda {
+    pub gpu: edge_kernels_cuda::Gpu,
+    /// The driver's, as 1000 times the major plus 10 times the minor number.
+    pub version: u32,
 }
 
 impl Target {
     /// The target of constant folding, which gives the same bits on every host.
-    pub const PORTABLE: Self = Self { kernels: KernelSet::Portable };
+    pub const PORTABLE: Self = Self::cpu(KernelSet::Portable);
+
+    pub const fn cpu(kernels: KernelSet) -> Self {
+        Self { kernels, cuda: None }
+    }
 }

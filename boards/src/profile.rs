@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use crate::{KernelSet, Target};
+use crate::{Cuda, KernelSet, Target};
 
 /// Names and texts.
 const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
@@ -15,6 +15,24 @@ pub struct Board {
     pub description: String,
     /// What every core has beyond ARMv8.0.
     features: Vec<Feature>,
+    gpu: Option<Gpu>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Gpu {
+    architecture: u32,
+    multiprocessors: u32,
+    /// The default first.
+    jetpacks: Vec<JetPack>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct JetPack {
+    version: String,
+    /// Major and minor.
+    cuda: [u8; 2],
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
@@ -50,7 +68,25 @@ impl Board {
         let ladder = [Feature::Fp16, Feature::Dotprod, Feature::I8mm];
         let steps = ladder.iter().take_while(|feature| self.features.contains(feature)).count();
         let kernels = [KernelSet::Neon, KernelSet::NeonFp16, KernelSet::NeonDotprod, KernelSet::NeonI8mm][steps];
-        Target { kernels }
+        Target::cpu(kernels)
+    }
+
+    /// Its GPU under a JetPack, by default the first that the profile lists. `6.2` counts as `6` unless it is listed.
+    pub fn cuda(&self, jetpack: Option<&str>) -> Result<Cuda, String> {
+        let gpu = self.gpu.as_ref().ok_or("the board has no CUDA GPU\nhelp: use --device cpu")?;
+        let find = |version: &str| gpu.jetpacks.iter().find(|own| own.version == version);
+        let found =
+            jetpack.map_or(gpu.jetpacks.first(), |version| find(version).or_else(|| find(version.split('.').next()?)));
+        let JetPack { cuda: [major, minor], .. } = *found.ok_or_else(|| {
+            let versions: Vec<_> = gpu.jetpacks.iter().map(|own| &*own.version).collect();
+            format!(
+                "the board has no JetPack {:?}\nhelp: choose from {}",
+                jetpack.unwrap_or_default(),
+                versions.join(", ")
+            )
+        })?;
+        let gpu = edge_kernels_cuda::Gpu { architecture: gpu.architecture, multiprocessors: gpu.multiprocessors };
+        Ok(Cuda { gpu, version: 1000 * u32::from(major) + 10 * u32::from(minor) })
     }
 }
 

@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = edge_tests::fuzz::any_file(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    edge_tests::fuzz::any_file(bytes);
+});

@@ -60,7 +60,7 @@ pub fn onnx_seeds() -> Vec<Vec<u8>> {
 pub fn edge_seeds() -> Vec<Vec<u8>> {
     let compile = |(onnx, &kernels): (Vec<u8>, &KernelSet)| {
         let source = Source::new(onnx, None).unwrap();
-        let compiled = edge_compiler::compile(&source, &Default::default(), Target { kernels }).unwrap();
+        let compiled = edge_compiler::compile(&source, &Default::default(), Target::cpu(kernels)).unwrap();
         let program = compiled.program.encode_to_vec();
         [&(program.len() as u16).to_le_bytes()[..], &program, &compiled.weights].concat()
     };

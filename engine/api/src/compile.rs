@@ -9,7 +9,7 @@ use edge_kernels_cpu::KernelSet;
 use edge_plan::{Memory, Verified, ensure, error, file};
 
 use crate::options::with_file;
-use crate::{Options, Result};
+use crate::{Device, Options, Result};
 
 /// The options that only the compiler can honour.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -17,6 +17,8 @@ pub(crate) struct Compiling {
     capacities: BTreeMap<String, usize>,
     metadata: BTreeMap<String, String>,
     board: Option<String>,
+    jetpack: Option<String>,
+    tune: bool,
     prefer_size: bool,
     precision: Option<Precision>,
     keep_fp32: BTreeSet<String>,
@@ -67,6 +69,41 @@ impl Options {
         self
     }
 
+    /// Names the board's JetPack, such as `6`, which decides what its CUDA driver accepts.
+    #[must_use]
+    pub fn jetpack(mut self, version: &str) -> Self {
+        self.compiling.jetpack = Some(version.into());
+        self
+    }
+
+    /// Times the candidates for each CUDA kernel on this machine's GPU, and keeps the fastest.
+    #[must_use]
+    pub fn tune(mut self, tune: bool) -> Self {
+        self.compiling.tune = tune;
+        self
+    }
+
+    fn target(&self, kernels: KernelSet) -> Result<Target> {
+        let (Compiling { board, jetpack, tune, .. }, is_cuda) = (&self.compiling, self.device == Some(Device::Cuda));
+        ensure!(
+            jetpack.is_none() || (is_cuda && board.is_some()),
+            InvalidArgument,
+            "a JetPack matters only to a board's GPU\nhelp: add --board and --device cuda"
+        );
+        ensure!(
+            !tune || (is_cuda && board.is_none()),
+            InvalidArgument,
+            "tuning times this machine's GPU\nhelp: run it on the board, with --device cuda and without --board"
+        );
+        let Some(board) = board else {
+            return Ok(Target { kernels, cuda: is_cuda.then(edge_runtime::cuda::detect).transpose()? });
+        };
+        let found = Board::find(board).and_then(|board| {
+            Ok(Target { cuda: is_cuda.then(|| board.cuda(jetpack.as_deref())).transpose()?, ..board.target() })
+        });
+        found.map_err(|text| error!(InvalidArgument, "{text}"))
+    }
+
     /// Compiles an ONNX file into an `.edge` file. That is replaced whole or not at all, so it may be in use.
     pub fn compile(&self, onnx: impl AsRef<Path>, edge: impl AsRef<Path>) -> Result<()> {
         let (onnx, edge, kernels) = (onnx.as_ref(), edge.as_ref(), self.kernel_set()?);
@@ -96,12 +133,18 @@ impl Options {
         path: Option<&Path>,
         kernels: KernelSet,
     ) -> Result<(Verified, Memory)> {
-        let Compiling { capacities, metadata, board, prefer_size, precision, keep_fp32 } = self.compiling.clone();
-        let board = board.as_deref().map(Board::find).transpose().map_err(|text| error!(InvalidArgument, "{text}"))?;
+        let Compiling { capacities, metadata, prefer_size, precision, keep_fp32, tune, .. } = self.compiling.clone();
         let shapes = self.shapes.iter().map(|(name, sizes)| (name.clone(), ShapeSpec(sizes.clone()))).collect();
-        let options =
-            edge_compiler::Options { shapes, capacities, prefer_size, precision, keep_fp32, ..Default::default() };
-        let target = board.map_or(Target { kernels }, |board| board.target());
+        let options = edge_compiler::Options {
+            shapes,
+            capacities,
+            prefer_size,
+            precision,
+            keep_fp32,
+            tune,
+            ..Default::default()
+        };
+        let target = self.target(kernels)?;
         let Compiled { mut program, weights } =
             edge_compiler::compile(&onnx::Source::new(bytes, path)?, &options, target)?;
         program.notes.iter().for_each(|note| log::warn!("{note}"));

@@ -28,12 +28,13 @@ mod options;
 #[cfg(feature = "onnx")]
 pub use edge_compiler::Precision;
 pub use edge_plan::{Error, ErrorKind, Result};
+pub use edge_runtime::cuda::FrameMemory;
 pub use edge_runtime::{
     ColorSpace, Element, ElementType, Fit, Frame, ImageOptions, Input, Key, MemoryNeed, Output, PixelFormat, Pool,
     PoolOptions, Session, StepInfo, TensorInfo, Transform,
 };
 pub use model::{Compatibility, Model};
-pub use options::Options;
+pub use options::{Device, Options};
 
 /// As `include_bytes!`, aligned so that [`Model::from_static`] uses the weights in place.
 #[macro_export]

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::{MemoryNeed, Options, Pool, Result, Session, StepInfo, TensorInfo};
+use crate::{Device, MemoryNeed, Options, Pool, Result, Session, StepInfo, TensorInfo};
 
 /// A verified plan with its weights. It is read-only, and cloning gives another handle to the same one.
 #[derive(Clone)]
@@ -74,6 +74,11 @@ impl Model {
     /// What the compiler did that one might not expect, such as computing in another precision.
     pub fn notes(&self) -> impl Iterator<Item = &str> {
         self.0.program().notes.iter().map(String::as_str)
+    }
+
+    /// Where it runs.
+    pub fn device(&self) -> Device {
+        Device::of(self.0.program())
     }
 
     /// The name of the set of kernels in use, such as `neon`.

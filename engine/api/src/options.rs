@@ -15,12 +15,29 @@ use crate::{Compatibility, ImageOptions, Model, Result};
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     kernels: Option<String>,
+    pub(crate) device: Option<Device>,
     copy_weights: bool,
     check_weights: bool,
     images: BTreeMap<String, ImageOptions>,
     pub(crate) shapes: BTreeMap<String, Vec<RangeInclusive<usize>>>,
     #[cfg(feature = "onnx")]
     pub(crate) compiling: crate::compile::Compiling,
+}
+
+/// Where a model runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Device {
+    /// On the CPU alone.
+    Cpu,
+    /// On the first NVIDIA GPU. Steps whose sizes depend on the data stay on the CPU.
+    Cuda,
+}
+
+impl Device {
+    pub(crate) fn of(program: &Program) -> Self {
+        if program.gpu.is_some() { Self::Cuda } else { Self::Cpu }
+    }
 }
 
 /// The weights within a file's bytes.
@@ -43,6 +60,13 @@ impl Options {
     #[must_use]
     pub fn kernels(self, name: &str) -> Self {
         Self { kernels: Some(name.into()), ..self }
+    }
+
+    /// Says where to run. By default an ONNX model runs on the CPU, and an `.edge` file where it was compiled for.
+    /// Nothing ever falls back to another device.
+    #[must_use]
+    pub fn device(self, device: Device) -> Self {
+        Self { device: Some(device), ..self }
     }
 
     /// Copies the weights out of the file, which may then be overwritten once opening has returned.
@@ -80,7 +104,10 @@ impl Options {
     /// As [`Model::open`].
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Model> {
         let (path, cpu) = (path.as_ref(), self.cpu()?);
-        with_file(path, |mapping| self.load(mapping, Some(path), cpu))
+        let model = with_file(path, |mapping| self.load(mapping, Some(path), cpu))?;
+        // SAFETY: any weights that it maps are the file's.
+        unsafe { model.0.release_uploaded_weights() };
+        Ok(model)
     }
 
     /// As [`Model::from_static`].
@@ -99,7 +126,9 @@ impl Options {
         let cpu = self.cpu()?;
         with_file(path.as_ref(), |mapping| {
             ensure!(file::is_edge(&mapping), InvalidModel, "it is not an .edge file");
-            Ok(Compatibility { repacked_bytes: edge_runtime::Model::check(&self.read(&mapping)?.0, cpu)? })
+            let (verified, _) = self.read(&mapping)?;
+            verified.program().gpu.as_ref().map(edge_runtime::cuda::takes_cubin).transpose()?;
+            Ok(Compatibility { repacked_bytes: edge_runtime::Model::check(&verified, cpu)? })
         })
     }
 
@@ -154,6 +183,13 @@ impl Options {
             "it is compiled already, so its capacities, precision, board and metadata are fixed\nhelp: compile the ONNX model again"
         );
         let (program, weights) = file::read(bytes, self.check_weights)?;
+        let own = Device::of(&program);
+        ensure!(
+            self.device.is_none_or(|device| device == own),
+            InvalidArgument,
+            "it was compiled for the {}\nhelp: compile the ONNX model again with the other --device",
+            if own == Device::Cpu { "CPU" } else { "GPU" }
+        );
         let verified = self.verify(program, weights.len())?;
         for (name, sizes) in &self.shapes {
             let (program, is_last) = (verified.program(), [false, true]);

@@ -56,8 +56,8 @@ pub struct EdgeTransform {
 
 impl EdgeFrame {
     /// # Safety
-    /// The planes that the format has are null or valid for their bytes.
-    unsafe fn checked(&self) -> Result<Frame<'_>> {
+    /// The planes that the format has are null or valid for their bytes, on the device that is stated.
+    unsafe fn checked(&self, is_on_device: bool) -> Result<Frame<'_>> {
         let format = match self.format {
             EDGE_FORMAT_NV12 => PixelFormat::Nv12,
             EDGE_FORMAT_I420 => PixelFormat::I420,
@@ -76,12 +76,20 @@ impl EdgeFrame {
             EDGE_COLOR_BT709_FULL => ColorSpace::Bt709Full,
             other => return Err(invalid(format_args!("there is no colour space {other}"))),
         };
-        let mut planes = [(&[][..], 0); 3];
-        for (own, plane) in planes.iter_mut().zip(&self.planes).take(format.planes()) {
-            // SAFETY: the caller's contract.
-            *own = (unsafe { c_slice(plane.data, plane.bytes, "a plane") }?, plane.stride);
-        }
-        let frame = Frame::new(format, self.width, self.height, &planes[..format.planes()])?.color_space(color_space);
+        let (mut planes, count) = ([(&[][..], 0); 3], format.planes());
+        // SAFETY: the caller's contract.
+        let frame = unsafe {
+            if is_on_device {
+                let planes = self.planes.each_ref().map(|plane| (plane.data as u64, plane.stride));
+                Frame::on_device(format, self.width, self.height, &planes[..count])?
+            } else {
+                for (own, plane) in planes.iter_mut().zip(&self.planes).take(count) {
+                    *own = (c_slice(plane.data, plane.bytes, "a plane")?, plane.stride);
+                }
+                Frame::new(format, self.width, self.height, &planes[..count])?
+            }
+        };
+        let frame = frame.color_space(color_space);
         match self.crop {
             [0, 0, 0, 0] => Ok(frame),
             [x, y, width, height] => frame.crop(x, y, width, height),
@@ -100,9 +108,39 @@ pub unsafe extern "C" fn edge_session_fill_from(
     transform: *mut EdgeTransform,
 ) -> EdgeStatus {
     // SAFETY: the header's contract.
-    with_session(session, |session| unsafe {
-        let found = session.input(input)?.fill_picture_from(picture, &given(frame, "frame")?.checked()?)?;
+    unsafe { fill(session, [input, picture], || given(frame, "frame")?.checked(false), transform) }
+}
+
+/// As `edge_session_fill_from`, on the GPU. The planes' `data` are device addresses in CUDA's primary context, and
+/// their `bytes` are not used. They must stay valid and unchanged until the run has ended. The GPU first waits for
+/// `event`, a `CUevent` or `cudaEvent_t`, unless that is null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn edge_session_fill_from_device(
+    session: Option<&mut EdgeSession>,
+    input: usize,
+    picture: usize,
+    frame: Option<&EdgeFrame>,
+    event: *mut std::ffi::c_void,
+    transform: *mut EdgeTransform,
+) -> EdgeStatus {
+    // SAFETY: the header's contract.
+    unsafe {
+        fill(session, [input, picture], || Ok(given(frame, "frame")?.checked(true)?.after_event(event)), transform)
+    }
+}
+
+/// # Safety
+/// `transform` is null or valid for writing.
+unsafe fn fill<'a>(
+    session: Option<&mut EdgeSession>,
+    [input, picture]: [usize; 2],
+    frame: impl FnOnce() -> Result<Frame<'a>>,
+    transform: *mut EdgeTransform,
+) -> EdgeStatus {
+    with_session(session, |session| {
+        let found = session.input(input)?.fill_picture_from(picture, &frame()?)?;
         let value = || Ok(EdgeTransform { scale: found.scale, offset: found.offset });
-        if transform.is_null() { Ok(()) } else { give(transform, "transform", value) }
+        // SAFETY: the caller's contract.
+        if transform.is_null() { Ok(()) } else { unsafe { give(transform, "transform", value) } }
     })
 }

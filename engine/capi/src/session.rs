@@ -1,6 +1,7 @@
 //! Sessions and their tensors.
 
 use std::ffi::c_void;
+use std::time::Duration;
 
 use edge_engine::{ElementType, Pool, Result, Session};
 
@@ -31,6 +32,7 @@ pub enum EdgeType {
 #[repr(C)]
 pub struct EdgeTensor {
     /// The session's own memory, aligned to 64 bytes. It never moves. An output's is only to be read.
+    /// On a GPU, ask again after a submit or a device frame before touching it.
     pub data: *mut c_void,
     pub bytes: usize,
     pub element_type: EdgeType,
@@ -122,6 +124,27 @@ pub unsafe extern "C" fn edge_session_set_input(
 #[unsafe(no_mangle)]
 pub extern "C" fn edge_session_run(session: Option<&mut EdgeSession>) -> EdgeStatus {
     with_session(session, Session::run)
+}
+
+/// Begins a run, and returns while the GPU works. Without a GPU it does all the work at once.
+/// Until `edge_session_wait` has ended it, the last run's outputs stay readable, and the inputs are those of the next
+/// run. On a GPU those are a second set: ask for each input again, and fill it, before each submit.
+#[unsafe(no_mangle)]
+pub extern "C" fn edge_session_submit(session: Option<&mut EdgeSession>) -> EdgeStatus {
+    with_session(session, Session::submit)
+}
+
+/// Ends the run that was submitted. `ended` is false if the GPU is still at work after the timeout.
+/// `UINT64_MAX` waits for ever.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn edge_session_wait(
+    session: Option<&mut EdgeSession>,
+    microseconds: u64,
+    ended: *mut bool,
+) -> EdgeStatus {
+    let timeout = if microseconds == u64::MAX { Duration::MAX } else { Duration::from_micros(microseconds) };
+    // SAFETY: the header's contract.
+    with_session(session, |session| unsafe { give(ended, "ended", || session.wait(timeout)) })
 }
 
 /// An output of the last run, which must have succeeded. A size that depends on the data is that of this run.

@@ -76,6 +76,12 @@ pub struct Compile {
     /// Compile for this board, or for the profile in this .toml file [default: this machine]
     #[arg(long, value_name = "NAME")]
     pub board: Option<String>,
+    /// The board's JetPack, with --device cuda [default: the first in its profile]
+    #[arg(long, value_name = "N")]
+    pub jetpack: Option<String>,
+    /// Time the candidates for each CUDA kernel on this machine's GPU, and store the fastest
+    #[arg(long)]
+    pub tune: bool,
     /// Store a value that firmware can read back
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
     pub metadata: Vec<(String, String)>,
@@ -137,7 +143,7 @@ pub struct Common {
     /// Force a set of kernels [default: the best that this processor runs]
     #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(KernelSet::ALL.map(KernelSet::name)))]
     pub kernels: Option<String>,
-    /// Where to run
+    /// Where to run [default: cpu, or what an .edge file was compiled for]
     #[arg(long, value_enum)]
     pub device: Option<Device>,
     /// Threads that work on a run [default: one for each big core]

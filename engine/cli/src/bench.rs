@@ -92,7 +92,8 @@ pub fn bench(arguments: &Bench) -> Result<()> {
     writeln!(out, "input        {}", shapes.join(", "))?;
     writeln!(
         out,
-        "running on   cpu, {} kernels, {precision}, {}",
+        "running on   {}, {precision}; {} kernels on {}",
+        inspect::device(&model),
         model.kernels(),
         text::counted(pool.threads(), "thread")
     )?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use anyhow::Result;
-use edge_engine::{MemoryNeed, Model, TensorInfo};
+use edge_engine::{Device, MemoryNeed, Model, TensorInfo};
 use serde_json::{Value, json};
 
 use crate::arguments::Inspect;
@@ -28,6 +28,10 @@ pub fn precision_text(model: &Model) -> String {
         (stored, computed) if stored != computed => format!("{stored} storage with {computed} arithmetic"),
         (both, _) => both.into(),
     }
+}
+
+pub fn device(model: &Model) -> &'static str {
+    if model.device() == Device::Cuda { "cuda" } else { "cpu" }
 }
 
 pub fn memory(need: &MemoryNeed) -> String {
@@ -54,7 +58,7 @@ pub fn add_summary(report: &mut Value, model: &Model, threads: usize) {
     let (precision, arithmetic) = precision(model);
     report["precision"] = precision.into();
     report["arithmetic"] = arithmetic.into();
-    report["device"] = "cpu".into();
+    report["device"] = device(model).into();
     report["threads"] = threads.into();
     report["notes"] = model.notes().collect();
 }
@@ -121,7 +125,7 @@ pub fn inspect(arguments: &Inspect) -> Result<()> {
             nodes += &format!(" and {} more", step.nodes.len() - SHOWN_NODES);
         }
         if let Some(reason) = &step.reason {
-            nodes += &format!(" ({}: {})", step.precision, text::name(reason));
+            nodes += &format!(" ({})", text::name(reason));
         }
         let (kind, kernel, shape) = (step.kind, step.kernel, text::shape(&step.shape));
         writeln!(out, "{index:>5}  {kind:12}{kernel:15}{:10}{:8}{shape:19} {nodes}", step.precision, step.device)?;

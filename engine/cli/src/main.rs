@@ -38,7 +38,10 @@ impl log::Log for Logger {
 }
 
 fn compile(arguments: &Compile) -> Result<()> {
-    let mut options = setup::Request::new(&arguments.model, &arguments.common)?.options;
+    let mut options = setup::Request::new(&arguments.model, &arguments.common)?.options.tune(arguments.tune);
+    if let Some(jetpack) = &arguments.jetpack {
+        options = options.jetpack(jetpack);
+    }
     if let Some(board) = &arguments.board {
         options = options.board(board);
     }

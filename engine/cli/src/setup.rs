@@ -48,12 +48,17 @@ impl Request {
     }
 
     fn for_inputs(inputs: &[Declared], common: &Common) -> Result<Self> {
-        ensure!(common.device != Some(Device::Cuda), "this release has no CUDA kernels\nhelp: use --device cpu");
         let names: Vec<_> = inputs.iter().map(|input| &*input.name).collect();
         let mut options =
             Options::default().check_weights(common.check_weights).prefer_size(common.prefer == Some(Preference::Size));
         if let Some(kernels) = &common.kernels {
             options = options.kernels(kernels);
+        }
+        if let Some(device) = common.device {
+            options = options.device(match device {
+                Device::Cpu => edge_engine::Device::Cpu,
+                Device::Cuda => edge_engine::Device::Cuda,
+            });
         }
         if let Some(precision) = common.precision {
             options = options.precision(match precision {

@@ -1,11 +1,13 @@
 //! Turns an ONNX file into plans. **Internal to `edge-engine`: no stable interface.**
 //!
 //! `onnx` expresses each operator in the few general operations of `graph`, which folds constants as it is built.
-//! `passes` fuses them, `lower` chooses layouts and packs weights, and `memory` places the buffers.
+//! `passes` fuses them, `lower` chooses layouts and packs weights, and `memory` places the buffers. For a GPU,
+//! `cuda` then compiles a kernel for each step.
 
 #[macro_use]
 extern crate edge_plan;
 
+mod cuda;
 mod graph;
 mod lower;
 mod memory;
@@ -38,6 +40,9 @@ pub fn compile(source: &onnx::Source, options: &Options, target: Target) -> Resu
             passes::choose_precisions(&mut graph, options)?;
         }
         let mut plan = lower::lower(&graph, target, &mut weights, options)?;
+        if let Some(cuda) = target.cuda {
+            cuda::assign_steps(&mut plan, cuda.gpu, &mut graph);
+        }
         memory::place(&mut plan, !options.unoptimised)?;
         plan.batch = binding.batch;
         program.plans.push(plan);
@@ -50,9 +55,17 @@ pub fn compile(source: &onnx::Source, options: &Options, target: Target) -> Resu
         };
         (program.inputs, program.outputs, program.notes) = (ports(&graph.inputs), ports(&graph.outputs), graph.notes);
     }
+    let mut weights = weights.finish();
+    if let Some(cuda) = target.cuda {
+        let mut tiles = Default::default();
+        if options.tune {
+            (tiles, weights) = cuda::tune(&program, weights, cuda)?;
+        }
+        cuda::specialise(&mut program, cuda, &|plan, step| tiles.get(&(plan, step)).copied())?;
+    }
     for port in &mut program.inputs {
         port.image = source.image_options(&port.name)?.as_ref().map(edge_runtime::store_image_options).transpose()?;
     }
     program.metadata = source.metadata().map(|(key, value)| (key.into(), value.into())).collect();
-    Ok(Compiled { program, weights: weights.finish() })
+    Ok(Compiled { program, weights })
 }

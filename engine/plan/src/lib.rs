@@ -3,6 +3,7 @@
 //! The types are protocol-buffer messages, so the plan in memory and the plan in a file have one schema. Add tags;
 //! never change the meaning of one.
 
+pub mod decode;
 mod error;
 pub mod file;
 pub mod limits;
@@ -19,5 +20,5 @@ pub use memmap2::Mmap as Mapping;
 pub use memory::Memory;
 pub use op::Op;
 pub use operand::{Counted, Operand, Shift};
-pub use program::{Buffer, Count, Plan, Port, Preprocessing, Program, Region, Step};
+pub use program::{Buffer, Count, GpuCode, Launch, Plan, Port, Preprocessing, Program, Region, Step};
 pub use verify::{Verified, verify};

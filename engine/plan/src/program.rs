@@ -23,6 +23,42 @@ pub struct Program {
     /// The user's own, and the ONNX file's.
     #[prost(btree_map = "string, string", tag = 5)]
     pub metadata: BTreeMap<String, String>,
+    /// Present if the plans are for a GPU.
+    #[prost(message, optional, tag = 6)]
+    pub gpu: Option<GpuCode>,
+}
+
+/// The CUDA kernels of all plans. One of the two forms may be empty.
+#[derive(Clone, PartialEq, Message)]
+pub struct GpuCode {
+    /// The compute capability, such as 87.
+    #[prost(uint32, tag = 1)]
+    pub architecture: u32,
+    /// Of the compiler, as 1000 times the major plus 10 times the minor number.
+    #[prost(uint32, tag = 2)]
+    pub cuda_version: u32,
+    #[prost(bytes = "vec", tag = 3)]
+    pub cubin: Vec<u8>,
+    #[prost(string, tag = 4)]
+    pub ptx: String,
+}
+
+/// How a step runs on the GPU.
+#[derive(Clone, PartialEq, Message)]
+pub struct Launch {
+    /// Which of the code's kernels.
+    #[prost(uint32, tag = 1)]
+    pub entry: u32,
+    /// What it is shown as.
+    #[prost(string, tag = 2)]
+    pub name: String,
+    #[prost(uint32, tag = 3)]
+    pub threads: u32,
+    #[prost(uint32, tag = 4)]
+    pub blocks: u32,
+    /// In one launch.
+    #[prost(uint32, tag = 5)]
+    pub most_blocks: u32,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -70,6 +106,9 @@ pub struct Plan {
     pub steps: Vec<Step>,
     #[prost(uint64, tag = 7)]
     pub arena_bytes: u64,
+    /// So many of the arena's first bytes are the GPU's own. The CPU and the GPU share the rest.
+    #[prost(uint64, tag = 8)]
+    pub device_bytes: u64,
 }
 
 /// A separate allocation.
@@ -132,9 +171,12 @@ pub struct Step {
     /// The model's nodes that this step computes.
     #[prost(string, repeated, tag = 5)]
     pub nodes: Vec<String>,
-    /// Why it is more precise than the model or the user asked, if it is.
+    /// Why it has another precision or device than the model or the user asked, if it has.
     #[prost(string, optional, tag = 6)]
     pub reason: Option<String>,
+    /// Present if it runs on the GPU, where its counted axes are at their capacity.
+    #[prost(message, optional, tag = 7)]
+    pub launch: Option<Launch>,
 }
 
 impl Step {

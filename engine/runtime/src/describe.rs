@@ -37,9 +37,9 @@ pub struct StepInfo {
     pub precision: &'static str,
     /// The type that it computes in. Some processors compute `fp16` steps in `fp32`.
     pub arithmetic: &'static str,
-    /// Why it is more precise than the model or the options asked, if it is.
+    /// Why it has another precision or device than the model or the options asked, if it has.
     pub reason: Option<String>,
-    /// Where it runs.
+    /// Where it runs: `cpu` or `cuda`.
     pub device: &'static str,
     /// Its result's shape, as stored.
     pub shape: Vec<usize>,
@@ -61,7 +61,7 @@ pub struct MemoryNeed {
     pub scratch_bytes: usize,
     /// Weights that are used in place. Sessions and processes share them.
     pub weights_mapped_bytes: usize,
-    /// Weights in this process's own memory. Sessions share them.
+    /// Weights in this process's own memory, the GPU's copy included. Sessions share them.
     pub weights_copied_bytes: usize,
 }
 
@@ -102,15 +102,16 @@ impl Model {
     pub fn memory_need(&self, threads: usize) -> MemoryNeed {
         let ports: usize = self.port_bytes().sum();
         let mapped = if matches!(self.weights, Weights::Mapped(_)) { self.weights().len() } else { 0 };
+        let uploaded = if self.gpu.is_some() { self.weights().len() } else { 0 };
         MemoryNeed {
-            arena_bytes: self.arena_bytes() + ports,
+            arena_bytes: self.device_arena_bytes() + self.slots() * (self.shared_arena_bytes() + ports),
             arena_floor_bytes: self.verified.arena_floor_bytes() + ports,
             scratch_bytes: self
                 .scratch_bytes()
                 .saturating_mul(threads)
                 .saturating_add(Workspace::bytes(self.picture_width())),
             weights_mapped_bytes: mapped,
-            weights_copied_bytes: self.weights().len() - mapped + self.repacked.len(),
+            weights_copied_bytes: self.weights().len() - mapped + self.repacked.len() + uploaded,
         }
     }
 
@@ -136,13 +137,19 @@ impl Model {
                 precision,
                 arithmetic: match op {
                     _ if precision != "fp16" || op.kind() == "copy" => precision,
+                    _ if step.launch.is_some()
+                        && matches!(self.executors[0].kernel_name(index), "cuda-half2" | "cuda-tensor") =>
+                    {
+                        precision
+                    }
+                    _ if step.launch.is_some() => "fp32",
                     Op::Conv(_) | Op::Pool(op::Pool { average: false, .. }) if self.kernels().has_half_arithmetic() => {
                         precision
                     }
                     _ => "fp32",
                 },
                 reason: step.reason.clone(),
-                device: "cpu",
+                device: if step.launch.is_some() { "cuda" } else { "cpu" },
                 capacity: match op {
                     Op::NonZero(()) => shape.get(1).copied(),
                     Op::Nms(_) => shape.first().copied(),

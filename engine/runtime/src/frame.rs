@@ -81,6 +81,9 @@ pub struct Frame<'a> {
     pub(crate) format: PixelFormat,
     pub(crate) planes: [Plane<'a>; 3],
     pub(crate) area: Area,
+    /// The planes' addresses, if they are the GPU's; their bytes are then empty.
+    pub(crate) device: Option<[u64; 3]>,
+    pub(crate) event: Option<usize>,
     size: [usize; 2],
     color_space: ColorSpace,
 }
@@ -89,6 +92,38 @@ impl<'a> Frame<'a> {
     /// `planes` has each plane's bytes, and its stride: the bytes from the start of one line to the next.
     /// Neither side may exceed 16,384 pixels.
     pub fn new(format: PixelFormat, width: usize, height: usize, planes: &[(&'a [u8], usize)]) -> Result<Self> {
+        Self::checked(format, [width, height], planes.iter().map(|&(bytes, stride)| (bytes, bytes.len(), stride)))
+    }
+
+    /// A frame that the GPU converts where it lies. `planes` has each plane's device address and stride.
+    ///
+    /// # Safety
+    /// The addresses belong to CUDA's primary context, as those of a [`FrameMemory`](crate::cuda::FrameMemory) do.
+    /// They stay valid, and their bytes unchanged, until the run that the frame is for has ended.
+    pub unsafe fn on_device(format: PixelFormat, width: usize, height: usize, planes: &[(u64, usize)]) -> Result<Self> {
+        if planes.iter().any(|&(address, stride)| address == 0 || u32::try_from(stride).is_err()) {
+            return Err(inline_error!(InvalidArgument, "a plane's address is null, or its stride past 4 GiB"));
+        }
+        let frame =
+            Self::checked(format, [width, height], planes.iter().map(|&(_, stride)| (&[][..], usize::MAX, stride)))?;
+        Ok(Self { device: Some(std::array::from_fn(|plane| planes.get(plane).map_or(0, |own| own.0))), ..frame })
+    }
+
+    /// Has the GPU wait for an event before it reads a frame from [`Self::on_device`].
+    ///
+    /// # Safety
+    /// `event` is a `CUevent` or `cudaEvent_t` of the primary context, and lives until the frame has been given.
+    #[must_use]
+    pub unsafe fn after_event(self, event: *mut std::ffi::c_void) -> Self {
+        Self { event: Some(event as usize).filter(|&event| event != 0), ..self }
+    }
+
+    /// Each plane has its bytes, how many may be read, and its stride.
+    fn checked(
+        format: PixelFormat,
+        [width, height]: [usize; 2],
+        planes: impl ExactSizeIterator<Item = (&'a [u8], usize, usize)>,
+    ) -> Result<Self> {
         if !(1..=MAX_WIDTH).contains(&width) || !(1..=MAX_WIDTH).contains(&height) {
             return Err(inline_error!(InvalidArgument, "a frame's sides are 1 to {MAX_WIDTH}, not {width}x{height}"));
         }
@@ -97,19 +132,18 @@ impl<'a> Frame<'a> {
             return Err(inline_error!(InvalidArgument, "{format:?} has {wanted} planes, not {given}"));
         }
         let mut own = [Plane::default(); 3];
-        for (index, &(bytes, stride)) in planes.iter().enumerate() {
+        for (index, (bytes, length, stride)) in planes.enumerate() {
             let (line, lines) = format.plane_size(index, width, height);
-            if stride < line || bytes.len() < stride.saturating_mul(lines - 1).saturating_add(line) {
+            if stride < line || length < stride.saturating_mul(lines - 1).saturating_add(line) {
                 return Err(inline_error!(
                     InvalidArgument,
-                    "plane {index} of a {width}x{height} {format:?} frame has {lines} lines of {line} bytes, but was given {} bytes with a stride of {stride}",
-                    bytes.len()
+                    "plane {index} of a {width}x{height} {format:?} frame has {lines} lines of {line} bytes, but was given {length} bytes with a stride of {stride}"
                 ));
             }
             own[index] = Plane { bytes, stride, line_shift: u32::from(index > 0) };
         }
         let (area, size) = ([0..width, 0..height], [width, height]);
-        Ok(Self { format, planes: own, area, size, color_space: ColorSpace::default() })
+        Ok(Self { format, planes: own, area, device: None, event: None, size, color_space: ColorSpace::default() })
     }
 
     /// A frame whose lines and planes follow one another without gaps, as in `ffmpeg -f rawvideo`.

@@ -2,6 +2,7 @@
 
 use edge_kernels_cpu::DType;
 use edge_kernels_cpu::frame::{Channel, Conversion, MAX_WIDTH};
+use edge_kernels_cuda::FrameArguments;
 use edge_plan::{Preprocessing, Result, ensure, inline_error};
 
 use crate::{Frame, Input};
@@ -172,8 +173,25 @@ impl Input<'_> {
             channels_last: pictures.channels_last,
             dtype,
         };
-        let bytes = self.bytes.len() / pictures.count;
-        conversion.run(self.cpu, self.workspace, &mut self.bytes[picture * bytes..][..bytes]);
+        let bytes = self.bytes / pictures.count;
+        match (frame.device, self.gpu) {
+            (None, gpu) => {
+                gpu.map(|(_, stream)| stream.settle()).transpose()?;
+                conversion.run(self.cpu, self.workspace, &mut self.area[picture * bytes..][..bytes]);
+            }
+            // SAFETY: the contracts of `Frame::on_device` and `Frame::after_event`; the picture lies within the input.
+            (Some(planes), Some((kernels, stream))) => unsafe {
+                frame.event.map(|event| stream.wait_for(event)).transpose()?;
+                let output = self.area.address() as u64 + (picture * bytes) as u64;
+                kernels.convert_frame(stream, &FrameArguments::new(&conversion, planes, output))?;
+            },
+            (Some(_), None) => {
+                return Err(inline_error!(
+                    InvalidArgument,
+                    "the frame is in the GPU's memory, and the model runs on the CPU"
+                ));
+            }
+        }
         Ok(Transform { scale: step, offset })
     }
 }

@@ -1,12 +1,14 @@
 //! Runs plans, allocating nothing once a session exists. **Internal to `edge-engine`: no stable interface.**
 
 mod cpu;
+pub mod cuda;
 mod describe;
 mod frame;
 mod image;
 mod model;
 mod pool;
 mod session;
+mod slot;
 mod system;
 mod tensor;
 

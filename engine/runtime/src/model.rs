@@ -5,6 +5,7 @@ use edge_kernels_cpu::{Cpu, KernelSet};
 use edge_plan::{Memory, Plan, Program, Result, Verified, ensure, error};
 
 use crate::cpu::{Executor, Repacked};
+use crate::cuda::Kernels;
 use crate::image::{Pictures, load_image_options};
 use crate::system;
 
@@ -30,6 +31,7 @@ pub struct Model {
     /// One for each plan.
     pub(crate) executors: Vec<Executor>,
     pub(crate) cpu: Cpu,
+    pub(crate) gpu: Option<Kernels>,
 }
 
 /// The token for a set of kernels on this machine, by default the best.
@@ -71,7 +73,25 @@ impl Model {
             let (bytes, set) = (repacked.bytes, cpu.set().name());
             log::warn!("the model was compiled for another processor: repacking {bytes} bytes of weights for {set}");
         }
-        Ok(Self { verified, repacked: repacked.carry_out(bytes)?, weights, executors, cpu })
+        let program = verified.program();
+        let gpu = program.gpu.as_ref().map(|code| Kernels::new(program, code, bytes)).transpose()?;
+        Ok(Self { verified, repacked: repacked.carry_out(bytes)?, weights, executors, cpu, gpu })
+    }
+
+    /// Lets go of the pages of weights that the GPU has a copy of. Any that a step on the CPU needs come back.
+    ///
+    /// # Safety
+    /// Weights that are mapped are a read-only mapping of a file.
+    pub unsafe fn release_uploaded_weights(&self) {
+        if self.gpu.is_some() && matches!(self.weights, Weights::Mapped(_)) {
+            // SAFETY: the caller's contract.
+            unsafe { system::release(self.weights()) }
+        }
+    }
+
+    /// The weights that runs read in the CPU's memory, but for the few of a GPU's tail.
+    pub(crate) fn resident_weights(&self) -> &[u8] {
+        if self.gpu.is_some() { &[] } else { self.weights() }
     }
 
     /// Whether `new` would succeed, found without reading a weight. Gives the bytes that it would repack.
@@ -108,8 +128,16 @@ impl Model {
         inputs.filter_map(|layout| Some(Pictures::of(layout.dtype, &layout.dims)?.size[0])).max().unwrap_or(0)
     }
 
-    pub(crate) fn arena_bytes(&self) -> usize {
-        self.program().plans.iter().map(|plan| plan.arena_bytes as usize).max().unwrap_or(0)
+    pub(crate) fn shared_arena_bytes(&self) -> usize {
+        self.program().plans.iter().map(|plan| (plan.arena_bytes - plan.device_bytes) as usize).max().unwrap_or(0)
+    }
+
+    pub(crate) fn device_arena_bytes(&self) -> usize {
+        self.program().plans.iter().map(|plan| plan.device_bytes as usize).max().unwrap_or(0)
+    }
+
+    pub(crate) fn slots(&self) -> usize {
+        if self.gpu.is_some() { 2 } else { 1 }
     }
 
     /// The size of each input's region, then of each output's.

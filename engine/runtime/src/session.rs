@@ -1,12 +1,15 @@
 //! The memory of one stream of runs.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use edge_kernels_cpu::frame::Workspace;
 use edge_kernels_cpu::{Address, Dims};
 use edge_plan::{Memory, Operand, Plan, Result, inline_error};
 
-use crate::cpu::Run;
+use crate::cpu::{Run, reset_counts};
+use crate::cuda::Allocation;
+use crate::slot::Slot;
 use crate::tensor::find;
 use crate::{Input, Key, Model, Output, Pool, system};
 
@@ -15,42 +18,47 @@ use crate::{Input, Key, Model, Output, Pool, system};
 ///
 /// A session may move between threads. To run a model on several threads at once, give each its own session.
 pub struct Session {
+    /// First, so that the GPU has finished before anything is freed.
+    slots: Vec<Slot>,
+    _device_arena: Option<Allocation>,
     model: Arc<Model>,
     pool: Pool,
-    arena: Memory,
     scratch: Memory,
-    inputs: Vec<Memory>,
-    outputs: Vec<Memory>,
-    /// The start of each region, in the order that the executor names them.
-    bases: Vec<Address>,
     counts: Vec<i64>,
     workspace: Workspace,
     /// For each input, the output that it follows.
     ties: Vec<Option<usize>>,
     plan: usize,
-    has_outputs: bool,
+    /// The slot whose inputs the caller fills.
+    filling: usize,
+    /// The slot of the run that has begun, and its next segment.
+    in_flight: Option<(usize, usize)>,
+    /// The slot of the last run, if that succeeded, and the counts that it ended with.
+    finished: Option<usize>,
+    final_counts: Vec<i64>,
 }
+
+type Observer<'a> = Option<&'a mut (dyn FnMut(usize) + Send)>;
 
 impl Model {
     pub fn session(self: &Arc<Self>, pool: &Pool) -> Result<Session> {
         let program = self.program();
-        let arena = Memory::zeroed(self.arena_bytes())?;
-        let mut inputs = self.port_bytes().map(Memory::zeroed).collect::<Result<Vec<_>>>()?;
-        let shared = [arena.address(), self.weights().as_ptr().cast_mut(), self.repacked.address()];
-        let bases = shared.into_iter().chain(inputs.iter().map(Memory::address)).map(Address).collect();
+        let device_arena = self.gpu.as_ref().map(|_| Allocation::on_device(self.device_arena_bytes())).transpose()?;
+        let counts = vec![0; program.plans.iter().map(|plan| plan.counts.len()).max().unwrap_or(0)];
         Ok(Session {
+            slots: (0..self.slots()).map(|_| Slot::new(self, device_arena.as_ref())).collect::<Result<_>>()?,
+            _device_arena: device_arena,
             model: Arc::clone(self),
             pool: pool.clone(),
-            arena,
             scratch: Memory::zeroed(self.scratch_bytes().saturating_mul(pool.threads()))?,
-            outputs: inputs.split_off(program.inputs.len()),
-            inputs,
-            bases,
-            counts: vec![0; program.plans.iter().map(|plan| plan.counts.len()).max().unwrap_or(0)],
+            final_counts: counts.clone(),
+            counts,
             workspace: Workspace::new(self.picture_width()),
             ties: vec![None; program.inputs.len()],
             plan: 0,
-            has_outputs: false,
+            filling: 0,
+            in_flight: None,
+            finished: None,
         })
     }
 }
@@ -73,23 +81,25 @@ impl Session {
         let ports = &self.model.program().inputs;
         let index = find(ports, key, "input")?;
         let (shape, bytes) = extent(&self.current_plan().inputs[index], &[])?;
-        let (cpu, workspace) = (self.model.cpu, &mut self.workspace);
-        Ok(Input { port: &ports[index], shape, bytes: &mut self.inputs[index][..bytes], cpu, workspace })
+        let (slot, cpu, workspace) = (&mut self.slots[self.filling], self.model.cpu, &mut self.workspace);
+        let gpu = self.model.gpu.as_ref().zip(slot.stream.as_ref());
+        Ok(Input { port: &ports[index], shape, area: &mut slot.inputs[index], bytes, cpu, workspace, gpu })
     }
 
     /// An output, by name or by position. Fails unless the last run, at this batch size, succeeded.
     pub fn output(&self, key: impl Key) -> Result<Output<'_>> {
         let ports = &self.model.program().outputs;
         let index = find(ports, key, "output")?;
-        if !self.has_outputs {
+        let Some(slot) = self.finished.map(|slot| &self.slots[slot]) else {
             return Err(inline_error!(
                 InvalidArgument,
                 "output {:?} is read before a run has succeeded",
                 ports[index].name
             ));
-        }
-        let (shape, bytes) = extent(&self.current_plan().outputs[index], &self.counts)?;
-        Ok(Output { port: &ports[index], shape, bytes: &self.outputs[index][..bytes] })
+        };
+        slot.settle()?;
+        let (shape, bytes) = extent(&self.current_plan().outputs[index], &self.final_counts)?;
+        Ok(Output { port: &ports[index], shape, bytes: &slot.outputs[index][..bytes] })
     }
 
     /// Switches to another of the batch sizes that the model was compiled for. A new session has the smallest.
@@ -104,7 +114,8 @@ impl Session {
             )
         })?;
         if plan != self.plan {
-            (self.plan, self.has_outputs) = (plan, false);
+            self.require_idle()?;
+            (self.plan, self.finished) = (plan, None);
             self.reset_state();
         }
         Ok(())
@@ -136,12 +147,17 @@ impl Session {
 
     /// Sets every tied input to zero, for the start of a new stream.
     pub fn reset_state(&mut self) {
-        self.inputs.iter_mut().zip(&self.ties).filter(|(_, tie)| tie.is_some()).for_each(|(input, _)| input.fill(0));
+        let slot = &mut self.slots[self.filling];
+        // A failure of the GPU lasts, so the next run reports it.
+        let _ = slot.settle();
+        slot.inputs.iter_mut().zip(&self.ties).filter(|(_, tie)| tie.is_some()).for_each(|(input, _)| input.fill(0));
     }
 
     fn own_memory(&mut self) -> impl Iterator<Item = &mut [u8]> {
-        let regions = [&mut self.arena, &mut self.scratch].into_iter().chain(&mut self.inputs).chain(&mut self.outputs);
-        regions.map(|region| &mut **region).chain(self.workspace.areas())
+        let slots = self.slots.iter_mut().filter(|slot| slot.settle().is_ok());
+        let areas =
+            slots.flat_map(|slot| [&mut slot.arena].into_iter().chain(&mut slot.inputs).chain(&mut slot.outputs));
+        areas.map(|area| &mut **area).chain([&mut *self.scratch]).chain(self.workspace.areas())
     }
 
     /// Brings every page of the weights and of this session into memory, so that the first frame waits for none.
@@ -152,7 +168,7 @@ impl Session {
             // SAFETY: a reference is valid for writes. The write is volatile so that it is not optimised away.
             unsafe { std::ptr::write_volatile(byte, *byte) };
         }
-        std::hint::black_box(self.model.weights().iter().step_by(PAGE).fold(0, |sum, byte| sum ^ byte));
+        std::hint::black_box(self.model.resident_weights().iter().step_by(PAGE).fold(0, |sum, byte| sum ^ byte));
     }
 
     /// As [`Self::touch_memory`], and keeps the pages from being evicted until they are freed.
@@ -162,7 +178,7 @@ impl Session {
         let locked = self
             .own_memory()
             .map(|region| &*region)
-            .chain([model.weights(), &model.repacked])
+            .chain([model.resident_weights(), &model.repacked])
             .try_for_each(system::lock);
         locked.map_err(|cause| {
             let need = model.memory_need(self.pool.threads());
@@ -177,28 +193,137 @@ impl Session {
 
     /// Computes the outputs from the inputs. After an error the session can run again.
     pub fn run(&mut self) -> Result<()> {
-        self.run_observed(&mut |_| {})
+        self.begin()?;
+        self.advance(Until::Done, None).map(drop)
     }
 
-    /// As `run`, calling `after_step` with each step's number. For this project's benchmarks; not stable.
+    /// As `run`, calling `after_step` with each step's number. A GPU's steps are launched and waited for one by one.
+    /// For this project's benchmarks; not stable.
     #[doc(hidden)]
     pub fn run_observed(&mut self, after_step: &mut (dyn FnMut(usize) + Send)) -> Result<()> {
-        let Self { model, bases, counts, .. } = self;
-        let (plan, executor) = (&model.program().plans[self.plan], &model.executors[self.plan]);
-        let scratch_bytes = self.scratch.len() / self.pool.threads();
-        self.has_outputs = false;
-        let mut result = Ok(());
-        self.pool.run(Address(self.scratch.address()), scratch_bytes, &mut |workers| {
-            // SAFETY: the regions were sized for every plan, and `&mut self` keeps everyone else out of them.
-            result = unsafe { executor.run(plan, Run { bases, counts, workers, scratch_bytes }, after_step) };
-        });
-        result?;
-        self.has_outputs = true;
-        for (input, tie) in self.inputs.iter_mut().zip(&self.ties) {
-            if let Some(output) = *tie {
-                input.copy_from_slice(&self.outputs[output]);
+        self.begin()?;
+        self.advance(Until::Done, Some(after_step)).map(drop)
+    }
+
+    /// Begins a run, and returns while the GPU works. Without a GPU it does all the work at once.
+    ///
+    /// Until [`Self::wait`] has ended the run, the last run's outputs stay readable, and the inputs are those of the
+    /// next run. On a GPU those are a second set, so fill every input that is not tied before each `submit`.
+    pub fn submit(&mut self) -> Result<()> {
+        self.begin()?;
+        self.filling = (self.filling + 1) % self.slots.len();
+        self.advance(Until::Launched, None).map(drop)
+    }
+
+    /// Ends the run that was submitted, if there is one, and does any steps that it has left for the CPU.
+    /// Returns false if the GPU is still at work after `timeout`; the run then goes on.
+    pub fn wait(&mut self, timeout: Duration) -> Result<bool> {
+        self.advance(Instant::now().checked_add(timeout).map_or(Until::Done, Until::Deadline), None)
+    }
+
+    fn require_idle(&self) -> Result<()> {
+        match self.in_flight {
+            Some(_) => Err(inline_error!(InvalidArgument, "a run is in flight\nhelp: wait for it first")),
+            None => Ok(()),
+        }
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        self.require_idle()?;
+        reset_counts(&self.model.program().plans[self.plan], &mut self.counts);
+        (self.in_flight, self.finished) = (Some((self.filling, 0)), self.finished.filter(|&slot| slot != self.filling));
+        Ok(())
+    }
+
+    /// Whether the run has ended.
+    fn advance(&mut self, until: Until, observer: Observer) -> Result<bool> {
+        let Some((slot, next)) = self.in_flight.take() else { return Ok(true) };
+        match self.run_segments(slot, next, until, observer) {
+            Ok(Some(next)) => {
+                self.in_flight = Some((slot, next));
+                Ok(false)
             }
+            Ok(None) => self.conclude(slot).map(|()| true),
+            Err(cause) => {
+                self.finished = None;
+                Err(cause)
+            }
+        }
+    }
+
+    /// Returns the segment to go on with, if it stops short of the end.
+    fn run_segments(
+        &mut self,
+        slot: usize,
+        first: usize,
+        until: Until,
+        mut observer: Observer,
+    ) -> Result<Option<usize>> {
+        let Self { model, counts, .. } = self;
+        let (slot, plan, executor) =
+            (&mut self.slots[slot], &model.program().plans[self.plan], &model.executors[self.plan]);
+        let (scratch_bytes, deadline) =
+            (self.scratch.len() / self.pool.threads(), if let Until::Deadline(at) = until { Some(at) } else { None });
+        for next in first.. {
+            let segment = slot.segments[self.plan].get(next);
+            let steps = segment.map(|segment| segment.steps.clone());
+            if let (Some(stream), Some(graph), Some(steps)) =
+                (&slot.stream, segment.and_then(|own| own.graph.as_ref()), steps.clone())
+            {
+                let is_taken = plan.steps[steps.start].guard.is_none_or(|guard| counts[guard as usize] != 0);
+                // SAFETY: the slot is this model's, and every access to its memory settles the stream first.
+                unsafe {
+                    match &mut observer {
+                        None if is_taken => stream.launch_graph(graph)?,
+                        None => {}
+                        Some(after_step) => {
+                            for step in steps {
+                                if is_taken {
+                                    slot.launch(model, plan, step).and_then(|()| stream.settle())?;
+                                }
+                                after_step(step);
+                            }
+                        }
+                    }
+                }
+                continue;
+            }
+            if (until == Until::Launched && slot.stream.is_some() && next > 0) || !slot.finish_by(plan, deadline)? {
+                return Ok(Some(next));
+            }
+            let Some(steps) = steps else { break };
+            let (bases, mut result) = (slot.bases(plan), Ok(()));
+            self.pool.run(Address(self.scratch.address()), scratch_bytes, &mut |workers| {
+                let after_step = &mut |step| observer.iter_mut().for_each(|after_step| after_step(step));
+                // SAFETY: the regions were sized for every plan, the GPU is idle, and `&mut self` keeps all others out.
+                result = unsafe {
+                    executor.run(plan, steps.clone(), Run { bases, counts, workers, scratch_bytes }, after_step)
+                };
+            });
+            result?;
+        }
+        Ok(None)
+    }
+
+    /// Makes a slot's outputs the session's, and hands the state on to the next run.
+    fn conclude(&mut self, slot: usize) -> Result<()> {
+        self.final_counts.copy_from_slice(&self.counts);
+        self.finished = Some(slot);
+        for (input, output) in self.ties.iter().enumerate().filter_map(|(input, tie)| Some((input, (*tie)?))) {
+            self.slots[self.filling].settle()?;
+            let (source, target) =
+                (self.slots[slot].outputs[output].address(), &mut self.slots[self.filling].inputs[input]);
+            // SAFETY: `tie` checked that the two have one size in every plan; they are separate, and both streams idle.
+            unsafe { target.as_mut_ptr().copy_from_nonoverlapping(source, target.len()) };
         }
         Ok(())
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Until {
+    /// Stops where the CPU would have to wait for the GPU.
+    Launched,
+    Deadline(Instant),
+    Done,
 }

@@ -42,6 +42,13 @@ mod imp {
         if bytes.is_empty() { Ok(()) } else { status(unsafe { libc::mlock(bytes.as_ptr().cast(), bytes.len()) }) }
     }
 
+    /// # Safety
+    /// The bytes are a read-only mapping of a file, so dropping their pages loses nothing.
+    pub unsafe fn release(bytes: &[u8]) {
+        // SAFETY: the caller's contract. A range that does not start on a page is refused, which does no harm.
+        unsafe { libc::madvise(bytes.as_ptr().cast_mut().cast(), bytes.len(), libc::MADV_DONTNEED) };
+    }
+
     fn status(code: libc::c_int) -> io::Result<()> {
         if code == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
     }
@@ -58,6 +65,10 @@ mod imp {
     pub fn set_cores(_: &[usize]) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }
+
+    /// # Safety
+    /// As on Linux.
+    pub unsafe fn release(_: &[u8]) {}
 
     pub fn lock(_: &[u8]) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())

@@ -6,6 +6,9 @@ use edge_kernels_cpu::frame::Workspace;
 use edge_kernels_cpu::{Cpu, DType, Dims};
 use edge_plan::{Port, Result, inline_error};
 
+use crate::cuda::{Kernels, Stream};
+use crate::slot::Area;
+
 /// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -116,7 +119,9 @@ fn check_type<T: Element>(port: &Port) -> Result<()> {
 pub struct Input<'a> {
     pub(crate) port: &'a Port,
     pub(crate) shape: Dims,
-    pub(crate) bytes: &'a mut [u8],
+    pub(crate) area: &'a mut Area,
+    pub(crate) bytes: usize,
+    pub(crate) gpu: Option<(&'a Kernels, &'a Stream)>,
     pub(crate) cpu: Cpu,
     pub(crate) workspace: &'a mut Workspace,
 }
@@ -135,12 +140,14 @@ impl<'a> Input<'a> {
     /// The elements, to be written in place. Fails if they are not of type `T`.
     pub fn as_mut_slice<T: Element>(self) -> Result<&'a mut [T]> {
         check_type::<T>(self.port)?;
-        Ok(bytemuck::cast_slice_mut(self.bytes))
+        Ok(bytemuck::cast_slice_mut(self.as_mut_bytes()))
     }
 
     /// The elements' bytes, whatever their type.
     pub fn as_mut_bytes(self) -> &'a mut [u8] {
-        self.bytes
+        // A frame may be on its way in. A failure of the GPU lasts, so the next run reports it.
+        self.gpu.inspect(|(_, stream)| _ = stream.settle());
+        &mut self.area[..self.bytes]
     }
 
     /// Copies `values` in. Fails if their type or number is wrong.

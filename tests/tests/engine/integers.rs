@@ -104,10 +104,9 @@ fn convolutions_give_the_same_integers_as_plain_loops() {
         kernels.extend(check(&file, &[&x, &residual], &y.1, 0.0, case));
     }
     assert_reached(&kernels, &["int8-plain", "int8-depthwise"]);
-    assert_eq!(
-        kernels.iter().any(|name| name.starts_with("int8-s") || name.starts_with("int8-v")),
-        KernelSet::best() != KernelSet::Portable
-    );
+    let has_vectors =
+        kernels.iter().any(|name| ["int8-s", "int8-v", "cuda-"].iter().any(|start| name.starts_with(start)));
+    assert_eq!(has_vectors, KernelSet::best() != KernelSet::Portable);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! End-to-end tests, in one program so that they link once.
 
 mod bad_files;
+mod cuda;
 mod docs;
 mod edge_file;
 mod frames;
@@ -14,8 +15,13 @@ mod windows;
 
 use std::collections::BTreeSet;
 
-use edge_engine::Options;
+use edge_engine::{Device, Options};
 use edge_tests::{KernelSet, Tensor, run, session};
+
+/// With `EDGE_TEST_CUDA` set, the comparisons with plain loops run on the GPU or its stand-in, in place of the CPU.
+fn on_cuda() -> bool {
+    std::env::var_os("EDGE_TEST_CUDA").is_some()
+}
 
 /// Compares a graph's first output with its plain twin's, on every set of kernels that this processor runs, and on
 /// one thread and three. Returns the kernels that ran.
@@ -34,11 +40,12 @@ fn check_with(
     case: u64,
 ) -> BTreeSet<&'static str> {
     let mut kernels = BTreeSet::new();
-    for set in KernelSet::available() {
-        let model = options.clone().kernels(set.name()).from_owned(file.to_vec());
+    for set in KernelSet::available().filter(|&set| !on_cuda() || set == KernelSet::best()) {
+        let device = if on_cuda() { Device::Cuda } else { Device::Cpu };
+        let model = options.clone().kernels(set.name()).device(device).from_owned(file.to_vec());
         let model = model.unwrap_or_else(|error| panic!("case {case}: {error}"));
         kernels.extend(model.steps().iter().map(|step| step.kernel));
-        for threads in [1, 3] {
+        for threads in [1, 3].into_iter().take(if on_cuda() { 1 } else { 2 }) {
             let outputs = run(&mut session(&model, threads), inputs).unwrap();
             outputs[0].assert_near(expected, tolerance, (case, set, threads, &kernels));
         }
@@ -48,5 +55,6 @@ fn check_with(
 
 #[track_caller]
 fn assert_reached(kernels: &BTreeSet<&str>, wanted: &[&str]) {
-    assert!(wanted.iter().all(|name| kernels.contains(name)), "only {kernels:?} ran, of {wanted:?}");
+    let is_on_gpu = kernels.iter().any(|name| name.starts_with("cuda-"));
+    assert!(is_on_gpu || wanted.iter().all(|name| kernels.contains(name)), "only {kernels:?} ran, of {wanted:?}");
 }

@@ -142,7 +142,8 @@ impl Lowering<'_> {
         if filter.is_depthwise() {
             return Panels { groups: 1, columns, depth, width: columns, interleave: 1 };
         }
-        Panels::new(self.target.kernels, dtype, [filter.groups(), filter.group_outputs(), depth])
+        let panels = Panels::new(self.target.kernels, dtype, [filter.groups(), filter.group_outputs(), depth]);
+        if self.target.cuda.is_some() { Panels { width: 1, interleave: 1, ..panels } } else { panels }
     }
 
     fn pack_points(&mut self, filter: &Filter, tile: usize, dtype: DType) -> Result<View> {

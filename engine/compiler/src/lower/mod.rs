@@ -59,7 +59,7 @@ pub fn lower(graph: &Graph, target: Target, weights: &mut Weights, options: &Opt
     let mut lowering = Lowering {
         graph,
         target,
-        may_enlarge_weights: optimise && !prefer_size,
+        may_enlarge_weights: optimise && !prefer_size && target.cuda.is_none(),
         weights,
         plan: Plan::default(),
         counts: graph.counts.clone(),
@@ -150,7 +150,16 @@ impl Lowering<'_> {
             }
         }
         let reason = self.reason.map(Into::into);
-        self.plan.steps.push(Step { op: Some(op), inputs, output, sets: None, guard: self.guard, nodes, reason });
+        self.plan.steps.push(Step {
+            op: Some(op),
+            inputs,
+            output,
+            sets: None,
+            guard: self.guard,
+            nodes,
+            reason,
+            launch: None,
+        });
     }
 
     fn copy(&mut self, from: &View, to: &View) {

@@ -70,16 +70,26 @@ pub fn place(plan: &mut Plan, overwrite: bool) -> Result<()> {
         overwrite_dying_inputs(plan);
     }
     drop_unused_buffers(plan);
-    let lifetimes = lifetimes(plan);
-    let in_arena = plan.buffers.iter_mut().zip(lifetimes).filter(|(buffer, _)| buffer.region() == Region::Arena);
-    let (buffers, blocks): (Vec<_>, Vec<_>) = in_arena
-        .filter_map(|(buffer, lifetime)| {
-            let ((first, last), bytes) = (lifetime?, buffer.bytes.next_multiple_of(Memory::ALIGNMENT as u64));
-            Some((buffer, Block { first, last, bytes }))
-        })
-        .unzip();
-    let (offsets, arena_bytes) = packing::pack(&blocks);
-    buffers.into_iter().zip(offsets).for_each(|(buffer, offset)| buffer.offset = offset);
+    let (lifetimes, mut is_shared) = (lifetimes(plan), vec![false; plan.buffers.len()]);
+    for operand in plan.steps.iter().filter(|step| step.launch.is_none()).flat_map(|step| step.operands()) {
+        operand.buffer.into_iter().for_each(|buffer| is_shared[buffer as usize] = true);
+    }
+    // What only the GPU touches comes first. It becomes an allocation of its own, which needs no cache maintenance.
+    let mut arena_bytes = 0;
+    for shared in [false, true] {
+        plan.device_bytes = arena_bytes;
+        let buffers = plan.buffers.iter_mut().zip(&lifetimes).zip(&is_shared);
+        let (buffers, blocks): (Vec<_>, Vec<_>) = buffers
+            .filter(|((buffer, _), is_shared)| buffer.region() == Region::Arena && **is_shared == shared)
+            .filter_map(|((buffer, lifetime), _)| {
+                let ((first, last), bytes) = ((*lifetime)?, buffer.bytes.next_multiple_of(Memory::ALIGNMENT as u64));
+                Some((buffer, Block { first, last, bytes }))
+            })
+            .unzip();
+        let (offsets, bytes) = packing::pack(&blocks);
+        buffers.into_iter().zip(offsets).for_each(|(buffer, offset)| buffer.offset = arena_bytes + offset);
+        arena_bytes += bytes;
+    }
     ensure!(
         arena_bytes <= MAX_BYTES,
         Unsupported,

@@ -26,7 +26,7 @@ impl<'a> Runner<'a> {
     }
 
     fn session_with(&self, source: &Source, options: &Options) -> Result<Session> {
-        let Compiled { program, weights } = crate::compile(source, options, Target { kernels: self.cpu.set() })?;
+        let Compiled { program, weights } = crate::compile(source, options, Target::cpu(self.cpu.set()))?;
         Arc::new(Model::new(edge_plan::verify(program, weights.len())?, Weights::Copied(weights), self.cpu)?)
             .session(self.pool)
     }

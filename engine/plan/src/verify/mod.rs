@@ -49,7 +49,7 @@ pub fn verify(program: Program, weights_bytes: usize) -> Result<Verified> {
     for plan in &program.plans {
         check_tables(&program, plan, weights_bytes as u64).map_err(invalid)?;
         for (index, step) in plan.steps.iter().enumerate() {
-            check_step(plan, step).map_err(|refusal| {
+            check_step(plan, step).and_then(|()| check_device(&program, plan, step)).map_err(|refusal| {
                 error!(InvalidModel, "the plan is invalid: in step {index}, for {:?}, {refusal}", step.nodes)
             })?;
         }
@@ -60,7 +60,7 @@ pub fn verify(program: Program, weights_bytes: usize) -> Result<Verified> {
 
 fn check_tables(program: &Program, plan: &Plan, weights_bytes: u64) -> Check {
     require(
-        plan.arena_bytes <= MAX_BYTES && plan.steps.len() <= MAX_NODES,
+        plan.arena_bytes <= MAX_BYTES && plan.device_bytes <= plan.arena_bytes && plan.steps.len() <= MAX_NODES,
         "the arena or the list of steps is too large",
     )?;
     for (index, buffer) in plan.buffers.iter().enumerate() {
@@ -153,4 +153,22 @@ fn check_step(plan: &Plan, step: &Step) -> Check {
         }
     }
     Ok(())
+}
+
+/// What a GPU's kernel does within its operands cannot be checked; that the CPU stays out of the GPU's memory can.
+fn check_device(program: &Program, plan: &Plan, step: &Step) -> Check {
+    let uses_gpu = step.launch.is_some() || plan.device_bytes > 0;
+    require(program.gpu.is_some() || !uses_gpu, "there is no code for the GPU")?;
+    for (operand, buffer) in step.operands().filter_map(|operand| Some((operand, buffer_of(plan, operand)?))) {
+        let is_shared = buffer.region() != Region::Arena || buffer.bytes == 0 || buffer.offset >= plan.device_bytes;
+        let is_gpus_own = step.launch.is_some() && buffer.offset + buffer.bytes <= plan.device_bytes;
+        require(is_shared || is_gpus_own, "an operand lies in memory that its device cannot reach")?;
+        if step.launch.is_some() {
+            operand.locate(&operand.layout()?, buffer, &[])?;
+        }
+    }
+    let is_sound = |launch: &crate::Launch| {
+        step.sets.is_none() && launch.most_blocks > 0 && launch.blocks / launch.most_blocks < 1 << 16
+    };
+    require(step.launch.as_ref().is_none_or(is_sound), "the launch is misshapen")
 }

@@ -3,6 +3,8 @@
 mod kernels;
 mod repack;
 
+use std::ops::Range;
+
 use edge_kernels_cpu::map::{MAX_INPUTS, MAX_SCRATCH_BYTES};
 use edge_kernels_cpu::{Address, Cpu, DType, Fault, Kernel, Layout, Outcome, Refusal, Workers};
 use edge_plan::limits::MAX_BYTES;
@@ -46,6 +48,7 @@ enum Prepared {
         name: &'static str,
         repacked: Option<(Layout, Place)>,
     },
+    OnGpu(&'static str),
 }
 
 pub(crate) struct Executor {
@@ -77,6 +80,11 @@ impl Executor {
 
         let mut executor = Self { cpu, input_ports: program.inputs.len(), steps: Vec::new(), scratch_bytes: 0 };
         for step in &plan.steps {
+            if let Some(launch) = &step.launch {
+                let name = edge_kernels_cuda::NAMES.into_iter().find(|&name| name == launch.name);
+                executor.steps.push(Prepared::OnGpu(name.unwrap_or("cuda")));
+                continue;
+            }
             let refused = |refusal: Refusal| error!(InvalidModel, "node {:?} cannot run: {refusal}", node_name(step));
             let own_weights = repacked.weights_for(cpu, plan, step)?;
             let own_weights = own_weights.map(|(layout, offset)| (layout, Place { base: base::REPACKED, offset }));
@@ -108,7 +116,7 @@ impl Executor {
     pub fn kernel_name(&self, step: usize) -> &'static str {
         match &self.steps[step] {
             Prepared::Fixed { kernel, .. } => kernel.name(),
-            Prepared::Varying { name, .. } => name,
+            Prepared::Varying { name, .. } | Prepared::OnGpu(name) => name,
         }
     }
 
@@ -156,12 +164,14 @@ impl Executor {
     /// # Safety
     /// `plan` is the one given to `new`. `run.bases` are valid for the regions that it describes, nothing else uses
     /// the writable ones, and each worker has `run.scratch_bytes`, which is at least this executor's.
-    pub unsafe fn run(&self, plan: &Plan, mut run: Run<'_>, after_step: &mut dyn FnMut(usize)) -> Result<()> {
-        for (value, count) in run.counts.iter_mut().zip(&plan.counts) {
-            *value = count.initial;
-        }
-        derive_counts(plan, run.counts, 0);
-        for (index, (step, prepared)) in plan.steps.iter().zip(&self.steps).enumerate() {
+    pub unsafe fn run(
+        &self,
+        plan: &Plan,
+        steps: Range<usize>,
+        mut run: Run<'_>,
+        after_step: &mut dyn FnMut(usize),
+    ) -> Result<()> {
+        for (index, step, prepared) in steps.map(|index| (index, &plan.steps[index], &self.steps[index])) {
             if step.guard.is_none_or(|guard| run.counts[guard as usize] != 0) {
                 // SAFETY: the caller's contract, and the verifier's proofs about the operands.
                 let found = unsafe {
@@ -169,6 +179,7 @@ impl Executor {
                         Prepared::Fixed { kernel, inputs, output } => {
                             run.kernel(&**kernel, inputs, *output).map_err(|fault| explain(step, fault))?
                         }
+                        Prepared::OnGpu(_) => None,
                         Prepared::Varying { repacked, .. } => {
                             self.run_varying(plan, step, repacked.as_ref(), &mut run)?
                         }
@@ -255,6 +266,12 @@ fn scratch_for_any_count(step: &Step, operands: &Operands) -> usize {
     }
 }
 
+/// Sets the counts as they are when a run begins.
+pub(crate) fn reset_counts(plan: &Plan, values: &mut [i64]) {
+    values.iter_mut().zip(&plan.counts).for_each(|(value, count)| *value = count.initial);
+    derive_counts(plan, values, 0);
+}
+
 fn derive_counts(plan: &Plan, values: &mut [i64], first: usize) {
     for (index, count) in plan.counts.iter().enumerate().skip(first).filter(|(_, count)| count.function.is_some()) {
         values[index] = count.function().on_integers(values[count.left as usize], values[count.right as usize]);
@@ -265,7 +282,7 @@ fn node_name(step: &Step) -> &str {
     step.nodes.first().map_or("", String::as_str)
 }
 
-fn explain(step: &Step, fault: Fault) -> edge_plan::Error {
+pub(crate) fn explain(step: &Step, fault: Fault) -> edge_plan::Error {
     let node = node_name(step);
     match fault {
         Fault::IndexOutOfRange { index, size } => {

@@ -1,0 +1,146 @@
+//! Compiles CUDA source into what a given driver accepts.
+
+use std::ffi::{CString, c_char, c_void};
+use std::ptr::null_mut;
+
+use cudarc::nvrtc::sys;
+use edge_boards::Cuda;
+use edge_kernels_cuda::HEADER;
+use edge_plan::{GpuCode, Result};
+use edge_runtime::cuda::version_text;
+
+type Program = *mut c_void;
+type Size = unsafe extern "C" fn(Program, *mut usize) -> u32;
+type Contents = unsafe extern "C" fn(Program, *mut u8) -> u32;
+type Texts = *const *const c_char;
+
+/// What NVRTC says of an architecture that it lacks: an invalid option or, in 10.2, no built-in functions.
+const UNKNOWN_ARCHITECTURE: [u32; 2] = [5, 7];
+/// A workstation's NVRTC may lack a Tegra's architecture. PTX for one of these, which it has, loads there too.
+const OLDER: [u32; 5] = [80, 75, 70, 61, 52];
+
+/// # Safety
+/// NVRTC is present, and `T` is the type of its function of that name.
+unsafe fn function<T: Copy>(name: &str) -> Result<T> {
+    // SAFETY: the caller's contract. The library is never unloaded.
+    unsafe { sys::culib().get(name.as_bytes()) }
+        .map(|symbol| *symbol)
+        .map_err(|_| error!(Unsupported, "NVRTC has no {name}"))
+}
+
+struct Compilation(Program);
+
+impl Compilation {
+    /// None if this NVRTC does not know the architecture.
+    ///
+    /// # Safety
+    /// NVRTC is present.
+    unsafe fn run(source: &str, architecture: &str) -> Result<Option<Self>> {
+        let text = |text: &str| CString::new(text).unwrap_or_default();
+        let [source, name, header] = [source, HEADER.0, HEADER.1].map(text);
+        let options = [&format!("--gpu-architecture={architecture}"), "--std=c++14", "--ftz=true"].map(text);
+        // SAFETY: the types are NVRTC's, and every text outlives the calls.
+        unsafe {
+            let create: unsafe extern "C" fn(*mut Program, *const c_char, *const c_char, i32, Texts, Texts) -> u32 =
+                function("nvrtcCreateProgram")?;
+            let compile: unsafe extern "C" fn(Program, i32, Texts) -> u32 = function("nvrtcCompileProgram")?;
+            let mut compilation = Self(null_mut());
+            let status = match create(
+                &raw mut compilation.0,
+                source.as_ptr(),
+                c"model.cu".as_ptr(),
+                1,
+                &header.as_ptr(),
+                &name.as_ptr(),
+            ) {
+                0 => compile(
+                    compilation.0,
+                    options.len() as i32,
+                    options.each_ref().map(|option| option.as_ptr()).as_ptr(),
+                ),
+                failure => failure,
+            };
+            ensure!(
+                status == 0 || UNKNOWN_ARCHITECTURE.contains(&status),
+                System,
+                "NVRTC failed with error {status}:\n{}\nhelp: this is a fault in edge-run; please report it",
+                compilation.text("nvrtcGetProgramLog").unwrap_or_default().trim_end()
+            );
+            Ok((status == 0).then_some(compilation))
+        }
+    }
+
+    /// `getter` is one of the functions that copy a result out.
+    fn bytes(&self, getter: &str) -> Result<Vec<u8>> {
+        // SAFETY: all getters have these types, and write as many bytes as they say.
+        unsafe {
+            let (size, contents, mut length) =
+                (function::<Size>(&format!("{getter}Size"))?, function::<Contents>(getter)?, 0);
+            size(self.0, &raw mut length);
+            let mut bytes = vec![0; length];
+            ensure!(length == 0 || contents(self.0, bytes.as_mut_ptr()) == 0, System, "{getter} failed");
+            Ok(bytes)
+        }
+    }
+
+    fn text(&self, getter: &str) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.bytes(getter)?).trim_end_matches('\0').into())
+    }
+}
+
+impl Drop for Compilation {
+    fn drop(&mut self) {
+        // SAFETY: the type is NVRTC's, which is present; it refuses a null program.
+        let _ = unsafe {
+            function::<unsafe extern "C" fn(*mut Program) -> u32>("nvrtcDestroyProgram")
+                .map(|destroy| destroy(&raw mut self.0))
+        };
+    }
+}
+
+pub(super) fn compile(source: &str, Cuda { gpu, version: driver }: Cuda) -> Result<GpuCode> {
+    let (wanted, architecture) = (version_text(driver), gpu.architecture);
+    // SAFETY: loading NVRTC runs only its own initialisers.
+    let is_present = unsafe { sys::is_culib_present() };
+    ensure!(
+        is_present,
+        Unsupported,
+        "compiling for CUDA needs NVRTC, and libnvrtc.so was not found\nhelp: put the lib folder of CUDA {wanted} on LD_LIBRARY_PATH, or run an .edge file that was compiled elsewhere"
+    );
+    let (mut major, mut minor) = (0, 0);
+    // SAFETY: NVRTC is present, and this is the function's type.
+    unsafe {
+        function::<unsafe extern "C" fn(*mut u32, *mut u32) -> u32>("nvrtcVersion")?(&raw mut major, &raw mut minor)
+    };
+    let cuda_version = 1000 * major + 10 * minor;
+    let refused = || {
+        let own = version_text(cuda_version);
+        error!(
+            Unsupported,
+            "NVRTC {own} writes no code for sm_{architecture} that a CUDA {wanted} driver accepts\nhelp: put the lib folder of CUDA {wanted}, with its libnvrtc-builtins, first on LD_LIBRARY_PATH"
+        )
+    };
+    // A driver takes no PTX from a later toolkit. From CUDA 11 on, it takes cubins from all of its major version.
+    let (takes_ptx, takes_cubin) = (cuda_version <= driver, cuda_version >= 11_010 && major <= driver / 1000);
+    let mut code = GpuCode { architecture, cuda_version, ..GpuCode::default() };
+    // SAFETY: NVRTC is present.
+    let run = |kind: &str, architecture: u32| unsafe { Compilation::run(source, &format!("{kind}_{architecture}")) };
+    if takes_cubin && let Some(compiled) = run("sm", architecture)? {
+        code.cubin = compiled.bytes("nvrtcGetCUBIN")?;
+        code.ptx = if takes_ptx { compiled.text("nvrtcGetPTX")? } else { String::new() };
+        return Ok(code);
+    }
+    for known in [architecture].into_iter().chain(OLDER).filter(|&known| takes_ptx && known <= architecture) {
+        if let Some(compiled) = run("compute", known)? {
+            // The inline PTX is for the real GPU, so the target must say so, as far as PTX 6.5 can.
+            let target = known.max(architecture.min(75));
+            code.ptx = compiled.text("nvrtcGetPTX")?.replacen(
+                &format!(".target sm_{known}"),
+                &format!(".target sm_{target}"),
+                1,
+            );
+            return Ok(code);
+        }
+    }
+    Err(refused())
+}

@@ -1,0 +1,181 @@
+//! The CUDA driver, loaded at run time. Every function here exists from CUDA 10.2 to 13.
+//!
+//! They are looked up once, at the start, and return plain numbers: `cudarc`'s own wrappers look up on first use,
+//! panic where a symbol is missing, and hold results in an enum that a newer driver can overrun.
+
+use std::ffi::{c_char, c_void};
+use std::ptr::null_mut;
+use std::sync::OnceLock;
+
+use cudarc::driver::sys;
+use edge_boards::Cuda;
+use edge_kernels_cuda::Gpu;
+use edge_plan::{Result, ensure, error, inline_error};
+
+/// One of the driver's objects.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(super) struct Handle(pub *mut c_void);
+
+// SAFETY: the driver's objects may be used from any thread on which their context is current.
+unsafe impl Send for Handle {}
+// SAFETY: as above.
+unsafe impl Sync for Handle {}
+
+impl Handle {
+    pub const NULL: Self = Self(null_mut());
+}
+
+#[derive(Clone, Copy, PartialEq)]
+#[repr(transparent)]
+#[must_use]
+pub(super) struct Status(u32);
+
+impl Status {
+    pub const NOT_READY: Self = Self(600);
+
+    /// `action` completes "CUDA cannot".
+    pub fn check(self, action: &str) -> Result<()> {
+        let (cause, help) = match self.0 {
+            0 => return Ok(()),
+            2 => ("too little memory is free", "close other programs, or use --precision fp16 or a smaller shape"),
+            34 | 35 | 803 => {
+                ("the driver is too old or incomplete", "install the JetPack or the driver that belongs to this system")
+            }
+            100 => ("there is no GPU", "use --device cpu; in a container, start it with the NVIDIA runtime"),
+            200 | 209 | 218 | 221 | 222 => {
+                ("the driver rejects the kernels", "compile the model again, for this board and JetPack")
+            }
+            702 => ("the display's watchdog stopped a kernel", "run without a desktop, and restart the process"),
+            700 | 701 | 714..=719 => {
+                ("a kernel failed", "restart the process, since the driver refuses all further work")
+            }
+            _ => ("the driver refused", "look the number up among CUDA's CUresult codes"),
+        };
+        Err(inline_error!(System, "CUDA cannot {action}: {cause} (error {})\nhelp: {help}", self.0))
+    }
+}
+
+macro_rules! functions {
+    ($($field:ident = $symbol:ident($($argument:ty),*);)+) => {
+        pub(super) struct Functions {
+            $(pub $field: unsafe extern "C" fn($($argument),*) -> Status,)+
+        }
+
+        impl Functions {
+            /// # Safety
+            /// The driver is present.
+            unsafe fn find() -> Result<Self> {
+                let missing = |name| error!(Unsupported, "the CUDA driver is too old: it has no {name}\nhelp: install CUDA 10.2 or later, as in JetPack 4.6");
+                // SAFETY: the types are those of `cuda.h`, and the library is never unloaded.
+                unsafe { Ok(Self { $($field: *sys::culib().get(stringify!($symbol).as_bytes()).map_err(|_| missing(stringify!($symbol)))?,)+ }) }
+            }
+        }
+    };
+}
+
+functions! {
+    init = cuInit(u32);
+    version = cuDriverGetVersion(*mut u32);
+    device = cuDeviceGet(*mut i32, i32);
+    attribute = cuDeviceGetAttribute(*mut u32, u32, i32);
+    retain_context = cuDevicePrimaryCtxRetain(*mut Handle, i32);
+    push_context = cuCtxPushCurrent_v2(Handle);
+    pop_context = cuCtxPopCurrent_v2(*mut Handle);
+    load_module = cuModuleLoadData(*mut Handle, *const u8);
+    unload_module = cuModuleUnload(Handle);
+    function = cuModuleGetFunction(*mut Handle, Handle, *const c_char);
+    allocate = cuMemAlloc_v2(*mut u64, usize);
+    allocate_managed = cuMemAllocManaged(*mut u64, usize, u32);
+    free = cuMemFree_v2(u64);
+    allocate_pinned = cuMemHostAlloc(*mut u64, usize, u32);
+    pinned_address = cuMemHostGetDevicePointer_v2(*mut u64, u64, u32);
+    free_pinned = cuMemFreeHost(u64);
+    upload = cuMemcpyHtoD_v2(u64, *const u8, usize);
+    create_stream = cuStreamCreate(*mut Handle, u32);
+    destroy_stream = cuStreamDestroy_v2(Handle);
+    attach = cuStreamAttachMemAsync(Handle, u64, usize, u32);
+    synchronize = cuStreamSynchronize(Handle);
+    query = cuStreamQuery(Handle);
+    wait_for_event = cuStreamWaitEvent(Handle, Handle, u32);
+    begin_capture = cuStreamBeginCapture_v2(Handle, u32);
+    end_capture = cuStreamEndCapture(Handle, *mut Handle);
+    instantiate = cuGraphInstantiate(*mut Handle, Handle, *mut Handle, *mut c_char, usize);
+    destroy_graph = cuGraphDestroy(Handle);
+    destroy_instance = cuGraphExecDestroy(Handle);
+    launch_graph = cuGraphLaunch(Handle, Handle);
+    launch = cuLaunchKernel(Handle, u32, u32, u32, u32, u32, u32, u32, Handle, *const *const c_void, *const c_void);
+}
+
+/// The first GPU and its primary context, which the firmware's own CUDA code shares. It lasts as long as the process.
+pub(super) struct Driver {
+    pub call: Functions,
+    context: Handle,
+    pub cuda: Cuda,
+    /// Whether the GPU reads the process's plain memory through its own caches, as Thor's does.
+    pub reads_plain_memory: bool,
+}
+
+/// `10.2` for 10020.
+pub fn version_text(version: u32) -> String {
+    format!("{}.{}", version / 1000, version % 1000 / 10)
+}
+
+impl Driver {
+    pub fn get() -> Result<&'static Self> {
+        static DRIVER: OnceLock<Result<Driver>> = OnceLock::new();
+        DRIVER.get_or_init(Self::load).as_ref().map_err(Clone::clone)
+    }
+
+    fn load() -> Result<Self> {
+        const MULTIPROCESSORS: u32 = 16;
+        const INTEGRATED: u32 = 18;
+        const MAJOR: u32 = 75;
+        const MINOR: u32 = 76;
+        const PAGEABLE_ACCESS: u32 = 88;
+        // SAFETY: the functions are used only once the library is known to be present, with places for their results.
+        unsafe {
+            ensure!(
+                sys::is_culib_present(),
+                Unsupported,
+                "there is no CUDA driver: libcuda.so was not found\nhelp: use --device cpu; in a container, start it with the NVIDIA runtime"
+            );
+            let (call, mut device, mut version, mut context) = (Functions::find()?, 0, 0, Handle::NULL);
+            (call.init)(0).check("start")?;
+            (call.version)(&raw mut version).check("tell its version")?;
+            (call.device)(&raw mut device, 0).check("find a GPU")?;
+            // A driver that does not know an attribute leaves it at zero.
+            let attribute = |number: u32| {
+                let mut value = 0;
+                let _ = (call.attribute)(&raw mut value, number, device);
+                value
+            };
+            let gpu = Gpu {
+                architecture: 10 * attribute(MAJOR) + attribute(MINOR),
+                multiprocessors: attribute(MULTIPROCESSORS),
+            };
+            ensure!(
+                version >= 10_020 && gpu.architecture >= 53,
+                Unsupported,
+                "the CUDA driver or the GPU is too old: CUDA {} on sm_{}\nhelp: it takes CUDA 10.2 and sm_53, as in a Nano with JetPack 4.6",
+                version_text(version),
+                gpu.architecture
+            );
+            (call.retain_context)(&raw mut context, device).check("make a context")?;
+            let reads_plain_memory = attribute(INTEGRATED) != 0 && attribute(PAGEABLE_ACCESS) != 0;
+            Ok(Self { call, context, cuda: Cuda { gpu, version }, reads_plain_memory })
+        }
+    }
+
+    /// Calls `work` with the context current, and then gives the thread back the one that it had.
+    pub fn with<T>(&self, work: impl FnOnce(&Functions) -> T) -> T {
+        // SAFETY: the context is valid. If it could not be pushed, the calls in `work` fail and say so.
+        let is_pushed = unsafe { (self.call.push_context)(self.context) }.0 == 0;
+        let (result, mut popped) = (work(&self.call), Handle::NULL);
+        if is_pushed {
+            // SAFETY: this pops what was pushed above.
+            let _ = unsafe { (self.call.pop_context)(&raw mut popped) };
+        }
+        result
+    }
+}

@@ -1,0 +1,113 @@
+//! The CUDA executor: a model's kernels and weights on the GPU, and the launches of its steps.
+
+mod driver;
+mod memory;
+mod stream;
+
+use std::collections::BTreeMap;
+use std::ffi::CString;
+use std::time::Instant;
+
+use edge_boards::Cuda;
+use edge_kernels_cuda::{Arguments, FRAME_ENTRY, FrameArguments, THREADS, entry_name};
+use edge_plan::{GpuCode, Launch, Program, Result, ensure};
+
+pub use self::driver::version_text;
+use self::driver::{Driver, Handle};
+pub(crate) use self::memory::Allocation;
+pub use self::memory::FrameMemory;
+pub(crate) use self::stream::{Graph, Stream};
+
+/// This machine's GPU and driver.
+pub fn detect() -> Result<Cuda> {
+    Ok(Driver::get()?.cuda)
+}
+
+/// Whether this machine takes the code's cubin, or else its PTX.
+pub fn takes_cubin(code: &GpuCode) -> Result<bool> {
+    let Cuda { gpu, version } = detect()?;
+    let cubin =
+        !code.cubin.is_empty() && code.architecture == gpu.architecture && code.cuda_version / 1000 <= version / 1000;
+    let ptx = !code.ptx.is_empty() && code.architecture <= gpu.architecture && code.cuda_version <= version;
+    ensure!(
+        cubin || ptx,
+        Unsupported,
+        "its kernels are for sm_{} and CUDA {}, and this is sm_{} with the older or other driver {}\nhelp: compile it again with this board's --board and --jetpack",
+        code.architecture,
+        version_text(code.cuda_version),
+        gpu.architecture,
+        version_text(version)
+    );
+    Ok(cubin)
+}
+
+struct Module(&'static Driver, Handle);
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        // SAFETY: sessions keep their model alive until their streams are idle.
+        let _ = self.0.with(|call| unsafe { (call.unload_module)(self.1) });
+    }
+}
+
+pub(crate) struct Kernels {
+    _module: Module,
+    entries: BTreeMap<u32, Handle>,
+    frame_entry: Handle,
+    pub weights: Allocation,
+}
+
+impl Kernels {
+    pub fn new(program: &Program, code: &GpuCode, weights: &[u8]) -> Result<Self> {
+        let (driver, is_cubin, start) = (Driver::get()?, takes_cubin(code)?, Instant::now());
+        let image = if is_cubin { code.cubin.clone() } else { [code.ptx.as_bytes(), b"\0"].concat() };
+        let mut handle = Handle::NULL;
+        // SAFETY: the driver parses the image, which the manual requires to come from a trusted file.
+        driver.with(|call| unsafe { (call.load_module)(&raw mut handle, image.as_ptr()) }).check("load the kernels")?;
+        let module = Module(driver, handle);
+        if !is_cubin {
+            log::info!(
+                "the driver compiled the kernels from PTX, or found them in its cache, in {:.1} s",
+                start.elapsed().as_secs_f64()
+            );
+        }
+        let find = |name: &str| {
+            let (name, mut function) = (CString::new(name).unwrap_or_default(), Handle::NULL);
+            // SAFETY: the module is loaded.
+            driver
+                .with(|call| unsafe { (call.function)(&raw mut function, handle, name.as_ptr()) })
+                .check("find a kernel")
+                .map(|()| function)
+        };
+        let launches = program.plans.iter().flat_map(|plan| &plan.steps).filter_map(|step| step.launch.as_ref());
+        let entries =
+            launches.map(|launch| Ok((launch.entry, find(&entry_name(launch.entry))?))).collect::<Result<_>>()?;
+        Ok(Self { entries, frame_entry: find(FRAME_ENTRY)?, weights: Allocation::upload(weights)?, _module: module })
+    }
+
+    /// # Safety
+    /// `launch` is one of the program's, and the addresses stay valid for its step's operands until the stream is idle.
+    pub unsafe fn launch(&self, stream: &Stream, launch: &Launch, arguments: Arguments) -> Result<()> {
+        for first_block in (0..launch.blocks).step_by(launch.most_blocks as usize) {
+            let blocks = launch.most_blocks.min(launch.blocks - first_block);
+            // SAFETY: the caller's contract; every step's kernel takes these arguments.
+            unsafe {
+                stream.launch(
+                    self.entries[&launch.entry],
+                    blocks,
+                    launch.threads,
+                    &Arguments { first_block, ..arguments },
+                )
+            }?;
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// The addresses stay valid for the sizes in the arguments until the stream is idle.
+    pub unsafe fn convert_frame(&self, stream: &Stream, arguments: &FrameArguments) -> Result<()> {
+        let (pixels, threads) = (arguments.size[0] * arguments.size[1], THREADS as u32);
+        // SAFETY: the caller's contract.
+        unsafe { stream.launch(self.frame_entry, pixels.div_ceil(threads), threads, arguments) }
+    }
+}

@@ -1,0 +1,129 @@
+//! Streams, and the graphs that are launched on them.
+
+use std::ffi::c_void;
+use std::ptr::{from_ref, null, null_mut};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use edge_plan::Result;
+
+use super::Allocation;
+use super::driver::{Driver, Handle, Status};
+
+/// Between two looks at a stream that is waited for with a timeout.
+const POLL: Duration = Duration::from_micros(50);
+
+pub(crate) struct Stream {
+    driver: &'static Driver,
+    handle: Handle,
+    /// Whether it has had work since it was last seen idle.
+    is_busy: AtomicBool,
+}
+
+pub(crate) struct Graph(&'static Driver, Handle);
+
+impl Stream {
+    pub fn new() -> Result<Self> {
+        const NON_BLOCKING: u32 = 1;
+        let (driver, mut handle) = (Driver::get()?, Handle::NULL);
+        // SAFETY: it only writes the handle.
+        driver.with(|call| unsafe { (call.create_stream)(&raw mut handle, NON_BLOCKING) }).check("make a stream")?;
+        Ok(Self { driver, handle, is_busy: AtomicBool::new(false) })
+    }
+
+    fn enqueue(&self, action: &str, work: impl FnOnce(&super::driver::Functions) -> Status) -> Result<()> {
+        self.is_busy.store(true, Relaxed);
+        self.driver.with(work).check(action)
+    }
+
+    pub(super) fn attach(&self, memory: &Allocation) -> Result<()> {
+        const SINGLE: u32 = 4;
+        // SAFETY: the memory is managed; a length of zero means all of it.
+        self.enqueue("attach memory", |call| unsafe { (call.attach)(self.handle, memory.address, 0, SINGLE) })?;
+        self.settle()
+    }
+
+    /// Waits until the CPU may touch the stream's memory.
+    pub fn settle(&self) -> Result<()> {
+        if !self.is_busy.load(Relaxed) {
+            return Ok(());
+        }
+        // SAFETY: the stream is valid.
+        let status = self.driver.with(|call| unsafe { (call.synchronize)(self.handle) });
+        self.is_busy.store(false, Relaxed);
+        status.check("finish the run")
+    }
+
+    /// As `settle`, but false if the deadline comes first.
+    pub fn settle_by(&self, deadline: Option<Instant>) -> Result<bool> {
+        // SAFETY: the stream is valid.
+        let is_running = || {
+            self.is_busy.load(Relaxed)
+                && self.driver.with(|call| unsafe { (call.query)(self.handle) }) == Status::NOT_READY
+        };
+        while let Some(deadline) = deadline.filter(|_| is_running()) {
+            let Some(left) = deadline.checked_duration_since(Instant::now()) else { return Ok(false) };
+            std::thread::sleep(left.min(POLL));
+        }
+        self.settle().map(|()| true)
+    }
+
+    /// # Safety
+    /// `event` is a `CUevent` of the primary context.
+    pub unsafe fn wait_for(&self, event: usize) -> Result<()> {
+        // SAFETY: the caller's contract.
+        self.enqueue("wait for the frame's event", |call| unsafe {
+            (call.wait_for_event)(self.handle, Handle(event as *mut c_void), 0)
+        })
+    }
+
+    /// # Safety
+    /// The kernel takes one `T`, and may use what that points to until the stream is idle.
+    pub(super) unsafe fn launch<T>(&self, kernel: Handle, blocks: u32, threads: u32, arguments: &T) -> Result<()> {
+        let list = [from_ref(arguments).cast::<c_void>()];
+        // SAFETY: the caller's contract; the driver copies the arguments.
+        self.enqueue("launch a kernel", |call| unsafe {
+            (call.launch)(kernel, blocks, 1, 1, threads, 1, 1, 0, self.handle, list.as_ptr(), null())
+        })
+    }
+
+    /// The launches that `record` makes, as one graph. None of them runs.
+    pub fn capture(&self, record: impl FnOnce() -> Result<()>) -> Result<Graph> {
+        const THIS_THREAD: u32 = 1;
+        let (mut graph, mut instance) = (Handle::NULL, Handle::NULL);
+        // SAFETY: the stream is valid, and the capture ends whatever `record` returns.
+        self.driver.with(|call| unsafe {
+            (call.begin_capture)(self.handle, THIS_THREAD).check("record a graph")?;
+            let (recorded, ended) = (record(), (call.end_capture)(self.handle, &raw mut graph));
+            let made = recorded.and(ended.check("record a graph")).and_then(|()| {
+                (call.instantiate)(&raw mut instance, graph, null_mut(), null_mut(), 0).check("build a graph")
+            });
+            if !graph.0.is_null() {
+                let _ = (call.destroy_graph)(graph);
+            }
+            made.map(|()| Graph(self.driver, instance))
+        })
+    }
+
+    /// # Safety
+    /// What the graph's launches point to stays valid until the stream is idle.
+    pub unsafe fn launch_graph(&self, graph: &Graph) -> Result<()> {
+        // SAFETY: the caller's contract.
+        self.enqueue("launch the run", |call| unsafe { (call.launch_graph)(graph.1, self.handle) })
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        let _ = self.settle();
+        // SAFETY: the stream is valid and idle.
+        let _ = self.driver.with(|call| unsafe { (call.destroy_stream)(self.handle) });
+    }
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        // SAFETY: the graph is valid; the driver lets a launch in flight finish.
+        let _ = self.0.with(|call| unsafe { (call.destroy_instance)(self.1) });
+    }
+}

@@ -1,0 +1,164 @@
+//! One set of inputs and outputs, with the memory and the graphs of a run on them. A session on a GPU has two, so
+//! that the CPU can fill one while the GPU works on the other.
+
+use std::ops::{Deref, DerefMut, Range};
+use std::time::Instant;
+
+use edge_kernels_cpu::Address;
+use edge_kernels_cuda::{Arguments, Fault};
+use edge_plan::{Memory, Operand, Plan, Region, Result};
+
+use crate::Model;
+use crate::cpu::base;
+use crate::cuda::{Allocation, Graph, Stream};
+
+/// A region that the CPU can reach. If a GPU shares it, the CPU may touch it only while the slot's stream is idle.
+pub(crate) enum Area {
+    Plain(Memory),
+    Managed(Allocation, usize),
+}
+
+impl Area {
+    fn new(stream: Option<&Stream>, bytes: usize) -> Result<Self> {
+        let managed = stream.map(|stream| Allocation::shared(stream, bytes)).transpose()?.flatten();
+        managed.map_or_else(|| Memory::zeroed(bytes).map(Self::Plain), |memory| Ok(Self::Managed(memory, bytes)))
+    }
+
+    /// The same for the CPU and the GPU.
+    pub fn address(&self) -> *mut u8 {
+        match self {
+            Self::Plain(memory) => memory.address(),
+            Self::Managed(memory, _) => memory.address as *mut u8,
+        }
+    }
+
+    fn bytes(&self) -> *mut [u8] {
+        std::ptr::slice_from_raw_parts_mut(
+            self.address(),
+            match self {
+                Self::Plain(memory) => memory.len(),
+                Self::Managed(_, bytes) => *bytes,
+            },
+        )
+    }
+}
+
+impl Deref for Area {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: it owns these initialised bytes.
+        unsafe { &*self.bytes() }
+    }
+}
+
+impl DerefMut for Area {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as for `deref`, and the borrow is exclusive.
+        unsafe { &mut *self.bytes() }
+    }
+}
+
+/// Consecutive steps on one device. Those on the GPU share a guard, and are one graph.
+pub(crate) struct Segment {
+    pub steps: Range<usize>,
+    pub graph: Option<Graph>,
+}
+
+pub(crate) struct Slot {
+    /// First, so that it is idle before the memory is freed.
+    pub stream: Option<Stream>,
+    /// For each plan.
+    pub segments: Vec<Vec<Segment>>,
+    /// The arena, less the part that is the GPU's own.
+    pub arena: Area,
+    pub inputs: Vec<Area>,
+    pub outputs: Vec<Area>,
+    fault: Area,
+    /// Of the GPU's own part of the arena, which the slots share.
+    device_arena: u64,
+    /// The start of each region, in the order that the CPU's executor names them.
+    bases: Vec<Address>,
+}
+
+impl Slot {
+    pub fn new(model: &Model, device_arena: Option<&Allocation>) -> Result<Self> {
+        let (program, stream) = (model.program(), device_arena.map(|_| Stream::new()).transpose()?);
+        let area = |bytes| Area::new(stream.as_ref(), bytes);
+        let (arena, fault) = (area(model.shared_arena_bytes())?, area(size_of::<Fault>())?);
+        let mut inputs = model.port_bytes().map(area).collect::<Result<Vec<_>>>()?;
+        let shared = [arena.address(), model.weights().as_ptr().cast_mut(), model.repacked.address()];
+        let bases = shared.into_iter().chain(inputs.iter().map(Area::address)).map(Address).collect();
+        let (outputs, device_arena) =
+            (inputs.split_off(program.inputs.len()), device_arena.map_or(0, |arena| arena.address));
+        let mut slot = Self { stream, segments: Vec::new(), arena, inputs, outputs, fault, device_arena, bases };
+        slot.segments = program.plans.iter().map(|plan| slot.divide(model, plan)).collect::<Result<_>>()?;
+        Ok(slot)
+    }
+
+    fn divide(&self, model: &Model, plan: &Plan) -> Result<Vec<Segment>> {
+        let (device, mut end) = (|step: &edge_plan::Step| step.launch.as_ref().map(|_| step.guard), 0);
+        let segment = |chunk: &[edge_plan::Step]| {
+            let steps = end..end + chunk.len();
+            end = steps.end;
+            // SAFETY: the graph is launched only on this slot's stream, and is dropped with the slot.
+            let record = || steps.clone().try_for_each(|step| unsafe { self.launch(model, plan, step) });
+            let graph = self.stream.as_ref().filter(|_| chunk[0].launch.is_some()).map(|stream| stream.capture(record));
+            Ok(Segment { graph: graph.transpose()?, steps })
+        };
+        plan.steps.chunk_by(|a, b| device(a) == device(b)).map(segment).collect()
+    }
+
+    /// Launches one step, if it is the GPU's.
+    ///
+    /// # Safety
+    /// The slot was made for this model, whose plan this is, and the CPU leaves its memory alone until it has settled.
+    pub unsafe fn launch(&self, model: &Model, plan: &Plan, index: usize) -> Result<()> {
+        let step = &plan.steps[index];
+        let (Some(kernels), Some(stream), Some(launch)) = (&model.gpu, &self.stream, &step.launch) else {
+            return Ok(());
+        };
+        let address = |operand: &Operand| {
+            let Some(buffer) = operand.buffer.map(|buffer| &plan.buffers[buffer as usize]) else { return 0 };
+            let start = match buffer.region() {
+                Region::Arena if buffer.offset < plan.device_bytes => self.device_arena,
+                Region::Arena => (self.arena.address() as u64).wrapping_sub(plan.device_bytes),
+                Region::Weights => kernels.weights.address,
+                Region::Input => self.inputs[buffer.port as usize].address() as u64,
+                Region::Output => self.outputs[buffer.port as usize].address() as u64,
+            };
+            start
+                .wrapping_add(buffer.offset)
+                .wrapping_add_signed(operand.offset.wrapping_mul(operand.dtype().size() as i64))
+        };
+        let inputs = std::array::from_fn(|slot| step.inputs.get(slot).map_or(0, address));
+        let (output, fault) = (address(&step.output), self.fault.address() as u64);
+        // SAFETY: the caller's contract; the verifier has placed each operand within its region.
+        unsafe {
+            kernels.launch(stream, launch, Arguments { output, inputs, fault, step: index as u32 + 1, first_block: 0 })
+        }
+    }
+
+    pub fn bases(&mut self, plan: &Plan) -> &[Address] {
+        self.bases[base::ARENA] = Address(self.arena.address().wrapping_sub(plan.device_bytes as usize));
+        &self.bases
+    }
+
+    /// Waits until the CPU may touch the slot's memory.
+    pub fn settle(&self) -> Result<()> {
+        self.stream.as_ref().map_or(Ok(()), Stream::settle)
+    }
+
+    /// As `settle`, but false if the deadline comes first, and an error if a kernel met a bad index.
+    pub fn finish_by(&mut self, plan: &Plan, deadline: Option<Instant>) -> Result<bool> {
+        let Some(stream) = &self.stream else { return Ok(true) };
+        if !stream.settle_by(deadline)? {
+            return Ok(false);
+        }
+        // SAFETY: the area is aligned and holds a fault, and the stream is idle.
+        let fault = unsafe { &mut *self.fault.address().cast::<Fault>() };
+        let Some(step) = plan.steps.get((fault.step as usize).wrapping_sub(1)) else { return Ok(true) };
+        let Fault { index, size, .. } = std::mem::take(fault);
+        Err(crate::cpu::explain(step, edge_kernels_cpu::Fault::IndexOutOfRange { index, size: size as usize }))
+    }
+}

@@ -1,0 +1,93 @@
+// What all kernels share. A kernel is a template, whose argument `P` has the step's sizes and types as constants.
+
+typedef long long Long;
+typedef unsigned char Byte;
+struct Flag { Byte byte; };
+
+constexpr int THREADS = 128;
+
+// `step` is zero until a kernel meets an index that is out of range.
+struct Fault { Long index; int size; int step; };
+
+struct Arguments {
+    char* output;
+    const char* inputs[7];
+    Fault* fault;
+    // Counted from one.
+    int step;
+    // A long kernel is launched in parts.
+    unsigned first_block;
+
+    DEVICE unsigned block() const { return first_block + blockIdx.x; }
+    DEVICE unsigned thread() const { return block() * THREADS + threadIdx.x; }
+    template <class T> DEVICE const T* in(int slot) const { return (const T*)inputs[slot]; }
+    template <class T> DEVICE T* out() const { return (T*)output; }
+
+    DEVICE void report(Long index, int size) const {
+        if (atomicCAS(&fault->step, 0, step) == 0) {
+            fault->index = index;
+            fault->size = size;
+        }
+    }
+};
+
+#define INFINITE __uint_as_float(0x7f800000)
+
+template <class T> DEVICE float to_float(T value) { return (float)value; }
+DEVICE float to_float(Flag flag) { return flag.byte != 0; }
+
+template <class T> DEVICE Long to_integer(T value) { return (Long)value; }
+DEVICE Long to_integer(float value) { return __float2ll_rz(value); }
+DEVICE Long to_integer(Half value) { return to_integer(to_float(value)); }
+DEVICE Long to_integer(Flag flag) { return flag.byte != 0; }
+
+// Narrow integers wrap.
+template <class T> DEVICE T convert(Long value) { return (T)value; }
+template <> DEVICE Half convert<Half>(Long value) { return to_half((float)value); }
+template <> DEVICE Flag convert<Flag>(Long value) { return Flag{value != 0}; }
+template <class T> DEVICE T convert(float value) { return sizeof(T) == 1 ? (T)__float2int_rz(value) : (T)to_integer(value); }
+template <> DEVICE float convert<float>(float value) { return value; }
+template <> DEVICE Half convert<Half>(float value) { return to_half(value); }
+template <> DEVICE Flag convert<Flag>(float value) { return Flag{value != 0}; }
+
+// NaN survives.
+DEVICE float clamp(float x, float low, float high) {
+    x = x < low ? low : x;
+    return x > high ? high : x;
+}
+
+template <class T> DEVICE T saturate(float value) { return convert<T>(value); }
+template <> DEVICE Half saturate<Half>(float value) { return to_half(clamp(value, -65504, 65504)); }
+
+template <class T> DEVICE T maximum(T a, T b) { return b > a || b != b ? b : a; }
+template <class T> DEVICE T minimum(T a, T b) { return b < a || b != b ? b : a; }
+DEVICE float logistic(float x) { return 1 / (1 + expf(-x)); }
+
+DEVICE float modulo(float a, float b) {
+    float rest = fmodf(a, b);
+    return rest == 0 ? copysignf(0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// Integers wrap, and dividing one by zero gives zero.
+DEVICE Long wrapped(unsigned long long value) { return (Long)value; }
+DEVICE Long quotient(Long a, Long b) { return b == 0 ? 0 : b == -1 ? wrapped(0ull - a) : a / b; }
+DEVICE Long rest_of(Long a, Long b) { return b == 0 || b == -1 ? 0 : a % b; }
+
+DEVICE Long modulo(Long a, Long b) {
+    Long rest = rest_of(a, b);
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+DEVICE Long power(Long a, Long b) {
+    if (b < 0) return a == 1 || a == -1 ? (b & 1 ? a : 1) : 0;
+    unsigned long long result = 1, base = a;
+    for (; b > 0; b >>= 1, base *= base) result *= b & 1 ? base : 1;
+    return wrapped(result);
+}
+
+// Moves `N` elements in one instruction.
+template <class T, int N> struct alignas(sizeof(T) * N) Packet { T at[N]; };
+
+template <class P> DEVICE void each(const Arguments& arguments) {
+    if (arguments.thread() < P::ELEMENTS) P::apply(arguments, arguments.thread());
+}

@@ -1,0 +1,124 @@
+// Kernels that work along one or more axes. A row has one thread, or a whole warp if LANES is 32.
+
+DEVICE float exchange(float value, int mask) { return __uint_as_float(exchange(__float_as_uint(value), mask)); }
+
+DEVICE Long exchange(Long value, int mask) {
+    unsigned low = exchange((unsigned)value, mask), high = exchange((unsigned)(value >> 32), mask);
+    return (Long)((unsigned long long)high << 32 | low);
+}
+
+template <class P> struct Row {
+    unsigned number, lane;
+
+    DEVICE Row(const Arguments& arguments)
+        : number(arguments.block() * (THREADS / P::LANES) + threadIdx.x / P::LANES), lane(threadIdx.x % P::LANES) {}
+
+    // Combines `term(index)` over the row, and gives every lane the result.
+    template <class T, class Term, class Combine> DEVICE T fold(T total, Term term, Combine combine) const {
+        // Terms meet in groups before they join the total, which keeps long sums accurate.
+        const T identity = total;
+        for (unsigned first = lane; first < P::LENGTH; first += 64 * P::LANES) {
+            T part = identity;
+            for (unsigned index = first; index < P::LENGTH && index < first + 64 * P::LANES; index += P::LANES) part = combine(part, term(index));
+            total = combine(total, part);
+        }
+        for (int mask = P::LANES / 2; mask > 0; mask /= 2) total = combine(total, exchange(total, mask));
+        return total;
+    }
+
+    template <class Term> DEVICE float sum(Term term) const { return fold(0.0f, term, [](float a, float b) { return a + b; }); }
+};
+
+template <class P> DEVICE void reduce(const Arguments& arguments) {
+    typedef typename P::Total Total;
+    const Row<P> row(arguments);
+    if (row.number >= P::ROWS) return;
+    const auto* source = arguments.in<typename P::Input>(0) + P::row1(row.number);
+    auto term = [=](unsigned index) { return P::widen(source[P::along0(index)]); };
+    Total total = row.fold(P::identity(), term, [](Total a, Total b) { return P::combine(a, b); });
+    if (row.lane == 0) arguments.out<typename P::Output>()[P::row0(row.number)] = convert<typename P::Output>(total / P::divisor());
+}
+
+template <class P> DEVICE void softmax(const Arguments& arguments) {
+    const Row<P> row(arguments);
+    if (row.number >= P::ROWS) return;
+    const float* source = arguments.in<float>(0) + P::row1(row.number);
+    auto value = [=](int index) { return source[index * P::INPUT_STRIDE]; };
+    const float most = row.fold(-INFINITE, value, [](float a, float b) { return fmaxf(a, b); });
+    const float total = row.sum([=](int index) { return expf(value(index) - most); });
+    for (int index = row.lane; index < P::LENGTH; index += P::LANES) {
+        float result = P::LOGARITHMIC ? value(index) - most - logf(total) : expf(value(index) - most) / total;
+        arguments.out<float>()[P::row0(row.number) + index * P::OUTPUT_STRIDE] = result;
+    }
+}
+
+template <class P> DEVICE void normalize(const Arguments& arguments) {
+    const Row<P> row(arguments);
+    if (row.number >= P::ROWS) return;
+    const float* source = arguments.in<float>(0) + P::row1(row.number);
+    const float mean = P::CENTRED ? row.sum([=](int index) { return source[index]; }) / P::LENGTH : 0;
+    const float variance = row.sum([=](int index) { return (source[index] - mean) * (source[index] - mean); }) / P::LENGTH;
+    const float scale = 1 / sqrtf(variance + P::epsilon());
+    for (int index = row.lane; index < P::LENGTH; index += P::LANES) {
+        float result = (source[index] - mean) * scale * arguments.in<float>(1)[index] + arguments.in<float>(2)[index];
+        arguments.out<float>()[P::row0(row.number) + index] = result;
+    }
+}
+
+template <class P> DEVICE void local_response(const Arguments& arguments) {
+    const Row<P> row(arguments);
+    if (row.number >= P::ROWS) return;
+    const float* source = arguments.in<float>(0) + P::row1(row.number);
+    for (int index = row.lane; index < P::LENGTH; index += P::LANES) {
+        float squares = 0;
+        for (int other = maximum(index - (P::SIZE - 1) / 2, 0); other <= index + P::SIZE / 2 && other < P::LENGTH; other++) {
+            squares += source[other] * source[other];
+        }
+        arguments.out<float>()[P::row0(row.number) + index] = source[index] * powf(P::bias() + P::alpha() / P::SIZE * squares, -P::beta());
+    }
+}
+
+template <class P> DEVICE void running_sum(const Arguments& arguments) {
+    typedef typename P::Input Input;
+    const Row<P> row(arguments);
+    typename P::Total total = 0;
+    for (int index = 0; row.number < P::ROWS && index < P::LENGTH; index++) {
+        const auto before = total;
+        total += P::widen(arguments.in<Input>(0)[P::row1(row.number) + index * P::INPUT_STRIDE]);
+        arguments.out<Input>()[P::row0(row.number) + index * P::OUTPUT_STRIDE] = convert<Input>(P::EXCLUSIVE ? before : total);
+    }
+}
+
+// Sorts best first.
+struct Entry {
+    Long key, position;
+    DEVICE bool operator<(Entry other) const { return key < other.key || (key == other.key && position < other.position); }
+};
+
+DEVICE Entry exchange(Entry entry, int mask) { return {exchange(entry.key, mask), exchange(entry.position, mask)}; }
+
+DEVICE Long order(Long value) { return value; }
+
+// NaN ranks above every number, and the two zeros are equal.
+DEVICE Long order(float value) {
+    int bits = __float_as_uint(value);
+    return value != value ? 0x7fffffff : bits < 0 ? -(bits & 0x7fffffff) : bits;
+}
+
+// Each pass finds the best element after the one that the pass before it found.
+template <class P> DEVICE void top_k(const Arguments& arguments) {
+    const Row<P> row(arguments);
+    if (row.number >= P::ROWS) return;
+    const auto* source = arguments.in<typename P::Input>(0) + P::row1(row.number);
+    const Entry none = {0x7fffffffffffffff, 0x7fffffffffffffff};
+    Entry last = none;
+    for (int place = 0; place < P::WANTED; place++) {
+        auto candidate = [=](int index) {
+            const Long key = order(P::widen(source[index * P::INPUT_STRIDE]));
+            const Entry entry = {P::SMALLEST ? key : ~key, P::LAST_WINS ? -index : index};
+            return place == 0 || last < entry ? entry : none;
+        };
+        last = row.fold(none, candidate, [](Entry a, Entry b) { return b < a ? b : a; });
+        if (row.lane == 0) arguments.out<Long>()[P::row0(row.number) + place * P::OUTPUT_STRIDE] = P::LAST_WINS ? -last.position : last.position;
+    }
+}

@@ -1,0 +1,165 @@
+//! Kernels in which a thread computes one element from a few others.
+
+use std::fmt::Write;
+
+use edge_kernels_cpu::map::{Binary, Function, Instruction, Unary};
+use edge_kernels_cpu::{DType, Layout};
+
+use crate::Kernel;
+use crate::module::File;
+use crate::parameters::{Parameters, float, type_name};
+
+/// An expression for a function of the float `x`.
+pub(crate) fn unary(function: Function, x: &str) -> String {
+    let (a, b) = (float(function.alpha), float(function.beta));
+    let library = |name: &str| format!("{name}f({x})");
+    match function.kind {
+        Unary::Clamp => format!("clamp({x}, {a}, {b})"),
+        Unary::Abs => library("fabs"),
+        Unary::Round => library("rint"),
+        Unary::Sigmoid => format!("logistic({x})"),
+        Unary::Gelu => format!("0.5f * {x} * erfcf(-0.70710678f * {x})"),
+        Unary::GeluTanh => format!("{x} * logistic(1.59576912f * ({x} + 0.044715f * {x} * {x} * {x}))"),
+        Unary::Swish => format!("{x} * logistic({a} * {x})"),
+        Unary::HardSigmoid => format!("clamp({a} * {x} + {b}, 0, 1)"),
+        Unary::HardSwish => format!("{x} * clamp({a} * {x} + {b}, 0, 1)"),
+        Unary::LeakyRelu => format!("{x} < 0 ? __fmul_rn({a}, {x}) : {x}"),
+        Unary::Elu => format!("{x} < 0 ? {a} * expm1f({x}) : {x}"),
+        Unary::Softplus => format!("maximum({x}, 0.0f) + log1pf(expf(-fabsf({x})))"),
+        Unary::Quantize => format!("fminf(fmaxf(rintf({x} / {a}) + {b}, 0), 255)"),
+        Unary::Dequantize => format!("__fmul_rn({x} - {b}, {a})"),
+        // The C library has the others under the same names.
+        other => library(&format!("{other:?}").to_lowercase()),
+    }
+}
+
+/// An expression for a function of two floats, or of two integers.
+pub(crate) fn binary(function: Binary, is_integer: bool, [a, b]: [&str; 2]) -> String {
+    let infix = |sign: &str| format!("{a} {sign} {b}");
+    let call = |for_floats: &str, for_integers: &str| {
+        format!("{}({a}, {b})", if is_integer { for_integers } else { for_floats })
+    };
+    let wrapping =
+        |sign: &str| if is_integer { format!("wrapped((unsigned long long){a} {sign} {b})") } else { infix(sign) };
+    match function {
+        Binary::Add => wrapping("+"),
+        Binary::Sub => wrapping("-"),
+        Binary::Mul => wrapping("*"),
+        Binary::Div => call("__fdiv_rn", "quotient"),
+        Binary::Min => call("minimum", "minimum"),
+        Binary::Max => call("maximum", "maximum"),
+        Binary::Pow => call("powf", "power"),
+        Binary::Mod => call("modulo", "modulo"),
+        Binary::Rem => call("fmodf", "rest_of"),
+        Binary::Prelu => format!("{a} < 0 ? {} : {a}", wrapping("*")),
+        Binary::Equal => infix("=="),
+        Binary::Less => infix("<"),
+        Binary::LessEqual => infix("<="),
+        Binary::BitAnd => infix("&"),
+        Binary::BitOr => infix("|"),
+        Binary::BitXor => infix("^"),
+        Binary::ShiftLeft => format!("{b} < 0 || {b} > 63 ? 0 : {}", wrapping("<<")),
+        Binary::ShiftRight => format!("{a} >> ({b} < 0 || {b} > 63 ? 63 : {b})"),
+    }
+}
+
+/// Zero on the axes of size one.
+pub(crate) fn repeating(layout: &Layout) -> Vec<isize> {
+    layout.dims.iter().zip(&layout.strides).map(|(&size, &stride)| if size == 1 { 0 } else { stride }).collect()
+}
+
+/// Operand zero is the output.
+fn over(output: &Layout, inputs: &[Layout]) -> Parameters {
+    let (mut parameters, strides) =
+        (Parameters::default(), [output].into_iter().chain(inputs).map(repeating).collect::<Vec<_>>());
+    parameters.offsets("at", &output.dims, &strides.iter().map(Vec::as_slice).collect::<Vec<_>>());
+    parameters
+}
+
+pub fn map(program: &[Instruction], saturates: bool, inputs: &[Layout], output: &Layout) -> Kernel {
+    let (mut body, mut is_integer) = (String::new(), Vec::<bool>::new());
+    let value = |index: usize| format!("v{index}");
+    let widen = |integer: bool| if integer { "to_integer" } else { "to_float" };
+    for (index, &instruction) in program.iter().enumerate() {
+        let (integer, expression) = match instruction {
+            Instruction::Load { input, integer } => (
+                integer,
+                format!(
+                    "{}(arguments.in<{}>({input})[at{}(at)])",
+                    widen(integer),
+                    type_name(inputs[input].dtype),
+                    input + 1
+                ),
+            ),
+            Instruction::Constant(number) => (false, float(number)),
+            Instruction::Unary(function, a) => (false, unary(function, &value(a))),
+            Instruction::Binary(function, [a, b]) => {
+                (is_integer[a], binary(function, is_integer[a], [&value(a), &value(b)]))
+            }
+            Instruction::Select([test, a, b]) => (is_integer[a], format!("v{test} != 0 ? v{a} : v{b}")),
+            Instruction::Cast(dtype, a) => {
+                (dtype.is_integer(), format!("{}(convert<{}>(v{a}))", widen(dtype.is_integer()), type_name(dtype)))
+            }
+        };
+        let _ = write!(body, "\n        const {} v{index} = {expression};", if integer { "Long" } else { "float" });
+        is_integer.push(integer);
+    }
+    let (name, last) = (type_name(output.dtype), program.len() - 1);
+    let store = if saturates && !is_integer[last] { "saturate" } else { "convert" };
+    let _ = write!(body, "\n        arguments.out<{name}>()[at0(at)] = {store}<{name}>(v{last});");
+    over(output, inputs).each("cuda-map", File::Common, (output.len(), 20 * program.len()), body)
+}
+
+/// The type that moves elements as they are.
+pub(crate) fn word(dtype: DType) -> String {
+    format!("Packet<Byte, {}>", dtype.size())
+}
+
+fn moving(parameters: Parameters, output: &Layout) -> Kernel {
+    let word = word(output.dtype);
+    let body = format!("arguments.out<{word}>()[at0(at)] = arguments.in<{word}>(0)[from0(at)];");
+    parameters.each("cuda-copy", File::Common, (output.len(), 20), body)
+}
+
+pub fn copy(input: &Layout, output: &Layout) -> Kernel {
+    let mut parameters = over(output, std::slice::from_ref(input));
+    parameters.function("int from0(unsigned at)", "return at1(at);");
+    moving(parameters, output)
+}
+
+pub fn reflow(input: &Layout, output: &Layout) -> Kernel {
+    let mut parameters = Parameters::default();
+    for (name, layout) in [("at", output), ("from", input)] {
+        parameters.offsets_by(name, &(0..layout.rank()).collect::<Vec<_>>(), &layout.dims, &[&layout.strides]);
+    }
+    moving(parameters, output)
+}
+
+pub fn interleave(inputs: &[Layout], output: &Layout) -> Kernel {
+    let (mut pairs, word) = (Layout { dims: inputs[0].dims.clone(), ..output.clone() }, word(output.dtype));
+    pairs.strides.last_mut().into_iter().for_each(|stride| *stride = 2);
+    let body = format!(
+        "auto* to = arguments.out<{word}>() + at0(at); to[0] = arguments.in<{word}>(0)[at1(at)]; to[1] = arguments.in<{word}>(1)[at2(at)];"
+    );
+    over(&pairs, inputs).each("cuda-copy", File::Common, (pairs.len(), 20), body)
+}
+
+pub fn lookup(input: &Layout, output: &Layout) -> Kernel {
+    let body = "arguments.out<Byte>()[at0(at)] = arguments.in<Byte>(1)[arguments.in<Byte>(0)[at1(at)]];";
+    over(output, std::slice::from_ref(input)).each("cuda-map", File::Common, (output.len(), 20), body)
+}
+
+pub fn resample(axis: usize, input: &Layout, taps: usize, output: &Layout) -> Kernel {
+    let (mut parameters, mut data, mut table) = (Parameters::default(), input.strides.to_vec(), vec![0; input.rank()]);
+    (data[axis], table[axis]) = (0, taps as isize);
+    parameters.offsets("at", &output.dims, &[&output.strides, &data, &table]);
+    let body = format!(
+        "float sum = 0;
+        for (int tap = at2(at); tap < at2(at) + {taps}; tap++) {{
+            sum += arguments.in<float>(2)[tap] * arguments.in<float>(0)[at1(at) + arguments.in<int>(1)[tap] * {}];
+        }}
+        arguments.out<float>()[at0(at)] = sum;",
+        input.strides[axis]
+    );
+    parameters.each("cuda-resample", File::Common, (output.len(), 20 * taps), body)
+}

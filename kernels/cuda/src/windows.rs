@@ -1,0 +1,152 @@
+//! Convolution and pooling.
+
+use edge_kernels_cpu::conv::{Epilogue, Pooling, Quantisation, Window, slot};
+use edge_kernels_cpu::{DType, Layout};
+
+use crate::elementwise::unary;
+use crate::gemm::Product;
+use crate::module::File;
+use crate::parameters::{Parameters, constants, type_name};
+use crate::{Gpu, Kernel};
+
+/// Weights that are not depthwise are panels of width one, so each output channel's lie together.
+pub struct Convolution {
+    pub window: Window,
+    pub groups: usize,
+    pub is_depthwise: bool,
+    pub epilogue: Epilogue,
+    pub quantisation: Option<Quantisation>,
+    /// The largest power of two, in bytes, that the input's address is known to be a multiple of.
+    pub input_alignment: usize,
+}
+
+fn geometry(window: &Window, input: &Layout, output: &Layout, residual: &Layout) -> Parameters {
+    let (mut parameters, mut is_padded) = (Parameters::default(), false);
+    for (axis, letter) in ["Z", "Y", "X"].into_iter().enumerate() {
+        let (size, step, dilation, pad) =
+            (window.size[axis], window.stride[axis], window.dilation[axis], window.pad[axis]);
+        let (inputs, outputs) = (input.dims[axis + 1], output.dims[axis + 1]);
+        let sizes = [("SIZE", size), ("STEP", step), ("DILATION", dilation), ("IN", inputs), ("OUT", outputs)];
+        for (name, value) in sizes
+            .map(|(name, size)| (name, size as isize))
+            .into_iter()
+            .chain([("PAD", pad), ("STRIDE", input.strides[axis + 1])])
+        {
+            parameters.constant(&format!("{name}_{letter}"), value as i64);
+        }
+        is_padded |= pad > 0 || ((outputs - 1) * step + (size - 1) * dilation) as isize - pad >= inputs as isize;
+    }
+    constants!(parameters, BATCH_STRIDE = input.strides[0], IS_PADDED = is_padded, OUTPUTS = output.dims[4]);
+    parameters.offsets_by("pixel", &[0, 1, 2, 3], &output.dims, &[&output.strides, &residual.strides]);
+    parameters
+}
+
+pub fn convolve(
+    gpu: Gpu,
+    tile: Option<usize>,
+    convolution: &Convolution,
+    inputs: &[Layout],
+    output: &Layout,
+) -> Kernel {
+    let &Convolution { ref window, groups, is_depthwise, epilogue, quantisation, input_alignment } = convolution;
+    let (input, has) = (&inputs[slot::INPUT], |slot: usize| !inputs[slot].is_empty());
+    let (residual, is_integer) =
+        (if has(slot::RESIDUAL) { &inputs[slot::RESIDUAL] } else { output }, quantisation.is_some());
+    let (mut parameters, scaling) =
+        (geometry(window, input, output, residual), quantisation.map(|integer| integer.scaling));
+    let rounding = scaling.and_then(|scaling| scaling.rounding);
+    constants!(
+        parameters,
+        IS_INTEGER = is_integer,
+        HAS_BIAS = has(slot::BIAS),
+        HAS_PADDING = !is_integer && has(slot::PADDING),
+        HAS_OFFSETS = is_integer && inputs[slot::SCALES].dims[0] == 2,
+        HAS_SLOPES = has(slot::SLOPES),
+        HAS_RESIDUAL = has(slot::RESIDUAL),
+        RESIDUAL_LAST = epilogue.residual_last,
+        ROUNDS = rounding.is_some(),
+        ASYMMETRIC = quantisation.is_some_and(|integer| integer.asymmetric),
+        INPUT_ZERO = quantisation.map_or(0, |integer| integer.input_zero),
+        RESIDUAL_ZERO = scaling.map_or(0, |scaling| scaling.residual_zero),
+        OUTPUT_ZERO = scaling.map_or(0, |scaling| scaling.output_zero),
+    );
+    let (low, high, scale) = rounding.map_or((0.0, 0.0, 1.0), |rounding| (rounding.low, rounding.high, rounding.scale));
+    let (residual_scale, output_scale) =
+        scaling.map_or((1.0, 1.0), |scaling| (scaling.residual_scale, scaling.output_scale));
+    let numbers = [
+        ("rounding_low", low),
+        ("rounding_high", high),
+        ("rounding_scale", scale),
+        ("residual_scale", residual_scale),
+        ("output_scale", output_scale),
+    ];
+    numbers.into_iter().for_each(|(name, value)| parameters.number(name, value));
+    parameters.alias("Output", type_name(output.dtype));
+    parameters.alias("Residual", type_name(residual.dtype));
+    parameters.function(
+        "float activate(float x)",
+        format_args!("return {};", epilogue.activation.map_or("x".into(), |function| unary(function, "x"))),
+    );
+
+    let (size, channels, pixels) = (input.dtype.size(), input.dims[4], output.len() / output.dims[4]);
+    let loads = |channels: usize, elements: usize| {
+        let strides = input.strides[..4].iter().map(|stride| stride.unsigned_abs());
+        input_alignment >= elements * size && strides.chain([channels]).all(|each| each % elements == 0)
+    };
+    if !is_depthwise {
+        let per_group = channels / groups;
+        constants!(
+            parameters,
+            INPUTS = per_group,
+            INPUT_IN_CHUNKS = loads(per_group, 16 / size),
+            WEIGHTS_STRIDE = inputs[slot::WEIGHTS].dims[2]
+        );
+        let product =
+            Product { dtype: input.dtype, sizes: [groups, pixels, output.dims[4] / groups, window.taps() * per_group] };
+        return product.kernel(gpu, tile, parameters, ("convolve", File::Windows));
+    }
+    let (lanes, width) = (if loads(channels, 4) { 4 } else { 1 }, output.dims[3]);
+    // Strips save loads, but a small layer needs all the threads that it can get.
+    let strip = if output.len() / lanes >= 8192 * gpu.multiprocessors as usize { width.min(4) } else { width.min(2) };
+    let threads = pixels / width * width.div_ceil(strip) * channels / lanes;
+    constants!(
+        parameters,
+        LANES = lanes,
+        STRIP = strip,
+        ELEMENTS = threads,
+        UNROLL = if window.size[2] <= 7 { window.size[2] } else { 1 }
+    );
+    parameters.alias("Input", type_name(input.dtype));
+    parameters.alias("Weight", type_name(inputs[slot::WEIGHTS].dtype));
+    parameters.alias("Sum", if is_integer { "int" } else { "float" });
+    for dtype in if is_integer { [DType::U8, DType::I32] } else { [DType::F32, DType::F16] } {
+        parameters.function(
+            format_args!("Sum widen({} value)", type_name(dtype)),
+            if is_integer { "return value;" } else { "return to_float(value);" },
+        );
+    }
+    parameters.kernel("cuda-depthwise", ("depthwise", File::Windows), threads, 4 * window.taps() * lanes * strip)
+}
+
+pub fn pool(window: &Window, pooling: Pooling, input: &Layout, output: &Layout) -> Kernel {
+    let mut parameters = geometry(window, input, output, output);
+    let (pads, scale, zeros) = match pooling {
+        Pooling::Average { counted_pads, scale, zeros } => (counted_pads, scale, zeros),
+        Pooling::Max => ([[0; 2]; 3], 1.0, [0; 2]),
+    };
+    constants!(
+        parameters,
+        ELEMENTS = output.len(),
+        IS_AVERAGE = pooling != Pooling::Max,
+        INPUT_ZERO = zeros[0],
+        OUTPUT_ZERO = zeros[1]
+    );
+    parameters.number("scale", scale);
+    parameters.alias("Input", type_name(input.dtype));
+    let counts = |(axis, name): (usize, &str)| {
+        format!("{name} >= -{} && {name} < {}", pads[axis][0], input.dims[axis + 1] + pads[axis][1])
+    };
+    let counts: Vec<_> = ["z", "y", "x"].into_iter().enumerate().map(counts).collect();
+    parameters.function("bool counts(int z, int y, int x)", format_args!("return {};", counts.join(" && ")));
+    parameters.kernel("cuda-pool", ("pool", File::Windows), output.len(), 20 * window.taps())
+}

@@ -1,0 +1,149 @@
+// The functions of a stand-in libcuda. All of them exist in CUDA 10.2, so in every JetPack, and it has no others.
+// CUDA_SIM_MEMORY limits its memory, and CUDA_SIM_FAIL makes every launch fail.
+
+#include <mutex>
+#include <set>
+
+#include "sim.h"
+
+using Graph = std::vector<Launch>;
+
+static std::mutex mutex;
+static std::set<Stream*> streams;
+static thread_local int pushed_contexts;
+static bool has_failed;
+
+static void note(const char* event) {
+    FILE* log = getenv("CUDA_SIM_LOG") ? fopen(getenv("CUDA_SIM_LOG"), "a") : nullptr;
+    if (!log) return;
+    fprintf(log, "%s\n", event);
+    fclose(log);
+}
+
+static void protect_for(Stream* running) {
+    bool any_is_busy = false;
+    for (Stream* stream : streams) any_is_busy |= !stream->pending.empty();
+    protect(running, any_is_busy);
+}
+
+// Every call that needs a context goes through here.
+template <class Work> static Result call(Work work) {
+    std::lock_guard<std::mutex> lock(mutex);
+    if (pushed_contexts == 0) return INVALID_CONTEXT;
+    Result result = work();
+    protect_for(nullptr);
+    return result;
+}
+
+static Result finish(Stream* stream) {
+    if (!stream) return SUCCESS;
+    if (stream->capture) return INVALID_VALUE;
+    protect_for(stream);
+    has_failed |= !stream->pending.empty() && getenv("CUDA_SIM_FAIL");
+    for (const Launch& launch : stream->pending) {
+        if (!has_failed) execute(launch);
+    }
+    *stream = {};
+    return has_failed ? LAUNCH_FAILED : SUCCESS;
+}
+
+template <class T> static Result give(T* target, T value) {
+    *target = value;
+    return SUCCESS;
+}
+
+template <class T> static Result destroy(T* object) {
+    return call([&] { delete object; return SUCCESS; });
+}
+
+extern "C" {
+
+Result cuInit(unsigned flags) { return flags == 0 ? SUCCESS : INVALID_VALUE; }
+Result cuDriverGetVersion(int* version) { return give(version, VERSION); }
+Result cuDeviceGet(int* device, int ordinal) { return ordinal == 0 ? give(device, 0) : INVALID_VALUE; }
+Result cuDevicePrimaryCtxRetain(void** context, int) { return give<void*>(context, &mutex); }
+
+Result cuDeviceGetAttribute(int* value, int attribute, int) {
+    switch (attribute) {
+        case 16: return give(value, MULTIPROCESSORS);
+        case 18: return give(value, 1);
+        case 75: return give(value, ARCHITECTURE / 10);
+        case 76: return give(value, ARCHITECTURE % 10);
+        case 88: return give<int>(value, CONCURRENT_ACCESS);
+        default: return INVALID_VALUE;
+    }
+}
+
+Result cuCtxPushCurrent_v2(void* context) { return context == &mutex ? give(&pushed_contexts, pushed_contexts + 1) : INVALID_CONTEXT; }
+Result cuCtxPopCurrent_v2(void** context) { return pushed_contexts-- > 0 ? give<void*>(context, &mutex) : INVALID_CONTEXT; }
+
+Result cuModuleLoadData(Module** module, const char* image) { return call([&] { return load_module(module, image); }); }
+Result cuModuleUnload(Module* module) { return call([&] { unload_module(module); return SUCCESS; }); }
+Result cuModuleGetFunction(Function** function, Module* module, const char* name) {
+    return call([&] { return find_function(function, module, name); });
+}
+
+Result cuMemAlloc_v2(uint64_t* address, size_t bytes) {
+    return call([&] { note("allocate"); return allocate(address, bytes, Kind::Device, false); });
+}
+Result cuMemAllocManaged(uint64_t* address, size_t bytes, unsigned flags) {
+    return call([&] { note("allocate"); return allocate(address, bytes, Kind::Managed, flags == 1); });
+}
+Result cuMemHostAlloc(uint64_t* address, size_t bytes, unsigned) {
+    return call([&] { note("allocate"); return allocate(address, bytes, Kind::Pinned, false); });
+}
+Result cuMemHostGetDevicePointer_v2(uint64_t* device, uint64_t host, unsigned) { return give(device, host); }
+Result cuMemFree_v2(uint64_t address) { return call([&] { return release(address, false); }); }
+Result cuMemFreeHost(uint64_t address) { return call([&] { return release(address, true); }); }
+Result cuMemcpyHtoD_v2(uint64_t address, const void* source, size_t bytes) {
+    return call([&] { note("copy"); return upload(address, source, bytes); });
+}
+
+Result cuStreamCreate(Stream** stream, unsigned) { return call([&] { return give(stream, *streams.insert(new Stream).first); }); }
+Result cuStreamDestroy_v2(Stream* stream) {
+    call([&] { finish(stream); streams.erase(stream); return attach(0, stream); });
+    return destroy(stream);
+}
+Result cuStreamAttachMemAsync(Stream* stream, uint64_t address, size_t bytes, unsigned flags) {
+    return call([&] { return stream && address && bytes == 0 && flags == 4 ? attach(address, stream) : INVALID_VALUE; });
+}
+Result cuStreamSynchronize(Stream* stream) { return call([&] { return finish(stream); }); }
+
+// Work takes as long as a few looks at it.
+Result cuStreamQuery(Stream* stream) {
+    return call([&] { return !stream->pending.empty() && ++stream->queries < 3 ? NOT_READY : finish(stream); });
+}
+Result cuStreamWaitEvent(Stream*, void* event, unsigned) {
+    return call([&] { note("event"); return event ? SUCCESS : INVALID_VALUE; });
+}
+
+Result cuLaunchKernel(Function* function, unsigned blocks, unsigned blocks_y, unsigned blocks_z, unsigned threads, unsigned threads_y,
+                      unsigned threads_z, unsigned shared_bytes, Stream* stream, char** arguments, void* extra) {
+    return call([&] {
+        // A thread may take 256 registers, and a block on a Nano or a TX2 has 32,768.
+        const unsigned most_threads = ARCHITECTURE < 70 ? 128 : 256;
+        const bool is_flat = blocks_y * blocks_z * threads_y * threads_z == 1 && shared_bytes == 0 && !extra;
+        if (!stream || !is_flat || blocks == 0 || blocks >= 1u << 31 || threads == 0 || threads > most_threads) return INVALID_VALUE;
+        if (!stream->capture) note("kernel");
+        (stream->capture ? *stream->capture : stream->pending).push_back({function, blocks, threads, {*arguments, *arguments + function->argument_bytes}});
+        return SUCCESS;
+    });
+}
+
+Result cuStreamBeginCapture_v2(Stream* stream, unsigned) { return call([&] { return give(&stream->capture, new Graph); }); }
+Result cuStreamEndCapture(Stream* stream, Graph** graph) {
+    return call([&] { *graph = stream->capture; return give<Graph*>(&stream->capture, nullptr); });
+}
+Result cuGraphInstantiate(Graph** instance, Graph* graph, void*, char*, size_t) {
+    return call([&] { note("allocate"); return give(instance, new Graph(*graph)); });
+}
+Result cuGraphDestroy(Graph* graph) { return destroy(graph); }
+Result cuGraphExecDestroy(Graph* instance) { return destroy(instance); }
+Result cuGraphLaunch(Graph* instance, Stream* stream) {
+    return call([&] {
+        note("graph");
+        stream->pending.insert(stream->pending.end(), instance->begin(), instance->end());
+        return SUCCESS;
+    });
+}
+}

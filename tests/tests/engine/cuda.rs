@@ -1,0 +1,114 @@
+//! Sessions on a GPU. Run these with `--include-ignored`, on one or under `tests/cuda-sim/with`.
+
+use std::time::Duration;
+
+use edge_engine::{Device, Frame, FrameMemory, Model, Options, PixelFormat};
+use edge_tests::random_graph::random_graph;
+use edge_tests::*;
+
+fn on_gpu() -> Options {
+    Options::default().device(Device::Cuda)
+}
+
+/// Adds its input to its state, for any batch.
+fn accumulator(options: Options) -> Model {
+    let mut w = Writer::default();
+    let [x, state] = ["x", "state"].map(|name| w.input(name, DType::F32, &[-1, 4]));
+    let sum = node!(w, "Add", [x, state]);
+    options.shapes("x", &[1..=2, 4..=4]).from_owned(finish(w, &[&sum])).unwrap()
+}
+
+fn pipeline(model: &Model) {
+    let mut session = session(model, 1);
+    session.tie(0, "state").unwrap();
+    for batch in [2, 1] {
+        session.set_batch(batch).unwrap();
+        session.input("x").unwrap().copy_from(&vec![1f32; 4 * batch]).unwrap();
+        for (next, sum) in [(2f32, 1f32), (3.0, 3.0), (4.0, 6.0)] {
+            session.submit().unwrap();
+            session.input("x").unwrap().copy_from(&vec![next; 4 * batch]).unwrap();
+            assert!(session.wait(Duration::from_secs(60)).unwrap());
+            assert_eq!(session.output(0).unwrap().as_slice::<f32>().unwrap(), vec![sum; 4 * batch]);
+        }
+    }
+}
+
+#[test]
+fn submit_and_wait_work_without_a_gpu_too() {
+    pipeline(&accumulator(Options::default()));
+}
+
+#[test]
+#[ignore = "needs CUDA"]
+fn the_next_frame_is_filled_and_the_last_one_read_while_two_sessions_run() {
+    let model = accumulator(on_gpu());
+    let mut busy = session(&model, 1);
+    busy.input("x").unwrap().copy_from(&[5f32; 4]).unwrap();
+    busy.submit().unwrap();
+    assert_refused(busy.submit(), &["in flight"]);
+    assert_refused(busy.set_batch(2), &["in flight"]);
+    std::thread::scope(|scope| (0..2).for_each(|_| _ = scope.spawn(|| pipeline(&model))));
+    while !busy.wait(Duration::ZERO).unwrap() {}
+    busy.submit().unwrap();
+    assert_eq!(busy.output(0).unwrap().as_slice::<f32>().unwrap(), [5.0; 4]);
+}
+
+#[test]
+#[ignore = "needs CUDA"]
+fn every_kind_of_step_matches_the_cpu() {
+    let graphs = cases(40).map(random_graph).chain([(samples::sampler(), samples::sampler_input())]);
+    for (case, (file, input)) in graphs.enumerate() {
+        let models = [Options::default(), on_gpu()].map(|options| options.from_owned(file.clone()).unwrap());
+        assert!(
+            models[1]
+                .steps()
+                .iter()
+                .all(|step| step.device == "cuda" || (step.multiply_adds == 0 && step.reason.is_some()))
+        );
+        let [expected, got] = models.map(|model| run(&mut session(&model, 1), &[&input]).unwrap());
+        got.iter().zip(&expected).for_each(|(got, expected)| got.assert_near(expected, 1e-3, case));
+    }
+}
+
+#[test]
+#[ignore = "needs CUDA"]
+fn an_index_out_of_range_is_an_error_and_the_session_goes_on() {
+    let mut w = Writer::default();
+    let y = node!(w, "Gather", [w.floats(&[3], &[1.0, 2.0, 3.0]), w.input("at", DType::I64, &[1])]);
+    let mut session = session(&on_gpu().from_owned(finish(w, &[&y])).unwrap(), 1);
+    session.input(0).unwrap().copy_from(&[7i64]).unwrap();
+    assert_refused(session.run(), &[&y, "index 7", "size 3"]);
+    session.input(0).unwrap().copy_from(&[-1i64]).unwrap();
+    session.run().unwrap();
+    assert_eq!(session.output(0).unwrap().as_slice::<f32>().unwrap(), [3.0]);
+}
+
+#[test]
+#[ignore = "needs CUDA"]
+fn the_gpu_converts_frames_as_the_cpu_does() {
+    let (file, options) = samples::detector();
+    let mut session = session(&options.clone().device(Device::Cuda).from_owned(file.clone()).unwrap(), 1);
+    let (mut memory, width, height) = (FrameMemory::new(1 << 16).unwrap(), 101, 57);
+    Rng::with_seed(0).fill(memory.as_mut_bytes());
+    let (address, bytes) = (memory.device_address(), memory.as_mut_bytes().to_vec());
+    for format in [PixelFormat::Nv12, PixelFormat::I420, PixelFormat::Uyvy, PixelFormat::Bgr, PixelFormat::Grey] {
+        let starts = || (0..format.planes()).map(|plane| 8000 * plane + 1);
+        let on_host =
+            Frame::new(format, width, height, &starts().map(|start| (&bytes[start..], 320)).collect::<Vec<_>>());
+        let planes: Vec<_> = starts().map(|start| (address + start as u64, 320)).collect();
+        // SAFETY: the planes lie within the memory, which outlives the conversions.
+        let frames = [on_host, unsafe { Frame::on_device(format, width, height, &planes) }]
+            .map(|frame| frame.unwrap().crop(3, 1, 90, 50).unwrap());
+        let [expected, got] = frames.each_ref().map(|frame| {
+            let mut input = session.input(0).unwrap();
+            let transform = input.fill_from(frame).unwrap();
+            (transform, input.as_mut_slice::<f32>().unwrap().iter_mut().map(std::mem::take).collect::<Vec<_>>())
+        });
+        assert!(
+            got.0 == expected.0 && got.1.iter().zip(expected.1).all(|(got, wanted)| (got - wanted).abs() < 1e-3),
+            "{format:?}"
+        );
+        let mut on_cpu = edge_tests::session(&options.from_owned(file.clone()).unwrap(), 1);
+        assert_refused(on_cpu.input(0).unwrap().fill_from(&frames[1]), &["runs on the CPU"]);
+    }
+}
