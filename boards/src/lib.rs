@@ -1,10 +1,12 @@
 //! What a processor offers the compiler and the runtime. **Internal to `edge-engine`: no stable interface.**
 
+mod health;
 mod machine;
 #[cfg(feature = "profiles")]
 mod profile;
 
 pub use edge_kernels_cpu::KernelSet;
+pub use health::Health;
 pub use machine::Machine;
 #[cfg(feature = "profiles")]
 pub use profile::Board;

@@ -5,17 +5,30 @@ use std::path::{Path, PathBuf};
 
 use edge_kernels_cpu::Caches;
 
+/// Each built-in board, one of its names in a device tree, and its main cores' caches.
+const KNOWN: &[(&str, &str, Caches)] = include!(concat!(env!("OUT_DIR"), "/known.rs"));
+
 pub struct Machine {
-    cpus: PathBuf,
+    pub(crate) root: PathBuf,
 }
 
 impl Machine {
     pub fn this() -> Self {
-        Self { cpus: "/sys/devices/system/cpu".into() }
+        Self { root: "/".into() }
     }
 
-    fn core(&self, core: usize) -> PathBuf {
-        self.cpus.join(format!("cpu{core}"))
+    pub(crate) fn core(&self, core: usize) -> PathBuf {
+        self.root.join(format!("sys/devices/system/cpu/cpu{core}"))
+    }
+
+    fn known(&self) -> Option<&'static (&'static str, &'static str, Caches)> {
+        let names = read(&self.root.join("proc/device-tree/compatible"))?;
+        names.split('\0').find_map(|name| KNOWN.iter().find(|&&(_, own, _)| own == name))
+    }
+
+    /// The built-in board that this is, if it is one.
+    pub fn board(&self) -> Option<&'static str> {
+        self.known().map(|&(name, ..)| name)
     }
 
     /// Those of `cores` that are not little. Prime and middle clusters both count as big.
@@ -31,9 +44,10 @@ impl Machine {
             .collect()
     }
 
-    /// The caches of one core, with its share of an L2 that several use. Typical sizes stand in for unlisted ones.
+    /// The caches of one core, with its share of an L2 that several use. Old kernels list none, so the
+    /// board's profile, or else typical sizes, stand in.
     pub fn caches(&self, core: usize) -> Caches {
-        let mut caches = Caches::default();
+        let mut caches = self.known().map_or_else(Caches::default, |&(.., caches)| caches);
         for index in 0..4 {
             let field = |name: &str| read(&self.core(core).join(format!("cache/index{index}/{name}")));
             let size = field("size").and_then(|text| text.strip_suffix('K')?.parse::<usize>().ok());
@@ -50,22 +64,24 @@ impl Machine {
     }
 }
 
-fn read(path: &Path) -> Option<String> {
+pub(crate) fn read(path: &Path) -> Option<String> {
     fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use super::*;
 
-    fn machine(files: &[(&str, &str)]) -> (tempfile::TempDir, Machine) {
+    /// Names that start with `cpu` are in the folder of the cores.
+    pub fn machine(files: &[(&str, &str)]) -> (tempfile::TempDir, Machine) {
         let folder = tempfile::tempdir().unwrap();
         for (name, text) in files {
-            let path = folder.path().join(name);
+            let path =
+                folder.path().join(if name.starts_with("cpu") { "sys/devices/system/cpu" } else { "" }).join(name);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, format!("{text}\n")).unwrap();
         }
-        let machine = Machine { cpus: folder.path().into() };
+        let machine = Machine { root: folder.path().into() };
         (folder, machine)
     }
 
@@ -75,6 +91,16 @@ mod tests {
             machine(&[("cpu0/cpu_capacity", "414"), ("cpu1/cpu_capacity", "1002"), ("cpu2/cpu_capacity", "1024")]);
         assert_eq!(machine.big_cores(&[0, 1, 2]), [1, 2]);
         assert_eq!(machine.big_cores(&[0]), [0]);
+    }
+
+    #[test]
+    fn the_device_tree_names_the_board_whose_caches_then_stand_in() {
+        let (_folder, tx2) = machine(&[("proc/device-tree/compatible", "nvidia,quill\0nvidia,tegra186\0")]);
+        assert_eq!((tx2.board(), tx2.caches(0)), (Some("jetson-tx2"), Caches { l1: 32 << 10, l2: 512 << 10 }));
+        let (_folder, orin) = machine(&[("proc/device-tree/compatible", "nvidia,p3768-0000\0nvidia,tegra234\0")]);
+        assert_eq!((orin.board(), orin.caches(0)), (Some("jetson-orin"), Caches { l1: 64 << 10, l2: 256 << 10 }));
+        let (_folder, other) = machine(&[("proc/device-tree/compatible", "allwinner,sun50i-h6\0")]);
+        assert_eq!((other.board(), other.caches(0)), (None, Caches::default()));
     }
 
     #[test]

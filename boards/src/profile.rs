@@ -1,5 +1,6 @@
 //! Board profiles: one TOML file each.
 
+use std::num::NonZeroU32;
 use std::path::Path;
 
 use serde::Deserialize;
@@ -13,31 +14,53 @@ const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/profiles.r
 #[serde(deny_unknown_fields)]
 pub struct Board {
     pub description: String,
+    /// Its chip's names in a device tree.
+    #[serde(default)]
+    pub compatible: Vec<String>,
     /// What every core has beyond ARMv8.0.
-    features: Vec<Feature>,
-    gpu: Option<Gpu>,
+    pub features: Vec<Feature>,
+    /// For `cross/build`: the core's name in Rust, the features that this name wrongly implies, and the oldest glibc.
+    pub target_cpu: Option<String>,
+    #[serde(default)]
+    pub lacks: Vec<String>,
+    pub glibc: Option<String>,
+    pub page_kib: Option<u32>,
+    /// The main ones first.
+    #[serde(default)]
+    pub cores: Vec<Cores>,
+    pub gpu: Option<Gpu>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Gpu {
-    architecture: u32,
-    multiprocessors: u32,
+pub struct Cores {
+    pub name: String,
+    pub count: u32,
+    pub l1_kib: u32,
+    pub l2_kib: u32,
+    pub l2_sharers: NonZeroU32,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Gpu {
+    pub architecture: u32,
+    pub multiprocessors: u32,
     /// The default first.
-    jetpacks: Vec<JetPack>,
+    pub jetpacks: Vec<JetPack>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct JetPack {
-    version: String,
+pub struct JetPack {
+    pub version: String,
     /// Major and minor.
-    cuda: [u8; 2],
+    pub cuda: [u8; 2],
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
 #[serde(rename_all = "lowercase")]
-enum Feature {
+pub enum Feature {
     Fp16,
     Dotprod,
     I8mm,

@@ -1,6 +1,7 @@
 // The functions of a stand-in libcuda. All of them exist in CUDA 10.2, so in every JetPack, and it has no others.
 // CUDA_SIM_MEMORY limits its memory, and CUDA_SIM_FAIL makes every launch fail.
 
+#include <chrono>
 #include <mutex>
 #include <set>
 
@@ -41,7 +42,8 @@ static Result finish(Stream* stream) {
     protect_for(stream);
     has_failed |= !stream->pending.empty() && getenv("CUDA_SIM_FAIL");
     for (const Launch& launch : stream->pending) {
-        if (!has_failed) execute(launch);
+        if (launch.event) *launch.event = std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now().time_since_epoch()).count();
+        else if (!has_failed) execute(launch);
     }
     *stream = {};
     return has_failed ? LAUNCH_FAILED : SUCCESS;
@@ -115,6 +117,15 @@ Result cuStreamQuery(Stream* stream) {
 }
 Result cuStreamWaitEvent(Stream*, void* event, unsigned) {
     return call([&] { note("event"); return event ? SUCCESS : INVALID_VALUE; });
+}
+
+Result cuEventCreate(double** event, unsigned) { return call([&] { note("allocate"); return give(event, new double(-1)); }); }
+Result cuEventDestroy_v2(double* event) { return destroy(event); }
+Result cuEventRecord(double* event, Stream* stream) {
+    return call([&] { stream->pending.push_back({nullptr, 0, 0, {}, event}); return give(event, -1.0); });
+}
+Result cuEventElapsedTime(float* milliseconds, double* start, double* end) {
+    return call([&] { return *start < 0 || *end < 0 ? NOT_READY : give<float>(milliseconds, *end - *start); });
 }
 
 Result cuLaunchKernel(Function* function, unsigned blocks, unsigned blocks_y, unsigned blocks_z, unsigned threads, unsigned threads_y,

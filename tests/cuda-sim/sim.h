@@ -27,6 +27,8 @@ struct Launch {
     Function* function;
     unsigned blocks, threads;
     std::vector<char> arguments;
+    // In place of a kernel: an event, which takes the time.
+    double* event = nullptr;
 };
 
 // Work is put off until someone waits for it, so that a missing wait shows.

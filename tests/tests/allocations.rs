@@ -48,6 +48,7 @@ fn frames_and_errors() {
     let (file, options) = samples::detector();
     let (model, pool) = (options.from_owned(file).unwrap(), PoolOptions::default().threads(2).build().unwrap());
     let mut session = model.session(&pool).unwrap();
+    session.record(2, true).unwrap();
     without_allocating(|| {
         session.touch_memory();
         for (level, succeeds) in [(0, true), (255, false), (0, true)] {

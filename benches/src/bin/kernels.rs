@@ -2,8 +2,6 @@
 //!
 //! Work is counted by each layer's definition, so Winograd can pass 100%.
 
-use std::time::Instant;
-
 use edge_benches::{best_time, fill_inputs, kernels, peak_gflops};
 use edge_compiler::onnx::Attribute::{Int, Ints};
 use edge_compiler::onnx::Writer;
@@ -50,12 +48,10 @@ fn main() -> edge_engine::Result<()> {
         let index = steps.iter().position(|step| step.kind == "conv").expect("the layer is a convolution");
         fill_inputs(&mut session);
         let mut seconds = f64::INFINITY;
+        session.record(1, true)?;
         best_time(0.3, || {
-            let mut last = Instant::now();
-            let _ = session.run_observed(&mut |step| {
-                let taken = std::mem::replace(&mut last, Instant::now()).elapsed().as_secs_f64();
-                seconds = if step == index { seconds.min(taken) } else { seconds };
-            });
+            let step = session.run().ok().and(session.recorded(0)).map(|record| record.steps[index]);
+            seconds = step.map_or(seconds, |time| seconds.min(time.as_secs_f64()));
         });
         let share = 2.0 * steps[index].multiply_adds as f64 / seconds / 1e7 / peak;
         println!("{name:18}{:15}{:9.1} {share:7.0}%", steps[index].kernel, seconds * 1e6);

@@ -31,7 +31,7 @@ pub use edge_plan::{Error, ErrorKind, Result};
 pub use edge_runtime::cuda::FrameMemory;
 pub use edge_runtime::{
     ColorSpace, Element, ElementType, Fit, Frame, ImageOptions, Input, Key, MemoryNeed, Output, PixelFormat, Pool,
-    PoolOptions, Session, StepInfo, TensorInfo, Transform,
+    PoolOptions, RunRecord, Session, StepInfo, TensorInfo, Transform,
 };
 pub use model::{Compatibility, Model};
 pub use options::{Device, Options};

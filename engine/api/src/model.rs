@@ -63,7 +63,18 @@ impl Model {
 
     /// The steps of a run at the first batch size.
     pub fn steps(&self) -> Vec<StepInfo> {
-        self.0.steps()
+        self.0.steps(0)
+    }
+
+    /// The steps of a run at one of the [`Self::batches`].
+    pub fn steps_at(&self, batch: usize) -> Option<Vec<StepInfo>> {
+        self.batches().position(|own| own == batch).map(|plan| self.0.steps(plan))
+    }
+
+    /// For `edge-run`; not stable.
+    #[doc(hidden)]
+    pub fn program(&self) -> &edge_plan::Program {
+        self.0.program()
     }
 
     /// Keys and values from the ONNX file, and from whoever compiled it.

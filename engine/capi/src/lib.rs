@@ -9,5 +9,6 @@ mod frame;
 mod logging;
 mod model;
 mod pool;
+mod record;
 mod session;
 mod status;

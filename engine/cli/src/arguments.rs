@@ -1,6 +1,7 @@
 //! The command line.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
@@ -19,6 +20,8 @@ pub struct Arguments {
 pub enum Command {
     /// Measure latency and memory
     Bench(Bench),
+    /// Tell where the time goes, and why
+    Profile(Profile),
     /// Run once, and print or save the outputs
     Run(Run),
     /// Compile an ONNX model into an .edge file, which opens at once
@@ -27,6 +30,17 @@ pub enum Command {
     Quantize(Quantize),
     /// List inputs, outputs, steps and memory
     Inspect(Inspect),
+    /// List the boards, and what this machine offers
+    Boards {
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    Manual { folder: PathBuf },
 }
 
 impl Command {
@@ -37,14 +51,52 @@ impl Command {
 
 #[derive(Args, Default)]
 pub struct Bench {
-    /// An .onnx or .edge file [default: a built-in network]
-    pub model: Option<PathBuf>,
+    /// .onnx or .edge files. Several run at once, each on a pool of its own [default: a built-in network]
+    pub models: Vec<PathBuf>,
     /// Timed runs [default: as many as fit in about two seconds, and at least five]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000_000))]
     pub runs: Option<u32>,
     /// Untimed runs between the first run and the timed ones [default: 2]
     #[arg(long, value_name = "N")]
     pub warmup: Option<u32>,
+    /// Run for this long, such as 30s or 2h, and show how latency, temperature and clock drift
+    #[arg(long, value_name = "TIME", value_parser = duration, conflicts_with = "runs")]
+    pub duration: Option<Duration>,
+    /// Pace the runs as a camera would, and measure from each frame's due time. Give one rate, or one for each model
+    #[arg(long, value_name = "N", value_parser = positive, value_delimiter = ',')]
+    pub fps: Vec<f64>,
+    /// Fail if the 99th percentile of a model's latency is above this
+    #[arg(long, value_name = "MS", value_parser = positive)]
+    pub max_p99: Option<f64>,
+    /// Fail if the process's peak memory is above this, such as 200MiB
+    #[arg(long, value_name = "SIZE", value_parser = |text: &str| parse_size::parse_size(text))]
+    pub max_memory: Option<u64>,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+pub struct Profile {
+    /// An .onnx or .edge file
+    pub model: PathBuf,
+    /// Line another model up with it, layer by layer
+    #[arg(long, value_name = "OTHER")]
+    pub compare: Option<PathBuf>,
+    /// Write a trace that Perfetto opens
+    #[arg(long, value_name = "FILE.json")]
+    pub trace: Option<PathBuf>,
+    /// Write a report that any browser opens
+    #[arg(long, value_name = "FILE.html")]
+    pub report: Option<PathBuf>,
+    /// How many of the costliest steps to list
+    #[arg(long, value_name = "N", default_value = "12")]
+    pub top: usize,
+    /// Do not measure what another precision, batch or number of threads would gain
+    #[arg(long)]
+    pub quick: bool,
     /// Print one JSON object
     #[arg(long)]
     pub json: bool,
@@ -120,7 +172,7 @@ pub struct Inspect {
     pub common: Common,
 }
 
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 pub struct Common {
     /// An .npy file, an ONNX tensor (.pb), a PNG or a JPEG. A tensor's shape binds free dimensions
     #[arg(long, value_name = "[NAME=]FILE", num_args = 1)]
@@ -156,7 +208,7 @@ pub struct Common {
     pub image: Image,
 }
 
-#[derive(Args, Default, PartialEq)]
+#[derive(Args, Clone, Default, PartialEq)]
 #[command(next_help_heading = "Images: (pixel - mean) / std, with pixels from 0 to 255")]
 pub struct Image {
     /// [default: the model's own, or 0]
@@ -209,6 +261,15 @@ fn shape(text: &str) -> Result<(Option<String>, ShapeSpec), String> {
 
 fn capacity(text: &str) -> Result<(String, usize), &'static str> {
     text.rsplit_once('=').and_then(|(node, count)| Some((node.into(), count.parse().ok()?))).ok_or("write it as NODE=N")
+}
+
+fn positive(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|number| (1e-3..=1e9).contains(number)).ok_or("give a number above zero")
+}
+
+/// A bare number is seconds.
+fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
+    positive(text).map(Duration::from_secs_f64).or_else(|_| humantime::parse_duration(text))
 }
 
 fn percentage(text: &str) -> Result<f64, &'static str> {

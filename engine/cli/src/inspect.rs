@@ -22,12 +22,13 @@ pub fn precision(model: &Model) -> (&'static str, &'static str) {
     work.into_iter().max_by_key(|&(_, work)| work).map_or(("fp32", "fp32"), |(both, _)| both)
 }
 
-pub fn precision_text(model: &Model) -> String {
-    match precision(model) {
+pub fn running_on(model: &Model, threads: usize) -> String {
+    let precision = match precision(model) {
         ("fp16", "fp16") => "fp16 storage and arithmetic".into(),
         (stored, computed) if stored != computed => format!("{stored} storage with {computed} arithmetic"),
         (both, _) => both.into(),
-    }
+    };
+    format!("{}, {precision}; {} kernels on {}", device(model), model.kernels(), text::counted(threads, "thread"))
 }
 
 pub fn device(model: &Model) -> &'static str {

@@ -3,10 +3,12 @@
 mod allocations;
 mod arguments;
 mod bench;
+mod boards;
 mod built_in;
 mod calibration;
 mod inspect;
 mod npy;
+mod profile;
 mod quantize;
 mod run;
 mod setup;
@@ -17,7 +19,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::arguments::{Arguments, Command, Compile};
 
@@ -53,11 +55,21 @@ fn compile(arguments: &Compile) -> Result<()> {
     Ok(writeln!(io::stdout(), "wrote {:?}: {}", arguments.output, text::bytes(bytes))?)
 }
 
+fn completions(shell: clap_complete::Shell) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "edge-run", &mut script);
+    Ok(io::stdout().write_all(&script)?)
+}
+
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let _ = log::set_logger(&Logger).map(|()| log::set_max_level(log::LevelFilter::Info));
     let result = match arguments.command.unwrap_or_else(Command::built_in_bench) {
         Command::Bench(arguments) => bench::bench(&arguments),
+        Command::Profile(arguments) => profile::profile(&arguments),
+        Command::Boards { json } => boards::boards(json),
+        Command::Completions { shell } => completions(shell),
+        Command::Manual { folder } => clap_mangen::generate_to(Arguments::command(), folder).map_err(Into::into),
         Command::Run(arguments) => run::run(&arguments),
         Command::Compile(arguments) => compile(&arguments),
         Command::Quantize(arguments) => quantize::quantize(&arguments),

@@ -79,14 +79,7 @@ pub fn quantize(arguments: &Quantize) -> Result<()> {
             && common.prefer.is_none(),
         "--input, --precision, --prefer, --device and --kernels have no bearing on a quantised file\nhelp: give them when you run or compile it"
     );
-    ensure!(
-        model.canonicalize().ok().is_none_or(|model| output.canonicalize().ok() != Some(model)),
-        "the output {output:?} is the model itself\nhelp: name another file"
-    );
-    ensure!(
-        output.parent().is_none_or(|folder| folder.as_os_str().is_empty() || folder.is_dir()),
-        "cannot write {output:?}: its folder does not exist"
-    );
+    setup::check_output(output, [model])?;
     let contents = edge_plan::map_file(model).with_context(|| format!("cannot open {model:?}"))?;
     ensure!(!edge_plan::file::is_edge(&contents), "{model:?} is compiled already\nhelp: give the ONNX model");
     let mut source = onnx::Source::new(contents, Some(model)).with_context(|| format!("{model:?}"))?;

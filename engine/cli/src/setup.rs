@@ -1,7 +1,7 @@
 //! From the options that all commands share to a session with its inputs filled.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use edge_compiler::onnx;
@@ -30,6 +30,11 @@ fn declared_inputs(contents: impl AsRef<[u8]> + Send + Sync + 'static) -> edge_e
     source.input_names().into_iter().map(one).collect()
 }
 
+fn open_declared(model: &Path) -> Result<Vec<Declared>> {
+    let contents = edge_plan::map_file(model).with_context(|| format!("cannot open {model:?}"))?;
+    declared_inputs(contents).with_context(|| format!("{model:?}"))
+}
+
 pub struct Request {
     pub options: Options,
     /// By input name.
@@ -39,8 +44,18 @@ pub struct Request {
 
 impl Request {
     pub fn new(model: &Path, common: &Common) -> Result<Self> {
-        let contents = edge_plan::map_file(model).with_context(|| format!("cannot open {model:?}"))?;
-        Self::for_inputs(&declared_inputs(contents).with_context(|| format!("{model:?}"))?, common)
+        Self::for_inputs(&open_declared(model)?, common)
+    }
+
+    /// As `new`, for one of several models: shapes and inputs that are named for another are not its concern.
+    pub fn among_several(model: &Path, common: &Common, others: &[PathBuf]) -> Result<Self> {
+        let names = |model: &Path| Ok(open_declared(model)?.into_iter().map(|input| input.name).collect::<Vec<_>>());
+        let (own, all) = (names(model)?, others.iter().map(|model| names(model)).collect::<Result<Vec<_>>>()?.concat());
+        let foreign = || all.iter().filter(|name| !own.contains(name));
+        let mut common = common.clone();
+        common.shape.retain(|(name, _)| foreign().all(|other| name.as_ref() != Some(other)));
+        common.input.retain(|text| foreign().all(|other| !text.starts_with(&format!("{other}="))));
+        Self::new(model, &common)
     }
 
     pub fn for_bytes(model: Vec<u8>, common: &Common) -> Result<Self> {
@@ -92,10 +107,12 @@ impl Request {
     }
 
     /// Picks the batch that the given tensors have, or else the largest, and fills every input: those without a file
-    /// with seeded random data.
-    pub fn fill(&self, model: &Model, session: &mut Session) -> Result<()> {
+    /// with seeded random data. Returns the batch.
+    pub fn fill(&self, model: &Model, session: &mut Session) -> Result<usize> {
+        let mut chosen = 1;
         for batch in model.batches() {
             session.set_batch(batch)?;
+            chosen = batch;
             let mut tensors = self.sources.iter().filter_map(|(name, source)| match source {
                 Source::Tensor(tensor) => Some(session.input(&**name).is_ok_and(|input| input.shape() == tensor.shape)),
                 Source::Photo(_) => None,
@@ -111,8 +128,21 @@ impl Request {
                 None => fill_at_random(session.input(position)?, &mut random)?,
             }
         }
-        Ok(())
+        Ok(chosen)
     }
+}
+
+/// Refuses, before any work is done, a file to write that would replace a model or has no folder.
+pub fn check_output<'a>(output: &Path, models: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
+    let is_model =
+        |output: PathBuf| models.into_iter().any(|model| model.canonicalize().is_ok_and(|model| model == output));
+    ensure!(
+        !output.canonicalize().is_ok_and(is_model),
+        "the output {output:?} is the model itself\nhelp: name another file"
+    );
+    let has_folder = output.parent().is_none_or(|folder| folder.as_os_str().is_empty() || folder.is_dir());
+    ensure!(has_folder, "cannot write {output:?}: its folder does not exist");
+    Ok(())
 }
 
 pub fn pool_options(common: &Common) -> PoolOptions {

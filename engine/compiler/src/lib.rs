@@ -20,6 +20,7 @@ mod replace;
 use edge_boards::Target;
 use edge_plan::{Memory, Port, Program, Result};
 
+pub use cuda::nvrtc_version;
 pub use options::{Options, Precision, ShapeSpec};
 pub use replace::replace_file;
 

@@ -20,5 +20,5 @@ pub use memmap2::Mmap as Mapping;
 pub use memory::Memory;
 pub use op::Op;
 pub use operand::{Counted, Operand, Shift};
-pub use program::{Buffer, Count, GpuCode, Launch, Plan, Port, Preprocessing, Program, Region, Step};
+pub use program::{Buffer, Count, GpuCode, Launch, Plan, Port, Preprocessing, Program, Region, Step, WeightSummary};
 pub use verify::{Verified, verify};

@@ -177,6 +177,19 @@ pub struct Step {
     /// Present if it runs on the GPU, where its counted axes are at their capacity.
     #[prost(message, optional, tag = 7)]
     pub launch: Option<Launch>,
+    #[prost(message, optional, tag = 8)]
+    pub weights: Option<WeightSummary>,
+}
+
+/// A layer's weights as the model has them, before anything is folded in.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct WeightSummary {
+    /// The share that is not zero and yet below 1e-19, so that products of two such numbers are subnormal.
+    #[prost(float, tag = 1)]
+    pub tiny_share: f32,
+    /// The mean binary exponent of those that are not zero.
+    #[prost(float, tag = 2)]
+    pub exponent: f32,
 }
 
 impl Step {

@@ -47,6 +47,8 @@ pub struct StepInfo {
     pub capacity: Option<usize>,
     /// Multiply-adds in a convolution or a matrix product, counted by its definition; otherwise zero.
     pub multiply_adds: u64,
+    /// The bytes of all its operands, weights included.
+    pub bytes: u64,
 }
 
 /// The memory that a model and one session of it take.
@@ -67,6 +69,13 @@ pub struct MemoryNeed {
 
 fn shape(operand: &Operand) -> Vec<usize> {
     operand.dims.iter().map(|&size| size as usize).collect()
+}
+
+/// Without repeats.
+fn stored_bytes(operand: &Operand) -> u64 {
+    let sizes =
+        operand.dims.iter().zip(&operand.strides).map(|(&size, &stride)| if stride == 0 { size.min(1) } else { size });
+    sizes.fold(operand.buffer.map_or(0, |_| operand.dtype().size() as u64), u64::saturating_mul)
 }
 
 fn describe(ports: &[Port], views: &[Operand]) -> Vec<TensorInfo> {
@@ -115,9 +124,8 @@ impl Model {
         }
     }
 
-    /// The steps of the first plan.
-    pub fn steps(&self) -> Vec<StepInfo> {
-        let steps = self.program().plans[0].steps.iter().enumerate();
+    pub fn steps(&self, plan: usize) -> Vec<StepInfo> {
+        let (steps, executor) = (self.program().plans[plan].steps.iter().enumerate(), &self.executors[plan]);
         let described = steps.filter_map(|(index, step)| {
             let (op, shape) = (step.op.as_ref()?, shape(&step.output));
             let precision = precision(op, step);
@@ -133,12 +141,12 @@ impl Model {
             Some(StepInfo {
                 kind: op.kind(),
                 nodes: step.nodes.clone(),
-                kernel: self.executors[0].kernel_name(index),
+                kernel: executor.kernel_name(index),
                 precision,
                 arithmetic: match op {
                     _ if precision != "fp16" || op.kind() == "copy" => precision,
                     _ if step.launch.is_some()
-                        && matches!(self.executors[0].kernel_name(index), "cuda-half2" | "cuda-tensor") =>
+                        && matches!(executor.kernel_name(index), "cuda-half2" | "cuda-tensor") =>
                     {
                         precision
                     }
@@ -156,6 +164,7 @@ impl Model {
                     _ => None,
                 },
                 multiply_adds: step.output.dims.iter().fold(depth, |product, &size| product.saturating_mul(size)),
+                bytes: step.operands().map(stored_bytes).fold(0, u64::saturating_add),
                 shape,
             })
         });

@@ -49,6 +49,17 @@ mod imp {
         unsafe { libc::madvise(bytes.as_ptr().cast_mut().cast(), bytes.len(), libc::MADV_DONTNEED) };
     }
 
+    /// The process's, so far.
+    pub fn faults_and_preemptions() -> [u64; 2] {
+        // SAFETY: zero is valid for every field, and the call only writes them.
+        let usage = unsafe {
+            let mut usage: libc::rusage = std::mem::zeroed();
+            libc::getrusage(libc::RUSAGE_SELF, &raw mut usage);
+            usage
+        };
+        [usage.ru_minflt + usage.ru_majflt, usage.ru_nivcsw].map(|count| count as u64)
+    }
+
     fn status(code: libc::c_int) -> io::Result<()> {
         if code == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
     }
@@ -70,6 +81,10 @@ mod imp {
     /// As on Linux.
     pub unsafe fn release(_: &[u8]) {}
 
+    pub fn faults_and_preemptions() -> [u64; 2] {
+        [0; 2]
+    }
+
     pub fn lock(_: &[u8]) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }
@@ -79,4 +94,4 @@ mod imp {
     }
 }
 
-pub(crate) use imp::*;
+pub use imp::*;

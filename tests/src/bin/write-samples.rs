@@ -1,11 +1,13 @@
-//! Writes the sample detector with frames for it, the fuzzers' seeds, and a format fixture, into a folder.
+//! Writes the sample detector with frames for it, the fuzzers' seeds, a format fixture and other samples into a folder.
 
 use std::error::Error;
 use std::fs;
 use std::path::PathBuf;
 
+use edge_compiler::onnx::proto;
 use edge_engine::Options;
 use edge_tests::{fuzz, open, run, samples, session};
+use prost::Message;
 
 /// Three NV12 frames of 256x128, with none, one and two bright squares.
 fn frames() -> Vec<u8> {
@@ -33,6 +35,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(folder.join("detector.onnx"), detector)?;
     options.compile(folder.join("detector.onnx"), folder.join("detector.edge"))?;
     fs::write(folder.join("frames.nv12"), frames())?;
+
+    let mut hostile = proto::Model::decode(&samples::sampler()[..])?;
+    hostile.graph.iter_mut().for_each(|graph| graph.node[0].name = "<script>document.body.remove()</script>".into());
+    fs::write(folder.join("hostile.onnx"), hostile.encode_to_vec())?;
 
     // A fixture carries its own expected outputs.
     let outputs = run(&mut session(&open(&samples::sampler())?, 1), &[&samples::sampler_input()])?;

@@ -73,3 +73,28 @@ fn what_the_system_denies_is_named() {
     }
     assert!(session(&model, 1).lock_memory().err().is_none_or(|error| error.to_string().contains("RLIMIT_MEMLOCK")));
 }
+
+#[test]
+fn the_ring_keeps_the_last_runs_with_their_steps_and_failures() {
+    let (file, options) = samples::detector();
+    let model = options.from_owned(file).unwrap();
+    let mut session = session(&model, 2);
+    assert!(session.recorded(0).is_none());
+    session.record(2, true).unwrap();
+    // A bright picture overflows the capacity.
+    for level in [0.0, 0.0, 1.0] {
+        session.input(0).unwrap().as_mut_slice::<f32>().unwrap().fill(level);
+        assert_eq!(session.run().is_ok(), level == 0.0);
+    }
+    let [last, before] = [0, 1].map(|age| session.recorded(age).unwrap());
+    assert!(
+        (last.number, last.succeeded, before.number, before.succeeded) == (2, false, 1, true)
+            && session.recorded(2).is_none()
+    );
+    assert!(
+        before.steps.len() == model.steps().len()
+            && before.steps.iter().sum::<std::time::Duration>() <= before.duration
+    );
+    assert!(!before.steps[0].is_zero() && last.steps.last().unwrap().is_zero());
+    assert_refused(session.record(usize::MAX, true), &["limit"]);
+}

@@ -3,6 +3,7 @@
 mod commands;
 mod errors;
 mod quantize;
+mod timing;
 
 use std::path::PathBuf;
 use std::process::Command;

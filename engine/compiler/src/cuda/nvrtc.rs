@@ -98,21 +98,28 @@ impl Drop for Compilation {
     }
 }
 
+/// As 1000 times the major plus 10 times the minor number. None without NVRTC.
+pub fn nvrtc_version() -> Option<u32> {
+    let (mut major, mut minor) = (0, 0);
+    // SAFETY: loading NVRTC runs only its own initialisers, and this is the function's type.
+    unsafe {
+        sys::is_culib_present().then_some(())?;
+        function::<unsafe extern "C" fn(*mut u32, *mut u32) -> u32>("nvrtcVersion").ok()?(
+            &raw mut major,
+            &raw mut minor,
+        );
+    }
+    Some(1000 * major + 10 * minor)
+}
+
 pub(super) fn compile(source: &str, Cuda { gpu, version: driver }: Cuda) -> Result<GpuCode> {
     let (wanted, architecture) = (version_text(driver), gpu.architecture);
-    // SAFETY: loading NVRTC runs only its own initialisers.
-    let is_present = unsafe { sys::is_culib_present() };
-    ensure!(
-        is_present,
-        Unsupported,
-        "compiling for CUDA needs NVRTC, and libnvrtc.so was not found\nhelp: put the lib folder of CUDA {wanted} on LD_LIBRARY_PATH, or run an .edge file that was compiled elsewhere"
-    );
-    let (mut major, mut minor) = (0, 0);
-    // SAFETY: NVRTC is present, and this is the function's type.
-    unsafe {
-        function::<unsafe extern "C" fn(*mut u32, *mut u32) -> u32>("nvrtcVersion")?(&raw mut major, &raw mut minor)
-    };
-    let cuda_version = 1000 * major + 10 * minor;
+    let cuda_version = nvrtc_version().ok_or_else(|| {
+        error!(
+            Unsupported,
+            "compiling for CUDA needs NVRTC, and libnvrtc.so was not found\nhelp: put the lib folder of CUDA {wanted} on LD_LIBRARY_PATH, or run an .edge file that was compiled elsewhere"
+        )
+    })?;
     let refused = || {
         let own = version_text(cuda_version);
         error!(
@@ -121,7 +128,8 @@ pub(super) fn compile(source: &str, Cuda { gpu, version: driver }: Cuda) -> Resu
         )
     };
     // A driver takes no PTX from a later toolkit. From CUDA 11 on, it takes cubins from all of its major version.
-    let (takes_ptx, takes_cubin) = (cuda_version <= driver, cuda_version >= 11_010 && major <= driver / 1000);
+    let (takes_ptx, takes_cubin) =
+        (cuda_version <= driver, cuda_version >= 11_010 && cuda_version / 1000 <= driver / 1000);
     let mut code = GpuCode { architecture, cuda_version, ..GpuCode::default() };
     // SAFETY: NVRTC is present.
     let run = |kind: &str, architecture: u32| unsafe { Compilation::run(source, &format!("{kind}_{architecture}")) };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use edge_boards::Cuda;
 use edge_kernels_cpu::Cpu;
@@ -33,16 +33,16 @@ pub fn tune(program: &Program, weights: Memory, cuda: Cuda) -> Result<(Tiles, Me
         let lent = Weights::Mapped(Box::new(Lent(Arc::clone(&weights))));
         let model = Model::new(edge_plan::verify(candidate, weights.len())?, lent, Cpu::portable())?;
         let mut session = Arc::new(model).session(&Pool::single_threaded())?;
+        session.record(1, true)?;
         for (number, plan) in program.plans.iter().enumerate().flat_map(|plan| [plan; RUNS]) {
             session.set_batch(plan.batch as usize)?;
-            let mut last = Instant::now();
-            let finished = session.run_observed(&mut |step| {
-                let timed = (last.elapsed(), tile);
-                best.entry((number, step)).and_modify(|best| *best = timed.min(*best)).or_insert(timed);
-                last = Instant::now();
-            });
             // Inputs of zeros may well overflow a detector's capacity, after the layers have been timed.
-            finished.or_else(|cause| if cause.kind() == edge_plan::ErrorKind::Run { Ok(()) } else { Err(cause) })?;
+            session
+                .run()
+                .or_else(|cause| if cause.kind() == edge_plan::ErrorKind::Run { Ok(()) } else { Err(cause) })?;
+            for (step, &time) in session.recorded(0).unwrap_or_default().steps.iter().enumerate() {
+                best.entry((number, step)).and_modify(|best| *best = (time, tile).min(*best)).or_insert((time, tile));
+            }
         }
     }
     let weights = Arc::into_inner(weights).expect("the models that borrowed them are gone");

@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use bytemuck::Pod;
 use edge_kernels_cpu::DType;
-use edge_plan::Result;
 use edge_plan::limits::{MAX_ELEMENTS, MAX_RANK};
+use edge_plan::{Result, WeightSummary};
 use prost::bytes::Bytes;
 
 use super::{Codes, Op, Size, Strided, fixed_shape, shape_text};
@@ -125,6 +125,28 @@ impl Constant {
         let halve = |bytes: &[u8; 4]| half::f16::from_f32(f32::from_le_bytes(*bytes)).to_le_bytes();
         let bytes = self.bytes.as_chunks().0.iter().flat_map(halve).collect();
         Self { dtype: DType::F16, bytes, layout: self.layout.clone(), codes: None }
+    }
+
+    /// Of the float32 elements that are stored, in or outside this view.
+    pub fn summary(&self) -> WeightSummary {
+        let (words, mut sums) = (self.bytes.as_chunks().0, [0u64; 3]);
+        // In pieces whose sums fit narrow lanes.
+        for piece in words.chunks(1 << 16) {
+            let magnitudes = piece.iter().map(|&word| u32::from_le_bytes(word) & !(1 << 31));
+            let add = |[used, tiny, exponents]: [u32; 3], bits: u32| {
+                [
+                    used + u32::from(bits > 0),
+                    tiny + u32::from(bits > 0 && bits < 1e-19f32.to_bits()),
+                    exponents + (bits >> 23),
+                ]
+            };
+            sums.iter_mut().zip(magnitudes.fold([0; 3], add)).for_each(|(sum, part)| *sum += u64::from(part));
+        }
+        let [used, tiny, exponents] = sums.map(|sum| sum as f64);
+        WeightSummary {
+            tiny_share: (tiny / words.len().max(1) as f64) as f32,
+            exponent: (exponents / used.max(1.0) - 127.0) as f32,
+        }
     }
 
     /// The largest magnitude of the elements that are stored, in or outside this view.

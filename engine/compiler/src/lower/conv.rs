@@ -81,7 +81,7 @@ impl Lowering<'_> {
         let residual = node.inputs.get(1).map(|residual| self.innermost(residual, axis)).transpose()?;
         let slopes = self.vector(conv.slopes.as_deref(), DType::F32)?;
 
-        let output = home.map(|layout| layout.move_last(axis));
+        let (output, summary) = (home.map(|layout| layout.move_last(axis)), conv.filter.weights.summary());
         for mut phase in phases(conv, &node.shape) {
             let may_tile = self.may_enlarge_weights && conv.integer.is_none();
             let tile = may_tile.then(|| winograd_tile(&phase.window, &phase.filter, &phase.shape)).flatten();
@@ -110,6 +110,7 @@ impl Lowering<'_> {
                 is_matmul: conv.form == Form::MatMul,
             };
             self.emit(StepOp::Conv(op), inputs, pixels(&output));
+            self.plan.steps.last_mut().into_iter().for_each(|step| step.weights = Some(summary));
         }
         Ok(())
     }

@@ -159,6 +159,7 @@ impl Lowering<'_> {
             nodes,
             reason,
             launch: None,
+            weights: None,
         });
     }
 

@@ -98,6 +98,10 @@ functions! {
     synchronize = cuStreamSynchronize(Handle);
     query = cuStreamQuery(Handle);
     wait_for_event = cuStreamWaitEvent(Handle, Handle, u32);
+    create_event = cuEventCreate(*mut Handle, u32);
+    destroy_event = cuEventDestroy_v2(Handle);
+    record_event = cuEventRecord(Handle, Handle);
+    elapsed = cuEventElapsedTime(*mut f32, Handle, Handle);
     begin_capture = cuStreamBeginCapture_v2(Handle, u32);
     end_capture = cuStreamEndCapture(Handle, *mut Handle);
     instantiate = cuGraphInstantiate(*mut Handle, Handle, *mut Handle, *mut c_char, usize);

@@ -16,7 +16,7 @@ pub use self::driver::version_text;
 use self::driver::{Driver, Handle};
 pub(crate) use self::memory::Allocation;
 pub use self::memory::FrameMemory;
-pub(crate) use self::stream::{Graph, Stream};
+pub(crate) use self::stream::{Event, Graph, Stream};
 
 /// This machine's GPU and driver.
 pub fn detect() -> Result<Cuda> {

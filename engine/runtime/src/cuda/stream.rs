@@ -77,6 +77,12 @@ impl Stream {
         })
     }
 
+    /// Has the event take the time once the work before it is done.
+    pub fn mark(&self, event: &Event) -> Result<()> {
+        // SAFETY: both are valid.
+        self.enqueue("record an event", |call| unsafe { (call.record_event)(event.1, self.handle) })
+    }
+
     /// # Safety
     /// The kernel takes one `T`, and may use what that points to until the stream is idle.
     pub(super) unsafe fn launch<T>(&self, kernel: Handle, blocks: u32, threads: u32, arguments: &T) -> Result<()> {
@@ -125,5 +131,31 @@ impl Drop for Graph {
     fn drop(&mut self) {
         // SAFETY: the graph is valid; the driver lets a launch in flight finish.
         let _ = self.0.with(|call| unsafe { (call.destroy_instance)(self.1) });
+    }
+}
+
+pub(crate) struct Event(&'static Driver, Handle);
+
+impl Event {
+    pub fn new() -> Result<Self> {
+        let (driver, mut handle) = (Driver::get()?, Handle::NULL);
+        // SAFETY: it only writes the handle.
+        driver.with(|call| unsafe { (call.create_event)(&raw mut handle, 0) }).check("make an event")?;
+        Ok(Self(driver, handle))
+    }
+
+    /// Both have taken their time.
+    pub fn since(&self, earlier: &Self) -> Result<Duration> {
+        let mut milliseconds = 0.0;
+        // SAFETY: both are valid.
+        self.0.with(|call| unsafe { (call.elapsed)(&raw mut milliseconds, earlier.1, self.1) }).check("time a step")?;
+        Ok(Duration::try_from_secs_f32(milliseconds / 1e3).unwrap_or_default())
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: the event is valid.
+        let _ = self.0.with(|call| unsafe { (call.destroy_event)(self.1) });
     }
 }

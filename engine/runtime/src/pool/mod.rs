@@ -5,13 +5,14 @@ mod crew;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use edge_boards::Machine;
 use edge_kernels_cpu::{Address, Workers, flushing_subnormals};
 use edge_plan::{Result, ensure, error};
 
 use self::crew::Crew;
+use crate::record::Lanes;
 use crate::system;
 
 const MAX_THREADS: usize = 256;
@@ -183,10 +184,23 @@ impl Pool {
     }
 
     /// Calls `walk` with subnormals flushed. Thread `i` gets the `i`th `scratch_bytes` of `scratch`.
-    pub(crate) fn run(&self, scratch: Address, scratch_bytes: usize, walk: &mut (dyn FnMut(&dyn Workers) + Send)) {
-        let threads = &*self.0;
-        let _turn = (!threads.handles.is_empty()).then(|| threads.turn.lock().unwrap_or_else(PoisonError::into_inner));
-        let team = Team { threads, scratch, scratch_bytes };
+    /// Returns how long it waited for its turn.
+    pub(crate) fn run(
+        &self,
+        scratch: Address,
+        scratch_bytes: usize,
+        lanes: Option<&Lanes>,
+        walk: &mut (dyn FnMut(&dyn Workers) + Send),
+    ) -> Duration {
+        let (threads, mut waited) = (&*self.0, Duration::ZERO);
+        let _turn = (!threads.handles.is_empty()).then(|| {
+            threads.turn.try_lock().ok().unwrap_or_else(|| {
+                let (start, turn) = (Instant::now(), threads.turn.lock().unwrap_or_else(PoisonError::into_inner));
+                waited = start.elapsed();
+                turn
+            })
+        });
+        let team = Team { threads, scratch, scratch_bytes, lanes };
         let walk = Mutex::new(walk);
         let lead = |_| flushing_subnormals(&mut || walk.lock().unwrap_or_else(PoisonError::into_inner)(&team));
         match &threads.leader {
@@ -194,6 +208,7 @@ impl Pool {
             Some(leader) => unsafe { leader.delegate(&lead) },
             None => lead(0),
         }
+        waited
     }
 }
 
@@ -202,6 +217,7 @@ struct Team<'a> {
     threads: &'a Threads,
     scratch: Address,
     scratch_bytes: usize,
+    lanes: Option<&'a Lanes>,
 }
 
 impl Workers for Team<'_> {
@@ -221,12 +237,14 @@ impl Workers for Team<'_> {
         }
         let job = |thread: usize| {
             let scratch = Address(self.scratch.0.wrapping_add(thread * self.scratch_bytes));
+            let began = self.lanes.map(|lanes| (lanes, Instant::now()));
             flushing_subnormals(&mut || {
                 for owner in (thread..threads).chain(0..thread) {
                     let claims = std::iter::repeat_with(|| cursors[owner].0.fetch_add(1, Relaxed));
                     claims.take_while(|&index| index < start(owner + 1)).for_each(|index| task(index, scratch));
                 }
             });
+            began.inspect(|&(lanes, began)| lanes.note(thread, began));
         };
         // SAFETY: a team of several threads exists only during its session's turn, and one thread walks the plan.
         unsafe { self.threads.helpers.share(&job) };
@@ -252,7 +270,7 @@ mod tests {
             let (pool, seen) = (options.threads(4).build().unwrap(), Mutex::new(Vec::new()));
             // No task ends before all have begun, so each is on a thread of its own.
             let all_begun = Barrier::new(4);
-            pool.run(Address(std::ptr::null_mut()), 0, &mut |workers| {
+            pool.run(Address(std::ptr::null_mut()), 0, None, &mut |workers| {
                 workers.each(4, &|_, _| {
                     all_begun.wait();
                     seen.lock().unwrap().push(flushes());

@@ -1,14 +1,15 @@
 //! The memory of one stream of runs.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+mod run;
 
+use std::sync::Arc;
+
+use edge_kernels_cpu::Dims;
 use edge_kernels_cpu::frame::Workspace;
-use edge_kernels_cpu::{Address, Dims};
 use edge_plan::{Memory, Operand, Plan, Result, inline_error};
 
-use crate::cpu::{Run, reset_counts};
 use crate::cuda::Allocation;
+use crate::record::Recorder;
 use crate::slot::Slot;
 use crate::tensor::find;
 use crate::{Input, Key, Model, Output, Pool, system};
@@ -36,9 +37,8 @@ pub struct Session {
     /// The slot of the last run, if that succeeded, and the counts that it ended with.
     finished: Option<usize>,
     final_counts: Vec<i64>,
+    recorder: Option<Recorder>,
 }
-
-type Observer<'a> = Option<&'a mut (dyn FnMut(usize) + Send)>;
 
 impl Model {
     pub fn session(self: &Arc<Self>, pool: &Pool) -> Result<Session> {
@@ -59,6 +59,7 @@ impl Model {
             filling: 0,
             in_flight: None,
             finished: None,
+            recorder: None,
         })
     }
 }
@@ -190,140 +191,4 @@ impl Session {
             )
         })
     }
-
-    /// Computes the outputs from the inputs. After an error the session can run again.
-    pub fn run(&mut self) -> Result<()> {
-        self.begin()?;
-        self.advance(Until::Done, None).map(drop)
-    }
-
-    /// As `run`, calling `after_step` with each step's number. A GPU's steps are launched and waited for one by one.
-    /// For this project's benchmarks; not stable.
-    #[doc(hidden)]
-    pub fn run_observed(&mut self, after_step: &mut (dyn FnMut(usize) + Send)) -> Result<()> {
-        self.begin()?;
-        self.advance(Until::Done, Some(after_step)).map(drop)
-    }
-
-    /// Begins a run, and returns while the GPU works. Without a GPU it does all the work at once.
-    ///
-    /// Until [`Self::wait`] has ended the run, the last run's outputs stay readable, and the inputs are those of the
-    /// next run. On a GPU those are a second set, so fill every input that is not tied before each `submit`.
-    pub fn submit(&mut self) -> Result<()> {
-        self.begin()?;
-        self.filling = (self.filling + 1) % self.slots.len();
-        self.advance(Until::Launched, None).map(drop)
-    }
-
-    /// Ends the run that was submitted, if there is one, and does any steps that it has left for the CPU.
-    /// Returns false if the GPU is still at work after `timeout`; the run then goes on.
-    pub fn wait(&mut self, timeout: Duration) -> Result<bool> {
-        self.advance(Instant::now().checked_add(timeout).map_or(Until::Done, Until::Deadline), None)
-    }
-
-    fn require_idle(&self) -> Result<()> {
-        match self.in_flight {
-            Some(_) => Err(inline_error!(InvalidArgument, "a run is in flight\nhelp: wait for it first")),
-            None => Ok(()),
-        }
-    }
-
-    fn begin(&mut self) -> Result<()> {
-        self.require_idle()?;
-        reset_counts(&self.model.program().plans[self.plan], &mut self.counts);
-        (self.in_flight, self.finished) = (Some((self.filling, 0)), self.finished.filter(|&slot| slot != self.filling));
-        Ok(())
-    }
-
-    /// Whether the run has ended.
-    fn advance(&mut self, until: Until, observer: Observer) -> Result<bool> {
-        let Some((slot, next)) = self.in_flight.take() else { return Ok(true) };
-        match self.run_segments(slot, next, until, observer) {
-            Ok(Some(next)) => {
-                self.in_flight = Some((slot, next));
-                Ok(false)
-            }
-            Ok(None) => self.conclude(slot).map(|()| true),
-            Err(cause) => {
-                self.finished = None;
-                Err(cause)
-            }
-        }
-    }
-
-    /// Returns the segment to go on with, if it stops short of the end.
-    fn run_segments(
-        &mut self,
-        slot: usize,
-        first: usize,
-        until: Until,
-        mut observer: Observer,
-    ) -> Result<Option<usize>> {
-        let Self { model, counts, .. } = self;
-        let (slot, plan, executor) =
-            (&mut self.slots[slot], &model.program().plans[self.plan], &model.executors[self.plan]);
-        let (scratch_bytes, deadline) =
-            (self.scratch.len() / self.pool.threads(), if let Until::Deadline(at) = until { Some(at) } else { None });
-        for next in first.. {
-            let segment = slot.segments[self.plan].get(next);
-            let steps = segment.map(|segment| segment.steps.clone());
-            if let (Some(stream), Some(graph), Some(steps)) =
-                (&slot.stream, segment.and_then(|own| own.graph.as_ref()), steps.clone())
-            {
-                let is_taken = plan.steps[steps.start].guard.is_none_or(|guard| counts[guard as usize] != 0);
-                // SAFETY: the slot is this model's, and every access to its memory settles the stream first.
-                unsafe {
-                    match &mut observer {
-                        None if is_taken => stream.launch_graph(graph)?,
-                        None => {}
-                        Some(after_step) => {
-                            for step in steps {
-                                if is_taken {
-                                    slot.launch(model, plan, step).and_then(|()| stream.settle())?;
-                                }
-                                after_step(step);
-                            }
-                        }
-                    }
-                }
-                continue;
-            }
-            if (until == Until::Launched && slot.stream.is_some() && next > 0) || !slot.finish_by(plan, deadline)? {
-                return Ok(Some(next));
-            }
-            let Some(steps) = steps else { break };
-            let (bases, mut result) = (slot.bases(plan), Ok(()));
-            self.pool.run(Address(self.scratch.address()), scratch_bytes, &mut |workers| {
-                let after_step = &mut |step| observer.iter_mut().for_each(|after_step| after_step(step));
-                // SAFETY: the regions were sized for every plan, the GPU is idle, and `&mut self` keeps all others out.
-                result = unsafe {
-                    executor.run(plan, steps.clone(), Run { bases, counts, workers, scratch_bytes }, after_step)
-                };
-            });
-            result?;
-        }
-        Ok(None)
-    }
-
-    /// Makes a slot's outputs the session's, and hands the state on to the next run.
-    fn conclude(&mut self, slot: usize) -> Result<()> {
-        self.final_counts.copy_from_slice(&self.counts);
-        self.finished = Some(slot);
-        for (input, output) in self.ties.iter().enumerate().filter_map(|(input, tie)| Some((input, (*tie)?))) {
-            self.slots[self.filling].settle()?;
-            let (source, target) =
-                (self.slots[slot].outputs[output].address(), &mut self.slots[self.filling].inputs[input]);
-            // SAFETY: `tie` checked that the two have one size in every plan; they are separate, and both streams idle.
-            unsafe { target.as_mut_ptr().copy_from_nonoverlapping(source, target.len()) };
-        }
-        Ok(())
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Until {
-    /// Stops where the CPU would have to wait for the GPU.
-    Launched,
-    Deadline(Instant),
-    Done,
 }

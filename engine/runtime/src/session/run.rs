@@ -1,0 +1,180 @@
+//! A run: from its beginning, through the segments of the plan, to its end.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use edge_kernels_cpu::Address;
+use edge_plan::{Result, inline_error};
+
+use super::Session;
+use crate::cpu::{Run, reset_counts};
+use crate::record::{Recorder, RunRecord};
+
+impl Session {
+    /// Computes the outputs from the inputs. After an error the session can run again.
+    pub fn run(&mut self) -> Result<()> {
+        self.begin()?;
+        self.advance(Until::Done).map(drop)
+    }
+
+    /// Keeps the timings of the last `runs` runs; zero stops that. It allocates, so call it during init.
+    ///
+    /// With `steps`, each step is timed too. A GPU's steps are then launched one by one, and `submit` waits for them.
+    pub fn record(&mut self, runs: usize, steps: bool) -> Result<()> {
+        self.require_idle()?;
+        let most_steps =
+            self.model.program().plans.iter().map(|plan| plan.steps.len()).filter(|_| steps).max().unwrap_or(0);
+        self.recorder = (runs > 0)
+            .then(|| Recorder::new(runs, most_steps, self.pool.threads(), self.model.gpu.is_some()))
+            .transpose()?;
+        Ok(())
+    }
+
+    /// A run that was recorded: the last for an `age` of zero, the one before it for one, and so on.
+    pub fn recorded(&self, age: usize) -> Option<RunRecord<'_>> {
+        self.recorder.as_ref()?.get(age)
+    }
+
+    /// When each thread worked on each step of the last run, by step and then by thread. For `edge-run`; not stable.
+    #[doc(hidden)]
+    pub fn thread_spans(&self) -> &[Range<Duration>] {
+        self.recorder.as_ref().map_or(&[], |recorder| &recorder.spans)
+    }
+
+    /// Begins a run, and returns while the GPU works. Without a GPU it does all the work at once.
+    ///
+    /// Until [`Self::wait`] has ended the run, the last run's outputs stay readable, and the inputs are those of the
+    /// next run. On a GPU those are a second set, so fill every input that is not tied before each `submit`.
+    pub fn submit(&mut self) -> Result<()> {
+        self.begin()?;
+        self.filling = (self.filling + 1) % self.slots.len();
+        self.advance(Until::Launched).map(drop)
+    }
+
+    /// Ends the run that was submitted, if there is one, and does any steps that it has left for the CPU.
+    /// Returns false if the GPU is still at work after `timeout`; the run then goes on.
+    pub fn wait(&mut self, timeout: Duration) -> Result<bool> {
+        self.advance(Instant::now().checked_add(timeout).map_or(Until::Done, Until::Deadline))
+    }
+
+    pub(super) fn require_idle(&self) -> Result<()> {
+        match self.in_flight {
+            Some(_) => Err(inline_error!(InvalidArgument, "a run is in flight\nhelp: wait for it first")),
+            None => Ok(()),
+        }
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        self.require_idle()?;
+        self.recorder.iter_mut().for_each(Recorder::begin);
+        reset_counts(&self.model.program().plans[self.plan], &mut self.counts);
+        (self.in_flight, self.finished) = (Some((self.filling, 0)), self.finished.filter(|&slot| slot != self.filling));
+        Ok(())
+    }
+
+    /// Whether the run has ended.
+    fn advance(&mut self, until: Until) -> Result<bool> {
+        let Some((slot, next)) = self.in_flight.take() else { return Ok(true) };
+        let result = match self.run_segments(slot, next, until) {
+            Ok(Some(next)) => {
+                self.in_flight = Some((slot, next));
+                return Ok(false);
+            }
+            Ok(None) => self.conclude(slot),
+            Err(cause) => Err(cause),
+        };
+        self.finished = self.finished.filter(|_| result.is_ok());
+        let steps = self.current_plan().steps.len();
+        self.recorder.iter_mut().for_each(|recorder| recorder.end(steps, result.is_ok()));
+        result.map(|()| true)
+    }
+
+    /// Returns the segment to go on with, if it stops short of the end.
+    fn run_segments(&mut self, slot: usize, first: usize, until: Until) -> Result<Option<usize>> {
+        let deadline = if let Until::Deadline(at) = until { Some(at) } else { None };
+        for next in first.. {
+            let own = &mut self.slots[slot];
+            let segment =
+                own.segments[self.plan].get(next).map(|segment| (segment.steps.clone(), segment.graph.is_some()));
+            if let Some((_, true)) = segment {
+                self.launch_segment(slot, next)?;
+                continue;
+            }
+            let must_not_wait = until == Until::Launched && own.stream.is_some() && next > 0;
+            if must_not_wait || !own.finish_by(&self.model.program().plans[self.plan], deadline)? {
+                return Ok(Some(next));
+            }
+            let Some((steps, _)) = segment else { break };
+            self.run_on_cpu(slot, steps)?;
+        }
+        Ok(None)
+    }
+
+    fn launch_segment(&mut self, slot: usize, segment: usize) -> Result<()> {
+        let (slot, plan) = (&self.slots[slot], &self.model.program().plans[self.plan]);
+        let segment = &slot.segments[self.plan][segment];
+        let is_taken = plan.steps[segment.steps.start].guard.is_none_or(|guard| self.counts[guard as usize] != 0);
+        let (Some(stream), Some(graph), true) = (&slot.stream, &segment.graph, is_taken) else { return Ok(()) };
+        let Some(recorder) = self.recorder.as_mut().filter(|recorder| !recorder.events.is_empty()) else {
+            // SAFETY: the graph is this slot's, and every access to the slot's memory settles the stream first.
+            return unsafe { stream.launch_graph(graph) };
+        };
+        stream.mark(&recorder.events[segment.steps.start])?;
+        for step in segment.steps.clone() {
+            // SAFETY: as above.
+            unsafe { slot.launch(&self.model, plan, step) }?;
+            stream.mark(&recorder.events[step + 1])?;
+        }
+        stream.settle()?;
+        for step in segment.steps.clone() {
+            recorder.step_times()[step] = recorder.events[step + 1].since(&recorder.events[step])?;
+        }
+        Ok(())
+    }
+
+    /// The slot's stream is idle.
+    fn run_on_cpu(&mut self, slot: usize, steps: Range<usize>) -> Result<()> {
+        let Self { model, counts, recorder, .. } = self;
+        let (plan, executor) = (&model.program().plans[self.plan], &model.executors[self.plan]);
+        let (bases, scratch_bytes, mut result) =
+            (self.slots[slot].bases(plan), self.scratch.len() / self.pool.threads(), Ok(()));
+        let (lanes, mut note) = recorder.as_mut().and_then(Recorder::stopwatch).unzip();
+        let (steps, outcome) = (&steps, &mut result);
+        let waited = self.pool.run(Address(self.scratch.address()), scratch_bytes, lanes, &mut move |workers| {
+            let mut watch = note.as_mut().map(|note| (note, Instant::now()));
+            let after_step = &mut |step| {
+                if let Some((note, last)) = &mut watch {
+                    let now = Instant::now();
+                    note(step, now - std::mem::replace(last, now));
+                }
+            };
+            // SAFETY: the regions were sized for every plan, the GPU is idle, and `&mut self` keeps all others out.
+            *outcome =
+                unsafe { executor.run(plan, steps.clone(), Run { bases, counts, workers, scratch_bytes }, after_step) };
+        });
+        recorder.iter_mut().for_each(|recorder| recorder.pool_wait += waited);
+        result
+    }
+
+    /// Makes a slot's outputs the session's, and hands the state on to the next run.
+    fn conclude(&mut self, slot: usize) -> Result<()> {
+        self.final_counts.copy_from_slice(&self.counts);
+        self.finished = Some(slot);
+        for (input, output) in self.ties.iter().enumerate().filter_map(|(input, tie)| Some((input, (*tie)?))) {
+            self.slots[self.filling].settle()?;
+            let (source, target) =
+                (self.slots[slot].outputs[output].address(), &mut self.slots[self.filling].inputs[input]);
+            // SAFETY: `tie` checked that the two have one size in every plan; they are separate, and both streams idle.
+            unsafe { target.as_mut_ptr().copy_from_nonoverlapping(source, target.len()) };
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Until {
+    /// Stops where the CPU would have to wait for the GPU.
+    Launched,
+    Deadline(Instant),
+    Done,
+}
