@@ -25,13 +25,13 @@ def check(args, model, architecture):
         board.write_text(PROFILE.format(architecture, MULTIPROCESSORS[architecture]))
         command = [args.engine, "compile", model, "-o", edge, "--board", board, "--device", "cuda", *args.flags]
         done = subprocess.run(
-            command, env={**os.environ, "LD_LIBRARY_PATH": args.nvrtc}, capture_output=True, text=True
+            command, env={**os.environ, "LD_LIBRARY_PATH": args.nvrtc}, capture_output=True, text=True, check=False
         )
         if done.returncode:
             return False, done.stderr
         ptx.write_bytes(re.search(rb"\.version \d[\t\n -~]*\n}\n", edge.read_bytes())[0])
         command = [args.ptxas, "-v", f"-arch=sm_{architecture}", ptx, "-o", os.devnull]
-        done = subprocess.run(command, capture_output=True, text=True)
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         return False, done.stderr
     usage = re.findall(r"properties for (\w+)\n.* (\d+) bytes spill stores.*\n.*Used (\d+) registers", done.stderr)

@@ -94,7 +94,7 @@ fn tiny_weights(profile: &Profile) -> Option<Finding> {
 fn dominant_layers(profile: &Profile) -> Option<Finding> {
     let (mut steps, layers) = (profile.costliest(), profile.steps_where(|step| step.multiply_adds > 0).len());
     steps.retain(|step| step.multiply_adds > 0);
-    steps.truncate(layers / 6);
+    steps.truncate(layers / 10);
     let count = (1..=steps.len()).find(|&count| share(&steps[..count]) >= 0.45)?;
     let of_class = |class: &str| steps[..count].iter().copied().filter(|step| step.class == class).collect::<Vec<_>>();
     let class = steps[..count]

@@ -73,14 +73,14 @@ impl Page<'_> {
         let names = lanes.iter().enumerate().map(|(lane, name)| label(0.0, 26.0 * lane as f64 + 16.0, "start", name));
         let ticks = (0..=5).map(|tick| {
             label(
-                70.0 + 216.0 * f64::from(tick),
+                70.0 + 214.0 * f64::from(tick),
                 bottom + 14.0,
                 "middle",
                 &format!("{:.1} ms", end * f64::from(tick) / 5e3),
             )
         });
         let bars = spans.iter().map(|&Span { step, lane, start, length }| {
-            self.rectangle([70.0 + 1080.0 * start / end, 26.0 * lane as f64, 1080.0 * length / end, 23.0], step)
+            self.rectangle([70.0 + 1070.0 * start / end, 26.0 * lane as f64, 1070.0 * length / end, 23.0], step)
         });
         svg([1180.0, bottom + 20.0], "Timeline", &names.chain(ticks).chain(bars).collect::<String>())
     }

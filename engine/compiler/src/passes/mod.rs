@@ -60,7 +60,6 @@ fn replace(nodes: &mut [Node], uses: &mut [Option<usize>], id: usize, op: Op, in
     for input in inputs.iter().filter_map(Value::node) {
         *uses[input].get_or_insert(0) += 1;
     }
-    nodes[id].op = op;
     let mut released: Vec<_> =
         std::mem::replace(&mut nodes[id].inputs, inputs).iter().filter_map(Value::node).collect();
     let mut absorbed = vec![id];
@@ -71,7 +70,9 @@ fn replace(nodes: &mut [Node], uses: &mut [Option<usize>], id: usize, op: Op, in
             absorbed.push(input);
         }
     }
-    absorbed.sort_unstable();
+    // A step is known by its first name, so a layer comes before what was fused into it.
+    absorbed.sort_unstable_by_key(|&each| (!matches!(nodes[each].op, Op::Conv(_)), each));
+    nodes[id].op = op;
     nodes[id].names = absorbed.into_iter().flat_map(|each| std::mem::take(&mut nodes[each].names)).collect();
 }
 
