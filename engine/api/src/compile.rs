@@ -18,7 +18,7 @@ pub(crate) struct Compiling {
     metadata: BTreeMap<String, String>,
     board: Option<String>,
     jetpack: Option<String>,
-    tune: bool,
+    tune: Option<usize>,
     prefer_size: bool,
     precision: Option<Precision>,
     keep_fp32: BTreeSet<String>,
@@ -76,10 +76,11 @@ impl Options {
         self
     }
 
-    /// Times the candidates for each CUDA kernel on this machine's GPU, and keeps the fastest.
+    /// Times each layer's candidates on this machine, and keeps the fastest: tiles on a GPU, and algorithms on a CPU,
+    /// with the number of threads that the model will have.
     #[must_use]
-    pub fn tune(mut self, tune: bool) -> Self {
-        self.compiling.tune = tune;
+    pub fn tune(mut self, threads: usize) -> Self {
+        self.compiling.tune = Some(threads);
         self
     }
 
@@ -91,9 +92,14 @@ impl Options {
             "a JetPack matters only to a board's GPU\nhelp: add --board and --device cuda"
         );
         ensure!(
-            !tune || (is_cuda && board.is_none()),
+            tune.is_none() || board.is_none(),
             InvalidArgument,
-            "tuning times this machine's GPU\nhelp: run it on the board, with --device cuda and without --board"
+            "tuning times this machine\nhelp: run it on the board, without --board"
+        );
+        ensure!(
+            tune.is_none() || is_cuda || !self.compiling.prefer_size,
+            InvalidArgument,
+            "tuning chooses where to enlarge weights, which --prefer size forbids\nhelp: give one or the other"
         );
         let Some(board) = board else {
             return Ok(Target { kernels, cuda: is_cuda.then(edge_runtime::cuda::detect).transpose()? });

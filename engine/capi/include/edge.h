@@ -223,11 +223,40 @@ typedef struct EdgePoolOptions {
 } EdgePoolOptions;
 
 /**
+ * What is known of one run.
+ */
+typedef struct EdgeRunRecord {
+  /**
+   * Counted from zero, since recording began.
+   */
+  uint64_t number;
+  bool succeeded;
+  uint64_t nanoseconds;
+  /**
+   * Spent waiting for another session's turn on the pool.
+   */
+  uint64_t pool_wait_nanoseconds;
+  /**
+   * In the whole process meanwhile.
+   */
+  uint64_t page_faults;
+  /**
+   * How often the system took a core from one of the process's threads meanwhile.
+   */
+  uint64_t preemptions;
+  /**
+   * How many steps were timed. `edge-run inspect` lists them.
+   */
+  size_t steps;
+} EdgeRunRecord;
+
+/**
  * An input or an output, row-major in the model's own layout.
  */
 typedef struct EdgeTensor {
   /**
    * The session's own memory, aligned to 64 bytes. It never moves. An output's is only to be read.
+   * On a GPU, ask again after a submit or a device frame before touching it.
    */
   void *data;
   size_t bytes;
@@ -249,6 +278,18 @@ enum EdgeStatus edge_session_fill_from(struct EdgeSession *session,
                                        size_t picture,
                                        const struct EdgeFrame *frame,
                                        struct EdgeTransform *transform);
+
+/**
+ * As `edge_session_fill_from`, on the GPU. The planes' `data` are device addresses in CUDA's primary context, and
+ * their `bytes` are not used. They must stay valid and unchanged until the run has ended. The GPU first waits for
+ * `event`, a `CUevent` or `cudaEvent_t`, unless that is null.
+ */
+enum EdgeStatus edge_session_fill_from_device(struct EdgeSession *session,
+                                              size_t input,
+                                              size_t picture,
+                                              const struct EdgeFrame *frame,
+                                              void *event,
+                                              struct EdgeTransform *transform);
 
 /**
  * Sends the library's messages to `callback`, or nowhere if that is null. It is called on whichever thread opens a
@@ -320,6 +361,25 @@ enum EdgeStatus edge_pool_new(const struct EdgePoolOptions *options, struct Edge
 void edge_pool_free(struct EdgePool *pool);
 
 /**
+ * Keeps the timings of the last `runs` runs; zero stops that. It allocates, so call it during init.
+ * With `steps`, each step is timed too. A GPU's steps are then launched one by one, and a submit waits for them.
+ */
+enum EdgeStatus edge_session_record(struct EdgeSession *session, size_t runs, bool steps);
+
+/**
+ * A run that was recorded: the last for an `age` of zero, the one before it for one, and so on.
+ */
+enum EdgeStatus edge_session_recorded(const struct EdgeSession *session, size_t age, struct EdgeRunRecord *record);
+
+/**
+ * The time of one step of a run that was recorded.
+ */
+enum EdgeStatus edge_session_recorded_step(const struct EdgeSession *session,
+                                           size_t age,
+                                           size_t step,
+                                           uint64_t *nanoseconds);
+
+/**
  * Allocates all that running takes. Without a pool, each run stays on its caller's thread.
  */
 enum EdgeStatus edge_session_new(const struct EdgeModel *model,
@@ -345,6 +405,19 @@ enum EdgeStatus edge_session_set_input(struct EdgeSession *session, size_t input
  * Computes the outputs from the inputs.
  */
 enum EdgeStatus edge_session_run(struct EdgeSession *session);
+
+/**
+ * Begins a run, and returns while the GPU works. Without a GPU it does all the work at once.
+ * Until `edge_session_wait` has ended it, the last run's outputs stay readable, and the inputs are those of the next
+ * run. On a GPU those are a second set: ask for each input again, and fill it, before each submit.
+ */
+enum EdgeStatus edge_session_submit(struct EdgeSession *session);
+
+/**
+ * Ends the run that was submitted. `ended` is false if the GPU is still at work after the timeout.
+ * `UINT64_MAX` waits for ever.
+ */
+enum EdgeStatus edge_session_wait(struct EdgeSession *session, uint64_t microseconds, bool *ended);
 
 /**
  * An output of the last run, which must have succeeded. A size that depends on the data is that of this run.

@@ -131,7 +131,7 @@ pub struct Compile {
     /// The board's JetPack, with --device cuda [default: the first in its profile]
     #[arg(long, value_name = "N")]
     pub jetpack: Option<String>,
-    /// Time the candidates for each CUDA kernel on this machine's GPU, and store the fastest
+    /// Time each layer's candidates on this machine, and store the fastest
     #[arg(long)]
     pub tune: bool,
     /// Store a value that firmware can read back

@@ -40,7 +40,11 @@ impl log::Log for Logger {
 }
 
 fn compile(arguments: &Compile) -> Result<()> {
-    let mut options = setup::Request::new(&arguments.model, &arguments.common)?.options.tune(arguments.tune);
+    let request = setup::Request::new(&arguments.model, &arguments.common)?;
+    let mut options = request.options.clone();
+    if arguments.tune {
+        options = options.tune(request.pool()?.threads());
+    }
     if let Some(jetpack) = &arguments.jetpack {
         options = options.jetpack(jetpack);
     }

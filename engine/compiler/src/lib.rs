@@ -16,9 +16,12 @@ mod options;
 mod passes;
 pub mod quantize;
 mod replace;
+mod tune;
 
 use edge_boards::Target;
 use edge_plan::{Memory, Port, Program, Result};
+
+use crate::lower::algorithm::Choice;
 
 pub use cuda::nvrtc_version;
 pub use options::{Options, Precision, ShapeSpec};
@@ -32,6 +35,24 @@ pub struct Compiled {
 
 pub fn compile(source: &onnx::Source, options: &Options, target: Target) -> Result<Compiled> {
     source.check_operators()?;
+    let with = |choice: Choice| plan(source, options, target, choice);
+    let Some(cuda) = target.cuda else {
+        return match options.tune {
+            _ if options.prefer_size || options.unoptimised => with(&|_| None),
+            Some(threads) => tune::convolutions(&with, target, threads),
+            None => with(&|layer| layer.estimate(target.kernels)),
+        };
+    };
+    let (Compiled { mut program, mut weights }, mut tiles) = (with(&|_| None)?, Default::default());
+    if options.tune.is_some() {
+        (tiles, weights) = tune::gpu_tiles(&program, weights, cuda)?;
+    }
+    cuda::specialise(&mut program, cuda, &|plan, step| tiles.get(&(plan, step)).copied())?;
+    Ok(Compiled { program, weights })
+}
+
+/// All but a GPU's kernels.
+fn plan(source: &onnx::Source, options: &Options, target: Target, choice: Choice) -> Result<Compiled> {
     let mut weights = lower::Weights::new()?;
     let mut program = Program::default();
     for binding in onnx::bind(source, &options.shapes)? {
@@ -40,7 +61,7 @@ pub fn compile(source: &onnx::Source, options: &Options, target: Target) -> Resu
             passes::fuse(&mut graph);
             passes::choose_precisions(&mut graph, options)?;
         }
-        let mut plan = lower::lower(&graph, target, &mut weights, options)?;
+        let mut plan = lower::lower(&graph, target, &mut weights, choice, !options.unoptimised)?;
         if let Some(cuda) = target.cuda {
             cuda::assign_steps(&mut plan, cuda.gpu, &mut graph);
         }
@@ -56,17 +77,9 @@ pub fn compile(source: &onnx::Source, options: &Options, target: Target) -> Resu
         };
         (program.inputs, program.outputs, program.notes) = (ports(&graph.inputs), ports(&graph.outputs), graph.notes);
     }
-    let mut weights = weights.finish();
-    if let Some(cuda) = target.cuda {
-        let mut tiles = Default::default();
-        if options.tune {
-            (tiles, weights) = cuda::tune(&program, weights, cuda)?;
-        }
-        cuda::specialise(&mut program, cuda, &|plan, step| tiles.get(&(plan, step)).copied())?;
-    }
     for port in &mut program.inputs {
         port.image = source.image_options(&port.name)?.as_ref().map(edge_runtime::store_image_options).transpose()?;
     }
     program.metadata = source.metadata().map(|(key, value)| (key.into(), value.into())).collect();
-    Ok(Compiled { program, weights })
+    Ok(Compiled { program, weights: weights.finish() })
 }

@@ -18,8 +18,8 @@ pub struct Options {
     pub keep_fp32: BTreeSet<String>,
     /// Never enlarges weights for speed.
     pub prefer_size: bool,
-    /// Times the GPU's candidate tiles on this machine.
-    pub tune: bool,
+    /// Times each layer's candidates on this machine: on its GPU, or on so many threads.
+    pub tune: Option<usize>,
     /// Gives every operation a step and a buffer of its own: the plain twin that tests compare with.
     pub unoptimised: bool,
 }

@@ -15,7 +15,7 @@ fn byte(zero: u32) -> Result<u8, Refusal> {
 }
 
 pub fn quantisation(integer: op::Integer) -> Result<Quantisation, Refusal> {
-    let op::Integer { input_zero, narrow_weights, asymmetric, rounding, residual, output } = integer;
+    let op::Integer { input_zero, narrow_weights, light_weights, asymmetric, rounding, residual, output } = integer;
     let scaling = Requantisation {
         rounding: rounding.map(|op::Scaling { factor, zero }| Rounding {
             low: -(zero as f32),
@@ -27,7 +27,7 @@ pub fn quantisation(integer: op::Integer) -> Result<Quantisation, Refusal> {
         output_scale: output.factor,
         output_zero: byte(output.zero)?,
     };
-    Ok(Quantisation { input_zero: byte(input_zero)?, narrow_weights, asymmetric, scaling })
+    Ok(Quantisation { input_zero: byte(input_zero)?, narrow_weights, light_weights, asymmetric, scaling })
 }
 
 pub fn pooling(pool: &op::Pool) -> Result<Pooling, Refusal> {

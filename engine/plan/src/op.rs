@@ -182,6 +182,8 @@ pub struct Integer {
     pub residual: Scaling,
     #[prost(message, required, tag = 6)]
     pub output: Scaling,
+    #[prost(bool, tag = 7)]
+    pub light_weights: bool,
 }
 
 /// A factor, and the zero point of the bytes that it concerns.

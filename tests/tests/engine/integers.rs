@@ -109,6 +109,54 @@ fn convolutions_give_the_same_integers_as_plain_loops() {
     assert_eq!(has_vectors, KernelSet::best() != KernelSet::Portable);
 }
 
+/// A padded 3x3 convolution of whole numbers, `x` less `zero` being bytes, and its exact result.
+fn whole_numbers(x: &Tensor, zero: u8, real: &Tensor, window: &Window) -> (Vec<u8>, Tensor) {
+    let (mut w, grid) = (writer_for(&[x]), Grid { scale: 1.0, zero, is_signed: false });
+    let codes: Vec<_> = real.values.iter().map(|&code| code as i8).collect();
+    let stored =
+        node!(w, "DequantizeLinear", [w.constant(DType::I8, &signed(&real.shape), &codes), w.floats(&[], &[1.0])]);
+    let input = grid.pass(&mut w, ("x0".into(), x.clone())).0;
+    let y = window.node(&mut w, "Conv", &[&input, &stored], &[]);
+    (finish(w, &[&y]), window.convolve(x, real).map(|sum| f64::from(sum as f32)))
+}
+
+fn has_integer_winograd() -> bool {
+    !crate::on_cuda() && KernelSet::best() != KernelSet::Portable
+}
+
+#[test]
+fn winograd_gives_the_same_integers_as_plain_loops() {
+    let mut kernels = BTreeSet::new();
+    for case in cases(12) {
+        let random = &mut Rng::with_seed(case);
+        let (rank, zero) = (if case % 4 == 3 { 3 } else { 2 }, random.u8(..));
+        let input = [random.usize(2..4), random.usize(7..14), random.usize(9..if rank == 2 { 70 } else { 12 })];
+        let pads = (0..2 * rank).map(|_| random.usize(..3)).collect();
+        let (input, sizes) = (input[3 - rank..].to_vec(), [2, 3, 3][3 - rank..].to_vec());
+        let window = Window { input, sizes, strides: vec![1; rank], dilations: vec![1; rank], pads };
+        let (inputs, outputs) = (pick(random, &[32, 40, 56]), pick(random, &[1, 7, 16, 27, 70]));
+        let x = Tensor::from_fn(&[&[1 + case as usize % 2, inputs], &window.input[..]].concat(), |_| {
+            f64::from(random.u8(..)) - f64::from(zero)
+        });
+        let real = Tensor::from_fn(&[&[outputs, inputs], &window.sizes[..]].concat(), |_| random.i8(..).into());
+        let (file, expected) = whole_numbers(&x, zero, &real, &window);
+        kernels.extend(check(&file, &[&x], &expected, 0.0, case));
+    }
+    assert_eq!(kernels.contains("int8-winograd"), has_integer_winograd());
+}
+
+#[test]
+fn winograd_is_left_out_as_soon_as_a_sum_could_outgrow_it() {
+    let window =
+        Window { input: vec![12, 12], sizes: vec![3, 3], strides: vec![1, 1], dilations: vec![1, 1], pads: vec![1; 4] };
+    for (inputs, code, fits) in [(224, -128.0, true), (224, 127.0, true), (232, -128.0, false)] {
+        let (x, real) =
+            (Tensor::from_fn(&[1, inputs, 12, 12], |_| -128.0), Tensor::from_fn(&[2, inputs, 3, 3], |_| code));
+        let (file, expected) = whole_numbers(&x, 128, &real, &window);
+        assert_eq!(check(&file, &[&x], &expected, 0.0, 0).contains("int8-winograd"), fits && has_integer_winograd());
+    }
+}
+
 #[test]
 fn the_largest_bytes_saturate_no_sum() {
     for (code, level) in [(-128i8, 0.0), (-128, 255.0), (127, 255.0), (-127, 0.0)] {

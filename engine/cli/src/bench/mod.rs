@@ -6,13 +6,14 @@ mod watch;
 
 use std::io::{self, Write};
 use std::path::Path;
-use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Barrier, LazyLock};
 use std::thread;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
+use signal_hook::consts::SIGINT;
 
 use self::report::Process;
 use self::runner::{Length, Runner, Tally};
@@ -21,7 +22,7 @@ use crate::setup::Request;
 use crate::{allocations, built_in, text};
 
 /// Set by Ctrl-C, and by a model that fails.
-static STOP: AtomicBool = AtomicBool::new(false);
+static STOP: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// None where the system does not tell.
 fn peak_rss_bytes() -> Option<usize> {
@@ -54,12 +55,9 @@ pub fn bench(arguments: &Bench) -> Result<()> {
     let load =
         |index: usize| load(arguments, models.get(index).map(AsRef::as_ref), fps.get(index).or(fps.first()).copied());
     let mut runners = (0..count).map(load).collect::<Result<Vec<_>>>()?;
-    ctrlc::set_handler(|| {
-        // A second one does not wait for a slow run to end.
-        if STOP.swap(true, Relaxed) {
-            std::process::exit(1);
-        }
-    })?;
+    // A second Ctrl-C does not wait for a slow run to end.
+    signal_hook::flag::register_conditional_shutdown(SIGINT, 1, Arc::clone(&STOP))?;
+    signal_hook::flag::register(SIGINT, Arc::clone(&STOP))?;
 
     let (length, tallies) = (Length::of(arguments), runners.iter().map(|_| Tally::default()).collect::<Vec<_>>());
     // Threads allocate as they start and end, so all of them meet before and after the part that is counted.

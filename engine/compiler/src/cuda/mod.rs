@@ -2,13 +2,11 @@
 
 mod kernels;
 mod nvrtc;
-mod tune;
 
 use edge_boards::Cuda;
 use edge_kernels_cuda::{Gpu, Module, THREADS};
 use edge_plan::{Launch, Op, Plan, Program, Result, Step};
 pub use nvrtc::nvrtc_version;
-pub use tune::tune;
 
 use crate::graph::Graph;
 

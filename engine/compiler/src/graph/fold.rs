@@ -9,7 +9,7 @@ use edge_runtime::{Model, Pool, Weights};
 use prost::bytes::Bytes;
 
 use super::{Constant, Counts, Graph, Node};
-use crate::{Options, lower, memory};
+use crate::{lower, memory};
 
 /// Folding may not make a constant larger than this: beyond it, a small file could demand any time and memory.
 const MAX_FOLDED_BYTES: usize = 1 << 30;
@@ -27,8 +27,7 @@ pub(super) fn evaluate(node: Node, counts: Counts) -> Result<Constant> {
     let graph = Graph { nodes, outputs: vec![(String::new(), value)], counts, ..Graph::default() };
 
     let mut weights = lower::Weights::new()?;
-    let mut plan =
-        lower::lower(&graph, Target::PORTABLE, &mut weights, &Options { prefer_size: true, ..Options::default() })?;
+    let mut plan = lower::lower(&graph, Target::PORTABLE, &mut weights, &|_| None, true)?;
     memory::place(&mut plan, false)?;
     let outputs = vec![Port { dtype: dtype as i32, ..Port::default() }];
     let (program, weights) = (Program { outputs, plans: vec![plan], ..Program::default() }, weights.finish());

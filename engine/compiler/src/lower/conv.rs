@@ -5,11 +5,11 @@ use edge_kernels_cpu::DType;
 use edge_kernels_cpu::conv::transform_weights;
 use edge_kernels_cpu::gemm::Panels;
 use edge_kernels_cpu::map::Function;
-use edge_plan::op::{self, Axis, Packing};
+use edge_plan::op::{self, Axis, Packing, window_of};
 use edge_plan::{Op as StepOp, Operand, Result};
 use half::slice::HalfFloatSliceExt;
 
-use super::algorithm::winograd_tile;
+use super::algorithm::LayerSizes;
 use super::{Lowering, View, elementwise};
 use crate::graph::{Constant, Conv, Filter, Form, Node, Size, Span};
 
@@ -24,6 +24,16 @@ struct Phase {
 }
 
 impl Phase {
+    /// None if it is grouped, or counted: a run with counted sizes builds its kernel anew, in unplanned scratch.
+    fn sizes(&self) -> Option<LayerSizes> {
+        let mut size = [1; 3];
+        size.iter_mut().rev().zip(self.shape.iter().skip(2).rev()).for_each(|(size, own)| *size = own.capacity());
+        let (window, inputs, outputs) =
+            (window_of(&self.window).ok()?, self.filter.group_inputs(), self.filter.outputs());
+        let is_plain = self.filter.groups() == 1 && self.shape.iter().all(|size| size.is_fixed());
+        is_plain.then_some(LayerSizes { window, inputs, outputs, size })
+    }
+
     /// On one axis of a transposed convolution, the outputs `first`, `first + stride`.. meet only some of the taps,
     /// and in reverse. Taking those alone multiplies no inserted zeros.
     fn split(&self, index: usize, first: i64) -> Self {
@@ -83,8 +93,8 @@ impl Lowering<'_> {
 
         let (output, summary) = (home.map(|layout| layout.move_last(axis)), conv.filter.weights.summary());
         for mut phase in phases(conv, &node.shape) {
-            let may_tile = self.may_enlarge_weights && conv.integer.is_none();
-            let tile = may_tile.then(|| winograd_tile(&phase.window, &phase.filter, &phase.shape)).flatten();
+            let tile = phase.sizes().filter(|sizes| sizes.suit_winograd() && conv.integer.is_none());
+            let tile = tile.and_then(|sizes| (self.choice)(&sizes));
             phase.spans[axis..rank].rotate_left(1);
             phase.shape[axis..rank].rotate_left(1);
             let pixels = |view: &View| as_image(view.map(|layout| layout.slice(&phase.spans, &phase.shape)));

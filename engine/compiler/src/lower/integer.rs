@@ -2,6 +2,7 @@
 
 use bytemuck::Pod;
 use edge_kernels_cpu::DType;
+use edge_kernels_cpu::conv::Quantisation;
 use edge_kernels_cpu::map::{Function, Unary};
 use edge_plan::op::{self, Scaling};
 use edge_plan::{Operand, Result};
@@ -19,6 +20,7 @@ impl Lowering<'_> {
 
         let (outputs, depth, is_depthwise) = (filter.outputs(), filter.depth(), filter.is_depthwise());
         let (mut scales, mut bias, mut narrow_weights) = (vec![0.0; 2 * outputs], vec![0; 3 * outputs], true);
+        let mut light_weights = true;
         let mut read = |output: usize, codes: &mut [i8]| {
             let channel = filter.read_codes(output, codes).expect("the pass that made it integer has read these");
             let (scale, zero) = (integer.input.scale * channel.scale, i32::from(channel.zero));
@@ -35,6 +37,7 @@ impl Lowering<'_> {
             let step = integer.rounding.map_or(unit, |grid| grid.scale);
             (scales[output], scales[outputs + output]) = (scale / step, rest / step);
             narrow_weights &= !codes.contains(&i8::MIN);
+            light_weights &= codes.iter().map(|code| u64::from(code.unsigned_abs())).sum::<u64>() < Quantisation::LIGHT;
             zero
         };
         let (panels, mut codes) = (self.panels(filter, DType::I8), vec![0; depth]);
@@ -56,6 +59,7 @@ impl Lowering<'_> {
         let step = op::Integer {
             input_zero: integer.input.zero.into(),
             narrow_weights,
+            light_weights,
             asymmetric,
             rounding: integer.rounding.map(in_units),
             residual: in_units(integer.residual.unwrap_or(Grid::FLOAT)),

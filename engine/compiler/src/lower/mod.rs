@@ -4,7 +4,7 @@
 //! backwards, which buffer it is written into. Steps are then emitted in order, with a copy wherever a value is not
 //! where or how its user needs it.
 
-mod algorithm;
+pub mod algorithm;
 mod conv;
 mod elementwise;
 mod homes;
@@ -21,9 +21,9 @@ use edge_kernels_cpu::DType;
 use edge_kernels_cpu::map::Binary;
 use edge_plan::{Buffer, Op as StepOp, Operand, Plan, Region, Result, Step};
 
+use self::algorithm::Choice;
 use self::view::View;
 pub use self::weights::Weights;
-use crate::Options;
 use crate::graph::{Counts, Graph, Node, Op, Origin, Size, Span, Strided, Value};
 
 /// The identity of a constant, the Winograd tile, and the size of an element.
@@ -32,7 +32,7 @@ type PackingKey = ((usize, Strided), Option<usize>, usize);
 struct Lowering<'a> {
     graph: &'a Graph,
     target: Target,
-    may_enlarge_weights: bool,
+    choice: Choice<'a>,
     weights: &'a mut Weights,
     plan: Plan,
     counts: Counts,
@@ -52,14 +52,13 @@ struct Lowering<'a> {
     reason: Option<&'static str>,
 }
 
-pub fn lower(graph: &Graph, target: Target, weights: &mut Weights, options: &Options) -> Result<Plan> {
-    let (optimise, prefer_size) = (!options.unoptimised, options.prefer_size);
+pub fn lower(graph: &Graph, target: Target, weights: &mut Weights, choice: Choice, optimise: bool) -> Result<Plan> {
     let uses = graph.uses();
     let users = homes::users(graph, &uses);
     let mut lowering = Lowering {
         graph,
         target,
-        may_enlarge_weights: optimise && !prefer_size && target.cuda.is_none(),
+        choice,
         weights,
         plan: Plan::default(),
         counts: graph.counts.clone(),

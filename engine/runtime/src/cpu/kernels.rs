@@ -1,6 +1,8 @@
 //! Picks the kernel for a step. Nothing here allocates, since steps with counted sizes come here on every run.
 
-use edge_kernels_cpu::conv::{Conv, Depthwise, Pool, QuantisedConv, QuantisedDepthwise, WideningConv, Winograd};
+use edge_kernels_cpu::conv::{
+    Conv, Depthwise, Pool, QuantisedConv, QuantisedDepthwise, QuantisedWinograd, WideningConv, Winograd,
+};
 use edge_kernels_cpu::copy::{Interleave, Reflow, StridedCopy};
 use edge_kernels_cpu::index::{Gather, NonZero, Scatter};
 use edge_kernels_cpu::lookup::Lookup;
@@ -41,7 +43,12 @@ pub(super) fn build<R: Receiver>(
             let groups = conv.groups as usize;
             match (packing, conv.integer.map(quantisation).transpose()?) {
                 (Packing::Panels, Some(integer)) => {
-                    to.receive(QuantisedConv::new(cpu, (window, groups), epilogue, integer, inputs, output)?)
+                    // A run with counted sizes must not outgrow the scratch that was planned for the largest.
+                    let is_fixed = step.inputs.iter().chain([&step.output]).all(|operand| operand.counted.is_empty());
+                    match QuantisedWinograd::new(cpu, (window, groups), epilogue, integer, inputs, output)? {
+                        Some(kernel) if is_fixed => to.receive(kernel),
+                        _ => to.receive(QuantisedConv::new(cpu, (window, groups), epilogue, integer, inputs, output)?),
+                    }
                 }
                 (Packing::Depthwise, Some(integer)) => {
                     to.receive(QuantisedDepthwise::new(cpu, window, epilogue, integer, inputs, output)?)

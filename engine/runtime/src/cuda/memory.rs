@@ -39,8 +39,8 @@ impl Allocation {
             return Ok(None);
         }
         // Attached to all streams, even briefly, it would fault the CPU during any kernel on a Jetson before Thor.
-        // SAFETY: it only writes the address.
         driver
+            // SAFETY: it only writes the address.
             .with(|call| unsafe { (call.allocate_managed)(&raw mut address, bytes.max(1), ATTACH_HOST) })
             .check("allocate shared memory")?;
         let own = Self { driver, address };

@@ -57,10 +57,8 @@ impl Stream {
     /// As `settle`, but false if the deadline comes first.
     pub fn settle_by(&self, deadline: Option<Instant>) -> Result<bool> {
         // SAFETY: the stream is valid.
-        let is_running = || {
-            self.is_busy.load(Relaxed)
-                && self.driver.with(|call| unsafe { (call.query)(self.handle) }) == Status::NOT_READY
-        };
+        let status = || self.driver.with(|call| unsafe { (call.query)(self.handle) });
+        let is_running = || self.is_busy.load(Relaxed) && status() == Status::NOT_READY;
         while let Some(deadline) = deadline.filter(|_| is_running()) {
             let Some(left) = deadline.checked_duration_since(Instant::now()) else { return Ok(false) };
             std::thread::sleep(left.min(POLL));

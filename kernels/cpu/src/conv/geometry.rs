@@ -6,7 +6,7 @@ use crate::map::block::Block;
 use crate::{Address, DType, Layout, Refusal};
 
 /// Output position `o` reads input positions `o * stride - pad + tap * dilation`, on each spatial axis.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Window {
     pub size: [usize; 3],
     pub stride: [usize; 3],

@@ -20,8 +20,9 @@ pub use depthwise::Depthwise;
 pub use epilogue::{Epilogue, Requantisation, Rounding};
 pub use geometry::Window;
 pub use pool::{Pool, Pooling};
-pub use quantised::{Quantisation, QuantisedConv, QuantisedDepthwise};
+pub use quantised::{Quantisation, QuantisedConv, QuantisedDepthwise, QuantisedWinograd};
 pub use widening::WideningConv;
+pub use winograd::tiles::Tiles;
 pub use winograd::{Winograd, transform_weights};
 
 /// The positions of a convolution's inputs. All but the first two may be absent.

@@ -111,45 +111,23 @@ impl<E> Product<E> {
                             prefetch(upcoming);
                             upcoming = upcoming.wrapping_byte_add(LINE);
                         }
-                        accumulate(
-                            s,
-                            &mut sums,
-                            weights,
-                            #[inline(always)]
-                            |r| s.spread::<0>(quads[r]),
-                        );
-                        accumulate(
-                            s,
-                            &mut sums,
-                            weights.add(width),
-                            #[inline(always)]
-                            |r| s.spread::<1>(quads[r]),
-                        );
-                        accumulate(
-                            s,
-                            &mut sums,
-                            weights.add(2 * width),
-                            #[inline(always)]
-                            |r| s.spread::<2>(quads[r]),
-                        );
-                        accumulate(
-                            s,
-                            &mut sums,
-                            weights.add(3 * width),
-                            #[inline(always)]
-                            |r| s.spread::<3>(quads[r]),
-                        );
-                        (k, weights) = (k + 4, weights.add(4 * width));
+                        macro_rules! terms {
+                            ($($index:literal)+) => {$(
+                                accumulate(s, &mut sums, &mut weights, #[inline(always)] |r| s.spread::<$index>(quads[r]));
+                            )+};
+                        }
+                        terms!(0 1 2 3);
+                        k += 4;
                     }
                     while k < self.run_length {
                         accumulate(
                             s,
                             &mut sums,
-                            weights,
+                            &mut weights,
                             #[inline(always)]
                             |r| s.load_splat(sources[r].add(k)),
                         );
-                        (k, weights) = (k + 1, weights.add(width));
+                        k += 1;
                     }
                 }
                 if last_lanes == S::LANES {
@@ -223,19 +201,19 @@ unsafe fn load_row<E, S: Tiling<Element = E>, const VECTORS: usize>(
     row
 }
 
-/// Adds the outer product of one value from each row and one row of weights.
+/// Adds the outer product of one value from each row and one row of weights, and moves to the next row.
 ///
 /// # Safety
-/// `weights` is valid for `VECTORS` vectors.
+/// `weights` is valid for a row of a panel.
 #[inline(always)]
 unsafe fn accumulate<E, S: Tiling<Element = E>, const ROWS: usize, const VECTORS: usize>(
     s: S,
     sums: &mut [[S::Vector; VECTORS]; ROWS],
-    weights: *const E,
+    weights: &mut *const E,
     value: impl Fn(usize) -> S::Vector,
 ) {
     // SAFETY: the caller's contract.
-    let weights: [_; VECTORS] = unsafe { load_row(s, weights, S::LANES) };
+    let weights: [_; VECTORS] = unsafe { s.next_weights(weights) };
     for r in 0..ROWS {
         let value = value(r);
         for v in 0..VECTORS {

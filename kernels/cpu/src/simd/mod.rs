@@ -170,6 +170,23 @@ pub(crate) trait Tiling: Lanes {
     /// # Safety
     /// As for `load_quad`; `INDEX` is below four.
     unsafe fn spread<const INDEX: i32>(self, quad: Self::Quad) -> Self::Vector;
+
+    /// Loads the first vectors of a row of a panel, and moves `row` to the next.
+    ///
+    /// # Safety
+    /// `row` is valid for `PANEL_VECTORS` vectors, and `VECTORS` is no more.
+    #[inline(always)]
+    unsafe fn next_weights<const VECTORS: usize>(self, row: &mut *const Self::Element) -> [Self::Vector; VECTORS] {
+        let mut vectors = [self.splat(0.0); VECTORS];
+        // SAFETY: the caller's contract.
+        unsafe {
+            for v in 0..VECTORS {
+                vectors[v] = self.load(row.add(v * Self::LANES));
+            }
+            *row = row.add(Self::PANEL_VECTORS * Self::LANES);
+        }
+        vectors
+    }
 }
 
 /// Lanes of float32 or float16, with the tiling that computes for them.

@@ -91,6 +91,12 @@ impl Tiling for NeonHalf {
         // SAFETY: register-only.
         Octet(unsafe { vreinterpretq_f16_u16(vdupq_lane_u16::<INDEX>(quad)) })
     }
+
+    #[inline(always)]
+    unsafe fn next_weights<const VECTORS: usize>(self, row: &mut *const f16) -> [Octet; VECTORS] {
+        // SAFETY: the caller's contract; all bits are a float16.
+        unsafe { super::neon::next_64_bytes(row).map(|bits| Octet(transmute::<float32x4_t, float16x8_t>(bits))) }
+    }
 }
 
 // A sum that overflowed both ways is NaN. These bounds replace it, so that every clamped result is finite.

@@ -1,15 +1,11 @@
 //! Each block of pixels is laid out as rows in the form that the processor multiplies, unless it lies so already.
 
-use std::ops::Range;
-
 use super::Quantisation;
+use super::requantiser::Requantiser;
 use crate::conv::blocks::{Blocks, Outside, Task};
-use crate::conv::epilogue::Finish;
 use crate::conv::{Epilogue, Window, slot};
 use crate::gemm::Panels;
-use crate::gemm::dot::{Dot, MAX_SUMS, MAX_WIDTH, Product};
-use crate::map::block::Block;
-use crate::simd::narrow::{Levels, Narrow};
+use crate::gemm::dot::{ByteDot, MAX_SUMS, MAX_WIDTH, Product};
 use crate::{Address, Cpu, DType, Kernel, KernelSet, Layout, Outcome, Refusal, Workers};
 
 /// Weights are [`Panels`] of int8. The bias has three rows of int32: what each sum starts from, the input's zero
@@ -18,10 +14,8 @@ use crate::{Address, Cpu, DType, Kernel, KernelSet, Layout, Outcome, Refusal, Wo
 pub struct QuantisedConv {
     cpu: Cpu,
     blocks: Blocks,
-    finish: Finish,
+    requantiser: Requantiser,
     quantisation: Quantisation,
-    /// Of the output, if its epilogue is simple enough for one pass.
-    levels: Option<Levels>,
     in_place: bool,
 }
 
@@ -42,14 +36,11 @@ impl QuantisedConv {
             && geometry.input.size == geometry.output.size
             && geometry.input.lines() == 1
             && blocks.runs.length == depth;
-        let fits =
-            if finish.add_first { finish.residual.dtype == DType::U8 } else { quantisation.scaling.rounding.is_none() };
         Ok(Self {
             cpu,
             blocks: blocks.fitted(cpu, depth),
-            finish,
+            requantiser: Requantiser::new(cpu, finish),
             quantisation,
-            levels: finish.levels().filter(|_| fits),
             in_place,
         })
     }
@@ -65,7 +56,7 @@ impl QuantisedConv {
     /// # Safety
     /// As for `compute`, and `rows` has room for the task's pixels.
     #[inline(always)]
-    unsafe fn stage<D: Dot>(
+    unsafe fn stage<D: ByteDot>(
         &self,
         dot: D,
         task: &Task,
@@ -114,9 +105,9 @@ impl QuantisedConv {
 
     /// # Safety
     /// As for `Kernel::run`, with one of the blocks' tasks.
-    unsafe fn compute<D: Dot>(&self, dot: D, inputs: &[Address], output: Address, task: &Task) {
+    unsafe fn compute<D: ByteDot>(&self, dot: D, inputs: &[Address], output: Address, task: &Task) {
         let (blocks, rows) = (&self.blocks, task.pixels.len());
-        let (Panels { depth, width, .. }, features) = (blocks.panels, self.finish.output.channels);
+        let (Panels { depth, width, .. }, features) = (blocks.panels, blocks.geometry.output.channels);
         // SAFETY: `scratch_bytes` counts these areas. The weights that pad the depth are zero, so any bytes may meet them.
         unsafe {
             let (sums, bias) = (task.scratch.at::<i32>(0), inputs[slot::BIAS].at::<i32>(0));
@@ -139,9 +130,10 @@ impl QuantisedConv {
                         *start =
                             (*bias.add(channel)).wrapping_add(D::OFFSET.wrapping_mul(*bias.add(features + channel)));
                     }
-                    let weights = inputs[slot::WEIGHTS].at((panel * depth * width) as isize);
+                    let weights = inputs[slot::WEIGHTS].at::<i8>((panel * depth * width) as isize).cast_const();
+                    let (upcoming, columns) = (weights.wrapping_add(depth * width), channels.len());
                     let product =
-                        Product { rows, source, stride, depth, weights, columns: channels.len(), start: &start, sums };
+                        Product { rows, source, stride, depth, weights, upcoming, columns, start: &start, sums };
                     product.run(dot, &|top, count, sums_stride| {
                         for row in (0..count).filter(|_| self.quantisation.asymmetric) {
                             for (column, channel) in channels.clone().enumerate() {
@@ -152,125 +144,18 @@ impl QuantisedConv {
                             }
                         }
                         let pixels = task.pixels.start + top..task.pixels.start + top + count;
-                        self.requantise(inputs, output, sums, pixels, channels.clone());
+                        self.requantiser.apply(inputs, output, sums, pixels, channels.clone());
                     });
                 }
             }
         }
     }
-
-    /// # Safety
-    /// As for `compute`. `sums` has a row of whole vectors for each pixel, and `channels` lie within one panel.
-    #[inline(never)]
-    unsafe fn requantise(
-        &self,
-        inputs: &[Address],
-        output: Address,
-        sums: *mut i32,
-        pixels: Range<usize>,
-        channels: Range<usize>,
-    ) {
-        // SAFETY: the caller's contract; a panel is at most four vectors wide.
-        with_simd!(self.cpu, s => unsafe {
-            match vectors_for(s, channels.len()) {
-                1 => self.rows::<_, 1>(s, inputs, output, sums, pixels, channels),
-                2 => self.rows::<_, 2>(s, inputs, output, sums, pixels, channels),
-                3 => self.rows::<_, 3>(s, inputs, output, sums, pixels, channels),
-                _ => self.rows::<_, 4>(s, inputs, output, sums, pixels, channels),
-            }
-        });
-    }
-
-    /// # Safety
-    /// As for `requantise`, and `VECTORS` is the fewest that hold the channels.
-    #[inline(always)]
-    unsafe fn rows<S: Narrow, const VECTORS: usize>(
-        &self,
-        s: S,
-        inputs: &[Address],
-        output: Address,
-        sums: *mut i32,
-        pixels: Range<usize>,
-        channels: Range<usize>,
-    ) {
-        if VECTORS > S::PANEL_VECTORS {
-            return;
-        }
-        let (finish, width, count) = (&self.finish, VECTORS * S::LANES, channels.len());
-        // SAFETY: the caller's contract; only the last vector of the scales and of the residual can be partial.
-        unsafe {
-            let mut scales = [s.splat(0.0); VECTORS];
-            for v in 0..VECTORS {
-                scales[v] = s.load_up_to(
-                    inputs[slot::SCALES].at((channels.start + v * S::LANES) as isize),
-                    count - v * S::LANES,
-                );
-            }
-            let Some(levels) = self.levels else {
-                for row in 0..pixels.len() {
-                    let values = scaled(s, sums.add(row * width), scales);
-                    for v in 0..VECTORS {
-                        s.store(values[v], sums.add(row * width + v * S::LANES).cast());
-                    }
-                }
-                return finish.complete(inputs, output, Block::rows(sums.cast(), width as isize), pixels, channels);
-            };
-            let (scaling, adds) = (finish.scaling, finish.add_first);
-            for ([target, residual], rows) in finish.lines(inputs, output, pixels, channels.start) {
-                // The count is a constant in the usual case.
-                macro_rules! line {
-                    ($count:expr, $adds:expr) => {
-                        for (index, row) in rows.enumerate() {
-                            let mut values = scaled(s, sums.add(row * width), scales);
-                            for v in (0..VECTORS).filter(|_| $adds) {
-                                let lanes = if v + 1 < VECTORS { S::LANES } else { $count - v * S::LANES };
-                                let addend = s.load_bytes(
-                                    residual.at::<u8>(index, 0).add(v * S::LANES),
-                                    lanes,
-                                    scaling.residual_zero,
-                                );
-                                if let Some(rounding) = scaling.rounding {
-                                    values[v] = rounding.apply(s, values[v]);
-                                }
-                                values[v] = values[v] + addend * s.splat(scaling.residual_scale);
-                            }
-                            s.store_bytes(values, levels, target.at(index, 0), $count);
-                        }
-                    };
-                }
-                match (count == width, adds) {
-                    (true, false) => line!(width, false),
-                    (true, true) => line!(width, true),
-                    (false, _) => line!(count, adds),
-                }
-            }
-        }
-    }
-}
-
-/// # Safety
-/// `sums` is valid for `VECTORS` vectors.
-#[inline(always)]
-unsafe fn scaled<S: Narrow, const VECTORS: usize>(
-    s: S,
-    sums: *const i32,
-    mut scales: [S::Vector; VECTORS],
-) -> [S::Vector; VECTORS] {
-    for v in 0..VECTORS {
-        // SAFETY: the caller's contract.
-        scales[v] = s.to_floats(unsafe { s.load_words(sums.add(v * S::LANES), S::LANES) }) * scales[v];
-    }
-    scales
-}
-
-fn vectors_for<S: Narrow>(_: S, count: usize) -> usize {
-    count.div_ceil(S::LANES)
 }
 
 /// # Safety
 /// Both addresses are valid for `N` values.
 #[inline(always)]
-unsafe fn convert<D: Dot, const N: usize>(source: *const u8, target: *mut D::Input) {
+unsafe fn convert<D: ByteDot, const N: usize>(source: *const u8, target: *mut D::Input) {
     // SAFETY: the caller's contract.
     unsafe {
         let bytes = source.cast::<[u8; N]>().read();

@@ -3,9 +3,12 @@
 
 mod dense;
 mod depthwise;
+mod requantiser;
+mod winograd;
 
 pub use dense::QuantisedConv;
 pub use depthwise::QuantisedDepthwise;
+pub use winograd::QuantisedWinograd;
 
 use super::epilogue::Finish;
 use super::{Epilogue, Requantisation, slot};
@@ -16,12 +19,19 @@ pub struct Quantisation {
     pub input_zero: u8,
     /// No weight is -128. If one is after all, the results are wrong but no memory is misused.
     pub narrow_weights: bool,
+    /// The magnitudes of each channel's weights add up to less than [`Self::LIGHT`]. As above if they do not.
+    pub light_weights: bool,
     /// Whether a weight's zero point is not zero.
     pub asymmetric: bool,
     pub scaling: Requantisation,
 }
 
-/// Checks what both kernels ask of their operands. `bias_rows` are the leading sizes of the bias.
+impl Quantisation {
+    /// With inputs from -128 to 127, sums then fit in 26 bits.
+    pub const LIGHT: u64 = 1 << 18;
+}
+
+/// Checks what all the kernels ask of their operands. `bias_rows` are the leading sizes of the bias.
 fn finish(
     cpu: Cpu,
     epilogue: Epilogue,

@@ -3,12 +3,16 @@
 //! A block of tiles is transformed into *points*, each a matrix of tiles by channels in a slot of the scratch. Each
 //! point is multiplied by its own weights, into the slot that the one before it has just left, so the block stays in
 //! cache. The products are then transformed back. Taps in depth are summed directly, as further channels.
+//!
+//! The last point on an axis adds only to the last output, so a tile that the edge cuts short skips it.
 
+pub(super) mod tiles;
 mod transforms;
 
 use std::ops::Range;
 use std::ptr::null;
 
+use self::tiles::{Corner, Tiles, across};
 pub use self::transforms::transform_weights;
 use self::transforms::{MAX_SIDE, backward, forward};
 use super::blocks::has_padding;
@@ -17,7 +21,6 @@ use super::geometry::{Geometry, Image};
 use super::{Epilogue, Window, slot};
 use crate::gemm::tile::Product;
 use crate::gemm::{Panels, SLICE_VALUES};
-use crate::kernel::share;
 use crate::map::block::Block;
 use crate::map::convert::copy_run;
 use crate::nest::piece;
@@ -28,27 +31,21 @@ use crate::{Address, Cpu, Kernel, Layout, Outcome, Refusal, Workers};
 /// A residual that is added first may be the output itself.
 pub struct Winograd {
     cpu: Cpu,
-    geometry: Geometry,
+    tiles: Tiles,
     panels: Panels,
     finish: Finish,
     residual: Image,
     has_padding: bool,
-    /// Outputs along one side of a tile.
-    tile: usize,
-    /// Tiles down and across one plane of the output.
-    grid: [usize; 2],
     block_tiles: usize,
 }
 
-/// A tile's first output pixel. With a dilation, its pixels lie that far apart.
-#[derive(Clone, Copy)]
-struct Corner {
-    line: [usize; 3],
-    x: usize,
-}
+const MAX_BLOCK_TILES: usize = 60;
 
 /// The type that points are kept and multiplied in.
 type Point<L> = <<L as Floats>::Tiling as Lanes>::Element;
+
+/// The rows of the first slot that take part in: most points, the last across, the last down, and the last of all.
+type Rows<L> = [heapless::Vec<*mut Point<L>, MAX_BLOCK_TILES>; 4];
 
 /// One task's scratch.
 struct Slots<L: Floats> {
@@ -65,15 +62,6 @@ impl Winograd {
     /// Fewer would not fill a vector of every back end.
     pub const MIN_CHANNELS: usize = MAX_LANES;
 
-    pub fn suits(window: &Window) -> bool {
-        window.size[1..] == [3, 3] && window.stride[1..] == [1, 1]
-    }
-
-    /// Tiles along an axis of the output.
-    pub fn tiles_along(size: usize, dilation: usize, tile: usize) -> usize {
-        size.div_ceil(dilation * tile) * dilation.min(size)
-    }
-
     pub fn new(
         cpu: Cpu,
         window: Window,
@@ -86,7 +74,7 @@ impl Winograd {
         let geometry = Geometry::new(window, &inputs[slot::INPUT], output)?;
         let (channels, columns) = (geometry.input.channels, geometry.output.channels);
         require!(
-            matches!(tile, 2 | 4) && Self::suits(&window) && channels >= Self::MIN_CHANNELS && columns > 0,
+            matches!(tile, 2 | 4) && Tiles::suit(&window) && channels >= Self::MIN_CHANNELS && columns > 0,
             "the tile, the window or the channels do not suit Winograd"
         );
         let (groups, depth) = ((tile + 2) * (tile + 2), window.size[0] * channels);
@@ -96,46 +84,28 @@ impl Winograd {
         let (has_padding, finish) =
             (has_padding(inputs)?, Finish::for_floats(cpu, epilogue, inputs, output, Registers::AddAndClamp)?);
         let residual = Image::new(if residual.is_empty() { output } else { residual })?;
-        let grid = [1, 2].map(|axis| Self::tiles_along(geometry.output.size[axis + 1], window.dilation[axis], tile));
 
         // Weights that do not stay in L2 are streamed once for each block, which must be long enough to hide that.
         let tile_bytes = groups * depth.max(columns) * point_bytes(cpu, dtype);
         let weights_stay = panels.values() * dtype.size() <= cpu.caches.l2 * 5 / 8;
-        let block_tiles = if weights_stay { (cpu.caches.l2 / 4 / tile_bytes).clamp(12, 60) } else { 60 };
-        Ok(Self { cpu, geometry, panels, finish, residual, has_padding, tile, grid, block_tiles })
+        let block_tiles =
+            if weights_stay { cpu.caches.l2 / 4 / tile_bytes } else { usize::MAX }.clamp(12, MAX_BLOCK_TILES);
+        Ok(Self { cpu, tiles: Tiles::new(geometry, tile), panels, finish, residual, has_padding, block_tiles })
     }
 
     /// Room for a slice of weights that must be widened.
     fn slice_bytes(&self) -> usize {
-        if self.cpu.set().widens(self.geometry.input.dtype) { SLICE_VALUES * size_of::<f32>() } else { 0 }
-    }
-
-    fn tiles(&self) -> usize {
-        self.geometry.output.size[0] * self.geometry.output.size[1] * self.grid[0] * self.grid[1]
+        if self.cpu.set().widens(self.tiles.geometry.input.dtype) { SLICE_VALUES * size_of::<f32>() } else { 0 }
     }
 
     /// The values in one tile's row of a slot, and in a slot. An odd number of lines spreads slots over the cache.
     fn slot_size(&self, columns: usize, tiles: usize) -> (usize, usize) {
         let row = self.panels.depth.max(columns).next_multiple_of(MAX_LANES);
-        (row, (row * tiles).next_multiple_of(2 * MAX_LANES) | (64 / point_bytes(self.cpu, self.geometry.input.dtype)))
-    }
-
-    #[inline(always)]
-    fn corner(&self, index: usize) -> Corner {
-        let Geometry { window, output, .. } = &self.geometry;
-        let (band, planes) = (index / self.grid[1], output.size[1]);
-        let start = |axis: usize, tile: usize| match window.dilation[axis] {
-            1 => tile * self.tile,
-            dilation => {
-                let phases = dilation.min(output.size[axis + 1]);
-                tile / phases * dilation * self.tile + tile % phases
-            }
-        };
-        let plane = band / self.grid[0];
-        Corner {
-            line: [plane / planes, plane % planes, start(1, band % self.grid[0])],
-            x: start(2, index % self.grid[1]),
-        }
+        (
+            row,
+            (row * tiles).next_multiple_of(2 * MAX_LANES)
+                | (64 / point_bytes(self.cpu, self.tiles.geometry.input.dtype)),
+        )
     }
 
     /// # Safety
@@ -150,15 +120,12 @@ impl Winograd {
         scratch: Address,
     ) {
         let Panels { groups, columns, width, .. } = self.panels;
-        let (own, channels) = (panels.start * width..columns.min(panels.end * width), self.geometry.input.channels);
+        let (own, channels) =
+            (panels.start * width..columns.min(panels.end * width), self.tiles.geometry.input.channels);
         let (row, stride) = self.slot_size(own.len(), self.block_tiles.min(tiles.len()));
         let start = scratch.skip(self.slice_bytes() as isize).at::<Point<L>>(0);
         let outside = start.wrapping_add((groups + 1) * stride).cast::<L::Element>();
         let slots = Slots::<L> { start, row, stride, outside, spare: outside.wrapping_add(row) };
-        let table = slots.spare.wrapping_add(row).cast::<*mut Point<L>>();
-        // Whole register tiles, in blocks of near-equal length.
-        let units = tiles.len().div_ceil(L::Tiling::TILE_ROWS);
-        let blocks = units.div_ceil(self.block_tiles / L::Tiling::TILE_ROWS);
         // SAFETY: `scratch_bytes` counts these areas for the longest block and the most columns.
         unsafe {
             slots.spare.write_bytes(0, row);
@@ -167,26 +134,38 @@ impl Winograd {
             } else {
                 outside.write_bytes(0, channels);
             }
-            for index in 0..self.block_tiles.min(tiles.len()) {
-                *table.add(index) = start.add(index * row);
-            }
-            for units in (0..blocks).map(|block| share(units, blocks, block)) {
-                let block = tiles.start + units.start * L::Tiling::TILE_ROWS
-                    ..tiles.end.min(tiles.start + units.end * L::Tiling::TILE_ROWS);
+            for block in tiles::blocks(tiles, self.block_tiles, L::Tiling::TILE_ROWS) {
+                let mut rows = Rows::<L>::default();
                 l.enter(
                     #[inline(always)]
                     || {
                         for (index, tile) in block.clone().enumerate() {
-                            self.scatter::<L, TILE>(l, inputs[slot::INPUT], self.corner(tile), &slots, index);
+                            let corner = self.tiles.corner(tile);
+                            self.scatter::<L, TILE>(l, inputs[slot::INPUT], corner, &slots, index);
+                            let [is_short, is_narrow] = self.tiles.inside::<TILE>(corner).map(|size| size < TILE);
+                            for (rows, skips) in
+                                rows.iter_mut().zip([false, is_narrow, is_short, is_short || is_narrow])
+                            {
+                                if !skips {
+                                    rows.push_unchecked(start.add(index * row));
+                                }
+                            }
                         }
                     },
                 );
-                self.multiply(l, (inputs[slot::WEIGHTS], scratch), table, block.len(), &panels, stride);
+                self.multiply(l, (inputs[slot::WEIGHTS], scratch), &rows, &panels, stride);
                 l.enter(
                     #[inline(always)]
                     || {
                         for (index, tile) in block.enumerate() {
-                            self.gather::<L, TILE>(l, (inputs, output), self.corner(tile), &slots, index, own.clone());
+                            self.gather::<L, TILE>(
+                                l,
+                                (inputs, output),
+                                self.tiles.corner(tile),
+                                &slots,
+                                index,
+                                own.clone(),
+                            );
                         }
                     },
                 );
@@ -207,18 +186,9 @@ impl Winograd {
         slots: &Slots<L>,
         index: usize,
     ) {
-        let (geometry, side, channels) = (&self.geometry, TILE + 2, self.geometry.input.channels);
+        let (geometry, side, channels) = (&self.tiles.geometry, TILE + 2, self.tiles.geometry.input.channels);
         for plane in 0..geometry.window.size[0] {
-            let mut sources = [[slots.outside.cast_const(); MAX_SIDE]; MAX_SIDE];
-            for y in 0..side {
-                let Some(line) = geometry.input_line(corner.line, plane, y) else { continue };
-                for x in 0..side {
-                    let column = geometry.window.position(2, corner.x, x);
-                    if (column as usize) < geometry.input.width() {
-                        sources[y][x] = input.at(line + column * geometry.input.pixel_stride());
-                    }
-                }
-            }
+            let sources = self.tiles.sources::<_, TILE>(input, corner, plane, slots.outside);
             // The last vector overlaps the one before it.
             for channel in (0..channels).step_by(L::LANES).map(|channel| channel.min(channels - L::LANES)) {
                 // SAFETY: each source has `channels` values, and each slot a row of the whole depth for this tile.
@@ -244,14 +214,13 @@ impl Winograd {
     }
 
     /// # Safety
-    /// As for `compute`; `table` has the rows of the first slot.
+    /// As for `compute`.
     #[inline(always)]
     unsafe fn multiply<L: Floats>(
         &self,
         l: L,
         (weights, slice): (Address, Address),
-        table: *const *mut Point<L>,
-        rows: usize,
+        rows: &Rows<L>,
         panels: &Range<usize>,
         stride: usize,
     ) {
@@ -261,6 +230,10 @@ impl Winograd {
             weights.at::<L::Element>((((point * per_point + panel) * depth + k) * width) as isize)
         };
         for (point, panel) in (0..groups).flat_map(|point| panels.clone().map(move |panel| (point, panel))) {
+            let points_across = self.tiles.side + 2;
+            let rows =
+                &rows[usize::from((point + 1) % points_across == 0) + 2 * usize::from(point + points_across >= groups)];
+            let (table, rows) = (rows.as_ptr(), rows.len());
             for part in (0..depth.div_ceil(slice_depth)).map(|slice| piece(slice, slice_depth, depth)) {
                 let mut weights = at(point, panel, part.start).cast::<Point<L>>();
                 if L::WIDENS {
@@ -308,11 +281,9 @@ impl Winograd {
         index: usize,
         channels: Range<usize>,
     ) {
-        let (Geometry { window, output: image, .. }, finish, side) = (&self.geometry, &self.finish, TILE + 2);
+        let (Geometry { window, output: image, .. }, finish, side) = (&self.tiles.geometry, &self.finish, TILE + 2);
         let ([n, z, top], [_, down, step]) = (corner.line, window.dilation);
-        let inside =
-            |start: usize, step: usize, size: usize| (0..TILE).filter(|index| start + index * step < size).count();
-        let (height, width) = (inside(top, down, image.size[2]), inside(corner.x, step, image.width()));
+        let [height, width] = self.tiles.inside::<TILE>(corner);
         let mut places = [[[slots.spare; 2]; TILE]; TILE];
         for y in 0..height {
             for x in 0..width {
@@ -375,41 +346,23 @@ fn point_bytes(cpu: Cpu, dtype: crate::DType) -> usize {
     if cpu.set().widens(dtype) { size_of::<f32>() } else { dtype.size() }
 }
 
-/// Element `index` of each line.
-#[inline(always)]
-fn across<V: Copy, const N: usize>(lines: &[[V; N]; MAX_SIDE], index: usize) -> [V; MAX_SIDE] {
-    [lines[0][index], lines[1][index], lines[2][index], lines[3][index], lines[4][index], lines[5][index]]
-}
-
 impl Kernel for Winograd {
     fn name(&self) -> &'static str {
-        if self.tile == 2 { "winograd-2x2" } else { "winograd-4x4" }
+        if self.tiles.side == 2 { "winograd-2x2" } else { "winograd-4x4" }
     }
 
     fn scratch_bytes(&self) -> usize {
-        let tiles = self.block_tiles.min(self.tiles());
+        let tiles = self.block_tiles.min(self.tiles.count());
         let (row, stride) = self.slot_size(self.panels.columns, tiles);
         self.slice_bytes()
-            + ((self.panels.groups + 1) * stride + 2 * row) * point_bytes(self.cpu, self.geometry.input.dtype)
-            + tiles * size_of::<usize>()
+            + ((self.panels.groups + 1) * stride + 2 * row) * point_bytes(self.cpu, self.tiles.geometry.input.dtype)
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
-        let (tiles, panels, threads) = (self.tiles(), self.panels.per_group(), workers.threads());
-        // Dividing the tiles repeats the reading of the weights; dividing the panels repeats the input's transform.
-        let blocks = tiles.div_ceil(self.block_tiles);
-        let panel_parts = if blocks < threads { (threads / blocks.max(1)).min(panels) } else { 1 };
-        let tile_parts = match threads / panel_parts {
-            1 => 1,
-            threads => blocks.next_multiple_of(threads).min(4 * threads),
-        };
-        let tile_parts = tile_parts.min(tiles);
-        workers.each(tile_parts * panel_parts, &|task, scratch| {
-            let (tiles, panels) =
-                (share(tiles, tile_parts, task / panel_parts), share(panels, panel_parts, task % panel_parts));
+        self.tiles.each(workers, self.block_tiles, self.panels.per_group(), &|tiles, panels, scratch| {
             // SAFETY: tasks have separate tiles or separate panels.
-            with_floats!(self.cpu, self.geometry.input.dtype, l => unsafe {
-                match self.tile {
+            with_floats!(self.cpu, self.tiles.geometry.input.dtype, l => unsafe {
+                match self.tiles.side {
                     2 => self.compute::<_, 2>(l, (inputs, output), tiles, panels, scratch),
                     _ => self.compute::<_, 4>(l, (inputs, output), tiles, panels, scratch),
                 }

@@ -1,5 +1,5 @@
-//! The register-tiled product of rows of bytes and a panel of signed bytes. No back end saturates, so all give the
-//! same sums.
+//! The register-tiled product of rows and a panel of integers: bytes, or the shorts that Winograd's transforms make of
+//! them. No back end saturates, so all give the same sums.
 
 /// Declares a token that only a `Cpu` of one set makes.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
@@ -21,13 +21,14 @@ macro_rules! token {
 #[cfg(target_arch = "aarch64")]
 pub(crate) mod neon;
 pub(crate) mod portable;
+pub(crate) mod shorts;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod x86;
 
 use super::DEPTH_STEP;
 use crate::simd::prefetch;
 
-/// Evaluates `$body` with `$dot` bound to the [`Dot`] of `$cpu`. `$paired` says that no weight is -128.
+/// Evaluates `$body` with `$dot` bound to the [`ByteDot`] of `$cpu`. `$paired` says that no weight is -128.
 macro_rules! with_dot {
     ($cpu:expr, $paired:expr, $dot:ident => $body:expr) => {{
         use $crate::gemm::dot::*;
@@ -57,14 +58,14 @@ macro_rules! with_dot {
     }};
 }
 
-/// A token for one way of multiplying bytes. A *step* is [`DEPTH_STEP`] terms, taken in `PARTS` parts.
+/// A token for one way of multiplying integers. A *step* is [`DEPTH_STEP`] terms, taken in `PARTS` parts.
 ///
 /// # Safety
 /// For all methods: an address is valid for the step, columns or rows that the method names.
 #[allow(clippy::missing_safety_doc)]
 pub(crate) trait Dot: Copy + Sync {
-    /// An input's byte, in the form that the instructions take.
     type Input: Copy + Into<i32>;
+    type Weight: Copy;
     /// `HEIGHT` rows of `LANES` columns.
     type Sums: Copy;
     /// One step of `HEIGHT` rows.
@@ -72,7 +73,6 @@ pub(crate) trait Dot: Copy + Sync {
     /// One part of a step of `LANES` columns.
     type Weights: Copy;
 
-    const NAME: &'static str;
     const LANES: usize;
     /// Vectors across a panel.
     const VECTORS: usize;
@@ -80,24 +80,29 @@ pub(crate) trait Dot: Copy + Sync {
     const PARTS: usize;
     /// The height of a tile, in `Sums`, by the vectors across it.
     const TILES: [usize; 4];
-    /// What [`Self::input`] takes off a byte.
-    const OFFSET: i32 = 0;
 
     /// As `Lanes::enter`.
     fn enter<R>(self, work: impl FnOnce() -> R) -> R;
+
+    /// Every row starts from the same `LANES` values.
+    unsafe fn begin(self, start: *const i32) -> Self::Sums;
+    unsafe fn values(self, row: *const Self::Input, stride: isize) -> Self::Values;
+    unsafe fn weights(self, step: *const Self::Weight, part: usize, vector: usize) -> Self::Weights;
+    unsafe fn add(self, sums: Self::Sums, values: Self::Values, weights: Self::Weights, part: usize) -> Self::Sums;
+    unsafe fn end(self, sums: Self::Sums, target: *mut i32, stride: usize);
+}
+
+pub(crate) trait ByteDot: Dot<Weight = i8> {
+    const NAME: &'static str;
+    /// What [`Self::input`] takes off a byte.
+    const OFFSET: i32 = 0;
 
     fn name(self) -> &'static str {
         Self::NAME
     }
 
+    /// A byte, in the form that the instructions take.
     fn input(byte: u8) -> Self::Input;
-
-    /// Every row starts from the same `LANES` values.
-    unsafe fn begin(self, start: *const i32) -> Self::Sums;
-    unsafe fn values(self, row: *const Self::Input, stride: isize) -> Self::Values;
-    unsafe fn weights(self, step: *const i8, part: usize, vector: usize) -> Self::Weights;
-    unsafe fn add(self, sums: Self::Sums, values: Self::Values, weights: Self::Weights, part: usize) -> Self::Sums;
-    unsafe fn end(self, sums: Self::Sums, target: *mut i32, stride: usize);
 }
 
 /// The most columns of a panel, and the most sums that [`Product::run`] leaves at a time.
@@ -106,55 +111,65 @@ pub(crate) const MAX_SUMS: usize = (CHUNK_TILES * 6 + 1) * MAX_WIDTH;
 /// Tiles whose sums are finished together, while they are in L1.
 const CHUNK_TILES: usize = 8;
 
-pub(crate) struct Product<'a, I> {
+pub(crate) struct Product<'a, D: Dot> {
     pub rows: usize,
-    pub source: *const I,
+    pub source: *const D::Input,
     pub stride: isize,
     /// A multiple of [`DEPTH_STEP`].
     pub depth: usize,
-    /// A panel. The one after it is fetched meanwhile.
-    pub weights: *const i8,
+    /// A panel.
+    pub weights: *const D::Weight,
+    /// A panel of bytes to fetch meanwhile, a quarter of it for each tile.
+    pub upcoming: *const i8,
     pub columns: usize,
     /// What each column's sum starts from.
     pub start: &'a [i32; MAX_WIDTH],
-    /// Room for [`MAX_SUMS`].
+    /// Rows of whole vectors.
     pub sums: *mut i32,
 }
 
-impl<I> Product<'_, I> {
+impl<D: Dot> Product<'_, D> {
     /// Calls `finish(first row, rows, stride)` whenever `sums` holds some rows.
     ///
     /// # Safety
-    /// The addresses are valid for what the fields state. `columns` is at least one and at most the panel's width.
-    pub unsafe fn run<D: Dot<Input = I>>(&self, dot: D, finish: &dyn Fn(usize, usize, usize)) {
+    /// The addresses are valid for what the fields state, and `sums` for [`MAX_SUMS`]. `columns` is at least one and
+    /// at most the panel's width.
+    pub unsafe fn run(&self, dot: D, finish: &dyn Fn(usize, usize, usize)) {
         let vectors = self.columns.div_ceil(D::LANES);
-        let (height, mut upcoming) =
-            (D::TILES[vectors - 1] * D::HEIGHT, self.weights.wrapping_add(self.panel_bytes::<D>()));
-        let mut first = 0;
+        let (height, mut upcoming, mut first) = (D::TILES[vectors - 1] * D::HEIGHT, self.upcoming, 0);
         while first < self.rows {
-            // A last row or two cost less singly than in a tile.
             let (rest, most) = (self.rows - first, CHUNK_TILES * height);
             let rows = if rest > most { most.min((rest - height) / height * height) } else { rest };
-            let singles = if rows < height || rows % height * 3 <= height { rows % height } else { 0 };
-            macro_rules! shapes {
-                ($(($vectors:literal, $rows:literal))+) => {$(
-                    if const { $vectors <= D::VECTORS && D::TILES[$vectors - 1] == $rows } && vectors == $vectors {
-                        // SAFETY: the tiles lie within the chunk, and the chunk within the rows.
-                        upcoming = dot.enter(#[inline(always)] move || unsafe {
-                            let upcoming = self.tiles::<D, $rows, $vectors>(dot, first, 0..rows - singles, upcoming);
-                            self.tiles::<D, 1, $vectors>(dot, first, rows - singles..rows, upcoming)
-                        });
-                    }
-                )+};
-            }
-            shapes!((1, 8)(1, 6)(1, 4)(2, 8)(2, 6)(2, 4)(2, 3)(3, 6)(3, 3)(3, 2)(4, 6)(4, 5)(4, 3)(4, 2));
+            // SAFETY: the caller's contract.
+            upcoming = unsafe { self.chunk(dot, first, rows, upcoming) };
             finish(first, rows, vectors * D::LANES);
             first += rows;
         }
     }
 
-    fn panel_bytes<D: Dot>(&self) -> usize {
-        self.depth * D::LANES * D::VECTORS
+    /// Leaves so many rows, from `first` on, in `sums`, and returns how far it has prefetched.
+    ///
+    /// # Safety
+    /// As for `run`, but that `sums` need only hold those rows and `HEIGHT - 1` more.
+    #[inline(always)]
+    pub unsafe fn chunk(&self, dot: D, first: usize, rows: usize, mut upcoming: *const i8) -> *const i8 {
+        let vectors = self.columns.div_ceil(D::LANES);
+        let height = D::TILES[vectors - 1] * D::HEIGHT;
+        // A last row or two cost less singly than in a tile.
+        let singles = if rows < height || rows % height * 3 <= height { rows % height } else { 0 };
+        macro_rules! shapes {
+            ($(($vectors:literal, $rows:literal))+) => {$(
+                if const { $vectors <= D::VECTORS && D::TILES[$vectors - 1] == $rows } && vectors == $vectors {
+                    // SAFETY: the tiles lie within the chunk, and the chunk within the rows.
+                    upcoming = dot.enter(#[inline(always)] move || unsafe {
+                        let upcoming = self.tiles::<$rows, $vectors>(dot, first, 0..rows - singles, upcoming);
+                        self.tiles::<1, $vectors>(dot, first, rows - singles..rows, upcoming)
+                    });
+                }
+            )+};
+        }
+        shapes!((1, 8)(1, 6)(1, 4)(2, 8)(2, 6)(2, 4)(2, 3)(3, 6)(3, 4)(3, 3)(3, 2)(4, 6)(4, 5)(4, 4)(4, 3)(4, 2));
+        upcoming
     }
 
     /// Covers some rows of the chunk that starts at `first`, and returns how far it has prefetched. The last tile
@@ -163,7 +178,7 @@ impl<I> Product<'_, I> {
     /// # Safety
     /// As for `run`; the rows exist, and are none or fill a tile.
     #[inline(always)]
-    unsafe fn tiles<D: Dot<Input = I>, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn tiles<const ROWS: usize, const VECTORS: usize>(
         &self,
         dot: D,
         first: usize,
@@ -171,14 +186,15 @@ impl<I> Product<'_, I> {
         mut upcoming: *const i8,
     ) -> *const i8 {
         let (height, stride) = if ROWS == 1 { (1, 0) } else { (ROWS * D::HEIGHT, self.stride) };
-        let (width, next) = (VECTORS * D::LANES, self.weights.wrapping_add(self.panel_bytes::<D>()));
+        let (width, panel) = (VECTORS * D::LANES, self.depth * D::LANES * D::VECTORS);
+        let end = self.weights.wrapping_add(panel);
         let mut row = rows.start;
         while row < rows.end {
             let top = row.min(rows.end - height);
             row += height;
             // Past its end, the prefetch would evict what is in use.
-            if upcoming >= next.wrapping_add(self.panel_bytes::<D>()) {
-                upcoming = next;
+            if upcoming >= self.upcoming.wrapping_add(panel) {
+                upcoming = self.upcoming;
             }
             // SAFETY: the caller's contract; `sums` has a spare row for the tiles that write more than they take.
             unsafe {
@@ -214,7 +230,7 @@ impl<I> Product<'_, I> {
                     parts!(0 1 2 3);
                     upcoming = upcoming.wrapping_add(D::LANES * D::VECTORS * 2);
                     (source, step) = (source.add(DEPTH_STEP), step.add(DEPTH_STEP * D::LANES * D::VECTORS));
-                    if step == next {
+                    if step == end {
                         break;
                     }
                 }

@@ -3,7 +3,7 @@
 use std::arch::aarch64::*;
 use std::arch::asm;
 
-use super::Dot;
+use super::{ByteDot, Dot};
 
 /// ARMv8.0. Each sum is kept in two halves, so the 2 x 4 tile takes 16 registers, weights 8, values 4, and products 2.
 ///
@@ -20,27 +20,31 @@ token! {
     Smmla for NeonI8mm
 }
 
-impl<const PAIRED: bool> Dot for Widening<PAIRED> {
-    type Input = i8;
-    type Sums = [int32x4_t; 2];
-    type Values = [int8x16_t; 2];
-    type Weights = [int8x16_t; 2];
-
+impl<const PAIRED: bool> ByteDot for Widening<PAIRED> {
     const NAME: &'static str = "int8-smull";
-    const LANES: usize = 4;
-    const VECTORS: usize = 4;
-    const PARTS: usize = 1;
-    const TILES: [usize; 4] = [4, 4, 2, 2];
     const OFFSET: i32 = 128;
-
-    #[inline(never)]
-    fn enter<R>(self, work: impl FnOnce() -> R) -> R {
-        work()
-    }
 
     #[inline(always)]
     fn input(byte: u8) -> i8 {
         (byte ^ 128) as i8
+    }
+}
+
+impl<const PAIRED: bool> Dot for Widening<PAIRED> {
+    type Input = i8;
+    type Weight = i8;
+    type Sums = [int32x4_t; 2];
+    type Values = [int8x16_t; 2];
+    type Weights = [int8x16_t; 2];
+
+    const LANES: usize = 4;
+    const VECTORS: usize = 4;
+    const PARTS: usize = 1;
+    const TILES: [usize; 4] = [4, 4, 2, 2];
+
+    #[inline(never)]
+    fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+        work()
     }
 
     #[inline(always)]
@@ -128,25 +132,29 @@ unsafe fn smmla(mut sums: int32x4_t, rows: int8x16_t, columns: int8x16_t) -> int
     sums
 }
 
-impl Dot for Sdot {
-    type Input = i8;
-    type Sums = int32x4_t;
-    type Values = int8x8_t;
-    type Weights = int8x16_t;
-
+impl ByteDot for Sdot {
     const NAME: &'static str = "int8-sdot";
-    const LANES: usize = 4;
-    const VECTORS: usize = 4;
-    const PARTS: usize = 2;
-    const TILES: [usize; 4] = [8, 8, 6, 5];
     const OFFSET: i32 = 128;
-
-    entry!("dotprod");
 
     #[inline(always)]
     fn input(byte: u8) -> i8 {
         (byte ^ 128) as i8
     }
+}
+
+impl Dot for Sdot {
+    type Input = i8;
+    type Weight = i8;
+    type Sums = int32x4_t;
+    type Values = int8x8_t;
+    type Weights = int8x16_t;
+
+    const LANES: usize = 4;
+    const VECTORS: usize = 4;
+    const PARTS: usize = 2;
+    const TILES: [usize; 4] = [8, 8, 6, 5];
+
+    entry!("dotprod");
 
     #[inline(always)]
     unsafe fn begin(self, start: *const i32) -> Self::Sums {
@@ -179,26 +187,30 @@ impl Dot for Sdot {
     }
 }
 
-impl Dot for Smmla {
-    type Input = i8;
-    type Sums = [int32x4_t; 2];
-    type Values = int8x16_t;
-    type Weights = int8x16_t;
-
+impl ByteDot for Smmla {
     const NAME: &'static str = "int8-smmla";
-    const LANES: usize = 4;
-    const VECTORS: usize = 4;
-    const HEIGHT: usize = 2;
-    const PARTS: usize = 2;
-    const TILES: [usize; 4] = [4, 4, 3, 3];
     const OFFSET: i32 = 128;
-
-    entry!("i8mm");
 
     #[inline(always)]
     fn input(byte: u8) -> i8 {
         (byte ^ 128) as i8
     }
+}
+
+impl Dot for Smmla {
+    type Input = i8;
+    type Weight = i8;
+    type Sums = [int32x4_t; 2];
+    type Values = int8x16_t;
+    type Weights = int8x16_t;
+
+    const LANES: usize = 4;
+    const VECTORS: usize = 4;
+    const HEIGHT: usize = 2;
+    const PARTS: usize = 2;
+    const TILES: [usize; 4] = [4, 4, 3, 3];
+
+    entry!("i8mm");
 
     #[inline(always)]
     unsafe fn begin(self, start: *const i32) -> Self::Sums {

@@ -1,17 +1,26 @@
 use std::array::from_fn;
 
-use super::{DEPTH_STEP, Dot};
+use super::{ByteDot, DEPTH_STEP, Dot};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Plain;
 
+impl ByteDot for Plain {
+    const NAME: &'static str = "int8-plain";
+
+    #[inline(always)]
+    fn input(byte: u8) -> u8 {
+        byte
+    }
+}
+
 impl Dot for Plain {
     type Input = u8;
+    type Weight = i8;
     type Sums = [i32; 4];
     type Values = *const u8;
     type Weights = *const i8;
 
-    const NAME: &'static str = "int8-plain";
     const LANES: usize = 4;
     const VECTORS: usize = 2;
     const PARTS: usize = 1;
@@ -20,11 +29,6 @@ impl Dot for Plain {
     #[inline(never)]
     fn enter<R>(self, work: impl FnOnce() -> R) -> R {
         work()
-    }
-
-    #[inline(always)]
-    fn input(byte: u8) -> u8 {
-        byte
     }
 
     #[inline(always)]

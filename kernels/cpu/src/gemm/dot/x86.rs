@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::Dot;
+use super::{ByteDot, Dot};
 
 token!(Pairs256 for Avx2);
 token!(Pairs512 for Avx512);
@@ -15,7 +15,7 @@ macro_rules! add_pairs {
         /// The processor has the feature.
         #[inline]
         #[target_feature(enable = $feature)]
-        unsafe fn $name(mut sums: $vector, values: $vector, weights: $vector) -> $vector {
+        pub(super) unsafe fn $name(mut sums: $vector, values: $vector, weights: $vector) -> $vector {
             let _pairs: $vector;
             // SAFETY: register-only.
             unsafe {
@@ -35,24 +35,28 @@ macro_rules! add_pairs {
 add_pairs!(add_pairs_256, __m256i, ymm_reg, "avx2");
 add_pairs!(add_pairs_512, __m512i, zmm_reg, "avx512bw");
 
+impl ByteDot for Pairs256 {
+    const NAME: &'static str = "int8-vpmaddwd";
+
+    #[inline(always)]
+    fn input(byte: u8) -> i16 {
+        byte.into()
+    }
+}
+
 impl Dot for Pairs256 {
     type Input = i16;
+    type Weight = i8;
     type Sums = __m256i;
     type Values = *const i16;
     type Weights = __m256i;
 
-    const NAME: &'static str = "int8-vpmaddwd";
     const LANES: usize = 8;
     const VECTORS: usize = 2;
     const PARTS: usize = 4;
     const TILES: [usize; 4] = [8, 6, 0, 0];
 
     entry!("avx2");
-
-    #[inline(always)]
-    fn input(byte: u8) -> i16 {
-        byte.into()
-    }
 
     #[inline(always)]
     unsafe fn begin(self, start: *const i32) -> Self::Sums {
@@ -84,24 +88,28 @@ impl Dot for Pairs256 {
     }
 }
 
+impl ByteDot for Pairs512 {
+    const NAME: &'static str = "int8-vpmaddwd";
+
+    #[inline(always)]
+    fn input(byte: u8) -> i16 {
+        byte.into()
+    }
+}
+
 impl Dot for Pairs512 {
     type Input = i16;
+    type Weight = i8;
     type Sums = __m512i;
     type Values = *const i16;
     type Weights = __m512i;
 
-    const NAME: &'static str = "int8-vpmaddwd";
     const LANES: usize = 16;
     const VECTORS: usize = 4;
     const PARTS: usize = 4;
     const TILES: [usize; 4] = [8, 8, 6, 5];
 
     entry!("avx512f,avx512bw,avx512vl");
-
-    #[inline(always)]
-    fn input(byte: u8) -> i16 {
-        byte.into()
-    }
 
     #[inline(always)]
     unsafe fn begin(self, start: *const i32) -> Self::Sums {
@@ -133,24 +141,28 @@ impl Dot for Pairs512 {
     }
 }
 
+impl ByteDot for Vnni {
+    const NAME: &'static str = "int8-vnni";
+
+    #[inline(always)]
+    fn input(byte: u8) -> u8 {
+        byte
+    }
+}
+
 impl Dot for Vnni {
     type Input = u8;
+    type Weight = i8;
     type Sums = __m512i;
     type Values = *const u8;
     type Weights = __m512i;
 
-    const NAME: &'static str = "int8-vnni";
     const LANES: usize = 16;
     const VECTORS: usize = 4;
     const PARTS: usize = 2;
     const TILES: [usize; 4] = [8, 8, 6, 6];
 
     entry!("avx512f,avx512bw,avx512vl,avx512vnni");
-
-    #[inline(always)]
-    fn input(byte: u8) -> u8 {
-        byte
-    }
 
     #[inline(always)]
     unsafe fn begin(self, start: *const i32) -> Self::Sums {

@@ -1,0 +1,85 @@
+"""Looks for slow cliffs: times seeded single convolutions and poolings beside ONNX Runtime, on one thread.
+
+Both engines take and give channels first, so a layer here also pays for the changes of layout that a network pays once.
+"""
+
+import argparse
+import math
+import random
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import peers
+from onnx import helper
+
+CHANNELS = [1, 2, 3, 4, 7, 8, 12, 16, 17, 24, 32, 48, 58, 64, 96, 128, 200, 256, 512]
+SIDES = {1: [64, 500, 4000], 2: [7, 13, 20, 28, 56, 75, 112, 224], 3: [6, 12, 24, 40]}
+# Multiply-adds or comparisons: enough to outlast a call's overhead, and few enough for a quick sweep.
+WORK = range(200_000, 400_000_000)
+
+
+def layer(chance: random.Random) -> tuple[str, onnx.ModelProto] | None:
+    kind = chance.choice(["Conv"] * 5 + ["ConvTranspose", "MaxPool", "AveragePool"])
+    rank, is_pool = chance.choice([1, 2, 2, 2, 2, 3]), kind.endswith("Pool")
+    inputs, outputs, side = chance.choice(CHANNELS), chance.choice(CHANNELS), chance.choice(SIDES[rank])
+    window = [chance.choice([2, 3, 3, 5, 7] if is_pool else [1, 1, 2, 3, 3, 3, 5, 7])] * rank
+    window[0] = chance.choice([window[0]] * 4 + [1, 3])
+    stride, dilation = chance.choice([1, 1, 1, 2, 2, 3]), 1 if is_pool else chance.choice([1, 1, 1, 2, 4])
+    pads = chance.choice([[0] * 2 * rank, [size // 2 for size in window] * 2, [0] * rank + [s // 2 for s in window]])
+    groups = chance.choice([1, 1, 1, 2, 4, 8, 32, inputs, inputs])
+    if groups == inputs > 1:
+        outputs = inputs * chance.choice([1, 1, 1, 2])
+    pixels = side**rank if kind == "ConvTranspose" else (side // stride) ** rank
+    work = pixels * math.prod(window) * (inputs if is_pool else inputs * outputs // groups)
+    if inputs % groups or outputs % groups or (max(window) - 1) * dilation >= side or work not in WORK:
+        return None
+    if max(inputs, outputs) * side**rank * (stride**rank if kind == "ConvTranspose" else 1) > 8_000_000:
+        return None
+
+    attributes: dict = {"kernel_shape": window, "strides": [stride] * rank, "pads": pads}
+    attributes |= {"ceil_mode": chance.randrange(2)} if is_pool else {"dilations": [dilation] * rank, "group": groups}
+    sizes = [inputs, outputs // groups] if kind == "ConvTranspose" else [outputs, inputs // groups]
+    weights = [] if is_pool else [onnx.numpy_helper.from_array(np.full(sizes + window, 0.01, np.float32), "w")]
+    node = helper.make_node(kind, ["x"] + [tensor.name for tensor in weights], ["y"], **attributes)
+    x = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [1, inputs] + [side] * rank)
+    graph = helper.make_graph([node], kind, [x], [helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None)], weights)
+    name = f"{kind} {inputs}{'' if is_pool else f'->{outputs}'} side {side} {attributes}".replace("'", "")
+    return name, helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--engine", type=Path, default=peers.ENGINE)
+    parser.add_argument("--layers", type=int, default=600)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--show", type=float, default=2, help="print layers that take this many times as long")
+    parser.add_argument("--limit", type=float, default=3, help="fail if one takes this many times as long")
+    args = parser.parse_args()
+    chance, ratios = random.Random(args.seed), list[float]()
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "layer.onnx")
+        while len(ratios) < args.layers:
+            if not (case := layer(chance)):
+                continue
+            onnx.save(case[1], file)
+            feed = peers.feed_for(file)
+            run, theirs, ours = peers.with_onnxruntime(file, feed, 1), math.inf, math.inf
+            # Only what looks slow is timed again.
+            for _ in range(4):
+                theirs = min(theirs, peers.median_ms(run, 0.02))
+                ours = min(ours, peers.edge_run_ms(args.engine, file, feed, 1, 0.02))
+                if ours < args.show * theirs:
+                    break
+            else:
+                print(f"{ours / theirs:5.1f} times: {ours:7.3f} ms, {case[0]}", flush=True)
+            ratios.append(ours / theirs)
+    print(f"time over ONNX Runtime's: geometric mean {statistics.geometric_mean(ratios):.2f}, most {max(ratios):.2f}")
+    return int(max(ratios) > args.limit)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
