@@ -17,6 +17,7 @@ KERNELS = {
     "fp16": (r"fmla\s.*\.8h.*\]", CORES[:1]),
     "int8-sdot": (r"sdot\s", CORES[:1]),
     "int8-smull": (r"(smull2?|smlal2?)\s+v\d+\.8h|sadalp\s", CORES),
+    "int8-smull, -128": (r"(smull2?|smlal2?)\s+v\d+\.8h|sadalp\s", CORES),
     "int8-winograd": (r"smlal2?\s+v\d+\.4s.*\]", CORES),
 }
 
@@ -48,19 +49,19 @@ def main() -> int:
     args = parser.parse_args()
     listing = subprocess.check_output([f"llvm-objdump{args.llvm}", "-d", "--no-show-raw-insn", args.binary], text=True)
     found, worst = list(loops(listing)), 0.0
-    print(f"{'kernel':15}{'core':13}instructions  multiply-adds  cycles   alone  ratio")
+    print(f"{'kernel':17}{'core':13}instructions  multiply-adds  cycles   alone  ratio")
     for name, (pattern, cores) in KERNELS.items():
         pairs = [(loop, [line for line in loop if re.match(pattern, line)]) for loop in found]
+        if name.startswith("int8-smull"):
+            pairs = [pair for pair in pairs if any("smlal" in line for line in pair[1]) == (name == "int8-smull")]
         most = max(len(products) for _, products in pairs)
         if not most:
             sys.exit(f"error: {args.binary} has no loop of {name}")
-        # A kernel may have two forms of one tile, of which the shorter has three quarters of the instructions.
-        whole = {most, most * 3 // 4} if name == "int8-smull" else {most}
         for loop, products in pairs:
-            for core in cores if len(products) in whole or (args.all and len(products) >= 4) else []:
+            for core in cores if len(products) >= (4 if args.all else most) else []:
                 real, alone = (cycles(f"llvm-mca{args.llvm}", core, lines) for lines in (loop, products))
-                worst = max(worst, real / alone if len(products) in whole else 0)
-                print(f"{name:15}{core:13}{len(loop):12}{len(products):15}{real:8.1f}{alone:8.1f}{real / alone:7.2f}")
+                worst = max(worst, real / alone if len(products) == most else 0)
+                print(f"{name:17}{core:13}{len(loop):12}{len(products):15}{real:8.1f}{alone:8.1f}{real / alone:7.2f}")
     return int(worst > args.limit)
 
 

@@ -3,13 +3,13 @@
 use crate::kernel::spread;
 use crate::map::block::{Block, Extent, each_element};
 use crate::nest::{Loop, Nest, piece};
-use crate::simd::{Simd, Vector};
+use crate::simd::{MAX_LANES, Simd, Vector, prefetch};
 use crate::{Address, Cpu, DType, Kernel, Layout, Outcome, Refusal, Workers};
 
 /// Elements in one unit of work.
 const BLOCK: usize = 4096;
-/// The longer side of a transposed block, which keeps both its rows and its columns in L1.
-const TRANSPOSED_SIDE: usize = 64;
+/// The side of a transposed block. The next is fetched meanwhile, since no prefetcher follows so many short runs.
+const SIDE: usize = 64;
 
 /// The input has the output's type and rank, and on each axis its size or size one.
 pub struct StridedCopy {
@@ -19,6 +19,8 @@ pub struct StridedCopy {
     rows: Loop<2>,
     columns: Loop<2>,
     block: Extent,
+    /// Whether the next block is the one below. It shares cache lines with this one.
+    goes_down: bool,
 }
 
 impl StridedCopy {
@@ -27,12 +29,19 @@ impl StridedCopy {
         let strides = input.broadcast(&output.dims).ok_or("the shapes differ")?;
         let mut outer = Nest::new(&output.dims, [&output.strides, &strides]);
         let columns = outer.pop();
-        let across = (columns.strides[1].unsigned_abs() > 1).then(|| outer.take(|each| each.strides[1] == 1)).flatten();
-        let block_columns =
-            columns.size.clamp(1, across.map_or(BLOCK, |rows| TRANSPOSED_SIDE.max(BLOCK / 4 / rows.size.max(1))));
+        let nearest = outer.iter().map(|each| each.strides[1].unsigned_abs()).filter(|&stride| stride > 0).min();
+        let nearest = nearest.filter(|&stride| stride < columns.strides[1].unsigned_abs());
+        let across = nearest.and_then(|stride| outer.take(|each| each.strides[1].unsigned_abs() == stride));
         let rows = across.unwrap_or_else(|| outer.pop());
+        let goes_down = across.is_some() && rows.strides[0].unsigned_abs() > columns.strides[1].unsigned_abs();
+        let block_columns = match across {
+            Some(_) if goes_down => BLOCK / rows.size.clamp(1, SIDE),
+            Some(_) => SIDE.max(BLOCK / rows.size.max(1)),
+            None => BLOCK,
+        };
+        let block_columns = columns.size.clamp(1, block_columns);
         let block = Extent { rows: BLOCK / block_columns, columns: block_columns };
-        Ok(Self { cpu, dtype: input.dtype, outer, rows, columns, block })
+        Ok(Self { cpu, dtype: input.dtype, outer, rows, columns, block, goes_down })
     }
 
     fn transposes(&self) -> bool {
@@ -63,7 +72,7 @@ impl StridedCopy {
                     4.. => in_pieces!(4),
                     _ => copy_elements(self.dtype, source, target, extent),
                 }
-            } else if adjacent && size == 4 && source.column_stride == 0 {
+            } else if adjacent && size == 4 && source.column_stride == 0 && extent.columns >= 4 {
                 for row in 0..extent.rows {
                     let value = s.splat(*source.at(row, 0));
                     s.for_vectors(
@@ -74,8 +83,10 @@ impl StridedCopy {
                 }
             } else if self.transposes() && extent.columns == 3 && target.row_stride == 3 {
                 with_word!(self.dtype, T => join_planes::<T>(source, target, extent.rows));
+            } else if self.transposes() && size == 4 && extent.columns == 2 && target.row_stride == 2 {
+                zip_rows(s, [source.at(0, 0), source.at(0, 1)], target.at(0, 0), extent.rows);
             } else if self.transposes() && size == 4 && extent.rows >= 4 && extent.columns >= 4 {
-                transpose(s, source, target, extent);
+                transpose(s, source, target, extent, self.goes_down);
             } else {
                 copy_elements(self.dtype, source, target, extent);
             }
@@ -112,21 +123,61 @@ unsafe fn join_planes<T: Copy>(source: Block, target: Block, pixels: usize) {
 /// # Safety
 /// Both blocks hold `dtype` for `extent`.
 #[inline(never)]
-unsafe fn copy_elements(dtype: DType, source: Block, target: Block, extent: Extent) {
+unsafe fn copy_elements(dtype: DType, mut source: Block, mut target: Block, mut extent: Extent) {
+    // A short inner loop would cost more than its work.
+    if extent.columns < extent.rows.min(8) {
+        for block in [&mut source, &mut target] {
+            std::mem::swap(&mut block.row_stride, &mut block.column_stride);
+        }
+        extent = Extent { rows: extent.columns, columns: extent.rows };
+    }
     // SAFETY: the caller's contract.
     unsafe { with_word!(dtype, T => each_element([source], target, extent, |[word]: [T; 1]| word)) }
 }
 
+/// Finishes a few of the lines that lie far apart before it starts on others, since they may share one cache set. Those
+/// are the target's rows if `by_rows`, and otherwise the source's columns.
+///
 /// # Safety
 /// The source's rows and the target's columns are adjacent 32-bit words, valid for `extent`, at least four by four.
 #[inline(always)]
-unsafe fn transpose<S: Simd>(s: S, source: Block, target: Block, extent: Extent) {
-    for row in (0..extent.rows).step_by(4).map(|row| row.min(extent.rows - 4)) {
-        for column in (0..extent.columns).step_by(4).map(|column| column.min(extent.columns - 4)) {
-            // SAFETY: each tile is moved back until it fits.
+unsafe fn transpose<S: Simd>(s: S, source: Block, target: Block, extent: Extent, by_rows: bool) {
+    let side = if extent.rows.min(extent.columns) >= S::LANES { S::LANES } else { 4 };
+    let starts = |size: usize| (0..size).step_by(side).map(move |start| start.min(size - side));
+    let (outer, inner) = if by_rows { (extent.rows, extent.columns) } else { (extent.columns, extent.rows) };
+    for first in starts(outer) {
+        for second in starts(inner) {
+            let (row, column) = if by_rows { (first, second) } else { (second, first) };
+            let (from, to) = (source.at::<f32>(row, column), target.at::<f32>(row, column));
+            let (next_row, next_column) = if by_rows { (row, column + SIDE) } else { (row + SIDE, column) };
+            // A cache line has sixteen words.
+            for line in (0..side).filter(|_| row % 16 < side) {
+                prefetch(source.at::<f32>(next_row, next_column + line));
+            }
+            for line in (0..side).filter(|_| column % 16 < side) {
+                prefetch(target.at::<f32>(next_row + line, next_column));
+            }
+            // SAFETY: each square is moved back until it fits.
             unsafe {
-                s.transpose_4x4(source.at(row, column), source.column_stride, target.at(row, column), target.row_stride)
-            };
+                if S::LANES == 4 || side == 4 {
+                    s.transpose_4x4(from, source.column_stride, to, target.row_stride);
+                    continue;
+                }
+                let mut lines = [s.splat(0.0); MAX_LANES];
+                for line in 0..S::LANES {
+                    lines[line] = s.load(from.offset(line as isize * source.column_stride));
+                }
+                // Each round moves one bit of the line's number into the lane's.
+                for _ in 0..S::LANES.ilog2() {
+                    let before = lines;
+                    for pair in 0..S::LANES / 2 {
+                        (lines[2 * pair], lines[2 * pair + 1]) = before[pair].zip(before[pair + S::LANES / 2]);
+                    }
+                }
+                for line in 0..S::LANES {
+                    s.store(lines[line], to.offset(line as isize * target.row_stride));
+                }
+            }
         }
     }
 }
@@ -141,8 +192,9 @@ impl Kernel for StridedCopy {
         let cost = self.block.columns * self.block.rows.min(self.rows.size) / 2;
         spread(workers, self.outer.len() * down * across, cost, &|blocks, _| {
             with_simd!(self.cpu, s => for index in blocks {
-                let columns = piece(index % across, self.block.columns, self.columns.size);
-                let rows = piece(index / across % down, self.block.rows, self.rows.size);
+                let (row, column) = if self.goes_down { (index % down, index / down % across) } else { (index / across % down, index % across) };
+                let columns = piece(column, self.block.columns, self.columns.size);
+                let rows = piece(row, self.block.rows, self.rows.size);
                 let offsets = self.rows.advance(self.outer.offsets(index / across / down), rows.start);
                 let offsets = self.columns.advance(offsets, columns.start);
                 let block = |address: Address, operand: usize| Block {

@@ -55,6 +55,15 @@ impl KernelSet {
         dtype == DType::F16 && !self.has_half_arithmetic()
     }
 
+    /// Float32 values in a vector.
+    pub const fn lanes(self) -> usize {
+        match self {
+            Self::Avx2 => 8,
+            Self::Avx512 | Self::Avx512Vnni => 16,
+            _ => 4,
+        }
+    }
+
     /// The height of the register tile of floats.
     pub(crate) const fn tile_rows(self) -> usize {
         match self {

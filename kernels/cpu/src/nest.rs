@@ -67,6 +67,10 @@ impl<const N: usize> Nest<N> {
         self.0.iter().rposition(wanted).map(|index| self.0.remove(index))
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Loop<N>> {
+        self.0.iter()
+    }
+
     pub fn len(&self) -> usize {
         self.0.iter().map(|each| each.size).product()
     }

@@ -234,3 +234,16 @@ fn a_tuned_convolution_is_right_whichever_algorithm_wins() {
     let refusal = tuned.board("raspberry-pi-5").from_owned(file).err().unwrap();
     assert!(refusal.to_string().contains("run it on the board"), "{refusal}");
 }
+
+#[test]
+fn convolutions_with_few_outputs_match_plain_loops() {
+    let mut kernels = BTreeSet::new();
+    for case in cases(40) {
+        let random = &mut Rng::with_seed(case);
+        let window = Window::random(random, &[1, 2, 3], &[1, 1, 2, 3]);
+        let channels = [pick(random, &[1, 1, 3]), pick(random, &[8, 17, 32, 45]), pick(random, &[1, 2, 2, 5, 7])];
+        let (file, [x, residual], expected) = layer(random, &window, channels);
+        kernels.extend(check(&file, &[&x, &residual], &expected, 2e-5, case));
+    }
+    assert_reached(&kernels, &["dot-products"]);
+}

@@ -13,7 +13,7 @@ use crate::arguments::Bench;
 use crate::setup::Request;
 use crate::text;
 
-const DEFAULT_WARMUP: u32 = 2;
+const DEFAULT_WARMUP: u32 = 3;
 /// Latencies are kept in nanoseconds, up to an hour, to three digits.
 const LONGEST: u64 = 3600 * 1_000_000_000;
 
@@ -149,12 +149,12 @@ impl Runner {
     }
 
     pub fn run(&mut self, warmup: Option<u32>, length: Length, tally: &Tally) -> edge_engine::Result<()> {
-        let start = Instant::now();
-        self.session.run()?;
-        self.first_run_ms = start.elapsed().as_secs_f64() * 1e3;
-        (0..warmup.unwrap_or(DEFAULT_WARMUP))
-            .take_while(|_| !STOP.load(Relaxed))
-            .try_for_each(|_| self.session.run())?;
+        let mut first_run = None;
+        for _ in (0..warmup.unwrap_or(DEFAULT_WARMUP)).take_while(|_| !STOP.load(Relaxed)) {
+            let start = Instant::now();
+            self.session.run()?;
+            self.first_run_ms = first_run.get_or_insert(start.elapsed()).as_secs_f64() * 1e3;
+        }
 
         let (start, mut frame, mut fastest) = (Instant::now(), 0, Duration::MAX);
         loop {
@@ -174,6 +174,7 @@ impl Runner {
             }
             self.session.run()?;
             let latency = due.elapsed();
+            self.first_run_ms = first_run.get_or_insert(latency).as_secs_f64() * 1e3;
             self.latencies.saturating_record(latency.as_nanos() as u64);
             tally.nanoseconds.fetch_add(latency.as_nanos() as u64, Relaxed);
             tally.runs.fetch_add(1, Relaxed);

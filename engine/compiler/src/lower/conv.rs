@@ -10,6 +10,7 @@ use edge_plan::{Op as StepOp, Operand, Result};
 use half::slice::HalfFloatSliceExt;
 
 use super::algorithm::LayerSizes;
+use super::orders::with_innermost;
 use super::{Lowering, View, elementwise};
 use crate::graph::{Constant, Conv, Filter, Form, Node, Size, Span};
 
@@ -87,7 +88,11 @@ impl Lowering<'_> {
         let (rank, axis) = (node.shape.len(), conv.channel_axis(node.shape.len()));
         let as_image =
             |view: View| view.map(|layout| layout.widen(usize::from(conv.form != Form::MatMul), 5)).operand();
-        let input = as_image(self.innermost(&node.inputs[0], axis)?);
+        let thinned = self.thinned(conv, node)?;
+        let (conv, input) = match &thinned {
+            Some((conv, view)) => (conv, as_image(view.clone())),
+            None => (conv, as_image(self.innermost(&node.inputs[0], axis)?)),
+        };
         let residual = node.inputs.get(1).map(|residual| self.innermost(residual, axis)).transpose()?;
         let slopes = self.vector(conv.slopes.as_deref(), DType::F32)?;
 
@@ -125,6 +130,28 @@ impl Lowering<'_> {
         Ok(())
     }
 
+    /// If a layer's input must be rearranged, and its stride passes pixels over, only the others are. Returns those,
+    /// and the layer that reads them.
+    fn thinned(&mut self, conv: &Conv, node: &Node) -> Result<Option<(Conv, View)>> {
+        let skips = |axis: &Axis| axis.size == 1 && axis.stride > 1 && axis.pad_before == 0 && axis.pad_after == 0;
+        let Some(id) = node.inputs[0].node().filter(|_| conv.form == Form::Forward && conv.window.iter().any(skips))
+        else {
+            return Ok(None);
+        };
+        let whole = self.view(&node.inputs[0], None)?;
+        if whole.layout.is_unit(1) || self.rearranged.contains_key(&(id, 1, self.guard)) {
+            return Ok(None);
+        }
+        let (mut conv, mut shape) = (conv.clone(), whole.layout.shape.clone());
+        let mut spans = vec![Span::WHOLE; shape.len()];
+        for (index, axis) in (2..).zip(&mut conv.window).filter(|(_, axis)| skips(axis)) {
+            (spans[index].step, shape[index]) = (std::mem::replace(&mut axis.stride, 1).into(), node.shape[index]);
+        }
+        let copy = self.temporary(whole.dtype, with_innermost(&shape, 1));
+        self.copy(&whole.map(|layout| layout.slice(&spans, &shape)), &copy);
+        Ok(Some((conv, copy.map(|layout| layout.move_last(1)))))
+    }
+
     fn vector(&mut self, values: Option<&[f32]>, dtype: DType) -> Result<Operand> {
         let Some(floats) = values.map(Constant::from_floats) else { return Ok(Operand::default()) };
         Ok(self.store(&if dtype == DType::F16 { floats.to_halves() } else { floats }, None)?.operand())
@@ -153,7 +180,12 @@ impl Lowering<'_> {
         if filter.is_depthwise() {
             return Panels { groups: 1, columns, depth, width: columns, interleave: 1 };
         }
-        let panels = Panels::new(self.target.kernels, dtype, [filter.groups(), filter.group_outputs(), depth]);
+        let panels = Panels::for_direct(
+            self.target.kernels,
+            dtype,
+            [filter.groups(), filter.group_outputs(), depth],
+            filter.group_inputs(),
+        );
         if self.target.cuda.is_some() { Panels { width: 1, interleave: 1, ..panels } } else { panels }
     }
 

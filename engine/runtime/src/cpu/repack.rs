@@ -31,10 +31,11 @@ impl Repacked {
         };
         let (dtype, interleave) = (layout.dtype, layout.dims.get(4).copied().unwrap_or(1).max(1));
         let (columns, depth) = (features as usize / conv.groups.max(1) as usize, steps * interleave);
-        let (old, new) = (
-            Panels { groups, columns, depth, width, interleave },
-            Panels::new(cpu.set(), dtype, [groups, columns, depth]),
-        );
+        let (old, sizes) = (Panels { groups, columns, depth, width, interleave }, [groups, columns, depth]);
+        let new = match step.inputs[slot::INPUT].dims.last().filter(|_| conv.packing == Packing::Panels as i32) {
+            Some(&channels) => Panels::for_direct(cpu.set(), dtype, sizes, channels as usize / groups),
+            None => Panels::new(cpu.set(), dtype, sizes),
+        };
         if old == new {
             return Ok(None);
         }

@@ -58,7 +58,8 @@ impl Blocks {
             groups > 0 && channels > 0 && features > 0 && channels % groups == 0 && features % groups == 0,
             "the groups do not divide the channels"
         );
-        let panels = Panels::new(cpu.set(), weights, [groups, features / groups, window.taps() * (channels / groups)]);
+        let sizes = [groups, features / groups, window.taps() * (channels / groups)];
+        let panels = Panels::for_direct(cpu.set(), weights, sizes, channels / groups);
         require!(inputs[slot::WEIGHTS].is_dense(weights, &panels.dims()), "the weights are misshapen");
         if window == Window::POINT && geometry.input.size == geometry.output.size {
             join_lines([&mut geometry.input, &mut geometry.output]);

@@ -8,7 +8,7 @@ use std::ptr::null;
 use super::blocks::{Blocks, Outside, Task, has_padding};
 use super::epilogue::{Finish, Registers};
 use super::table::locate_pixels;
-use super::{Epilogue, Window, slot};
+use super::{Epilogue, Window, narrow, slot};
 use crate::gemm::tile::Product;
 use crate::gemm::{Panels, SLICE_VALUES};
 use crate::nest::piece;
@@ -64,6 +64,12 @@ impl Conv {
                 locate_pixels(&finish.residual, inputs[slot::RESIDUAL], task.pixels.clone(), residuals);
             }
         }
+        if width == 1 {
+            let residuals = finish.residual_in_registers.then_some(residuals.cast_const().cast());
+            // SAFETY: the caller's contract; only float32 is packed so.
+            with_simd!(self.cpu, s => unsafe { narrow::compute(s, blocks, finish, inputs, task, targets.cast(), residuals) });
+            return;
+        }
         let (pieces, (slice_runs, slice_length)) =
             (runs.length.div_ceil(self.slice_length), (self.slice_runs, self.slice_length));
         let slices = runs.count.div_ceil(slice_runs) * pieces;
@@ -111,14 +117,12 @@ impl Conv {
                 }
             }
         }
-        // SAFETY: the caller's contract.
-        unsafe { finish.apply(inputs, output, task.pixels.clone(), blocks.channels(&task.panels)) };
     }
 }
 
 impl Kernel for Conv {
     fn name(&self) -> &'static str {
-        "packed-gemm"
+        if self.blocks.panels.width == 1 { "dot-products" } else { "packed-gemm" }
     }
 
     fn scratch_bytes(&self) -> usize {
@@ -131,6 +135,7 @@ impl Kernel for Conv {
         unsafe {
             self.blocks.each(workers, self.cpu.set().tile_rows(), inputs[slot::INPUT], outside, &|task| {
                 with_floats!(self.cpu, dtype, lanes => self.compute(lanes.tiling(), inputs, output, task));
+                self.finish.apply(inputs, output, task.pixels.clone(), self.blocks.channels(&task.panels));
             });
         }
         Ok(None)

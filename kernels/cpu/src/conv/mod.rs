@@ -9,6 +9,7 @@ mod dense;
 mod depthwise;
 mod epilogue;
 mod geometry;
+mod narrow;
 mod pool;
 mod quantised;
 mod table;

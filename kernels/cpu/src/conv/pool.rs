@@ -7,7 +7,7 @@ use super::geometry::Geometry;
 use super::sliding::{self, Combine, Line};
 use crate::map::block::Block;
 use crate::simd::narrow::{Bytes, Halves};
-use crate::simd::{Arithmetic, Lanes};
+use crate::simd::{Arithmetic, Lanes, MAX_LANES};
 use crate::{Address, Cpu, DType, Kernel, Layout, Outcome, Refusal, Workers};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,7 +28,7 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(cpu: Cpu, window: Window, pooling: Pooling, input: &Layout, output: &Layout) -> Result<Self, Refusal> {
-        let geometry = Geometry::new(window, input, output)?;
+        let mut geometry = Geometry::new(window, input, output)?;
         require!(geometry.input.channels == geometry.output.channels, "the channel counts differ");
         require!(
             input.dtype == output.dtype && matches!(input.dtype, DType::F32 | DType::F16 | DType::U8),
@@ -36,6 +36,16 @@ impl Pool {
         );
         if let Pooling::Average { counted_pads, .. } = pooling {
             require!(counted_pads.as_flattened().iter().all(|&pad| pad <= Window::LIMIT), "a pad is out of range");
+        }
+        // A window of one column treats all of a line alike, so a line of narrow pixels can be one wide pixel.
+        let Geometry { input, output, .. } = &mut geometry;
+        let is_column =
+            (window.size[2], window.stride[2], window.pad[2]) == (1, 1, 0) && input.width() == output.width();
+        let is_dense = [&input, &output].iter().all(|image| image.pixel_stride() == image.channels as isize);
+        if is_column && is_dense && input.channels < MAX_LANES {
+            for image in [input, output] {
+                image.channels *= std::mem::replace(&mut image.size[3], 1);
+            }
         }
         Ok(Self { cpu, geometry, pooling })
     }
@@ -109,9 +119,13 @@ impl<L: Lanes> Combine for Mean<'_, L> {
 
     #[inline(always)]
     unsafe fn store<const PIXELS: usize>(self, totals: [L::Vector; PIXELS], x: usize, channel: usize, lanes: usize) {
+        let (window, columns) = (self.window, self.counted_columns);
+        let is_whole = window.position(2, x, 0) >= columns.start
+            && window.position(2, x + PIXELS - 1, window.size[2] - 1) < columns.end;
+        let whole = self.l.splat(self.scale / window.size[2] as f32);
         for pixel in 0..PIXELS {
-            let taps = self.window.taps_within(2, x + pixel, self.counted_columns.clone()).len();
-            let mean = totals[pixel] * self.l.splat(self.scale / taps.max(1) as f32);
+            let taps = || window.taps_within(2, x + pixel, columns.clone()).len().max(1);
+            let mean = totals[pixel] * if is_whole { whole } else { self.l.splat(self.scale / taps() as f32) };
             // SAFETY: the caller's contract.
             unsafe { self.to.store_up_to(mean, self.target.at::<L::Element>(x + pixel, 0).add(channel), lanes) };
         }

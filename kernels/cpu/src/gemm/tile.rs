@@ -3,10 +3,7 @@
 //! Rows are reached through tables of addresses, so that a convolution reads its input where it lies. Each row is
 //! a sequence of equally long *runs*, one for each tap of the window.
 
-use crate::simd::{Arithmetic, Tiling, prefetch};
-
-/// Bytes in a cache line.
-const LINE: usize = 64;
+use crate::simd::{Arithmetic, Tiling};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Product<E> {
@@ -101,33 +98,14 @@ impl<E> Product<E> {
                     for source in &mut sources {
                         *source = source.add(self.source_offset);
                     }
-                    let mut k = 0;
-                    while k + 4 <= self.run_length {
-                        let mut quads = [s.load_quad(sources[0].add(k)); ROWS];
-                        for r in 1..ROWS {
-                            quads[r] = s.load_quad(sources[r].add(k));
-                        }
-                        for _ in 0..(width * size_of::<E>()).div_ceil(LINE) {
-                            prefetch(upcoming);
-                            upcoming = upcoming.wrapping_byte_add(LINE);
-                        }
-                        macro_rules! terms {
-                            ($($index:literal)+) => {$(
-                                accumulate(s, &mut sums, &mut weights, #[inline(always)] |r| s.spread::<$index>(quads[r]));
-                            )+};
-                        }
-                        terms!(0 1 2 3);
-                        k += 4;
+                    let quads = self.run_length / 4;
+                    if quads > 0 {
+                        s.add_quads(&mut sums, &mut sources, &mut weights, quads, upcoming);
+                        upcoming = upcoming.wrapping_add(quads * width);
                     }
-                    while k < self.run_length {
-                        accumulate(
-                            s,
-                            &mut sums,
-                            &mut weights,
-                            #[inline(always)]
-                            |r| s.load_splat(sources[r].add(k)),
-                        );
-                        k += 1;
+                    for k in 0..self.run_length % 4 {
+                        accumulate(s, &mut sums, &sources, k, weights);
+                        weights = weights.add(width);
                     }
                 }
                 if last_lanes == S::LANES {
@@ -201,23 +179,26 @@ unsafe fn load_row<E, S: Tiling<Element = E>, const VECTORS: usize>(
     row
 }
 
-/// Adds the outer product of one value from each row and one row of weights, and moves to the next row.
+/// Adds the outer product of value `k` of each row and one row of weights.
 ///
 /// # Safety
-/// `weights` is valid for a row of a panel.
+/// Each source has that value, and `weights` is valid for `VECTORS` vectors.
 #[inline(always)]
-unsafe fn accumulate<E, S: Tiling<Element = E>, const ROWS: usize, const VECTORS: usize>(
+pub(crate) unsafe fn accumulate<E, S: Tiling<Element = E>, const ROWS: usize, const VECTORS: usize>(
     s: S,
     sums: &mut [[S::Vector; VECTORS]; ROWS],
-    weights: &mut *const E,
-    value: impl Fn(usize) -> S::Vector,
+    sources: &[*const E; ROWS],
+    k: usize,
+    weights: *const E,
 ) {
     // SAFETY: the caller's contract.
-    let weights: [_; VECTORS] = unsafe { s.next_weights(weights) };
-    for r in 0..ROWS {
-        let value = value(r);
-        for v in 0..VECTORS {
-            sums[r][v] = weights[v].mul_add(value, sums[r][v]);
+    unsafe {
+        let weights: [_; VECTORS] = load_row(s, weights, S::LANES);
+        for r in 0..ROWS {
+            let value = s.load_splat(sources[r].add(k));
+            for v in 0..VECTORS {
+                sums[r][v] = weights[v].mul_add(value, sums[r][v]);
+            }
         }
     }
 }

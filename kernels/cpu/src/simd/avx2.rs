@@ -84,8 +84,6 @@ impl Lanes for Avx2 {
 }
 
 impl Tiling for Avx2 {
-    type Quad = *const f32;
-
     const TILE_ROWS: usize = KernelSet::Avx2.tile_rows();
     const PANEL_VECTORS: usize = 2;
 
@@ -93,17 +91,6 @@ impl Tiling for Avx2 {
     unsafe fn load_splat(self, source: *const f32) -> Ymm {
         // SAFETY: the caller's contract.
         self.splat(unsafe { *source })
-    }
-
-    #[inline(always)]
-    unsafe fn load_quad(self, source: *const f32) -> *const f32 {
-        source
-    }
-
-    #[inline(always)]
-    unsafe fn spread<const INDEX: i32>(self, quad: *const f32) -> Ymm {
-        // SAFETY: the caller's contract.
-        self.splat(unsafe { *quad.add(INDEX as usize) })
     }
 }
 

@@ -60,8 +60,6 @@ impl Lanes for Avx512 {
 }
 
 impl Tiling for Avx512 {
-    type Quad = *const f32;
-
     const TILE_ROWS: usize = KernelSet::Avx512.tile_rows();
     const PANEL_VECTORS: usize = 4;
 
@@ -69,17 +67,6 @@ impl Tiling for Avx512 {
     unsafe fn load_splat(self, source: *const f32) -> Zmm {
         // SAFETY: the caller's contract.
         self.splat(unsafe { *source })
-    }
-
-    #[inline(always)]
-    unsafe fn load_quad(self, source: *const f32) -> *const f32 {
-        source
-    }
-
-    #[inline(always)]
-    unsafe fn spread<const INDEX: i32>(self, quad: *const f32) -> Zmm {
-        // SAFETY: the caller's contract.
-        self.splat(unsafe { *quad.add(INDEX as usize) })
     }
 }
 

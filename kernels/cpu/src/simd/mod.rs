@@ -3,6 +3,8 @@
 
 use std::ops::{Add, Div, Mul, Sub};
 
+use crate::gemm::tile::accumulate;
+
 /// Writes methods whose bodies are register-only intrinsics.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! intrinsics {
@@ -44,6 +46,10 @@ macro_rules! entry {
     };
 }
 
+#[cfg(target_arch = "aarch64")]
+#[macro_use]
+mod neon_tile;
+
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx2;
 #[cfg(target_arch = "x86_64")]
@@ -55,6 +61,8 @@ pub(crate) mod neon;
 #[cfg(target_arch = "aarch64")]
 pub(crate) mod neon_half;
 pub(crate) mod portable;
+
+const CACHE_LINE: usize = 64;
 
 /// The most lanes of any back end.
 pub(crate) const MAX_LANES: usize = 16;
@@ -152,9 +160,6 @@ pub(crate) trait Lanes: Copy {
 
 /// Lanes that compute in the type that they store, and so can feed the matrix product's register tile.
 pub(crate) trait Tiling: Lanes {
-    /// Four consecutive values, ready to be spread one at a time: a register on NEON, an address elsewhere.
-    type Quad: Copy;
-
     /// The register tile is `TILE_ROWS` by `PANEL_VECTORS` vectors.
     const TILE_ROWS: usize;
     const PANEL_VECTORS: usize;
@@ -163,29 +168,38 @@ pub(crate) trait Tiling: Lanes {
     /// `source` is valid for one value.
     unsafe fn load_splat(self, source: *const Self::Element) -> Self::Vector;
 
-    /// # Safety
-    /// `source` is valid for four values for as long as the result is used.
-    unsafe fn load_quad(self, source: *const Self::Element) -> Self::Quad;
-
-    /// # Safety
-    /// As for `load_quad`; `INDEX` is below four.
-    unsafe fn spread<const INDEX: i32>(self, quad: Self::Quad) -> Self::Vector;
-
-    /// Loads the first vectors of a row of a panel, and moves `row` to the next.
+    /// The product's inner loop. Adds `4 * quads` terms to a tile, and moves the sources and the weights past them.
+    /// Meanwhile it fetches a quarter as many weights from `upcoming`.
     ///
     /// # Safety
-    /// `row` is valid for `PANEL_VECTORS` vectors, and `VECTORS` is no more.
+    /// `quads` is not zero. Each source has that many values, and `weights` that many rows of a panel. The tile is no
+    /// larger than the back end's.
     #[inline(always)]
-    unsafe fn next_weights<const VECTORS: usize>(self, row: &mut *const Self::Element) -> [Self::Vector; VECTORS] {
-        let mut vectors = [self.splat(0.0); VECTORS];
+    unsafe fn add_quads<const ROWS: usize, const VECTORS: usize>(
+        self,
+        sums: &mut [[Self::Vector; VECTORS]; ROWS],
+        sources: &mut [*const Self::Element; ROWS],
+        weights: &mut *const Self::Element,
+        quads: usize,
+        upcoming: *const Self::Element,
+    ) {
+        let width = Self::LANES * Self::PANEL_VECTORS;
         // SAFETY: the caller's contract.
         unsafe {
-            for v in 0..VECTORS {
-                vectors[v] = self.load(row.add(v * Self::LANES));
+            for quad in 0..quads {
+                for line in 0..(width * size_of::<Self::Element>()).div_ceil(CACHE_LINE) {
+                    prefetch(upcoming.wrapping_add(quad * width).wrapping_byte_add(line * CACHE_LINE));
+                }
+                accumulate(self, sums, sources, 4 * quad, *weights);
+                accumulate(self, sums, sources, 4 * quad + 1, weights.add(width));
+                accumulate(self, sums, sources, 4 * quad + 2, weights.add(2 * width));
+                accumulate(self, sums, sources, 4 * quad + 3, weights.add(3 * width));
+                *weights = weights.add(4 * width);
             }
-            *row = row.add(Self::PANEL_VECTORS * Self::LANES);
+            for source in sources {
+                *source = source.add(4 * quads);
+            }
         }
-        vectors
     }
 }
 

@@ -1,4 +1,4 @@
-//! ARMv8.0 NEON: 32 registers of 4 lanes. The 5 x 4 tile takes 20, the input quads 5, and weights 4.
+//! ARMv8.0 NEON: 32 registers of 4 lanes. `neon_tile` has the register tile.
 
 use std::arch::aarch64::*;
 
@@ -64,8 +64,6 @@ impl Lanes for Neon {
 }
 
 impl Tiling for Neon {
-    type Quad = float32x4_t;
-
     const TILE_ROWS: usize = KernelSet::Neon.tile_rows();
     const PANEL_VECTORS: usize = 4;
 
@@ -75,49 +73,7 @@ impl Tiling for Neon {
         self.splat(unsafe { *source })
     }
 
-    #[inline(always)]
-    unsafe fn load_quad(self, source: *const f32) -> float32x4_t {
-        // SAFETY: the caller's contract.
-        unsafe { vld1q_f32(source) }
-    }
-
-    // Folds into the by-element form of `fmla`.
-    #[inline(always)]
-    unsafe fn spread<const INDEX: i32>(self, quad: float32x4_t) -> Quadword {
-        // SAFETY: register-only.
-        Quadword(unsafe { vdupq_laneq_f32::<INDEX>(quad) })
-    }
-
-    #[inline(always)]
-    unsafe fn next_weights<const VECTORS: usize>(self, row: &mut *const f32) -> [Quadword; VECTORS] {
-        // SAFETY: the caller's contract.
-        unsafe { next_64_bytes(row).map(Quadword) }
-    }
-}
-
-/// Loads the first `N` of four vectors, and moves past all four. The compiler would take up to three instructions.
-///
-/// # Safety
-/// `source` is valid for 64 bytes, and `N` is at most four.
-#[inline(always)]
-pub(crate) unsafe fn next_64_bytes<E, const N: usize>(source: &mut *const E) -> [float32x4_t; N] {
-    // SAFETY: the caller's contract.
-    unsafe {
-        let mut v = [vdupq_n_f32(0.0); 4];
-        if N == 4 {
-            std::arch::asm!(
-                "ld1 {{v28.4s-v31.4s}}, [{}], #64",
-                inout(reg) *source, out("v28") v[0], out("v29") v[1], out("v30") v[2], out("v31") v[3],
-                options(pure, readonly, nostack, preserves_flags),
-            );
-        } else {
-            for index in 0..N.min(4) {
-                v[index] = vld1q_f32(source.cast::<f32>().add(4 * index));
-            }
-            *source = source.byte_add(64);
-        }
-        std::array::from_fn(|index| v[index])
-    }
+    neon_tile!("q", "s", "4s", 16);
 }
 
 impl Simd for Neon {

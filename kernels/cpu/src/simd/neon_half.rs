@@ -68,8 +68,6 @@ impl Lanes for NeonHalf {
 }
 
 impl Tiling for NeonHalf {
-    type Quad = uint16x4_t;
-
     const TILE_ROWS: usize = KernelSet::NeonFp16.tile_rows();
     const PANEL_VECTORS: usize = 4;
 
@@ -79,24 +77,7 @@ impl Tiling for NeonHalf {
         Octet(unsafe { vreinterpretq_f16_u16(vld1q_dup_u16(source.cast())) })
     }
 
-    #[inline(always)]
-    unsafe fn load_quad(self, source: *const f16) -> uint16x4_t {
-        // SAFETY: the caller's contract.
-        unsafe { vld1_u16(source.cast()) }
-    }
-
-    // Folds into the by-element form of `fmla`.
-    #[inline(always)]
-    unsafe fn spread<const INDEX: i32>(self, quad: uint16x4_t) -> Octet {
-        // SAFETY: register-only.
-        Octet(unsafe { vreinterpretq_f16_u16(vdupq_lane_u16::<INDEX>(quad)) })
-    }
-
-    #[inline(always)]
-    unsafe fn next_weights<const VECTORS: usize>(self, row: &mut *const f16) -> [Octet; VECTORS] {
-        // SAFETY: the caller's contract; all bits are a float16.
-        unsafe { super::neon::next_64_bytes(row).map(|bits| Octet(transmute::<float32x4_t, float16x8_t>(bits))) }
-    }
+    neon_tile!("d", "h", "8h", 8);
 }
 
 // A sum that overflowed both ways is NaN. These bounds replace it, so that every clamped result is finite.

@@ -72,8 +72,6 @@ impl Lanes for Portable {
 }
 
 impl Tiling for Portable {
-    type Quad = *const f32;
-
     const TILE_ROWS: usize = KernelSet::Portable.tile_rows();
     const PANEL_VECTORS: usize = 2;
 
@@ -81,17 +79,6 @@ impl Tiling for Portable {
     unsafe fn load_splat(self, source: *const f32) -> Array {
         // SAFETY: the caller's contract.
         self.splat(unsafe { *source })
-    }
-
-    #[inline(always)]
-    unsafe fn load_quad(self, source: *const f32) -> *const f32 {
-        source
-    }
-
-    #[inline(always)]
-    unsafe fn spread<const INDEX: i32>(self, quad: *const f32) -> Array {
-        // SAFETY: the caller's contract.
-        self.splat(unsafe { *quad.add(INDEX as usize) })
     }
 }
 

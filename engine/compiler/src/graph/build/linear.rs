@@ -76,6 +76,11 @@ impl Builder {
         let Some(constant) = weights.constant() else {
             return self.convolve_by_products(form, x, weights, window, shape);
         };
+        // A scale for each channel needs no change of layout, and its neighbours can absorb it.
+        let is_point = window.iter().all(|axis| (axis.size, axis.stride, axis.pad_before) == (1, 1, 0));
+        if is_point && (group_inputs, group_outputs) == (1, 1) && shape == x.shape && constant.codes.is_none() {
+            return self.mul(x, self.along(&self.flatten(weights)?, 1, x.rank())?);
+        }
         // A panel would be nearly empty, so repeat each channel and take the depthwise kernel.
         if groups > 1 && group_inputs == 1 && (2..8).contains(&group_outputs) {
             let times: Shape =

@@ -40,16 +40,23 @@ fn pool(c: &Call, x: &Value, whole: Pool, output: &[usize]) -> Result<Value> {
     for axis in &whole.window {
         (separate_taps, pixels) = (separate_taps + pixels * f64::from(axis.size + 2), pixels * f64::from(axis.stride));
     }
-    if taps <= separate_taps || output.iter().all(|&size| size == 1) {
+    // With few channels, only the last axis leaves vectors part empty, so it goes last, when least is left.
+    let is_narrow = x.shape[1].capacity() < 8 && taps > 4.0;
+    if (taps <= separate_taps && !is_narrow) || output.iter().all(|&size| size == 1) {
         return step(x, whole, [&x.shape[..2], &fixed_shape(output)].concat());
     }
-    (0..output.len()).rev().try_fold(x.clone(), |x, index| {
+    let mut axes: Vec<_> = (0..output.len()).collect();
+    if !is_narrow {
+        axes.reverse();
+    }
+    axes.into_iter().try_fold(x.clone(), |x, index| {
         let (mut window, mut shape) = (
             vec![Axis { size: 1, stride: 1, dilation: 1, pad_before: 0, pad_after: 0 }; output.len()],
             x.shape.clone(),
         );
+        let does_nothing = window[index] == whole.window[index] && shape[index + 2] == output[index].into();
         (window[index], shape[index + 2]) = (whole.window[index], output[index].into());
-        step(&x, Pool { window, ..whole }, shape)
+        if does_nothing { Ok(x) } else { step(&x, Pool { window, ..whole }, shape) }
     })
 }
 

@@ -40,7 +40,7 @@ impl<const PAIRED: bool> Dot for Widening<PAIRED> {
     const LANES: usize = 4;
     const VECTORS: usize = 4;
     const PARTS: usize = 1;
-    const TILES: [usize; 4] = [4, 4, 2, 2];
+    const TILES: [usize; 4] = [4, if PAIRED { 4 } else { 3 }, 2, 2];
 
     #[inline(never)]
     fn enter<R>(self, work: impl FnOnce() -> R) -> R {
@@ -58,8 +58,11 @@ impl<const PAIRED: bool> Dot for Widening<PAIRED> {
 
     #[inline(always)]
     unsafe fn values(self, row: *const i8, _: isize) -> Self::Values {
-        // SAFETY: the caller's contract.
-        unsafe { [0, 1].map(|half| vreinterpretq_s8_s32(vdupq_n_s32(row.cast::<i32>().add(half).read_unaligned()))) }
+        // SAFETY: the caller's contract; the instruction needs no alignment.
+        unsafe {
+            let int32x4x2_t(first, second) = vld2q_dup_s32(row.cast());
+            [vreinterpretq_s8_s32(first), vreinterpretq_s8_s32(second)]
+        }
     }
 
     #[inline(always)]

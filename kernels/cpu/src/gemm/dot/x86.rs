@@ -107,7 +107,7 @@ impl Dot for Pairs512 {
     const LANES: usize = 16;
     const VECTORS: usize = 4;
     const PARTS: usize = 4;
-    const TILES: [usize; 4] = [8, 8, 6, 5];
+    const TILES: [usize; 4] = [8, 8, 6, 6];
 
     entry!("avx512f,avx512bw,avx512vl");
 

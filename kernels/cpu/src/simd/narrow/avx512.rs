@@ -24,9 +24,9 @@ unsafe fn widened(source: *const u8, count: usize) -> __m512i {
 
 impl Narrow for Avx512 {
     type Words = __m512i;
-    type Shorts = __m512i;
+    type Shorts = [__m512i; 2];
 
-    const SHORT_VECTORS: usize = 1;
+    const SHORT_VECTORS: usize = 2;
 
     #[inline(always)]
     unsafe fn load_halves(self, source: *const f16, count: usize) -> Zmm {
@@ -90,21 +90,27 @@ impl Narrow for Avx512 {
     }
 
     #[inline(always)]
-    unsafe fn load_centred(self, source: *const u8, count: usize, zero: u8) -> __m512i {
+    unsafe fn load_centred(self, source: *const u8, count: usize, zero: u8) -> [__m512i; 2] {
         // SAFETY: the caller's contract.
-        unsafe { _mm512_sub_epi16(widened(source, count), _mm512_set1_epi32(zero.into())) }
+        unsafe {
+            let (zero, high) =
+                (_mm512_set1_epi32(zero.into()), widened(source.wrapping_add(16), count.saturating_sub(16)));
+            [_mm512_sub_epi16(widened(source, count), zero), _mm512_sub_epi16(high, zero)]
+        }
     }
 
     #[inline(always)]
-    unsafe fn load_shorts(self, source: *const i32, count: usize) -> __m512i {
+    unsafe fn load_shorts(self, source: *const i32, count: usize) -> [__m512i; 2] {
         // SAFETY: the caller's contract.
-        unsafe { self.load_words(source, count) }
+        unsafe { [self.load_words(source, count), self.load_words(source.wrapping_add(16), count.saturating_sub(16))] }
     }
 
     intrinsics! {
         fn to_floats(self, words: __m512i) -> Zmm = Zmm(_mm512_cvtepi32_ps(words));
-        fn add_products(self, sums: [__m512i; 2], centred: __m512i, factors: __m512i) -> [__m512i; 2] =
-            [_mm512_add_epi32(sums[0], _mm512_madd_epi16(centred, factors)), sums[1]];
+        fn add_products(self, sums: [__m512i; 2], centred: [__m512i; 2], factors: [__m512i; 2]) -> [__m512i; 2] = [
+            _mm512_add_epi32(sums[0], _mm512_madd_epi16(centred[0], factors[0])),
+            _mm512_add_epi32(sums[1], _mm512_madd_epi16(centred[1], factors[1])),
+        ];
     }
 
     #[inline(always)]
