@@ -56,7 +56,7 @@ pub struct Bench {
     /// Timed runs [default: as many as fit in about two seconds, and at least five]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000_000))]
     pub runs: Option<u32>,
-    /// Untimed runs between the first run and the timed ones [default: 2]
+    /// Runs before those that are timed [default: 3]
     #[arg(long, value_name = "N")]
     pub warmup: Option<u32>,
     /// Run for this long, such as 30s or 2h, and show how latency, temperature and clock drift

@@ -81,8 +81,15 @@ impl Builder {
         if is_point && (group_inputs, group_outputs) == (1, 1) && shape == x.shape && constant.codes.is_none() {
             return self.mul(x, self.along(&self.flatten(weights)?, 1, x.rank())?);
         }
-        // A panel would be nearly empty, so repeat each channel and take the depthwise kernel.
+        // A panel would be nearly empty, so take the depthwise kernel, and mix the channels on the smaller side of it.
         if groups > 1 && group_inputs == 1 && (2..8).contains(&group_outputs) {
+            if 2 * output.iter().product::<usize>() * x.shape[0].capacity() * groups < x.capacity() {
+                let part = |index: usize| {
+                    self.unsqueeze(&self.convolve(form, x, &self.narrow(weights, 1, index, 1)?, window, output)?, 2)
+                };
+                return self
+                    .reshape(&self.concat(&(0..group_outputs).map(part).collect::<Result<Vec<_>>>()?, 2)?, shape);
+            }
             let times: Shape =
                 (0..x.rank()).map(|axis| if axis == 1 { group_outputs.into() } else { Size::ONE }).collect();
             let weights = self.reshape_to(weights, &[&[groups * group_outputs, 1], &dims[2..]].concat())?;

@@ -41,7 +41,7 @@ fn pool(c: &Call, x: &Value, whole: Pool, output: &[usize]) -> Result<Value> {
         (separate_taps, pixels) = (separate_taps + pixels * f64::from(axis.size + 2), pixels * f64::from(axis.stride));
     }
     // With few channels, only the last axis leaves vectors part empty, so it goes last, when least is left.
-    let is_narrow = x.shape[1].capacity() < 8 && taps > 4.0;
+    let is_narrow = x.shape[1].capacity() <= 8 && taps > 4.0;
     if (taps <= separate_taps && !is_narrow) || output.iter().all(|&size| size == 1) {
         return step(x, whole, [&x.shape[..2], &fixed_shape(output)].concat());
     }
