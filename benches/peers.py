@@ -54,7 +54,7 @@ def with_ncnn(model: Path, feed: Feed, threads: int) -> Run:
     shapes = ",".join(str(list(value.shape)).replace(" ", "") for value in feed.values())
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "m.onnx").symlink_to(model.resolve())
-        command = [Path(sys.executable).with_name("pnnx"), "m.onnx", f"inputshape={shapes}", "fp16=0"]
+        command = [str(Path(sys.executable).with_name("pnnx")), "m.onnx", f"inputshape={shapes}", "fp16=0"]
         subprocess.run(command, cwd=folder, capture_output=True, check=False)
         if net.load_param(f"{folder}/m.ncnn.param") or net.load_model(f"{folder}/m.ncnn.bin"):
             raise RuntimeError("pnnx could not convert it")

@@ -50,7 +50,9 @@ def layer(chance: random.Random) -> tuple[str, onnx.ModelProto] | None:
     weights = [] if is_pool else [onnx.numpy_helper.from_array(np.full(sizes + window, 0.01, np.float32), "w")]
     node = helper.make_node(kind, ["x"] + [tensor.name for tensor in weights], ["y"], **attributes)
     x = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [1, inputs] + [side] * rank)
-    graph = helper.make_graph([node], kind, [x], [helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None)], weights)
+    graph = helper.make_graph(
+        [node], kind, [x], [helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None)], weights
+    )
     name = f"{kind} {inputs}{'' if is_pool else f'->{outputs}'} side {side} {attributes}".replace("'", "")
     return name, helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
 
@@ -58,6 +60,7 @@ def layer(chance: random.Random) -> tuple[str, onnx.ModelProto] | None:
 def ratio_without_layouts(engine: Path, file: Path, feed: peers.Feed) -> float:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.enable_profiling, options.profile_file_prefix = 1, True, str(file)
+    options.log_severity_level = 3
     session, times = onnxruntime.InferenceSession(file, options), dict[str, list[float]]()
     for _ in range(20):
         session.run(None, feed)

@@ -247,3 +247,19 @@ fn convolutions_with_few_outputs_match_plain_loops() {
     }
     assert_reached(&kernels, &["dot-products"]);
 }
+
+#[test]
+fn joins_that_extend_each_other_copy_nothing() {
+    let x = Tensor::random(&mut Rng::with_seed(0), &[1, 2, 6], 1.0);
+    let mut w = writer_for(&[&x]);
+    let (mut parts, mut values) = (vec![node!(w, "Neg", ["x0"])], x.map(|value| -value).values);
+    for _ in 0..4 {
+        let joined = w.node("Concat", &parts.iter().map(String::as_str).collect::<Vec<_>>(), [("axis", Int(1))]);
+        parts.push(node!(w, "Abs", [joined]));
+        values.extend(values.iter().map(|value| value.abs()).collect::<Vec<_>>());
+    }
+    let y = w.node("Concat", &parts.iter().map(String::as_str).collect::<Vec<_>>(), [("axis", Int(1))]);
+    let file = finish(w, &[&y]);
+    let expected = Tensor::from_fn(&[1, 32, 6], |at| values[6 * at[1] + at[2]]);
+    assert!(!check(&file, &[&x], &expected, 0.0, 0).contains("strided-copy"));
+}

@@ -4,6 +4,7 @@ mod activations;
 mod convolution;
 mod halves;
 mod integer;
+mod joins;
 mod normalization;
 mod shuffle;
 
@@ -26,6 +27,7 @@ pub fn fuse(graph: &mut Graph) {
             normalization::layer_norm,
             normalization::affine,
             shuffle::of_two,
+            joins::extend_earlier,
         ],
     );
     apply(graph, &[convolution::absorb_before, convolution::absorb_after]);
