@@ -9,6 +9,7 @@
 #ifndef EDGE_H
 #define EDGE_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
