@@ -1,7 +1,7 @@
 // What CUDA C++ has built in. It includes nothing, so that a module compiles quickly.
 
 #define __global__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 // Blocks run one after another.
 #define __shared__ static
 

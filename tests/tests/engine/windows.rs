@@ -225,12 +225,13 @@ fn pools_match_plain_loops_with_uneven_pads_and_ceil_mode() {
 }
 
 #[test]
-fn a_tuned_convolution_is_right_whichever_algorithm_wins() {
+fn a_convolution_tuned_for_the_cpu_is_right_whichever_algorithm_wins() {
     let window =
         Window { input: vec![12, 9], sizes: vec![3, 3], strides: vec![1, 1], dilations: vec![1, 1], pads: vec![1; 4] };
     let (file, [x, residual], expected) = layer(&mut Rng::with_seed(0), &window, [1, 32, 32]);
     let tuned = edge_engine::Options::default().tune(2);
-    crate::check_with(&tuned, &file, &[&x, &residual], &expected, 2e-5, 0);
+    let outputs = run(&mut session(&tuned.from_owned(file.clone()).unwrap(), 2), &[&x, &residual]).unwrap();
+    outputs[0].assert_near(&expected, 2e-5, "tuned");
     let refusal = tuned.board("raspberry-pi-5").from_owned(file).err().unwrap();
     assert!(refusal.to_string().contains("run it on the board"), "{refusal}");
 }
