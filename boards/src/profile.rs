@@ -75,7 +75,7 @@ impl Board {
     pub fn find(name: &str) -> Result<Self, String> {
         let text = match BUILT_IN.iter().find(|&&(own, _)| own == name) {
             Some(&(_, text)) => text.to_owned(),
-            None if Path::new(name).extension().is_some_and(|extension| extension == "toml") => {
+            None if Path::new(name).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) => {
                 std::fs::read_to_string(name).map_err(|cause| format!("cannot read {name:?}: {cause}"))?
             }
             None => {

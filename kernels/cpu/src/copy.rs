@@ -83,6 +83,10 @@ impl StridedCopy {
                 }
             } else if self.transposes() && extent.columns == 3 && target.row_stride == 3 {
                 with_word!(self.dtype, T => join_planes::<T>(source, target, extent.rows));
+            } else if self.transposes() && size == 4 && extent.rows == 2 && source.column_stride == 2 {
+                split_planes::<2>(source, target, extent.columns);
+            } else if self.transposes() && size == 4 && extent.rows == 3 && source.column_stride == 3 {
+                split_planes::<3>(source, target, extent.columns);
             } else if self.transposes() && size == 4 && extent.columns == 2 && target.row_stride == 2 {
                 zip_rows(s, [source.at(0, 0), source.at(0, 1)], target.at(0, 0), extent.rows);
             } else if self.transposes() && size == 4 && extent.rows >= 4 && extent.columns >= 4 {
@@ -117,6 +121,21 @@ unsafe fn join_planes<T: Copy>(source: Block, target: Block, pixels: usize) {
             *target.at::<[T; 3]>(0, 0).add(pixel) =
                 [*planes[0].add(pixel), *planes[1].add(pixel), *planes[2].add(pixel)]
         };
+    }
+}
+
+/// Pixels of a few 32-bit words become planes.
+///
+/// # Safety
+/// The source has `pixels` of them without gaps, and each of the target's `PLANES` rows has room for as many words.
+#[inline(always)]
+unsafe fn split_planes<const PLANES: usize>(source: Block, target: Block, pixels: usize) {
+    let planes: [_; PLANES] = std::array::from_fn(|row| target.at::<u32>(row, 0));
+    for pixel in 0..pixels {
+        for plane in 0..PLANES {
+            // SAFETY: the caller's contract.
+            unsafe { *planes[plane].add(pixel) = *source.at::<u32>(0, 0).add(pixel * PLANES + plane) };
+        }
     }
 }
 

@@ -28,6 +28,8 @@ impl KernelSet {
         Self::NeonI8mm,
     ];
 
+    pub(crate) const HAS_PORTABLE: bool = cfg!(any(not(target_arch = "aarch64"), feature = "portable"));
+
     pub const fn name(self) -> &'static str {
         match self {
             Self::Portable => "portable",
@@ -108,7 +110,7 @@ impl KernelSet {
         #[cfg(target_arch = "x86_64")]
         use std::arch::is_x86_feature_detected as has;
         match self {
-            Self::Portable => true,
+            Self::Portable => Self::HAS_PORTABLE,
             #[cfg(target_arch = "x86_64")]
             Self::Avx2 => has!("avx2") && has!("fma") && has!("f16c"),
             #[cfg(target_arch = "x86_64")]
@@ -154,6 +156,7 @@ impl Cpu {
         set.is_available().then_some(Self { set, caches })
     }
 
+    #[cfg(any(not(target_arch = "aarch64"), feature = "portable"))]
     pub fn portable() -> Self {
         Self { set: KernelSet::Portable, caches: Caches::default() }
     }

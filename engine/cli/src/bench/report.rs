@@ -55,7 +55,7 @@ pub fn json(runner: &Runner, index: usize, process: &Process) -> Value {
         "pacing": pacing,
         "drift": drift.collect::<Value>(),
         "load_ms": runner.load_ms,
-        "first_run_ms": runner.first_run_ms,
+        "first_run_ms": runner.first_run_ms(),
         "cpu_cores_used": process.cores,
         "peak_rss_bytes": process.peak_rss,
         "allocations_after_init": process.allocations,
@@ -66,7 +66,7 @@ pub fn json(runner: &Runner, index: usize, process: &Process) -> Value {
 }
 
 fn write_model(out: &mut impl Write, runner: &Runner) -> io::Result<()> {
-    let Runner { model, threads, load_ms, first_run_ms, .. } = runner;
+    let Runner { model, threads, load_ms, .. } = runner;
     let name = runner
         .path
         .as_deref()
@@ -99,7 +99,7 @@ fn write_model(out: &mut impl Write, runner: &Runner) -> io::Result<()> {
             writeln!(out, "{count:>19} because {words}")?;
         }
     }
-    writeln!(out, "start        load {load_ms:.1} ms, first run {first_run_ms:.1} ms")?;
+    writeln!(out, "start        load {load_ms:.1} ms, first run {:.1} ms", runner.first_run_ms())?;
     writeln!(out, "memory       {}", inspect::memory(&model.memory_need(*threads)))
 }
 

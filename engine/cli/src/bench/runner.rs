@@ -106,7 +106,7 @@ pub struct Runner {
     pub threads: usize,
     pub shapes: Vec<String>,
     pub load_ms: f64,
-    pub first_run_ms: f64,
+    pub first_run: Option<Duration>,
     pub latencies: Histogram<u64>,
     pub pacing: Option<Pacing>,
 }
@@ -130,17 +130,11 @@ impl Runner {
             .collect::<Result<_>>()?;
         let (latencies, pacing) =
             (Histogram::new_with_bounds(1, LONGEST, 3)?, fps.map(|fps| Pacing { fps, dropped: 0, missed: [0; _] }));
-        Ok(Self {
-            path,
-            model,
-            session,
-            threads: pool.threads(),
-            shapes,
-            load_ms,
-            first_run_ms: 0.0,
-            latencies,
-            pacing,
-        })
+        Ok(Self { path, model, session, threads: pool.threads(), shapes, load_ms, first_run: None, latencies, pacing })
+    }
+
+    pub fn first_run_ms(&self) -> f64 {
+        self.first_run.unwrap_or_default().as_secs_f64() * 1e3
     }
 
     /// In milliseconds.
@@ -149,11 +143,10 @@ impl Runner {
     }
 
     pub fn run(&mut self, warmup: Option<u32>, length: Length, tally: &Tally) -> edge_engine::Result<()> {
-        let mut first_run = None;
         for _ in (0..warmup.unwrap_or(DEFAULT_WARMUP)).take_while(|_| !STOP.load(Relaxed)) {
             let start = Instant::now();
             self.session.run()?;
-            self.first_run_ms = first_run.get_or_insert(start.elapsed()).as_secs_f64() * 1e3;
+            self.first_run.get_or_insert(start.elapsed());
         }
 
         let (start, mut frame, mut fastest) = (Instant::now(), 0, Duration::MAX);
@@ -174,7 +167,7 @@ impl Runner {
             }
             self.session.run()?;
             let latency = due.elapsed();
-            self.first_run_ms = first_run.get_or_insert(latency).as_secs_f64() * 1e3;
+            self.first_run.get_or_insert(latency);
             self.latencies.saturating_record(latency.as_nanos() as u64);
             tally.nanoseconds.fetch_add(latency.as_nanos() as u64, Relaxed);
             tally.runs.fetch_add(1, Relaxed);

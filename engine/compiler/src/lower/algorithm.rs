@@ -23,8 +23,8 @@ pub struct LayerSizes {
 /// Gives the side of a layer's Winograd tile, or none for the direct product.
 pub type Choice<'a> = &'a dyn Fn(&LayerSizes) -> Option<usize>;
 
-/// Multiply-adds that a core does in the time that it reads one float of weights from memory. A board's cores do
-/// about 8 when one runs, and 25 when four share the memory.
+/// Multiply-adds that a core does in the time that it reads one float of weights from memory. For boards it is an
+/// estimate from data sheets: about 8 when one core runs, and 25 when four share the memory.
 fn products_per_weight(kernels: KernelSet) -> f64 {
     if matches!(kernels, KernelSet::Avx2 | KernelSet::Avx512 | KernelSet::Avx512Vnni) { 20.0 } else { 12.0 }
 }

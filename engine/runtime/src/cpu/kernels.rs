@@ -45,9 +45,13 @@ pub(super) fn build<R: Receiver>(
                 (Packing::Panels, Some(integer)) => {
                     // A run with counted sizes must not outgrow the scratch that was planned for the largest.
                     let is_fixed = step.inputs.iter().chain([&step.output]).all(|operand| operand.counted.is_empty());
-                    match QuantisedWinograd::new(cpu, (window, groups), epilogue, integer, inputs, output)? {
-                        Some(kernel) if is_fixed => to.receive(kernel),
-                        _ => to.receive(QuantisedConv::new(cpu, (window, groups), epilogue, integer, inputs, output)?),
+                    let tiled = is_fixed
+                        .then(|| QuantisedWinograd::new(cpu, (window, groups), epilogue, integer, inputs, output));
+                    match tiled.transpose()?.flatten() {
+                        Some(kernel) => to.receive(kernel),
+                        None => {
+                            to.receive(QuantisedConv::new(cpu, (window, groups), epilogue, integer, inputs, output)?)
+                        }
                     }
                 }
                 (Packing::Depthwise, Some(integer)) => {

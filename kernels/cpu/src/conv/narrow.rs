@@ -23,8 +23,9 @@ pub(super) unsafe fn compute<S: Simd>(
     residuals: Option<*const *const f32>,
 ) {
     let (low, high) = finish.clamp.unwrap_or((f32::NEG_INFINITY, f32::INFINITY));
-    for first in (0..task.pixels.len()).step_by(PIXELS) {
-        for (mut columns, channel) in blocks.groups(task) {
+    for (own, channel) in blocks.groups(task) {
+        for first in (0..task.pixels.len()).step_by(PIXELS) {
+            let mut columns = own.clone();
             // SAFETY: the caller's contract; only rows and columns of the task are stored.
             unsafe {
                 let store = |row: usize, column: usize, mut sum: f32| {

@@ -146,7 +146,10 @@ impl<'a> Line<'a> {
                 && window.position(2, x + PIXELS - 1, window.size[2] - 1) < input.width() as isize;
             // SAFETY: `inside` tells when no tap needs checking.
             unsafe {
-                if TAPS == 0 && input.channels < C::LANES {
+                let is_narrow = TAPS == 0 && input.channels < C::LANES;
+                if is_narrow && inside && PIXELS > 3 {
+                    self.tile::<C, PIXELS, 0, 0, false>(combine, x, input.channels);
+                } else if is_narrow {
                     self.tile::<C, PIXELS, 0, 0, true>(combine, x, input.channels);
                 } else if inside {
                     self.tile::<C, PIXELS, TAPS, STRIDE, false>(combine, x, C::LANES);

@@ -37,7 +37,12 @@ impl<E> Product<E> {
     #[inline(always)]
     pub unsafe fn run<S: Tiling<Element = E>>(&self, s: S) {
         // Tiles of near-equal height, because a very short one cannot hide the latency of its additions.
-        let tiles = self.rows.div_ceil(S::TILE_ROWS).max(1);
+        let tiles = if self.columns <= S::LANES {
+            self.rows.div_ceil(S::THIN_TILE_ROWS)
+        } else {
+            self.rows.div_ceil(S::TILE_ROWS)
+        };
+        let tiles = tiles.max(1);
         let (short, tall_tiles) = (self.rows / tiles, self.rows % tiles);
         let mut upcoming = self.upcoming;
         for (height, first, count) in
@@ -53,7 +58,7 @@ impl<E> Product<E> {
                     _ => {}
                 }};
                 (@ $rows:literal, $vectors:literal) => {
-                    if const { $rows <= S::TILE_ROWS && $vectors <= S::PANEL_VECTORS } {
+                    if const { $rows <= if $vectors == 1 { S::THIN_TILE_ROWS } else { S::TILE_ROWS } && $vectors <= S::PANEL_VECTORS } {
                         // SAFETY: the tiles cover exactly `self.rows` rows and `self.columns` columns.
                         upcoming = s.enter(#[inline(always)] move || unsafe {
                             self.tiles::<S, $rows, $vectors>(s, first, count, upcoming)
@@ -61,7 +66,7 @@ impl<E> Product<E> {
                     }
                 };
             }
-            shapes!(1 2 3 4 5 6);
+            shapes!(1 2 3 4 5 6 7 8 9 10);
         }
     }
 

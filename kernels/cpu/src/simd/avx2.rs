@@ -5,6 +5,7 @@ use std::arch::x86_64::*;
 use super::{Arithmetic, Lanes, Simd, Tiling, Vector};
 use crate::{Cpu, DType, KernelSet};
 
+const _: () = assert!(Avx2::LANES == KernelSet::Avx2.lanes());
 const _: () = assert!(Avx2::LANES * Avx2::PANEL_VECTORS == KernelSet::Avx2.panel_width(DType::F32));
 
 #[derive(Clone, Copy)]

@@ -5,6 +5,7 @@ use std::arch::x86_64::*;
 use super::{Arithmetic, Lanes, Simd, Tiling, Vector};
 use crate::{Cpu, DType, KernelSet};
 
+const _: () = assert!(Avx512::LANES == KernelSet::Avx512.lanes());
 const _: () = assert!(Avx512::LANES * Avx512::PANEL_VECTORS == KernelSet::Avx512.panel_width(DType::F32));
 
 #[derive(Clone, Copy)]
@@ -61,6 +62,7 @@ impl Lanes for Avx512 {
 
 impl Tiling for Avx512 {
     const TILE_ROWS: usize = KernelSet::Avx512.tile_rows();
+    const THIN_TILE_ROWS: usize = 10;
     const PANEL_VECTORS: usize = 4;
 
     #[inline(always)]

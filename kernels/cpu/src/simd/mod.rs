@@ -79,7 +79,8 @@ macro_rules! with_simd {
             }
             #[cfg(target_arch = "aarch64")]
             set if set != $crate::KernelSet::Portable => with_simd!(@enter $crate::simd::neon::Neon, $simd => $body),
-            _ => with_simd!(@enter $crate::simd::portable::Portable, $simd => $body),
+            _ if $crate::KernelSet::HAS_PORTABLE => with_simd!(@enter $crate::simd::portable::Portable, $simd => $body),
+            _ => unreachable!(),
         }
     };
     (@enter $token:expr, $simd:ident => $body:expr) => {{
@@ -163,6 +164,8 @@ pub(crate) trait Tiling: Lanes {
     /// The register tile is `TILE_ROWS` by `PANEL_VECTORS` vectors.
     const TILE_ROWS: usize;
     const PANEL_VECTORS: usize;
+    /// The height of a tile of one vector, which needs more rows to hide the latency of its additions.
+    const THIN_TILE_ROWS: usize = Self::TILE_ROWS;
 
     /// # Safety
     /// `source` is valid for one value.

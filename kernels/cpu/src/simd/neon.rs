@@ -5,6 +5,7 @@ use std::arch::aarch64::*;
 use super::{Arithmetic, Lanes, Simd, Tiling, Vector};
 use crate::{DType, KernelSet};
 
+const _: () = assert!(Neon::LANES == KernelSet::Neon.lanes());
 const _: () = assert!(Neon::LANES * Neon::PANEL_VECTORS == KernelSet::Neon.panel_width(DType::F32));
 
 /// Every AArch64 processor has NEON, so anyone may make this token.

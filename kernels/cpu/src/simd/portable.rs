@@ -6,7 +6,7 @@ use std::array::from_fn;
 use super::{Arithmetic, Lanes, Simd, Tiling, Vector};
 use crate::{DType, KernelSet};
 
-const LANES: usize = 4;
+const LANES: usize = KernelSet::Portable.lanes();
 const _: () = assert!(LANES * Portable::PANEL_VECTORS == KernelSet::Portable.panel_width(DType::F32));
 
 #[derive(Clone, Copy)]

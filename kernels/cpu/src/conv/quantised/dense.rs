@@ -1,11 +1,11 @@
 //! Each block of pixels is laid out as rows in the form that the processor multiplies, unless it lies so already.
 
-use super::Quantisation;
 use super::requantiser::Requantiser;
+use super::{Quantisation, starting_sums};
 use crate::conv::blocks::{Blocks, Outside, Task};
 use crate::conv::{Epilogue, Window, slot};
 use crate::gemm::Panels;
-use crate::gemm::dot::{ByteDot, MAX_SUMS, MAX_WIDTH, Product};
+use crate::gemm::dot::{ByteDot, MAX_SUMS, Product};
 use crate::{Address, Cpu, DType, Kernel, KernelSet, Layout, Outcome, Refusal, Workers};
 
 /// Weights are [`Panels`] of int8. The bias has three rows of int32: what each sum starts from, the input's zero
@@ -125,11 +125,8 @@ impl QuantisedConv {
                 }
                 let all = blocks.channels(&own);
                 for (panel, first) in own.zip(all.clone().step_by(width)) {
-                    let (channels, mut start) = (first..all.end.min(first + width), [0; MAX_WIDTH]);
-                    for (start, channel) in start.iter_mut().zip(channels.clone()) {
-                        *start =
-                            (*bias.add(channel)).wrapping_add(D::OFFSET.wrapping_mul(*bias.add(features + channel)));
-                    }
+                    let channels = first..all.end.min(first + width);
+                    let start = starting_sums(bias, features, channels.clone(), D::OFFSET);
                     let weights = inputs[slot::WEIGHTS].at::<i8>((panel * depth * width) as isize).cast_const();
                     let (upcoming, columns) = (weights.wrapping_add(depth * width), channels.len());
                     let product =

@@ -10,8 +10,11 @@ pub use dense::QuantisedConv;
 pub use depthwise::QuantisedDepthwise;
 pub use winograd::QuantisedWinograd;
 
+use std::ops::Range;
+
 use super::epilogue::Finish;
 use super::{Epilogue, Requantisation, slot};
+use crate::gemm::dot::MAX_WIDTH;
 use crate::{Cpu, DType, Layout, Refusal};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,4 +54,18 @@ fn finish(
     );
     finish.has_offsets = has_offsets;
     Ok(finish)
+}
+
+/// What a panel's sums start from, when `offset` has been taken from each input.
+///
+/// # Safety
+/// `bias` has a row of `features` biases and then one of the weights' sums, and `channels` lie within a row.
+#[inline(always)]
+unsafe fn starting_sums(bias: *const i32, features: usize, channels: Range<usize>, offset: i32) -> [i32; MAX_WIDTH] {
+    let mut sums = [0; MAX_WIDTH];
+    for (sum, channel) in sums.iter_mut().zip(channels) {
+        // SAFETY: the caller's contract.
+        *sum = unsafe { (*bias.add(channel)).wrapping_add(offset.wrapping_mul(*bias.add(features + channel))) };
+    }
+    sums
 }

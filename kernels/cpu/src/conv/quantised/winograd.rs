@@ -9,8 +9,8 @@
 
 use std::ops::Range;
 
-use super::Quantisation;
 use super::requantiser::Requantiser;
+use super::{Quantisation, starting_sums};
 use crate::conv::geometry::Geometry;
 use crate::conv::winograd::tiles::{self, Corner, Tiles, across};
 use crate::conv::{Epilogue, Window, slot};
@@ -266,10 +266,7 @@ impl QuantisedWinograd {
         let (width, bias) = (channels.len().next_multiple_of(D::LANES), inputs[slot::BIAS].at::<i32>(0));
         // SAFETY: rows of products and sums are `width` long, and the bias has a second row of weights' sums.
         unsafe {
-            let mut start = [0; MAX_WIDTH];
-            for (start, channel) in start.iter_mut().zip(channels.clone()) {
-                *start = (*bias.add(channel)).wrapping_add((*bias.add(image.channels + channel)).wrapping_mul(128));
-            }
+            let start = starting_sums(bias, image.channels, channels.clone(), 128);
             let mut first = block.start;
             while first < block.end {
                 let corner = self.tiles.corner(first);

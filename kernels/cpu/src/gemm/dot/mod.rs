@@ -49,7 +49,8 @@ macro_rules! with_dot {
             (NeonDotprod, _) => with_dot!(@ neon::Sdot::of($cpu), $dot => $body),
             #[cfg(target_arch = "aarch64")]
             (NeonI8mm, _) => with_dot!(@ neon::Smmla::of($cpu), $dot => $body),
-            _ => with_dot!(@ portable::Plain, $dot => $body),
+            _ if $crate::KernelSet::HAS_PORTABLE => with_dot!(@ portable::Plain, $dot => $body),
+            _ => unreachable!(),
         }
     }};
     (@ $token:expr, $dot:ident => $body:expr) => {{
