@@ -264,3 +264,16 @@ fn joins_that_extend_each_other_copy_nothing() {
     let expected = Tensor::from_fn(&[1, 32, 6], |at| values[6 * at[1] + at[2]]);
     assert!(!check(&file, &[&x], &expected, 0.0, 0).contains("strided-copy"));
 }
+
+#[test]
+fn small_groups_match_plain_loops() {
+    let mut kernels = BTreeSet::new();
+    for case in cases(30) {
+        let mut random = Rng::with_seed(case);
+        let (window, size) = (Window::random(&mut random, &[1, 3, 3], &[1, 1, 2]), pick(&mut random, &[4, 8]));
+        let groups = pick(&mut random, &[2, 3, 4, 12, 32]);
+        let (file, [x, residual], expected) = layer(&mut random, &window, [groups, size, size]);
+        kernels.extend(check(&file, &[&x, &residual], &expected, 2e-5, case));
+    }
+    assert_reached(&kernels, &["small-groups"]);
+}

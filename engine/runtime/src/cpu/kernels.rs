@@ -1,7 +1,7 @@
 //! Picks the kernel for a step. Nothing here allocates, since steps with counted sizes come here on every run.
 
 use edge_kernels_cpu::conv::{
-    Conv, Depthwise, Pool, QuantisedConv, QuantisedDepthwise, QuantisedWinograd, WideningConv, Winograd,
+    Conv, Depthwise, Pool, QuantisedConv, QuantisedDepthwise, QuantisedWinograd, SmallGroups, WideningConv, Winograd,
 };
 use edge_kernels_cpu::copy::{Interleave, Reflow, StridedCopy};
 use edge_kernels_cpu::index::{Gather, NonZero, Scatter};
@@ -61,7 +61,10 @@ pub(super) fn build<R: Receiver>(
                 (Packing::Panels, _) if cpu.set().widens(output.dtype) => {
                     to.receive(WideningConv::new(cpu, window, groups, epilogue, inputs, output)?)
                 }
-                (Packing::Panels, _) => to.receive(Conv::new(cpu, window, groups, epilogue, inputs, output)?),
+                (Packing::Panels, _) => match SmallGroups::new(cpu, window, groups, epilogue, inputs, output)? {
+                    Some(kernel) => to.receive(kernel),
+                    None => to.receive(Conv::new(cpu, window, groups, epilogue, inputs, output)?),
+                },
                 (Packing::Winograd2, _) => to.receive(Winograd::new(cpu, window, 2, epilogue, inputs, output)?),
                 (Packing::Winograd4, _) => to.receive(Winograd::new(cpu, window, 4, epilogue, inputs, output)?),
                 (Packing::Depthwise, _) => to.receive(Depthwise::new(cpu, window, epilogue, inputs, output)?),

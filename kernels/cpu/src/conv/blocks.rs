@@ -12,6 +12,7 @@ use crate::{Address, Cpu, DType, Layout, Refusal, Workers};
 
 /// A multiple of every float tile's height.
 pub(super) const ROW_STEP: usize = 60;
+pub(super) const MOST_ROWS: usize = 8 * ROW_STEP;
 /// Multiply-adds of float32 that take as long as one unit of task cost.
 const PRODUCTS_PER_COST: usize = 8;
 
@@ -74,7 +75,10 @@ impl Blocks {
     /// streamed once for each block, so blocks are as large as L2 allows.
     pub fn fitted(self, cpu: Cpu, row_bytes: usize) -> Self {
         let budget = if self.weights_stay { cpu.caches.l1 } else { cpu.caches.l2 / 2 };
-        Self { rows: (budget / (self.table_bytes() + row_bytes) / ROW_STEP).clamp(1, 8) * ROW_STEP, ..self }
+        Self {
+            rows: (budget / (self.table_bytes() + row_bytes) / ROW_STEP * ROW_STEP).clamp(ROW_STEP, MOST_ROWS),
+            ..self
+        }
     }
 
     /// For one pixel.

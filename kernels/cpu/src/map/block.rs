@@ -85,6 +85,40 @@ pub(crate) unsafe fn each_vector<S: Simd, const N: usize>(
     }
 }
 
+/// As [`each_vector`] for one source, four vectors at a time. Returns what is left: the ends of the rows.
+///
+/// # Safety
+/// The same.
+#[inline(always)]
+pub(crate) unsafe fn each_four_vectors<S: Simd>(
+    s: S,
+    blocks @ [source, target]: [Block; 2],
+    extent: Extent,
+    function: impl Fn([S::Vector; 4]) -> [S::Vector; 4],
+) -> ([Block; 2], Extent) {
+    let Extent { rows, columns } = extent.joined(&blocks);
+    let whole = columns - columns % (4 * S::LANES);
+    for row in 0..rows {
+        for column in (0..whole).step_by(4 * S::LANES) {
+            let mut values = [s.splat(0.0); 4];
+            // SAFETY: the caller's contract.
+            unsafe {
+                for at in 0..4 {
+                    values[at] = s.load(source.at(row, column + at * S::LANES));
+                }
+                values = function(values);
+                for at in 0..4 {
+                    s.store(values[at], target.at(row, column + at * S::LANES));
+                }
+            }
+        }
+    }
+    (
+        blocks.map(|block| Block { start: block.at::<f32>(0, whole).cast(), ..block }),
+        Extent { rows, columns: columns - whole },
+    )
+}
+
 /// Stores `function` of the sources, an element at a time.
 ///
 /// # Safety

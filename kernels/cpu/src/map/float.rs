@@ -1,6 +1,6 @@
 //! Element-wise functions on blocks of floats.
 
-use super::block::{Block, Extent, each_element, each_vector};
+use super::block::{Block, Extent, each_element, each_four_vectors, each_vector};
 use super::{Binary, Function, Unary};
 use crate::simd::{Arithmetic, Simd, Vector, math};
 
@@ -23,6 +23,28 @@ pub(crate) unsafe fn unary<S: Simd>(s: S, function: Function, source: Block, tar
             }
         };
     }
+    macro_rules! sigmoids {
+        ($slope:expr, $is_swish:literal) => {
+            // SAFETY: the caller's contract.
+            unsafe {
+                let ([source, target], rest) = each_four_vectors(
+                    s,
+                    [source, target],
+                    extent,
+                    #[inline(always)]
+                    |x| math::sigmoids(s, x, $slope, $is_swish),
+                );
+                each_vector(
+                    s,
+                    [source],
+                    target,
+                    rest,
+                    #[inline(always)]
+                    |x| math::sigmoids(s, x, $slope, $is_swish)[0],
+                );
+            }
+        };
+    }
     // SAFETY: the caller's contract.
     let elements = |function: fn(f32) -> f32| unsafe { by_library(source, target, extent, function) };
     s.enter(
@@ -39,12 +61,12 @@ pub(crate) unsafe fn unary<S: Simd>(s: S, function: Function, source: Block, tar
                 Unary::Sqrt => vectors!(|x| x.sqrt()),
                 Unary::Exp => vectors!(|x| math::exp(s, x)),
                 Unary::Log => vectors!(|x| math::ln(s, x)),
-                Unary::Sigmoid => vectors!(|x| math::logistic(s, one, x)),
+                Unary::Sigmoid => sigmoids!(1.0, false),
                 Unary::Tanh => vectors!(|x| math::tanh(s, x)),
                 Unary::Erf => vectors!(|x| math::erf(s, x)),
                 Unary::Gelu => vectors!(|x| math::gelu(s, x)),
                 Unary::GeluTanh => vectors!(|x| math::gelu_tanh(s, x)),
-                Unary::Swish => vectors!(|x| math::logistic(s, x, x * alpha)),
+                Unary::Swish => sigmoids!(function.alpha, true),
                 Unary::HardSigmoid => vectors!(|x| x.mul_add(alpha, beta).at_least(zero).at_most(one)),
                 Unary::HardSwish => vectors!(|x| x * x.mul_add(alpha, beta).at_least(zero).at_most(one)),
                 Unary::LeakyRelu => vectors!(|x| Vector::select(x.less(zero), x * alpha, x)),

@@ -135,6 +135,10 @@ impl Vector for Ymm {
             let (low, high) = (_mm256_unpacklo_ps(self.0, other.0), _mm256_unpackhi_ps(self.0, other.0));
             (Self(_mm256_permute2f128_ps::<0x20>(low, high)), Self(_mm256_permute2f128_ps::<0x31>(low, high)))
         };
+        fn exchange(self, distance: usize) -> Self = {
+            let lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+            Self(_mm256_permutevar8x32_ps(self.0, _mm256_xor_si256(lanes, _mm256_set1_epi32(distance as i32))))
+        };
         fn fold(self, combine: impl Fn(Self, Self) -> Self) -> f32 = {
             let four = combine(self, Self(_mm256_permute2f128_ps::<1>(self.0, self.0)));
             let two = combine(four, Self(_mm256_permute_ps::<0b01_00_11_10>(four.0)));

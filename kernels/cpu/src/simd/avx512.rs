@@ -116,6 +116,10 @@ impl Vector for Zmm {
             let high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
             (Self(_mm512_permutex2var_ps(self.0, low, other.0)), Self(_mm512_permutex2var_ps(self.0, high, other.0)))
         };
+        fn exchange(self, distance: usize) -> Self = {
+            let lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+            Self(_mm512_permutexvar_ps(_mm512_xor_si512(lanes, _mm512_set1_epi32(distance as i32)), self.0))
+        };
         fn fold(self, combine: impl Fn(Self, Self) -> Self) -> f32 = {
             let eight = combine(self, Self(_mm512_shuffle_f32x4::<0b01_00_11_10>(self.0, self.0)));
             let four = combine(eight, Self(_mm512_shuffle_f32x4::<0b10_11_00_01>(eight.0, eight.0)));

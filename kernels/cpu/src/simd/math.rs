@@ -19,20 +19,40 @@ pub(crate) fn negate<S: Simd>(s: S, x: S::Vector) -> S::Vector {
     s.splat(-0.0) - x
 }
 
-/// `2^n * e^r` with `|r| <= ln(2) / 2`. Results below 1.7e-38 are zero.
+/// An array as long as `$like`. Vectors that take each step together hide one another's latency.
+macro_rules! each {
+    ($like:expr, $at:ident => $value:expr) => {{
+        let mut values = $like;
+        for $at in 0..values.len() {
+            values[$at] = $value;
+        }
+        values
+    }};
+}
+
 #[inline(always)]
 pub(crate) fn exp<S: Simd>(s: S, x: S::Vector) -> S::Vector {
+    exps(s, [x])[0]
+}
+
+/// `2^n * e^r` with `|r| <= ln(2) / 2`. Results below 1.7e-38 are zero.
+#[inline(always)]
+fn exps<S: Simd, const N: usize>(s: S, x: [S::Vector; N]) -> [S::Vector; N] {
     // Adding 1.5 * 2^23 rounds to an integer that sits in the low bits. The bias is 126, not 127, and the series
     // is doubled, so that both ends of the range land on zero and infinity.
     const SHIFTER: f32 = 12_582_912.0 + 126.0;
     // ln(2) in two parts, the first short enough for its product with `n` to be exact.
     const LN_2_HIGH: f32 = 355.0 / 512.0;
     const LN_2_LOW: f32 = (std::f64::consts::LN_2 - 355.0 / 512.0) as f32;
-    let x = x.at_least(s.splat(-87.3)).at_most(s.splat(89.4));
-    let shifted = x.mul_add(s.splat(LOG2_E), s.splat(SHIFTER));
-    let n = shifted - s.splat(SHIFTER);
-    let r = n.mul_add(s.splat(-LN_2_LOW), n.mul_add(s.splat(-LN_2_HIGH), x));
-    polynomial(s, r, [2. / 720., 2. / 120., 2. / 24., 2. / 6., 1., 2., 2.]) * shifted.shift_into_exponent()
+    let x = each!(x, at => x[at].at_least(s.splat(-87.3)).at_most(s.splat(89.4)));
+    let shifted = each!(x, at => x[at].mul_add(s.splat(LOG2_E), s.splat(SHIFTER)));
+    let n = each!(x, at => shifted[at] - s.splat(SHIFTER));
+    let r = each!(x, at => n[at].mul_add(s.splat(-LN_2_LOW), n[at].mul_add(s.splat(-LN_2_HIGH), x[at])));
+    let mut sum = [s.splat(2. / 720.); N];
+    for coefficient in [2. / 120., 2. / 24., 2. / 6., 1., 2., 2.] {
+        sum = each!(x, at => sum[at].mul_add(r[at], s.splat(coefficient)));
+    }
+    each!(x, at => sum[at] * shifted[at].shift_into_exponent())
 }
 
 /// `ln((1 + t) / (1 - t))` for `|t| <= 1/3`.
@@ -57,8 +77,15 @@ pub(crate) fn ln<S: Simd>(s: S, x: S::Vector) -> S::Vector {
 
 /// `numerator / (1 + e^-x)`.
 #[inline(always)]
-pub(crate) fn logistic<S: Simd>(s: S, numerator: S::Vector, x: S::Vector) -> S::Vector {
+fn logistic<S: Simd>(s: S, numerator: S::Vector, x: S::Vector) -> S::Vector {
     numerator / (s.splat(1.0) + exp(s, negate(s, x)))
+}
+
+/// The sigmoid of `slope * x`, which for a swish is multiplied by `x`.
+#[inline(always)]
+pub(crate) fn sigmoids<S: Simd, const N: usize>(s: S, x: [S::Vector; N], slope: f32, is_swish: bool) -> [S::Vector; N] {
+    let (powers, one) = (exps(s, each!(x, at => x[at] * s.splat(-slope))), s.splat(1.0));
+    each!(x, at => if is_swish { x[at] } else { one } / (one + powers[at]))
 }
 
 #[inline(always)]

@@ -299,6 +299,8 @@ pub(crate) trait Vector: Arithmetic + Div<Output = Self> {
 
     /// The lanes of the two in turns, as a low and a high half.
     fn zip(self, other: Self) -> (Self, Self);
+    /// Each lane takes the one whose number differs in the bits of `distance`, which is less than the lanes.
+    fn exchange(self, distance: usize) -> Self;
     /// Combines all lanes pairwise.
     fn fold(self, combine: impl Fn(Self, Self) -> Self) -> f32;
 

@@ -125,6 +125,11 @@ impl Vector for Quadword {
         };
         fn zip(self, other: Self) -> (Self, Self) =
             (Self(vzip1q_f32(self.0, other.0)), Self(vzip2q_f32(self.0, other.0)));
+        fn exchange(self, distance: usize) -> Self = {
+            let bytes = vcombine_u8(vcreate_u8(0x0706_0504_0302_0100), vcreate_u8(0x0f0e_0d0c_0b0a_0908));
+            let sources = veorq_u8(bytes, vdupq_n_u8(4 * distance as u8));
+            Self(vreinterpretq_f32_u8(vqtbl1q_u8(vreinterpretq_u8_f32(self.0), sources)))
+        };
         fn fold(self, combine: impl Fn(Self, Self) -> Self) -> f32 = {
             let two = combine(self, Self(vextq_f32::<2>(self.0, self.0)));
             vgetq_lane_f32::<0>(combine(two, Self(vrev64q_f32(two.0))).0)

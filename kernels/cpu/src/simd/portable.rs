@@ -172,6 +172,11 @@ impl Vector for Array {
     }
 
     #[inline(always)]
+    fn exchange(self, distance: usize) -> Self {
+        Self(from_fn(|lane| self.0[(lane ^ distance) % LANES]))
+    }
+
+    #[inline(always)]
     fn fold(self, combine: impl Fn(Self, Self) -> Self) -> f32 {
         let [a, b, c, d] = self.0;
         let halves = combine(self, Self([c, d, a, b]));
