@@ -132,7 +132,7 @@ pub fn window_of(axes: &[Axis]) -> Result<Window, Refusal> {
 }
 
 /// How a convolution's weights are arranged. The operand's type and sizes give the rest, such as a panel's width.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Enumeration)]
 #[repr(i32)]
 pub enum Packing {
     /// `[groups, panels, taps * channels in a group, panel width]`. Int8 weights have a fifth axis, which holds a
@@ -144,6 +144,8 @@ pub enum Packing {
     Winograd2 = 2,
     /// Likewise, for 4x4 outputs and 36 points.
     Winograd4 = 3,
+    /// `[groups, outputs in a group, taps * channels in a group, 1]`, for images whose channels may lie apart.
+    Planar = 4,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -218,6 +220,9 @@ pub struct Pool {
     pub input_zero: u32,
     #[prost(message, optional, tag = 5)]
     pub output: Option<Scaling>,
+    /// The images' channels may lie apart.
+    #[prost(bool, tag = 6)]
+    pub planar: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]

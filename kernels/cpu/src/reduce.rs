@@ -139,20 +139,38 @@ impl Reduce {
         }
     }
 
+    /// A loop for each line, since a flattened iterator compiles to several times as much code.
+    ///
     /// # Safety
     /// `source` is the first term of one output.
-    unsafe fn terms_from<T: Number>(&self, source: *const T) -> impl Iterator<Item = T> {
+    #[inline(always)]
+    unsafe fn fold<T: Copy, Total>(
+        &self,
+        source: *const T,
+        mut total: Total,
+        add: impl Fn(Total, T) -> Total,
+    ) -> Total {
         let Loop { size, strides: [stride] } = self.reduced_inner;
-        let offsets = self
-            .reduced
-            .walk_all()
-            .flat_map(move |[offset]| (0..size as isize).map(move |term| offset + term * stride));
-        // SAFETY: the offsets come from the input's own layout.
-        offsets.map(move |offset| unsafe { *source.offset(offset) })
+        for line in 0..self.reduced.len() {
+            let [offset] = self.line(line);
+            for term in 0..size as isize {
+                // SAFETY: the offsets come from the input's own layout.
+                total = add(total, unsafe { *source.offset(offset + term * stride) });
+            }
+        }
+        total
     }
 
-    fn float<T: Number>(&self, terms: impl Iterator<Item = T>) -> f32 {
-        let total = terms.map(|term| f64::from(term.to_float())).fold(f64::from(self.identity()), |a, b| {
+    #[inline(never)]
+    fn line(&self, line: usize) -> [isize; 1] {
+        self.reduced.offsets(line)
+    }
+
+    /// # Safety
+    /// As for `fold`.
+    unsafe fn float<T: Number>(&self, source: *const T) -> f32 {
+        let add = |a: f64, term: T| {
+            let b = f64::from(term.to_float());
             match self.reduction {
                 Reduction::Sum | Reduction::Mean => a + b,
                 Reduction::Product => a * b,
@@ -160,22 +178,29 @@ impl Reduce {
                 Reduction::Min if b < a || b.is_nan() => b,
                 Reduction::Max | Reduction::Min => a,
             }
-        });
-        (total / self.divisor() as f64) as f32
+        };
+        // SAFETY: the caller's contract.
+        (unsafe { self.fold(source, f64::from(self.identity()), add) } / self.divisor() as f64) as f32
     }
 
-    fn integer<T: Number>(&self, terms: impl Iterator<Item = T>) -> T {
+    /// # Safety
+    /// As for `fold`.
+    unsafe fn integer<T: Number>(&self, source: *const T) -> T {
         let (lowest, highest) = match self.dtype {
             DType::Bool => (0, 1),
             DType::U8 => (0, 255),
             signed => (i64::MIN >> (64 - 8 * signed.size()), i64::MAX >> (64 - 8 * signed.size())),
         };
-        let terms = terms.map(T::to_integer);
-        T::from_integer(match self.reduction {
-            Reduction::Sum | Reduction::Mean => terms.fold(0, i64::wrapping_add) / self.divisor().max(1) as i64,
-            Reduction::Product => terms.fold(1, i64::wrapping_mul),
-            Reduction::Max => terms.fold(lowest, i64::max),
-            Reduction::Min => terms.fold(highest, i64::min),
+        // SAFETY: the caller's contract.
+        T::from_integer(unsafe {
+            match self.reduction {
+                Reduction::Sum | Reduction::Mean => {
+                    self.fold(source, 0i64, |a, b| a.wrapping_add(b.to_integer())) / self.divisor().max(1) as i64
+                }
+                Reduction::Product => self.fold(source, 1i64, |a, b| a.wrapping_mul(b.to_integer())),
+                Reduction::Max => self.fold(source, lowest, |a, b| a.max(b.to_integer())),
+                Reduction::Min => self.fold(source, highest, |a, b| a.min(b.to_integer())),
+            }
         })
     }
 
@@ -191,10 +216,12 @@ impl Reduce {
         unsafe {
             if self.method == Method::Scalar {
                 for [from, to] in (0..strip.len()).map(|index| self.kept_inner.advance([from, to], index)) {
-                    with_number!(self.dtype, T => match self.terms_from(input.at::<T>(from)) {
-                        terms if self.gives_floats => *output.at(to) = self.float(terms),
-                        terms => *output.at(to) = self.integer(terms),
-                    });
+                    match self.dtype {
+                        DType::F32 => *output.at(to) = self.float(input.at::<f32>(from)),
+                        DType::F16 => *output.at(to) = self.float(input.at::<half::f16>(from)),
+                        DType::U8 if self.gives_floats => *output.at(to) = self.float(input.at::<u8>(from)),
+                        dtype => with_number!(dtype, T => *output.at(to) = self.integer(input.at::<T>(from))),
+                    }
                 }
                 return;
             }

@@ -149,6 +149,40 @@ fn convolutions_match_plain_loops() {
     assert_reached(&kernels, &["packed-gemm", "depthwise", "winograd-2x2", "winograd-4x4"]);
 }
 
+/// A graph's only input, which half of the time is given with its channels last, and the name of `x` in that graph.
+fn in_either_layout(random: &mut Rng, x: &Tensor) -> (Writer, Tensor, String) {
+    if random.bool() {
+        return (writer_for(&[x]), x.clone(), "x0".into());
+    }
+    let last = x.shape.len() - 1;
+    let shape = [&x.shape[..1], &x.shape[2..], &x.shape[1..2]].concat();
+    let given = Tensor::from_fn(&shape, |at| x.at(&[&at[..1], &at[last..], &at[1..last]].concat()));
+    let (mut w, order) = (writer_for(&[&given]), [0, last].into_iter().chain(1..last).collect::<Vec<_>>());
+    let name = node!(w, "Transpose", ["x0"], perm = Ints(&signed(&order)));
+    (w, given, name)
+}
+
+#[test]
+fn light_convolutions_of_planes_match_plain_loops() {
+    let mut kernels = BTreeSet::new();
+    for case in cases(60) {
+        let random = &mut Rng::with_seed(case);
+        let mut window = Window::random(random, &[1, 2, 3], &[1, 1, 2, 3]);
+        *window.input.last_mut().unwrap() += pick(random, &[20, 50, 150]);
+        let [groups, inputs, outputs] =
+            [&[1, 1, 3][..], &[1, 2, 5], &[1, 2, 3, 9]].map(|choices| pick(random, choices));
+        let x = Tensor::random(random, &[&[2, groups * inputs], &window.input[..]].concat(), 1.0);
+        let weights = Tensor::random(random, &[&[groups * outputs, inputs], &window.sizes[..]].concat(), 0.3);
+        let (mut w, bias) = (writer_for(&[&x]), Tensor::random(random, &[groups * outputs], 1.0));
+        let stored = [&weights, &bias].map(|tensor| tensor.store(&mut w));
+        let sums = window.node(&mut w, "Conv", &["x0", &stored[0], &stored[1]], &[("group", groups as i64)]);
+        let (y, plain) = (node!(w, "Sigmoid", [sums]), window.convolve(&x, &weights));
+        let expected = Tensor::from_fn(&plain.shape, |at| 1.0 / (1.0 + (-plain.at(at) - bias.values[at[1]]).exp()));
+        kernels.extend(check(&finish(w, &[&y]), &[&x], &expected, 1e-5, case));
+    }
+    assert_reached(&kernels, &["planar-conv"]);
+}
+
 #[test]
 fn transposed_convolutions_match_plain_loops() {
     for case in cases(40) {
@@ -177,9 +211,9 @@ fn transposed_convolutions_match_plain_loops() {
                 expected.values[flat] += x.at(&at) * weights.at(&[&at[1..2], &tap].concat());
             }
         }
-        let mut w = writer_for(&[&x]);
+        let (mut w, x, name) = in_either_layout(&mut random, &x);
         let stored = weights.store(&mut w);
-        let y = window.node(&mut w, "ConvTranspose", &["x0", &stored], &[("group", groups as i64)]);
+        let y = window.node(&mut w, "ConvTranspose", &[&name, &stored], &[("group", groups as i64)]);
         check(&finish(w, &[&y]), &[&x], &expected, 1e-5, case);
     }
 }
@@ -194,6 +228,7 @@ fn pools_match_plain_loops_with_uneven_pads_and_ceil_mode() {
         if !is_max {
             window.dilations.fill(1);
         }
+        *window.input.last_mut().unwrap() += pick(&mut random, &[0, 0, 70]);
         let channels = pick(&mut random, &[1, 3, 16, 21]);
         let x = Tensor::random(&mut random, &[&[1, channels], &window.input[..]].concat(), 1.0);
         let mut sides = window.output();
@@ -215,13 +250,13 @@ fn pools_match_plain_loops_with_uneven_pads_and_ceil_mode() {
                 values.iter().sum::<f64>() / divisor as f64
             }
         });
-        let (mut w, flags) =
-            (writer_for(&[&x]), [("ceil_mode", rounds_up.into()), ("count_include_pad", counts_pads.into())]);
+        let (mut w, x, name) = in_either_layout(&mut random, &x);
+        let flags = [("ceil_mode", rounds_up.into()), ("count_include_pad", counts_pads.into())];
         let (operator, flags) = if is_max { ("MaxPool", &flags[..1]) } else { ("AveragePool", &flags[..]) };
-        let y = window.node(&mut w, operator, &["x0"], flags);
+        let y = window.node(&mut w, operator, &[&name], flags);
         kernels.extend(check(&finish(w, &[&y]), &[&x], &expected, 1e-6, case));
     }
-    assert_reached(&kernels, &["max-pool", "average-pool"]);
+    assert_reached(&kernels, &["max-pool", "average-pool", "planar-pool"]);
 }
 
 #[test]

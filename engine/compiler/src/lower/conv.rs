@@ -84,13 +84,16 @@ pub(super) struct Layer {
 }
 
 impl Lowering<'_> {
-    pub(super) fn conv(&mut self, conv: &Conv, node: &Node, home: &View) -> Result<()> {
+    pub(super) fn conv(&mut self, conv: &Conv, node: &Node, is_planar: bool, home: &View) -> Result<()> {
         let (rank, axis) = (node.shape.len(), conv.channel_axis(node.shape.len()));
         let as_image =
             |view: View| view.map(|layout| layout.widen(usize::from(conv.form != Form::MatMul), 5)).operand();
-        let thinned = self.thinned(conv, node)?;
+        let thinned = if is_planar { None } else { self.thinned(conv, node)? };
         let (conv, input) = match &thinned {
             Some((conv, view)) => (conv, as_image(view.clone())),
+            None if is_planar => {
+                (conv, as_image(self.view(&node.inputs[0], None)?.map(|layout| layout.move_last(axis))))
+            }
             None => (conv, as_image(self.innermost(&node.inputs[0], axis)?)),
         };
         let residual = node.inputs.get(1).map(|residual| self.innermost(residual, axis)).transpose()?;
@@ -98,14 +101,20 @@ impl Lowering<'_> {
 
         let (output, summary) = (home.map(|layout| layout.move_last(axis)), conv.filter.weights.summary());
         for mut phase in phases(conv, &node.shape) {
-            let tile = phase.sizes().filter(|sizes| sizes.suit_winograd() && conv.integer.is_none());
-            let tile = tile.and_then(|sizes| (self.choice)(&sizes));
+            let sizes = phase.sizes().filter(|sizes| sizes.suit_winograd() && conv.integer.is_none());
+            let packing = match sizes.and_then(|sizes| (self.choice)(&sizes)) {
+                _ if is_planar => Packing::Planar,
+                Some(2) => Packing::Winograd2,
+                Some(_) => Packing::Winograd4,
+                None if phase.filter.is_depthwise() => Packing::Depthwise,
+                None => Packing::Panels,
+            };
             phase.spans[axis..rank].rotate_left(1);
             phase.shape[axis..rank].rotate_left(1);
             let pixels = |view: &View| as_image(view.map(|layout| layout.slice(&phase.spans, &phase.shape)));
             let layer = match conv.integer {
                 Some(integer) => self.integer_layer(conv, integer, &phase.filter)?,
-                None => self.float_layer(conv, &phase.filter, tile, node.dtype)?,
+                None => self.float_layer(conv, &phase.filter, packing, node.dtype)?,
             };
             let mut inputs = vec![input.clone()];
             inputs.extend(layer.operands);
@@ -113,12 +122,7 @@ impl Lowering<'_> {
             let op = op::Conv {
                 window: phase.window.clone(),
                 groups: phase.filter.groups() as u32,
-                packing: match tile {
-                    Some(2) => Packing::Winograd2,
-                    Some(_) => Packing::Winograd4,
-                    None if phase.filter.is_depthwise() => Packing::Depthwise,
-                    None => Packing::Panels,
-                } as i32,
+                packing: packing as i32,
                 activation: layer.activation.map(elementwise::function),
                 integer: layer.integer,
                 residual_last: conv.residual_last,
@@ -157,15 +161,24 @@ impl Lowering<'_> {
         Ok(self.store(&if dtype == DType::F16 { floats.to_halves() } else { floats }, None)?.operand())
     }
 
-    fn float_layer(&mut self, conv: &Conv, filter: &Filter, tile: Option<usize>, dtype: DType) -> Result<Layer> {
+    fn float_layer(&mut self, conv: &Conv, filter: &Filter, packing: Packing, dtype: DType) -> Result<Layer> {
         let (bias, padding) = (self.vector(conv.bias.as_deref(), dtype)?, self.vector(conv.padding.as_deref(), dtype)?);
         let key = (filter.input_scales.is_none() && filter.output_scales.is_none())
-            .then(|| (filter.weights.identity(), tile, dtype.size()));
-        let weights = match (key.as_ref().and_then(|key| self.packed.get(key)), tile) {
+            .then(|| (filter.weights.identity(), packing, dtype.size()));
+        let weights = match (key.as_ref().and_then(|key| self.packed.get(key)), packing) {
             (Some(view), _) => view.clone(),
-            (_, Some(tile)) => self.pack_points(filter, tile, dtype)?,
-            (_, None) => {
-                self.store_floats(self.panels(filter, dtype), filter.is_depthwise(), dtype, |output, values| {
+            (_, Packing::Winograd2) => self.pack_points(filter, 2, dtype)?,
+            (_, Packing::Winograd4) => self.pack_points(filter, 4, dtype)?,
+            _ => {
+                let rows = Panels {
+                    groups: filter.groups(),
+                    columns: filter.group_outputs(),
+                    depth: filter.depth(),
+                    width: 1,
+                    interleave: 1,
+                };
+                let panels = if packing == Packing::Planar { rows } else { self.panels(filter, dtype) };
+                self.store_floats(panels, packing == Packing::Depthwise, dtype, |output, values| {
                     filter.read(output, values)
                 })?
             }

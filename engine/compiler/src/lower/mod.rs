@@ -10,6 +10,7 @@ mod elementwise;
 mod homes;
 mod integer;
 mod orders;
+mod planar;
 mod view;
 mod weights;
 
@@ -19,6 +20,7 @@ use std::rc::Rc;
 use edge_boards::Target;
 use edge_kernels_cpu::DType;
 use edge_kernels_cpu::map::Binary;
+use edge_plan::op::{Packing, Pool};
 use edge_plan::{Buffer, Op as StepOp, Operand, Plan, Region, Result, Step};
 
 use self::algorithm::Choice;
@@ -26,8 +28,8 @@ use self::view::View;
 pub use self::weights::Weights;
 use crate::graph::{Counts, Graph, Node, Op, Origin, Size, Span, Strided, Value};
 
-/// The identity of a constant, the Winograd tile, and the size of an element.
-type PackingKey = ((usize, Strided), Option<usize>, usize);
+/// The identity of a constant, its packing, and the size of an element.
+type PackingKey = ((usize, Strided), Packing, usize);
 
 struct Lowering<'a> {
     graph: &'a Graph,
@@ -40,6 +42,8 @@ struct Lowering<'a> {
     natural: Vec<Strided>,
     homes: Vec<Option<View>>,
     views: Vec<Option<View>>,
+    /// Layers that read and write planes.
+    planar: Vec<bool>,
     /// Element-wise nodes that are computed inside their user's step.
     inlined: Vec<bool>,
     /// Copies made to bring an axis innermost, by node, axis and guard.
@@ -55,6 +59,10 @@ struct Lowering<'a> {
 pub fn lower(graph: &Graph, target: Target, weights: &mut Weights, choice: Choice, optimise: bool) -> Result<Plan> {
     let uses = graph.uses();
     let users = homes::users(graph, &uses);
+    let mut planar = match target.cuda {
+        None if optimise => planar::preferring_planes(graph, &users, target.kernels.lanes()),
+        _ => vec![false; graph.nodes.len()],
+    };
     let mut lowering = Lowering {
         graph,
         target,
@@ -62,7 +70,8 @@ pub fn lower(graph: &Graph, target: Target, weights: &mut Weights, choice: Choic
         weights,
         plan: Plan::default(),
         counts: graph.counts.clone(),
-        natural: orders::natural_layouts(graph, &uses),
+        natural: orders::natural_layouts(graph, &uses, &mut planar),
+        planar,
         homes: Vec::new(),
         views: vec![None; graph.nodes.len()],
         inlined: if optimise { elementwise::inlined(graph, &users) } else { vec![false; graph.nodes.len()] },
@@ -218,7 +227,12 @@ impl Lowering<'_> {
                 }
             }
             Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast => self.elementwise(id, &home)?,
-            Op::Conv(conv) => self.conv(conv, node, &home)?,
+            Op::Conv(conv) => self.conv(conv, node, self.planar[id], &home)?,
+            Op::Step { op: StepOp::Pool(pool), .. } if self.planar[id] => {
+                let image = |view: &View| view.map(|layout| layout.move_last(1).widen(1, 5)).operand();
+                let input = image(&self.view(&node.inputs[0], None)?);
+                self.emit(StepOp::Pool(Pool { planar: true, ..pool.clone() }), vec![input], image(&home));
+            }
             Op::Step { op, inner } => self.step(op, *inner, node, &home)?,
         }
         Ok(home)

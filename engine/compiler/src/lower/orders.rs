@@ -17,11 +17,14 @@ fn by_strides(shape: &[Size], strides: Vec<i64>) -> Strided {
     Strided::dense_in(shape, &Strided { offset: 0, shape: shape.to_vec(), strides, shifts: Vec::new() }.order())
 }
 
-/// For each node, the view that it would be if every result had a buffer to itself.
-pub(super) fn natural_layouts(graph: &Graph, uses: &[Option<usize>]) -> Vec<Strided> {
-    let mut layouts = Vec::with_capacity(graph.nodes.len());
-    for (node, uses) in graph.nodes.iter().zip(uses) {
-        layouts.push(uses.and_then(|_| natural(node, &layouts)).unwrap_or_else(|| Strided::row_major(&node.shape)));
+/// For each node, the view that it would be if every result had a buffer to itself. A layer stays `planar` only if its
+/// input has planes.
+pub(super) fn natural_layouts(graph: &Graph, uses: &[Option<usize>], planar: &mut [bool]) -> Vec<Strided> {
+    let mut layouts = Vec::<Strided>::with_capacity(graph.nodes.len());
+    for ((node, uses), planar) in graph.nodes.iter().zip(uses).zip(planar) {
+        *planar = *planar && node.inputs[0].node().is_some_and(|id| layouts[id].is_unit(node.shape.len() - 1));
+        let layout = uses.filter(|_| !*planar).and_then(|_| natural(node, &layouts));
+        layouts.push(layout.unwrap_or_else(|| Strided::row_major(&node.shape)));
     }
     layouts
 }

@@ -8,7 +8,7 @@ use crate::operand::reach;
 fn axes(layout: &Layout) -> Vec<(i128, i128)> {
     let all = layout.dims.iter().zip(&layout.strides).map(|(&size, &stride)| (size as i128, (stride as i128).abs()));
     let mut axes: Vec<_> = all.filter(|&(size, _)| size > 1).collect();
-    axes.sort_by_key(|&(_, stride)| stride);
+    axes.sort_unstable_by_key(|&(_, stride)| stride);
     axes
 }
 
@@ -45,7 +45,7 @@ pub(super) fn are_disjoint(a: (i64, &Layout), b: (i64, &Layout)) -> bool {
         span(a.1, period) < distance && distance + span(b.1, period) < period
     };
     let mut strides: Vec<_> = axes(a.1).into_iter().chain(axes(b.1)).map(|(_, stride)| stride).collect();
-    strides.sort_by(|a, b| b.cmp(a));
+    strides.sort_unstable_by(|a, b| b.cmp(a));
     let mut period = 0;
     // A period longer than any buffer compares the plain ranges.
     apart(1 << 100)

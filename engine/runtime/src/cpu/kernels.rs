@@ -1,7 +1,8 @@
 //! Picks the kernel for a step. Nothing here allocates, since steps with counted sizes come here on every run.
 
 use edge_kernels_cpu::conv::{
-    Conv, Depthwise, Pool, QuantisedConv, QuantisedDepthwise, QuantisedWinograd, SmallGroups, WideningConv, Winograd,
+    Conv, Depthwise, PlanarConv, PlanarPool, Pool, QuantisedConv, QuantisedDepthwise, QuantisedWinograd, SmallGroups,
+    WideningConv, Winograd,
 };
 use edge_kernels_cpu::copy::{Interleave, Reflow, StridedCopy};
 use edge_kernels_cpu::index::{Gather, NonZero, Scatter};
@@ -65,6 +66,7 @@ pub(super) fn build<R: Receiver>(
                     Some(kernel) => to.receive(kernel),
                     None => to.receive(Conv::new(cpu, window, groups, epilogue, inputs, output)?),
                 },
+                (Packing::Planar, _) => to.receive(PlanarConv::new(cpu, window, groups, epilogue, inputs, output)?),
                 (Packing::Winograd2, _) => to.receive(Winograd::new(cpu, window, 2, epilogue, inputs, output)?),
                 (Packing::Winograd4, _) => to.receive(Winograd::new(cpu, window, 4, epilogue, inputs, output)?),
                 (Packing::Depthwise, _) => to.receive(Depthwise::new(cpu, window, epilogue, inputs, output)?),
@@ -72,6 +74,9 @@ pub(super) fn build<R: Receiver>(
         }
         (Op::Lookup(()), [input, table]) => to.receive(Lookup::new(cpu, pair(input, table), output)?),
         (Op::MatMul(()), [left, right]) => to.receive(MatMul::new(cpu, pair(left, right), output)?),
+        (Op::Pool(pool), [input]) if pool.planar => {
+            to.receive(PlanarPool::new(cpu, window_of(&pool.window)?, pooling(pool)?, input, output)?)
+        }
         (Op::Pool(pool), [input]) => {
             to.receive(Pool::new(cpu, window_of(&pool.window)?, pooling(pool)?, input, output)?)
         }

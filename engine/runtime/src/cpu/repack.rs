@@ -19,7 +19,7 @@ impl Repacked {
     /// The layout and offset that a step's weights will have, unless `cpu` can use them where they are.
     pub fn weights_for(&mut self, cpu: Cpu, plan: &Plan, step: &Step) -> Result<Option<(Layout, usize)>> {
         let (Some(Op::Conv(conv)), Some(operand)) = (&step.op, step.inputs.get(slot::WEIGHTS)) else { return Ok(None) };
-        if conv.packing == Packing::Depthwise as i32 {
+        if matches!(conv.packing(), Packing::Depthwise | Packing::Planar) {
             return Ok(None);
         }
         let misshapen = || error!(InvalidModel, "the weights of {:?} are misshapen", step.nodes);

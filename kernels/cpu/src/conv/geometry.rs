@@ -146,6 +146,12 @@ impl Geometry {
         0..self.input.size[axis + 1] as isize
     }
 
+    /// As `bounds`, with so many pixels before and after.
+    #[inline(always)]
+    pub fn padded_bounds(&self, axis: usize, [before, after]: [usize; 2]) -> Range<isize> {
+        -(before as isize)..self.bounds(axis).end + after as isize
+    }
+
     /// The offset of the input line under depth tap `tz` and height tap `ty` of an output line, if there is one.
     #[inline(always)]
     pub fn input_line(&self, [n, z, y]: [usize; 3], tz: usize, ty: usize) -> Option<isize> {

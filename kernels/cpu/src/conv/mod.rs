@@ -1,5 +1,5 @@
 //! Kernels that slide a window over a channels-last tensor, `[batch, depth, height, width, channels]`.
-//! Lower spatial ranks have size one in the leading spatial axes.
+//! Lower spatial ranks have size one in the leading spatial axes. Only `planar` takes channels that lie apart.
 
 #[macro_use]
 mod sliding;
@@ -10,6 +10,7 @@ mod depthwise;
 mod epilogue;
 mod geometry;
 mod narrow;
+mod planar;
 mod pool;
 mod quantised;
 mod small_groups;
@@ -21,6 +22,7 @@ pub use dense::Conv;
 pub use depthwise::Depthwise;
 pub use epilogue::{Epilogue, Requantisation, Rounding};
 pub use geometry::Window;
+pub use planar::{MOST_PLANAR_DEPTH, PlanarConv, PlanarPool};
 pub use pool::{Pool, Pooling};
 pub use quantised::{Quantisation, QuantisedConv, QuantisedDepthwise, QuantisedWinograd};
 pub use small_groups::SmallGroups;

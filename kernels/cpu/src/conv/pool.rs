@@ -19,6 +19,16 @@ pub enum Pooling {
     Average { counted_pads: [[usize; 2]; 3], scale: f32, zeros: [u8; 2] },
 }
 
+impl Pooling {
+    pub(super) fn check(self, geometry: &Geometry) -> Result<(), Refusal> {
+        require!(geometry.input.channels == geometry.output.channels, "the channel counts differ");
+        if let Self::Average { counted_pads, .. } = self {
+            require!(counted_pads.as_flattened().iter().all(|&pad| pad <= Window::LIMIT), "a pad is out of range");
+        }
+        Ok(())
+    }
+}
+
 /// The input and the output are both float32, float16 or uint8. Averages are computed in float32.
 pub struct Pool {
     cpu: Cpu,
@@ -29,14 +39,11 @@ pub struct Pool {
 impl Pool {
     pub fn new(cpu: Cpu, window: Window, pooling: Pooling, input: &Layout, output: &Layout) -> Result<Self, Refusal> {
         let mut geometry = Geometry::new(window, input, output)?;
-        require!(geometry.input.channels == geometry.output.channels, "the channel counts differ");
+        pooling.check(&geometry)?;
         require!(
             input.dtype == output.dtype && matches!(input.dtype, DType::F32 | DType::F16 | DType::U8),
             "the types differ, or cannot be pooled"
         );
-        if let Pooling::Average { counted_pads, .. } = pooling {
-            require!(counted_pads.as_flattened().iter().all(|&pad| pad <= Window::LIMIT), "a pad is out of range");
-        }
         // A window of one column treats all of a line alike, so a line of narrow pixels can be one wide pixel.
         let Geometry { input, output, .. } = &mut geometry;
         let is_column =
@@ -158,8 +165,7 @@ impl Kernel for Pool {
                         }
                         continue;
                     };
-                    let counted =
-                        |axis: usize| -(pads[axis][0] as isize)..geometry.bounds(axis).end + pads[axis][1] as isize;
+                    let counted = |axis: usize| geometry.padded_bounds(axis, pads[axis]);
                     let taps = |axis: usize| window.taps_within(axis, position[axis + 1], counted(axis)).len();
                     let (counted_columns, scale) = (&counted(2), scale / (taps(0) * taps(1)).max(1) as f32);
                     macro_rules! mean {
