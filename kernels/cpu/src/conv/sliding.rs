@@ -58,6 +58,9 @@ macro_rules! combines_lanes {
     };
 }
 
+/// With no more lanes, layers that leave some empty are too rare to repay the code of wide tiles.
+const FEW_LANES: usize = 8;
+
 /// A line of the input under the window.
 #[derive(Clone, Copy)]
 struct Row {
@@ -124,7 +127,7 @@ impl<'a> Line<'a> {
             (5, 1, 7..) if unrolled => tiles!(7, 5, 1),
             (5, 2, 7..) if unrolled => tiles!(7, 5, 2),
             (7, 1, 7..) if unrolled => tiles!(7, 7, 1),
-            (_, _, 7..) => tiles!(7, 0, 0),
+            (_, _, 7..) if C::LANES > FEW_LANES || self.geometry.input.channels >= C::LANES => tiles!(7, 0, 0),
             (_, _, 3..) => tiles!(3, 0, 0),
             _ => tiles!(1, 0, 0),
         }
@@ -134,6 +137,7 @@ impl<'a> Line<'a> {
     ///
     /// # Safety
     /// As for `compute`, with at least `PIXELS` columns. `TAPS` is zero, or it and `STRIDE` are the window's.
+    /// The channels fill a vector, unless `TAPS` is zero and the tile is short or the lanes are many.
     #[inline(always)]
     unsafe fn tiles<C: Combine, const PIXELS: usize, const TAPS: usize, const STRIDE: usize>(
         &self,
@@ -146,8 +150,9 @@ impl<'a> Line<'a> {
                 && window.position(2, x + PIXELS - 1, window.size[2] - 1) < input.width() as isize;
             // SAFETY: `inside` tells when no tap needs checking.
             unsafe {
-                let is_narrow = TAPS == 0 && input.channels < C::LANES;
-                if is_narrow && inside && PIXELS > 3 {
+                let is_narrow =
+                    const { TAPS == 0 && (PIXELS <= 3 || C::LANES > FEW_LANES) } && input.channels < C::LANES;
+                if const { PIXELS > 3 && C::LANES > FEW_LANES } && is_narrow && inside {
                     self.tile::<C, PIXELS, 0, 0, false>(combine, x, input.channels);
                 } else if is_narrow {
                     self.tile::<C, PIXELS, 0, 0, true>(combine, x, input.channels);
