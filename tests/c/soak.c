@@ -51,7 +51,7 @@ static void check_opening(const char *path) {
     refused(edge_model_open(path, 0, NULL), EDGE_STATUS_INVALID_ARGUMENT, "model is null");
     refused(edge_model_open(path, 64, &model), EDGE_STATUS_INVALID_ARGUMENT, "flags");
     refused(edge_model_open("no such file", 0, &model), EDGE_STATUS_IO, "no such file");
-    refused(edge_model_from_bytes("text", 4, 0, &model), EDGE_STATUS_INVALID_MODEL, "not an .edge file");
+    refused(edge_model_from_bytes("\211EDGE\r\n\032", 8, 0, &model), EDGE_STATUS_INVALID_MODEL, "cut short");
     refused(edge_session_run(NULL), EDGE_STATUS_INVALID_ARGUMENT, "session is null");
     edge_model_free(NULL), edge_pool_free(NULL), edge_session_free(NULL);
 
