@@ -1,4 +1,4 @@
-//! F(4, 3) in integers, for processors that multiply shorts about as fast as bytes.
+//! F(4, 3) in integers, for processors that multiply shorts at least half as fast as bytes.
 //!
 //! It evaluates at 0, ±1, ±2 and infinity, and leaves every fraction to the end, where the result is 576 times too
 //! large. All arithmetic wraps, so that multiple is right modulo 2^32. Its factor of nine has an inverse, and its
@@ -89,6 +89,7 @@ impl QuantisedWinograd {
         let cost = match cpu.set() {
             KernelSet::Avx2 | KernelSet::Avx512 => 2,
             KernelSet::Neon | KernelSet::NeonFp16 => 3,
+            KernelSet::Avx512Vnni => 4,
             _ => return Ok(None),
         };
         let is_exact = quantisation.light_weights && !quantisation.asymmetric;
@@ -355,6 +356,10 @@ impl Kernel for QuantisedWinograd {
                 match self.cpu.set() {
                     #[cfg(target_arch = "x86_64")]
                     KernelSet::Avx2 => self.compute(x86::Avx2Shorts::of(self.cpu), operands, tiles, panels, scratch),
+                    #[cfg(target_arch = "x86_64")]
+                    KernelSet::Avx512Vnni => {
+                        self.compute(x86::VnniShorts::of(self.cpu), operands, tiles, panels, scratch)
+                    }
                     #[cfg(target_arch = "x86_64")]
                     _ => self.compute(x86::Avx512Shorts::of(self.cpu), operands, tiles, panels, scratch),
                     #[cfg(target_arch = "aarch64")]

@@ -1,5 +1,5 @@
 //! Products of shorts, and the wrapping arithmetic that makes the shorts and combines the sums. These pay only where
-//! the processor has no instruction for the dot product of bytes.
+//! the processor multiplies shorts at least half as fast as bytes.
 
 use std::ops::{Add, Sub};
 
@@ -38,7 +38,7 @@ pub(crate) trait ShortDot: Dot<Input = i16, Weight = i16> {
     type Shorts: Integers;
     type Words: Integers;
 
-    /// Bytes less 128.
+    /// Bytes less 128, in the order of a panel of shorts.
     unsafe fn load_inputs(self, source: *const u8) -> Self::Shorts;
     /// Widens part of a panel of bytes. Stored at the same position, the parts are a panel of shorts.
     unsafe fn load_weights(self, source: *const i8) -> [Self::Shorts; 2];
