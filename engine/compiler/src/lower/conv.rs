@@ -58,6 +58,10 @@ impl Phase {
         let layout = &self.filter.weights.layout;
         let mut kept = layout.shape.clone();
         kept[index + 3] = taps.len().max(1).into();
+        // One channel of that padding gives the same zeros as all of them.
+        if taps.is_empty() && self.filter.groups() == 1 {
+            kept[2] = Size::ONE;
+        }
         let spans = Span::along(kept.len(), index + 3, Size::of(taps.first().copied().unwrap_or(0)), step);
         phase.filter.weights = self.filter.weights.with_layout(layout.slice(&spans, &kept));
         phase
@@ -117,6 +121,7 @@ impl Lowering<'_> {
                 None => self.float_layer(conv, &phase.filter, packing, node.dtype)?,
             };
             let mut inputs = vec![input.clone()];
+            inputs[0].dims[4] = (phase.filter.groups() * phase.filter.group_inputs()) as _;
             inputs.extend(layer.operands);
             inputs.extend([slopes.clone(), residual.as_ref().map(pixels).unwrap_or_default()]);
             let op = op::Conv {
