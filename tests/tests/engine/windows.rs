@@ -185,10 +185,10 @@ fn light_convolutions_of_planes_match_plain_loops() {
 
 #[test]
 fn transposed_convolutions_match_plain_loops() {
-    for case in cases(40) {
+    for case in cases(80) {
         let mut random = Rng::with_seed(case);
         // It runs from this window's output back to its input.
-        let window = Window::random(&mut random, &[1, 2, 3, 4], &[1, 2, 3]);
+        let window = Window::random(&mut random, &[1, 1, 2, 3, 4], &[1, 2, 3]);
         let (groups, inputs, outputs) = (random.usize(1..3), random.usize(1..6), random.usize(1..6));
         let x = Tensor::random(&mut random, &[&[1, groups * inputs], &window.output()[..]].concat(), 1.0);
         let weights = Tensor::random(&mut random, &[&[groups * inputs, outputs], &window.sizes[..]].concat(), 0.5);
@@ -200,7 +200,8 @@ fn transposed_convolutions_match_plain_loops() {
         else {
             continue;
         };
-        let mut expected = Tensor::from_fn(&[&[1, groups * outputs], &sides[..]].concat(), |_| 0.0);
+        let bias = Tensor::random(&mut random, &[groups * outputs], 1.0);
+        let mut expected = Tensor::from_fn(&[&[1, groups * outputs], &sides[..]].concat(), |at| bias.values[at[1]]);
         for (at, tap) in indices(&x.shape).flat_map(|at| indices(&weights.shape[1..]).map(move |tap| (at.clone(), tap)))
         {
             if let Some(place) = window.reach(&at[2..], &tap[1..], &sides) {
@@ -212,8 +213,8 @@ fn transposed_convolutions_match_plain_loops() {
             }
         }
         let (mut w, x, name) = in_either_layout(&mut random, &x);
-        let stored = weights.store(&mut w);
-        let y = window.node(&mut w, "ConvTranspose", &[&name, &stored], &[("group", groups as i64)]);
+        let (stored, bias) = (weights.store(&mut w), bias.store(&mut w));
+        let y = window.node(&mut w, "ConvTranspose", &[&name, &stored, &bias], &[("group", groups as i64)]);
         check(&finish(w, &[&y]), &[&x], &expected, 1e-5, case);
     }
 }

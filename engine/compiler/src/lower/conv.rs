@@ -22,6 +22,8 @@ struct Phase {
     /// The pixels, as a slice of the output in the model's order of axes.
     spans: Vec<Span>,
     shape: Vec<Size>,
+    /// Whether its pixels meet no tap, and so get only the bias and the epilogue.
+    is_blank: bool,
 }
 
 impl Phase {
@@ -58,6 +60,7 @@ impl Phase {
         let layout = &self.filter.weights.layout;
         let mut kept = layout.shape.clone();
         kept[index + 3] = taps.len().max(1).into();
+        phase.is_blank |= taps.is_empty();
         // One channel of that padding gives the same zeros as all of them.
         if taps.is_empty() && self.filter.groups() == 1 {
             kept[2] = Size::ONE;
@@ -68,15 +71,30 @@ impl Phase {
     }
 }
 
-fn phases(conv: &Conv, shape: &[Size]) -> Vec<Phase> {
-    let spans = vec![Span::WHOLE; shape.len()];
-    let mut phases =
-        vec![Phase { window: conv.window.clone(), filter: conv.filter.clone(), spans, shape: shape.to_vec() }];
+fn phases(conv: &Conv, node: &Node) -> Vec<Phase> {
+    let (shape, spans) = (&node.shape, vec![Span::WHOLE; node.shape.len()]);
+    let whole = Phase {
+        window: conv.window.clone(),
+        filter: conv.filter.clone(),
+        spans,
+        shape: shape.clone(),
+        is_blank: false,
+    };
+    let mut phases = vec![whole.clone()];
     for (index, axis) in conv.window.iter().enumerate().filter(|_| conv.form == Form::Transposed) {
         let firsts = 0..i64::from(axis.stride).min(shape[index + 2].max);
         phases = phases.iter().flat_map(|phase| firsts.clone().map(move |first| phase.split(index, first))).collect();
     }
-    phases
+    // One pass over everything is cheaper than several with gaps. A residual may share the output's memory.
+    let (blank, reached): (Vec<_>, Vec<_>) = phases.iter().cloned().partition(|phase| phase.is_blank);
+    if blank.len() <= reached.len() || node.inputs.len() > 1 {
+        return phases;
+    }
+    let mut everywhere = Phase { spans: whole.spans, shape: whole.shape, ..blank[0].clone() };
+    for (axis, size) in everywhere.window.iter_mut().zip(&shape[2..]) {
+        axis.pad_before = size.max as i32 + (axis.size * axis.dilation) as i32;
+    }
+    [vec![everywhere], reached].concat()
 }
 
 /// The parts of a step that depend on its precision.
@@ -104,7 +122,7 @@ impl Lowering<'_> {
         let slopes = self.vector(conv.slopes.as_deref(), DType::F32)?;
 
         let (output, summary) = (home.map(|layout| layout.move_last(axis)), conv.filter.weights.summary());
-        for mut phase in phases(conv, &node.shape) {
+        for mut phase in phases(conv, node) {
             let sizes = phase.sizes().filter(|sizes| sizes.suit_winograd() && conv.integer.is_none());
             let packing = match sizes.and_then(|sizes| (self.choice)(&sizes)) {
                 _ if is_planar => Packing::Planar,

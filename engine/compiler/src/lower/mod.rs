@@ -60,7 +60,7 @@ pub fn lower(graph: &Graph, target: Target, weights: &mut Weights, choice: Choic
     let uses = graph.uses();
     let users = homes::users(graph, &uses);
     let mut planar = match target.cuda {
-        None if optimise => planar::preferring_planes(graph, &users, target.kernels.lanes()),
+        None if optimise => planar::preferring_planes(graph, &users, target.kernels),
         _ => vec![false; graph.nodes.len()],
     };
     let mut lowering = Lowering {

@@ -1,8 +1,9 @@
 //! Finds the layers that cost less on planes than with channels last: those with few channels, and cheap ones whose
 //! input and output would both have to be rearranged.
 
-use edge_kernels_cpu::DType;
 use edge_kernels_cpu::conv::MOST_PLANAR_DEPTH;
+use edge_kernels_cpu::gemm::Panels;
+use edge_kernels_cpu::{DType, KernelSet};
 use edge_plan::Op as StepOp;
 use edge_plan::op::Axis;
 
@@ -11,15 +12,17 @@ use crate::graph::{Form, Graph, Node, Op, Size};
 
 /// So few channels are cheap to rearrange later, for a layer that wants them last.
 const FEW_CHANNELS: usize = 4;
+/// With more taps times channels, the planar kernels' rows overflow L1.
+const CACHED_DEPTH: f64 = 128.0;
 
 /// For each node, whether it should keep its input's planes if it gets any.
-pub(super) fn preferring_planes(graph: &Graph, users: &[Users], lanes: usize) -> Vec<bool> {
+pub(super) fn preferring_planes(graph: &Graph, users: &[Users], set: KernelSet) -> Vec<bool> {
     let (mut prefers, mut needs_channels_last) = (vec![false; graph.nodes.len()], vec![false; graph.nodes.len()]);
     for (id, node) in graph.nodes.iter().enumerate().rev().filter(|&(id, _)| users[id].is_alive) {
         let is_followed = users[id].nodes.iter().any(|&(user, _)| needs_channels_last[user]);
         let is_layer = matches!(node.op, Op::Conv(_) | Op::Step { op: StepOp::Pool(_), .. });
         prefers[id] = Layer::of(node).is_some_and(|layer| {
-            (!is_followed || layer.groups * layer.outputs <= FEW_CHANNELS) && layer.is_cheaper_on_planes(lanes)
+            (!is_followed || layer.groups * layer.outputs <= FEW_CHANNELS) && layer.is_cheaper_on_planes(set)
         });
         needs_channels_last[id] = is_followed || (is_layer && !prefers[id]);
     }
@@ -66,19 +69,29 @@ impl<'a> Layer<'a> {
     }
 
     /// Compares rough cycles for one output pixel of one group.
-    fn is_cheaper_on_planes(&self, lanes: usize) -> bool {
+    fn is_cheaper_on_planes(&self, set: KernelSet) -> bool {
         let product = |value: fn(&Axis) -> u32| self.window.iter().map(|axis| f64::from(value(axis))).product::<f64>();
         let [read, written] = self.sizes.map(|sizes| sizes.iter().map(|size| size.max as f64).product::<f64>());
-        let (inputs, outputs, lanes) = (self.inputs as f64, self.outputs as f64, lanes as f64);
+        let (inputs, outputs, lanes) = (self.inputs as f64, self.outputs as f64, set.lanes() as f64);
         let (mut taps, stride) = (product(|axis| axis.size), f64::from(self.window[self.window.len() - 1].stride));
         let (mut width, mut steps) = (self.sizes[1][self.window.len() - 1].max as f64, [stride, 1.0]);
+        // The share of the outputs that meet any tap. The others are filled in one pass.
+        let mut reached = 1.0;
         if self.is_transposed {
-            (taps, width, steps) = ((taps / product(|axis| axis.stride)).max(1.0), width / stride, [1.0, stride]);
+            reached = product(|axis| axis.size.min(axis.stride)) / product(|axis| axis.stride);
+            (taps, width, steps) = (taps / product(|axis| axis.stride), width / stride, [1.0, stride]);
         } else if taps == 1.0 && read == written {
             width = written;
         }
-        let [gather, scatter] = steps.map(|step| if step == 1.0 { 3.0 / lanes } else { 0.3 * step.min(3.0) });
-        let on_planes = taps * inputs * (gather + 10.0 / width + 0.6 * outputs / lanes) + outputs * scatter;
+        // Every other value is still read in vectors. Wider steps, and all stores with gaps, go one value at a time.
+        let [mut gather, scatter] = steps.map(|step| if step == 1.0 { 3.0 / lanes } else { 2.0 });
+        if steps[0] == 2.0 {
+            gather = 0.6;
+        }
+        if taps * inputs > CACHED_DEPTH {
+            gather += 4.0 / lanes;
+        }
+        let on_planes = taps * inputs * (gather + 10.0 / width + 0.6 * outputs / lanes) + outputs * scatter * reached;
 
         let is_depthwise = self.groups > 1 && self.inputs == 1 && self.outputs == 1;
         let vectors = if is_depthwise {
@@ -87,7 +100,11 @@ impl<'a> Layer<'a> {
             (outputs / lanes).ceil()
         };
         let rearranged = |channels: usize| if self.groups * channels > 1 { 0.7 * channels as f64 } else { 0.0 };
-        let products = taps * (0.6 * inputs + if is_depthwise { 0.0 } else { 1.5 }) * vectors;
+        let sizes = [self.groups, self.outputs, (taps * inputs) as usize];
+        let products = match Panels::for_direct(set, DType::F32, sizes, self.inputs).width {
+            1 if set.lanes() > 1 => outputs * (2.0 * taps * inputs / lanes + 10.0),
+            _ => taps * (0.6 * inputs + if is_depthwise { 0.0 } else { 1.5 }) * vectors,
+        };
         // Where the arithmetic is most of the work, the kernels for channels last do it better.
         let is_light = self.outputs as f64 <= lanes / 2.0 || taps * inputs <= 4.0 * lanes;
         is_light && on_planes < products + rearranged(self.inputs) * read / written + rearranged(self.outputs)

@@ -14,7 +14,7 @@ use super::Window;
 use super::geometry::{Geometry, Image, join_lines, steps_within};
 use crate::kernel::spread;
 use crate::nest::piece;
-use crate::simd::Simd;
+use crate::simd::{Simd, prefetch};
 use crate::{Address, DType, Layout, Refusal, Workers};
 
 /// The most taps times input channels in a group.
@@ -160,6 +160,7 @@ impl Planes {
                         step,
                         chunk.rows.add(plane * self.chunk + target as usize),
                         count as usize,
+                        start.wrapping_offset(source).wrapping_add(self.chunk),
                     )
                 };
             }
@@ -187,7 +188,7 @@ impl Planes {
                 unsafe {
                     let source = rows.add(row * self.chunk);
                     match image.pixel_stride() {
-                        1 => copy_in(s, source, 1, target, xs.len()),
+                        1 => copy_in(s, source, 1, target, xs.len(), target.wrapping_add(self.chunk)),
                         step => (0..xs.len()).for_each(|x| *target.offset(x as isize * step) = *source.add(x)),
                     }
                 }
@@ -197,17 +198,22 @@ impl Planes {
     }
 }
 
+/// Also fetches `next`, the same run of the next chunk: there are more planes than the processor can follow by itself.
+///
 /// # Safety
 /// `source` is valid for `count` values that lie `step` apart, and `target` for as many adjacent ones.
 #[inline(always)]
-unsafe fn copy_in<S: Simd>(s: S, source: *const f32, step: isize, target: *mut f32, count: usize) {
+unsafe fn copy_in<S: Simd>(s: S, source: *const f32, step: isize, target: *mut f32, count: usize, next: *const f32) {
     // SAFETY: the caller's contract.
     unsafe {
         match step {
             1 => s.for_vectors(
                 count,
                 #[inline(always)]
-                |at, count| s.store_up_to(s.load_up_to(source.add(at), count), target.add(at), count),
+                |at, count| {
+                    prefetch(next.wrapping_add(at));
+                    s.store_up_to(s.load_up_to(source.add(at), count), target.add(at), count);
+                },
             ),
             // With the step known, the compiler vectorises this.
             2 => {
