@@ -59,6 +59,8 @@ pub struct Kernel {
     pub blocks: usize,
     /// More blocks are launched in parts, so that none comes near a display's watchdog.
     pub most_blocks: usize,
+    /// Whether the assembler must settle for one block on a multiprocessor, and not spill registers to fit more.
+    keeps_registers: bool,
     /// The template, the file that has it, and the body of its argument.
     function: &'static str,
     file: module::File,

@@ -34,11 +34,10 @@ pub struct Module {
 impl Module {
     /// The number of the kernel's entry, which equal kernels share.
     pub fn add(&mut self, kernel: Kernel) -> u32 {
-        let (next, Kernel { function, file, parameters, .. }) = (self.numbers.len() as u32, kernel);
+        let (next, Kernel { function, file, parameters, keeps_registers, .. }) = (self.numbers.len() as u32, kernel);
         self.files.extend([file, if file == File::Windows { File::Gemm } else { file }]);
         *self.numbers.entry((function, parameters)).or_insert_with_key(|(_, parameters)| {
-            // Left to aim at more blocks, the assembler spills a depthwise kernel's registers to get them.
-            let bounds = if function == "depthwise" { "THREADS, 1" } else { "THREADS" };
+            let bounds = if keeps_registers { "THREADS, 1" } else { "THREADS" };
             let (name, start) = (entry_name(next), format!("extern \"C\" __global__ void __launch_bounds__({bounds})"));
             let _ = writeln!(self.entries, "\nstruct P{next} {{\n{parameters}}};");
             let _ = writeln!(

@@ -106,7 +106,15 @@ impl Parameters {
         /// A Nano does this much in a tenth of a second or so; its watchdog allows about five.
         const MOST_WORK: usize = 4 << 30;
         let most_blocks = (MOST_WORK / THREADS / cost.max(1)).max(1);
-        Kernel { name, blocks: threads.div_ceil(THREADS), most_blocks, function, file, parameters: self.0 }
+        Kernel {
+            name,
+            blocks: threads.div_ceil(THREADS),
+            most_blocks,
+            keeps_registers: false,
+            function,
+            file,
+            parameters: self.0,
+        }
     }
 
     /// A kernel whose threads each run `body` for one position `at`.

@@ -125,7 +125,8 @@ pub fn convolve(
             if is_integer { "return value;" } else { "return to_float(value);" },
         );
     }
-    parameters.kernel("cuda-depthwise", ("depthwise", File::Windows), threads, 4 * window.taps() * lanes * strip)
+    let cost = 4 * window.taps() * lanes * strip;
+    Kernel { keeps_registers: true, ..parameters.kernel("cuda-depthwise", ("depthwise", File::Windows), threads, cost) }
 }
 
 pub fn pool(window: &Window, pooling: Pooling, input: &Layout, output: &Layout) -> Kernel {
