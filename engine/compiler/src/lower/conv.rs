@@ -73,28 +73,28 @@ impl Phase {
 
 fn phases(conv: &Conv, node: &Node) -> Vec<Phase> {
     let (shape, spans) = (&node.shape, vec![Span::WHOLE; node.shape.len()]);
-    let whole = Phase {
+    let mut phases = vec![Phase {
         window: conv.window.clone(),
         filter: conv.filter.clone(),
-        spans,
+        spans: spans.clone(),
         shape: shape.clone(),
         is_blank: false,
-    };
-    let mut phases = vec![whole.clone()];
+    }];
     for (index, axis) in conv.window.iter().enumerate().filter(|_| conv.form == Form::Transposed) {
         let firsts = 0..i64::from(axis.stride).min(shape[index + 2].max);
         phases = phases.iter().flat_map(|phase| firsts.clone().map(move |first| phase.split(index, first))).collect();
     }
     // One pass over everything is cheaper than several with gaps. A residual may share the output's memory.
-    let (blank, reached): (Vec<_>, Vec<_>) = phases.iter().cloned().partition(|phase| phase.is_blank);
-    if blank.len() <= reached.len() || node.inputs.len() > 1 {
+    let is_mostly_blank = 2 * phases.iter().filter(|phase| phase.is_blank).count() > phases.len();
+    if !is_mostly_blank || node.inputs.len() > 1 {
         return phases;
     }
-    let mut everywhere = Phase { spans: whole.spans, shape: whole.shape, ..blank[0].clone() };
+    let (mut blank, reached): (Vec<_>, Vec<_>) = phases.into_iter().partition(|phase| phase.is_blank);
+    let mut everywhere = Phase { spans, shape: shape.clone(), ..blank.swap_remove(0) };
     for (axis, size) in everywhere.window.iter_mut().zip(&shape[2..]) {
         axis.pad_before = size.max as i32 + (axis.size * axis.dilation) as i32;
     }
-    [vec![everywhere], reached].concat()
+    std::iter::once(everywhere).chain(reached).collect()
 }
 
 /// The parts of a step that depend on its precision.

@@ -84,13 +84,9 @@ impl<'a> Layer<'a> {
             width = written;
         }
         // Every other value is still read in vectors. Wider steps, and all stores with gaps, go one value at a time.
-        let [mut gather, scatter] = steps.map(|step| if step == 1.0 { 3.0 / lanes } else { 2.0 });
-        if steps[0] == 2.0 {
-            gather = 0.6;
-        }
-        if taps * inputs > CACHED_DEPTH {
-            gather += 4.0 / lanes;
-        }
+        let copy = |step: f64| if step == 1.0 { 3.0 / lanes } else { 2.0 };
+        let misses = if taps * inputs > CACHED_DEPTH { 4.0 / lanes } else { 0.0 };
+        let (gather, scatter) = (misses + if steps[0] == 2.0 { 0.6 } else { copy(steps[0]) }, copy(steps[1]));
         let on_planes = taps * inputs * (gather + 10.0 / width + 0.6 * outputs / lanes) + outputs * scatter * reached;
 
         let is_depthwise = self.groups > 1 && self.inputs == 1 && self.outputs == 1;
