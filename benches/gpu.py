@@ -117,7 +117,7 @@ class Race:
     def on_inputs(self, command: str, case: Case, precision: str, *words: object) -> str:
         folder = self.work / case.name
         inputs = [word for file in sorted(folder.glob("input_*.npy")) for word in ("--input", file)]
-        return self.edge_run(command, folder / f"{precision}.edge", *inputs, *words)
+        return self.edge_run(command, folder / f"{precision}.edge", "--device", "cuda", *inputs, *words)
 
     def compile_and_check(self, case: Case, precision: str, *flags: str) -> float:
         """The error against PyTorch's FP32 result on the CPU."""

@@ -1,5 +1,5 @@
 // The functions of a stand-in libcuda. All of them exist in CUDA 10.2, so in every JetPack, and it has no others.
-// CUDA_SIM_MEMORY limits its memory, and CUDA_SIM_FAIL makes every launch fail.
+// CUDA_SIM_MEMORY limits its memory, CUDA_SIM_FAIL makes every launch fail, and CUDA_SIM_INIT is cuInit's error.
 
 #include <chrono>
 #include <mutex>
@@ -60,7 +60,10 @@ template <class T> static Result destroy(T* object) {
 
 extern "C" {
 
-Result cuInit(unsigned flags) { return flags == 0 ? SUCCESS : INVALID_VALUE; }
+Result cuInit(unsigned flags) {
+    const char* refusal = getenv("CUDA_SIM_INIT");
+    return refusal ? (Result)atoi(refusal) : flags == 0 ? SUCCESS : INVALID_VALUE;
+}
 Result cuDriverGetVersion(int* version) { return give(version, VERSION); }
 Result cuDeviceGet(int* device, int ordinal) { return ordinal == 0 ? give(device, 0) : INVALID_VALUE; }
 Result cuDevicePrimaryCtxRetain(void** context, int) { return give<void*>(context, &mutex); }
@@ -92,7 +95,7 @@ Result cuMemAllocManaged(uint64_t* address, size_t bytes, unsigned flags) {
     return call([&] { note("allocate"); return allocate(address, bytes, Kind::Managed, flags == 1); });
 }
 Result cuMemHostAlloc(uint64_t* address, size_t bytes, unsigned) {
-    return call([&] { note("allocate"); return allocate(address, bytes, Kind::Pinned, false); });
+    return call([&] { note("pin"); return allocate(address, bytes, Kind::Pinned, false); });
 }
 Result cuMemHostGetDevicePointer_v2(uint64_t* device, uint64_t host, unsigned) { return give(device, host); }
 Result cuMemFree_v2(uint64_t address) { return call([&] { return release(address, false); }); }

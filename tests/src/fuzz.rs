@@ -34,7 +34,7 @@ fn exercise(model: &Model) {
 
 /// Opens and runs a whole file of either kind. Tells whether it opened.
 pub fn any_file(bytes: &[u8]) -> bool {
-    Options::default().from_owned(bytes.to_vec()).inspect(exercise).is_ok()
+    Options::default().raw_pixels(true).from_owned(bytes.to_vec()).inspect(exercise).is_ok()
 }
 
 /// `bytes` are a program's length in two bytes, the program, and the weights. They get a header with the right
@@ -44,7 +44,11 @@ pub fn edge_contents(bytes: &[u8]) -> bool {
     let (program, weights) = rest.split_at(usize::from(u16::from_le_bytes(*length)).min(rest.len()));
     let mut whole = [&b"\x89EDGE\r\n\x1a"[..], &file::VERSION.to_le_bytes(), &[0; 4]].concat();
     let offset = (file::HEADER_BYTES + program.len()).next_multiple_of(PAGE);
-    whole.extend([program.len(), offset, weights.len(), 0].into_iter().flat_map(|field| (field as u64).to_le_bytes()));
+    whole.extend(
+        [program.len(), offset, weights.len(), file::checksum(weights) as usize]
+            .into_iter()
+            .flat_map(|field| (field as u64).to_le_bytes()),
+    );
     whole.extend(program);
     file::seal(&mut whole);
     whole.resize(offset, 0);

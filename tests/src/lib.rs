@@ -5,9 +5,9 @@ pub mod random_graph;
 pub mod samples;
 mod tensor;
 
-pub use edge_compiler::onnx::Attribute::{Float, Graph, Int, Ints, Text};
+pub use edge_compiler::onnx::Attribute::{Float, Floats, Graph, Int, Ints, Text};
 pub use edge_compiler::onnx::Writer;
-use edge_engine::{ElementType, Model, Options, PoolOptions, Result, Session};
+use edge_engine::{Model, Options, PoolOptions, Precision, Result, Session};
 pub use edge_kernels_cpu::{DType, KernelSet};
 pub use fastrand::Rng;
 pub use tensor::{Tensor, indices};
@@ -51,6 +51,21 @@ pub fn open(file: &[u8]) -> Result<Model> {
     Options::default().from_owned(file.to_vec())
 }
 
+/// The `.edge` file for a set of kernels, which this processor need not have.
+pub fn compiled_for(set: KernelSet, onnx: &[u8], precision: Option<Precision>) -> Vec<u8> {
+    let source = edge_compiler::onnx::Source::new(onnx.to_vec(), None).unwrap();
+    let options = edge_compiler::Options { precision, ..Default::default() };
+    let compiled = edge_compiler::compile(&source, &options, edge_boards::Target::cpu(set)).unwrap();
+    let mut file = Vec::new();
+    edge_plan::file::write(&compiled.program, &compiled.weights, &mut file).unwrap();
+    file
+}
+
+#[track_caller]
+pub fn run_once(file: &[u8], inputs: &[&Tensor]) -> Vec<Tensor> {
+    run(&mut session(&open(file).unwrap(), 1), inputs).unwrap()
+}
+
 pub fn session(model: &Model, threads: usize) -> Session {
     model.session(&PoolOptions::default().threads(threads).build().unwrap()).unwrap()
 }
@@ -61,18 +76,8 @@ pub fn run(session: &mut Session, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         session.input(position)?.copy_from(&input.floats())?;
     }
     session.run()?;
-    let read = |output: edge_engine::Output| {
-        let values = match output.element_type() {
-            ElementType::F32 => output.as_slice::<f32>()?.iter().map(|&value| value.into()).collect(),
-            ElementType::F16 => output.as_slice::<half::f16>()?.iter().map(|&value| value.into()).collect(),
-            ElementType::I64 => output.as_slice::<i64>()?.iter().map(|&value| value as f64).collect(),
-            ElementType::I32 => output.as_slice::<i32>()?.iter().map(|&value| value.into()).collect(),
-            ElementType::I8 => output.as_slice::<i8>()?.iter().map(|&value| value.into()).collect(),
-            _ => output.as_slice::<u8>()?.iter().map(|&value| value.into()).collect(),
-        };
-        Ok(Tensor { shape: output.shape().to_vec(), values })
-    };
-    (0..).map_while(|position: usize| session.output(position).ok()).map(read).collect()
+    let read = |output: edge_engine::Output| Tensor { shape: output.shape().to_vec(), values: output.to_numbers() };
+    Ok((0..).map_while(|position: usize| session.output(position).ok()).map(read).collect())
 }
 
 /// Checks that a result is an error whose text has all of these parts.

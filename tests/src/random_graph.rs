@@ -10,15 +10,25 @@ struct Maker {
     w: Writer,
     random: Rng,
     values: Vec<Value>,
+    has_counts: bool,
 }
 
 /// A graph with one input, and a value for it.
 pub fn random_graph(seed: u64) -> (Vec<u8>, Tensor) {
+    graph(seed, true)
+}
+
+/// The same graph, with constants in place of the choices that its data make.
+pub fn without_counts(seed: u64) -> Vec<u8> {
+    graph(seed, false).0
+}
+
+fn graph(seed: u64, has_counts: bool) -> (Vec<u8>, Tensor) {
     let mut random = Rng::with_seed(seed);
     let shape =
         [random.usize(1..3), pick(&mut random, &[1, 3, 4, 8, 16, 18]), random.usize(1..10), random.usize(1..10)];
     let input = Tensor::random(&mut random, &shape, 1.0);
-    let mut maker = Maker { w: writer_for(&[&input]), random, values: vec![Value("x0".into(), shape)] };
+    let mut maker = Maker { w: writer_for(&[&input]), random, values: vec![Value("x0".into(), shape)], has_counts };
     for _ in 0..maker.random.usize(2..16) {
         let x = maker.choose(|_| true).expect("there is an input");
         let value = maker.extend(x);
@@ -38,14 +48,72 @@ impl Maker {
         Some(suitable[if self.random.u8(..4) == 0 { self.random.usize(..=last) } else { last }].clone())
     }
 
+    /// Some are uniform, so that layers of different shapes have weights with the same bytes.
     fn constant(&mut self, shape: &[usize], bound: f32) -> String {
-        Tensor::random(&mut self.random, shape, bound).store(&mut self.w)
+        let values = Tensor::random(&mut self.random, shape, bound);
+        if self.random.u8(..8) == 0 { values.map(|_| 0.03125) } else { values }.store(&mut self.w)
+    }
+
+    /// Two layers with few outputs, whose weights pack to the same bytes for some processors and not for others.
+    fn twins(&mut self, Value(x, [batch, channels, height, width]): Value) -> Value {
+        let outputs = self.random.usize(1..4);
+        let w = &mut self.w;
+        let mut weights = |shape: [usize; 4]| Tensor::from_fn(&shape, |_| 0.03125).store(w);
+        let square = weights([outputs, channels, 3, 3]);
+        let flat = weights([outputs, 9 * channels, 1, 1]);
+        let repeated = w.node("Concat", &[&*x; 9], [("axis", Int(1))]);
+        let sum =
+            node!(w, "Add", [node!(w, "Conv", [repeated, flat]), node!(w, "Conv", [x, square], pads = Ints(&[1; 4]))]);
+        Value(sum, [batch, outputs, height, width])
+    }
+
+    /// Keeps some positions along an axis. With counts, the compiler cannot tell which.
+    fn thinned(&mut self, Value(x, mut shape): Value, axis: usize) -> Value {
+        let always = self.random.usize(..shape[axis]);
+        let signs =
+            Tensor::from_fn(&[shape[axis]], |at| if at[0] == always || self.random.bool() { 1.0 } else { -1.0 });
+        shape[axis] = signs.values.iter().filter(|&&sign| sign > 0.0).count();
+        let w = &mut self.w;
+        let mut signs = signs.store(w);
+        if self.has_counts {
+            // The input lies between -1 and 1.
+            let small = node!(w, "Mul", [node!(w, "ReduceMax", ["x0"], keepdims = Int(0)), w.floats(&[], &[0.5])]);
+            signs = node!(w, "Add", [signs, small]);
+        }
+        let is_kept = node!(w, "Greater", [signs, w.floats(&[], &[0.0])]);
+        Value(node!(w, "Compress", [x, is_kept], axis = Int(axis as i64)), shape)
+    }
+
+    /// Some steps on counted axes. The result has a fixed shape again.
+    fn counted(&mut self, x: Value, axis: usize) -> Value {
+        let mut x = self.thinned(x, axis);
+        if axis == 0 {
+            x = self.convolve(x);
+        } else if axis < 3 && self.random.bool() {
+            let columns = self.random.usize(1..20);
+            x.0 = node!(self.w, "MatMul", [x.0, self.constant(&[x.1[3], columns], 0.5)]);
+            x.1[3] = columns;
+        }
+        if self.random.bool() {
+            let other = (axis + self.random.usize(1..4)) % 4;
+            x = self.thinned(x, other);
+        }
+        let mut order = [0, 1, 2, 3];
+        self.random.shuffle(&mut order);
+        let w = &mut self.w;
+        let shuffled = node!(w, "Gather", [node!(w, "Shape", [x.0]), w.integers(&signed(&order))]);
+        let sums =
+            node!(w, "CumSum", [node!(w, "Reshape", [x.0, shuffled]), w.constant(DType::I64, &[], &[axis as i64])]);
+        let shape = order.map(|axis| x.1[axis]);
+        Value(node!(w, "Reshape", [sums, w.integers(&signed(&shape))]), shape)
     }
 
     fn extend(&mut self, x: Value) -> Value {
         let (Value(name, mut shape), axis) = (x.clone(), self.random.usize(..4));
-        let name = match self.random.u8(..20) {
+        let name = match self.random.u8(..22) {
             0..=3 => return self.convolve(x),
+            20 => return self.twins(x),
+            21 => return self.counted(x, axis),
             4 | 5 => {
                 let operator =
                     pick(&mut self.random, &["Relu", "Sigmoid", "Tanh", "HardSwish", "LeakyRelu", "Neg", "Gelu"]);

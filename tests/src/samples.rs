@@ -35,6 +35,25 @@ pub fn detector() -> (Vec<u8>, Options) {
     (finish(w, &["detections"]), options)
 }
 
+/// Each of its 256 outputs is 256 times `weight` for an input of ones. Its weights fill several pages.
+pub fn uniform_layer(weight: f64) -> Vec<u8> {
+    let mut w = Writer::default();
+    let x = w.input("x", DType::F32, &[1, 256]);
+    let y = node!(w, "MatMul", [x, Tensor::from_fn(&[256, 256], |_| weight).store(&mut w)]);
+    finish(w, &[&y])
+}
+
+/// Needs each feature that the first format lacks. Its input is that of [`sampler`].
+pub fn newer_features() -> Vec<u8> {
+    let mut w = writer_for(&[&sampler_input()]);
+    let x = node!(w, "Slice", [node!(w, "Flatten", ["x0"]), w.integers(&[0]), w.integers(&[8]), w.integers(&[1])]);
+    let guarded = node!(w, "Log", [node!(w, "Clip", [x, w.floats(&[], &[1e-40])])]);
+    let epoch = w.constant(DType::F64, &[], &[1.7e9f64]);
+    let precise = node!(w, "Sub", [node!(w, "Add", [node!(w, "Cast", [x], to = Int(11)), epoch]), epoch]);
+    let levels = node!(w, "QuantizeLinear", [x, w.floats(&[], &[1e-4]), w.constant(DType::U16, &[], &[30000u16])]);
+    finish(w, &[&guarded, &precise, &levels])
+}
+
 /// An input for [`sampler`] that needs no random generator, whose sequence might change.
 pub fn sampler_input() -> Tensor {
     Tensor::from_fn(&[1, 16, 24, 24], |at| ((at[1] * 37 + at[2] * 11 + at[3] * at[3] * 5) % 64) as f64 / 32.0 - 1.0)

@@ -24,6 +24,10 @@ impl Tensor {
         Self { shape: shape.to_vec(), values: indices(shape).map(|index| value(&index)).collect() }
     }
 
+    pub fn vector(values: &[f64]) -> Self {
+        Self { shape: vec![values.len()], values: values.to_vec() }
+    }
+
     /// Values that a float holds exactly, between `-bound` and `bound`.
     pub fn random(random: &mut Rng, shape: &[usize], bound: f32) -> Self {
         let values = (0..shape.iter().product()).map(|_: usize| (bound * (2.0 * random.f32() - 1.0)).into());

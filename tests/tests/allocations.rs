@@ -94,7 +94,15 @@ fn alternating_batches() {
     });
 }
 
+fn first_run_of_a_file_that_has_no_lease() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, compiled_for(KernelSet::best(), &samples::uniform_layer(1.0), None)).unwrap();
+    let mut session = session(&edge_engine::Model::open(&file).unwrap(), 2);
+    without_allocating(|| session.run().unwrap());
+}
+
 fn main() {
+    first_run_of_a_file_that_has_no_lease();
     every_kind_of_step();
     frames_and_errors();
     alternating_batches();

@@ -8,7 +8,7 @@ use edge_compiler::{Compiled, Precision, ShapeSpec, onnx};
 use edge_kernels_cpu::KernelSet;
 use edge_plan::{Memory, Verified, ensure, error, file};
 
-use crate::options::with_file;
+use crate::open::{front_of, steady, with_file};
 use crate::{Device, Options, Result};
 
 /// The options that only the compiler can honour.
@@ -124,8 +124,12 @@ impl Options {
             "a board has its own kernels, so give one or the other"
         );
         let (verified, weights) = with_file(onnx, |mapping| {
-            ensure!(!file::is_edge(&mapping), InvalidArgument, "it is compiled already\nhelp: give the ONNX model");
-            let compiled = self.compile_for(mapping, Some(onnx), kernels.unwrap_or_else(KernelSet::best))?;
+            ensure!(
+                front_of(&mapping)?.is_none(),
+                InvalidArgument,
+                "it is compiled already\nhelp: give the ONNX model"
+            );
+            let compiled = self.compile_for(steady(mapping)?, Some(onnx), kernels.unwrap_or_else(KernelSet::best))?;
             // What no processor could open is refused now, not on the board.
             edge_runtime::Model::check(&compiled.0, edge_kernels_cpu::Cpu::portable())?;
             Ok(compiled)

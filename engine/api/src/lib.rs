@@ -23,6 +23,7 @@
 #[cfg(feature = "onnx")]
 mod compile;
 mod model;
+mod open;
 mod options;
 
 #[cfg(feature = "onnx")]

@@ -20,8 +20,8 @@ pub struct Compatibility {
 impl Model {
     /// Opens an `.edge` file, or compiles an `.onnx` file, with the default [`Options`].
     ///
-    /// An `.edge` file stays mapped while the model or any of its sessions lives. Replace it by renaming a new file
-    /// over it: writing into it kills the process.
+    /// An `.edge` file stays mapped while the model or any of its sessions lives. Writing over it changes no answer:
+    /// the process then keeps a copy. One for a GPU needs [`Options::device`].
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         Options::default().open(path)
     }
@@ -31,14 +31,21 @@ impl Model {
         Options::default().from_static(bytes)
     }
 
-    /// Tells an updater whether this release accepts an `.edge` file on this board. It reads none of the weights.
+    /// Tells an updater whether this release accepts an `.edge` file on this board, and whether the file is whole.
+    /// It reads all of the weights, and loads no GPU code.
     pub fn check(path: impl AsRef<Path>) -> Result<Compatibility> {
         Options::default().check(path)
     }
 
-    /// Allocates all that running takes, which [`Self::memory_need`] tells beforehand.
+    /// Allocates and touches all that running takes, which [`Self::memory_need`] tells beforehand.
     pub fn session(&self, pool: &Pool) -> Result<Session> {
         self.0.session(pool)
+    }
+
+    /// As [`Self::session`], without touching. For `edge-run`; not stable.
+    #[doc(hidden)]
+    pub fn untouched_session(&self, pool: &Pool) -> Result<Session> {
+        self.0.untouched_session(pool)
     }
 
     /// The memory of this model, and of one session on a pool of so many threads.

@@ -53,14 +53,25 @@
 #define EDGE_COLOR_BT709_FULL 3
 
 /**
- * Copy the weights out of the file, which may then be overwritten.
+ * Copy the weights out of the file or the bytes while opening.
  */
 #define EDGE_OPEN_COPY_WEIGHTS 1
 
 /**
- * Check the weights' checksum too, which reads the whole file.
+ * Check the weights' checksum while opening. Otherwise the first session that is touched, locked or run does.
  */
 #define EDGE_OPEN_CHECK_WEIGHTS 2
+
+/**
+ * Run on the GPU. A file for one holds machine code, which cannot be verified, and opens only with this flag: give it
+ * only for a file that you would trust as a program.
+ */
+#define EDGE_OPEN_CUDA 4
+
+/**
+ * Give pixels from 0 to 255 to each input whose scale the file does not tell. Frames are otherwise refused there.
+ */
+#define EDGE_OPEN_RAW_PIXELS 8
 
 #define EDGE_MAX_RANK 10
 
@@ -115,6 +126,9 @@ typedef enum EdgeType {
    * One byte, zero or one.
    */
   EDGE_TYPE_BOOL = 7,
+  EDGE_TYPE_FLOAT64 = 8,
+  EDGE_TYPE_INT16 = 9,
+  EDGE_TYPE_UINT16 = 10,
 } EdgeType;
 
 /**
@@ -123,7 +137,8 @@ typedef enum EdgeType {
 typedef struct EdgeModel EdgeModel;
 
 /**
- * Threads that share the work of a run. Sessions that share a pool take turns.
+ * Threads that share the work of a run. Sessions that share a pool take turns, in order.
+ * The threads block every asynchronous signal. They do not survive `fork`, so make the pool afterwards.
  */
 typedef struct EdgePool EdgePool;
 
@@ -272,6 +287,7 @@ extern "C" {
 
 /**
  * Fills one picture of an input's batch from a frame, with the preprocessing that the model carries.
+ * It fails for an input of floats whose scale nothing tells.
  * `transform` may be null.
  */
 enum EdgeStatus edge_session_fill_from(struct EdgeSession *session,
@@ -300,7 +316,7 @@ void edge_set_log_callback(EdgeLogCallback callback, void *context);
 
 /**
  * Maps and verifies an .edge file. `flags` is zero, or `EDGE_OPEN_` values joined with `|`.
- * Replace the file only by renaming another over it: writing into it kills the process.
+ * Writing over the file changes no answer: the process then keeps a copy.
  */
 enum EdgeStatus edge_model_open(const char *path, uint32_t flags, struct EdgeModel **model);
 
@@ -311,8 +327,8 @@ enum EdgeStatus edge_model_open(const char *path, uint32_t flags, struct EdgeMod
 enum EdgeStatus edge_model_from_bytes(const void *bytes, size_t size, uint32_t flags, struct EdgeModel **model);
 
 /**
- * Tells an updater whether this release accepts a file on this board, without reading its weights unless `flags`
- * says so. `repacked_bytes`, which may be null, receives how much of them opening would have to copy.
+ * Tells an updater whether this release accepts a file on this board, and whether the file is whole. It reads all of
+ * the weights. `repacked_bytes`, which may be null, receives how much of them opening would have to copy.
  */
 enum EdgeStatus edge_model_check(const char *path, uint32_t flags, size_t *repacked_bytes);
 
@@ -381,7 +397,7 @@ enum EdgeStatus edge_session_recorded_step(const struct EdgeSession *session,
                                            uint64_t *nanoseconds);
 
 /**
- * Allocates all that running takes. Without a pool, each run stays on its caller's thread.
+ * Allocates and touches all that running takes. Without a pool, each run stays on its caller's thread.
  */
 enum EdgeStatus edge_session_new(const struct EdgeModel *model,
                                  const struct EdgePool *pool,
@@ -410,7 +426,7 @@ enum EdgeStatus edge_session_run(struct EdgeSession *session);
 /**
  * Begins a run, and returns while the GPU works. Without a GPU it does all the work at once.
  * Until `edge_session_wait` has ended it, the last run's outputs stay readable, and the inputs are those of the next
- * run. On a GPU those are a second set: ask for each input again, and fill it, before each submit.
+ * run. They keep their contents, but on a GPU not their addresses: ask again for one that you write in place.
  */
 enum EdgeStatus edge_session_submit(struct EdgeSession *session);
 
@@ -441,7 +457,7 @@ enum EdgeStatus edge_session_tie(struct EdgeSession *session, size_t output, siz
 enum EdgeStatus edge_session_reset_state(struct EdgeSession *session);
 
 /**
- * Brings every page of the weights and of the session into memory, so that the first frame waits for none.
+ * Reads the weights, and checks them if that is still to do, so that the first frame waits for neither.
  */
 enum EdgeStatus edge_session_touch_memory(struct EdgeSession *session);
 

@@ -98,6 +98,7 @@ impl EdgeFrame {
 }
 
 /// Fills one picture of an input's batch from a frame, with the preprocessing that the model carries.
+/// It fails for an input of floats whose scale nothing tells.
 /// `transform` may be null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn edge_session_fill_from(

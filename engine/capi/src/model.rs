@@ -3,14 +3,19 @@
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::path::PathBuf;
 
-use edge_engine::{Model, Options, Result, TensorInfo};
+use edge_engine::{Device, Model, Options, Result, TensorInfo};
 
 use crate::status::{EdgeStatus, c_slice, c_text, create, destroy, give, given, invalid, status};
 
-/// Copy the weights out of the file, which may then be overwritten.
+/// Copy the weights out of the file or the bytes while opening.
 pub const EDGE_OPEN_COPY_WEIGHTS: u32 = 1;
-/// Check the weights' checksum too, which reads the whole file.
+/// Check the weights' checksum while opening. Otherwise the first session that is touched, locked or run does.
 pub const EDGE_OPEN_CHECK_WEIGHTS: u32 = 2;
+/// Run on the GPU. A file for one holds machine code, which cannot be verified, and opens only with this flag: give it
+/// only for a file that you would trust as a program.
+pub const EDGE_OPEN_CUDA: u32 = 4;
+/// Give pixels from 0 to 255 to each input whose scale the file does not tell. Frames are otherwise refused there.
+pub const EDGE_OPEN_RAW_PIXELS: u32 = 8;
 
 /// A verified plan with its weights. It is read-only, so any thread may use it.
 pub struct EdgeModel {
@@ -43,11 +48,15 @@ impl EdgeModel {
 }
 
 fn options(flags: u32) -> Result<Options> {
-    if flags & !(EDGE_OPEN_COPY_WEIGHTS | EDGE_OPEN_CHECK_WEIGHTS) != 0 {
+    if flags & !(EDGE_OPEN_COPY_WEIGHTS | EDGE_OPEN_CHECK_WEIGHTS | EDGE_OPEN_CUDA | EDGE_OPEN_RAW_PIXELS) != 0 {
         return Err(invalid(format_args!("this release does not know all of the flags {flags:#x}")));
     }
     let has = |flag: u32| flags & flag != 0;
-    Ok(Options::default().copy_weights(has(EDGE_OPEN_COPY_WEIGHTS)).check_weights(has(EDGE_OPEN_CHECK_WEIGHTS)))
+    let options = Options::default()
+        .copy_weights(has(EDGE_OPEN_COPY_WEIGHTS))
+        .check_weights(has(EDGE_OPEN_CHECK_WEIGHTS))
+        .raw_pixels(has(EDGE_OPEN_RAW_PIXELS));
+    Ok(if has(EDGE_OPEN_CUDA) { options.device(Device::Cuda) } else { options })
 }
 
 fn to_path(path: &CStr) -> PathBuf {
@@ -58,7 +67,7 @@ fn to_path(path: &CStr) -> PathBuf {
 }
 
 /// Maps and verifies an .edge file. `flags` is zero, or `EDGE_OPEN_` values joined with `|`.
-/// Replace the file only by renaming another over it: writing into it kills the process.
+/// Writing over the file changes no answer: the process then keeps a copy.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn edge_model_open(path: *const c_char, flags: u32, model: *mut *mut EdgeModel) -> EdgeStatus {
     // SAFETY: the header's contract.
@@ -82,8 +91,8 @@ pub unsafe extern "C" fn edge_model_from_bytes(
     }
 }
 
-/// Tells an updater whether this release accepts a file on this board, without reading its weights unless `flags`
-/// says so. `repacked_bytes`, which may be null, receives how much of them opening would have to copy.
+/// Tells an updater whether this release accepts a file on this board, and whether the file is whole. It reads all of
+/// the weights. `repacked_bytes`, which may be null, receives how much of them opening would have to copy.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn edge_model_check(path: *const c_char, flags: u32, repacked_bytes: *mut usize) -> EdgeStatus {
     // SAFETY: the header's contract.

@@ -6,7 +6,8 @@ use edge_engine::{Pool, PoolOptions};
 
 use crate::status::{EdgeStatus, c_slice, create, destroy};
 
-/// Threads that share the work of a run. Sessions that share a pool take turns.
+/// Threads that share the work of a run. Sessions that share a pool take turns, in order.
+/// The threads block every asynchronous signal. They do not survive `fork`, so make the pool afterwards.
 pub struct EdgePool(pub(crate) Pool);
 
 /// Zero in any field asks for its default.

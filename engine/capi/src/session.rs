@@ -26,6 +26,9 @@ pub enum EdgeType {
     Int64 = 6,
     /// One byte, zero or one.
     Bool = 7,
+    Float64 = 8,
+    Int16 = 9,
+    Uint16 = 10,
 }
 
 /// An input or an output, row-major in the model's own layout.
@@ -50,6 +53,9 @@ impl EdgeTensor {
             ElementType::I32 => EdgeType::Int32,
             ElementType::I64 => EdgeType::Int64,
             ElementType::Bool => EdgeType::Bool,
+            ElementType::F64 => EdgeType::Float64,
+            ElementType::I16 => EdgeType::Int16,
+            ElementType::U16 => EdgeType::Uint16,
             _ => EdgeType::Unknown,
         };
         let shape = std::array::from_fn(|axis| sizes.get(axis).copied().unwrap_or(0));
@@ -64,7 +70,7 @@ pub(crate) fn with_session(
     status(|| body(&mut given(session, "session")?.0))
 }
 
-/// Allocates all that running takes. Without a pool, each run stays on its caller's thread.
+/// Allocates and touches all that running takes. Without a pool, each run stays on its caller's thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn edge_session_new(
     model: Option<&EdgeModel>,
@@ -110,12 +116,15 @@ pub unsafe extern "C" fn edge_session_set_input(
     size: usize,
 ) -> EdgeStatus {
     with_session(session, |session| {
-        let own = session.input(input)?.as_mut_bytes();
-        if own.len() != size {
-            return Err(invalid(format_args!("input {input} has {} bytes, not {size}", own.len())));
+        let own = session.input(input)?;
+        if own.byte_count() != size {
+            return Err(invalid(format_args!("input {input} has {} bytes, not {size}", own.byte_count())));
         }
         // SAFETY: the header's contract. The data may be the input itself, so it is moved and not borrowed.
-        unsafe { own.as_mut_ptr().copy_from(c_slice::<u8>(data.cast(), size, "data")?.as_ptr(), size) };
+        unsafe {
+            let source = c_slice::<u8>(data.cast(), size, "data")?.as_ptr();
+            own.bytes_to_replace()?.as_mut_ptr().copy_from(source, size);
+        }
         Ok(())
     })
 }
@@ -128,7 +137,7 @@ pub extern "C" fn edge_session_run(session: Option<&mut EdgeSession>) -> EdgeSta
 
 /// Begins a run, and returns while the GPU works. Without a GPU it does all the work at once.
 /// Until `edge_session_wait` has ended it, the last run's outputs stay readable, and the inputs are those of the next
-/// run. On a GPU those are a second set: ask for each input again, and fill it, before each submit.
+/// run. They keep their contents, but on a GPU not their addresses: ask again for one that you write in place.
 #[unsafe(no_mangle)]
 pub extern "C" fn edge_session_submit(session: Option<&mut EdgeSession>) -> EdgeStatus {
     with_session(session, Session::submit)
@@ -184,13 +193,10 @@ pub extern "C" fn edge_session_reset_state(session: Option<&mut EdgeSession>) ->
     })
 }
 
-/// Brings every page of the weights and of the session into memory, so that the first frame waits for none.
+/// Reads the weights, and checks them if that is still to do, so that the first frame waits for neither.
 #[unsafe(no_mangle)]
 pub extern "C" fn edge_session_touch_memory(session: Option<&mut EdgeSession>) -> EdgeStatus {
-    with_session(session, |session| {
-        session.touch_memory();
-        Ok(())
-    })
+    with_session(session, Session::try_touch_memory)
 }
 
 /// As `edge_session_touch_memory`, and keeps the pages from being evicted.

@@ -1,5 +1,6 @@
 //! The command line.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -174,9 +175,9 @@ pub struct Inspect {
 
 #[derive(Args, Clone, Default)]
 pub struct Common {
-    /// An .npy file, an ONNX tensor (.pb), a PNG or a JPEG. A tensor's shape binds free dimensions
+    /// An .npy file, an ONNX tensor (.pb), or a JPEG, PNG, BMP, WebP or PPM picture. A tensor's shape binds free dimensions
     #[arg(long, value_name = "[NAME=]FILE", num_args = 1)]
-    pub input: Vec<String>,
+    pub input: Vec<OsString>,
     /// Bind free dimensions, as in images=1x3x224x224. 1..10x3x256x192 plans every batch in the range
     #[arg(long, value_name = "[NAME=]SHAPE", value_parser = shape)]
     pub shape: Vec<(Option<String>, ShapeSpec)>,
@@ -195,13 +196,13 @@ pub struct Common {
     /// Force a set of kernels [default: the best that this processor runs]
     #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(KernelSet::ALL.map(KernelSet::name)))]
     pub kernels: Option<String>,
-    /// Where to run [default: cpu, or what an .edge file was compiled for]
+    /// Where to run. An .edge file for a GPU holds machine code, and runs only if you name cuda [default: cpu]
     #[arg(long, value_enum)]
     pub device: Option<Device>,
     /// Threads that work on a run [default: one for each big core]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=256))]
     pub threads: Option<u16>,
-    /// Check the checksum of an .edge file's weights too
+    /// Check an .edge file's weights while opening it, and not only before they are used
     #[arg(long)]
     pub check_weights: bool,
     #[command(flatten)]
@@ -211,10 +212,10 @@ pub struct Common {
 #[derive(Args, Clone, Default, PartialEq)]
 #[command(next_help_heading = "Images: (pixel - mean) / std, with pixels from 0 to 255")]
 pub struct Image {
-    /// [default: the model's own, or 0]
+    /// An input of floats needs this or --std, unless the model tells its scale [default: the model's own, or 0]
     #[arg(long, value_name = "R,G,B", value_parser = colours, allow_hyphen_values = true)]
     pub mean: Option<[f32; 3]>,
-    /// [default: the model's own, or 1]
+    /// 255 gives values from 0 to 1, and 1 raw pixels [default: the model's own, or 1]
     #[arg(long, value_name = "R,G,B", value_parser = colours)]
     pub std: Option<[f32; 3]>,
     /// How a picture of other proportions is fitted [default: the model's own, or stretch]

@@ -66,7 +66,8 @@ pub fn add_summary(report: &mut Value, model: &Model, threads: usize) {
 
 fn tensor_json(tensor: &TensorInfo) -> Value {
     let image = tensor.image.map(|image| {
-        json!({ "mean": image.mean, "std": image.std, "fit": format!("{:?}", image.fit).to_lowercase(), "bgr": image.bgr })
+        let [mean, std] = [image.mean, image.std].map(|colours| tensor.has_pixel_scale.then_some(colours));
+        json!({ "mean": mean, "std": std, "fit": format!("{:?}", image.fit).to_lowercase(), "bgr": image.bgr })
     });
     json!({
         "name": tensor.name,
@@ -82,14 +83,19 @@ fn tensor_text(tensor: &TensorInfo) -> String {
     let shape = tensor.shape.iter().enumerate().map(size).collect::<Vec<_>>().join(", ");
     let image = tensor.image.map_or(String::new(), |image| {
         let order = if image.bgr { "BGR" } else { "RGB" };
-        format!("  {order}, mean {:?}, std {:?}, {}", image.mean, image.std, format!("{:?}", image.fit).to_lowercase())
+        let scale = if tensor.has_pixel_scale {
+            format!("mean {:?}, std {:?}", image.mean, image.std)
+        } else {
+            "no scale".into()
+        };
+        format!("  {order}, {scale}, {}", format!("{:?}", image.fit).to_lowercase())
     });
     format!("{}: {} [{shape}]{image}", text::name(&tensor.name), tensor.element_type)
 }
 
 pub fn inspect(arguments: &Inspect) -> Result<()> {
     let request = Request::new(&arguments.model, &arguments.common)?;
-    let (model, threads) = (request.options.open(&arguments.model)?, request.pool()?.threads());
+    let (model, threads) = (request.options.describe(&arguments.model)?, request.pool()?.threads());
     let (steps, batches) = (model.steps(), model.batches().collect::<Vec<_>>());
     let mut out = io::BufWriter::new(io::stdout().lock());
     if arguments.json {

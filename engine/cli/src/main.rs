@@ -40,6 +40,7 @@ impl log::Log for Logger {
 }
 
 fn compile(arguments: &Compile) -> Result<()> {
+    setup::refuse_repeats("--metadata", arguments.metadata.iter().map(|(key, _)| &**key))?;
     let request = setup::Request::new(&arguments.model, &arguments.common)?;
     let mut options = request.options.clone();
     if arguments.tune {

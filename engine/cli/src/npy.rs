@@ -14,11 +14,17 @@ pub fn read(contents: &[u8]) -> Result<Tensor> {
         Ok(bytemuck::cast_slice(&file.into_vec::<T>()?).to_vec())
     }
 
-    let file = NpyFile::new(contents)?;
+    const CUT_SHORT: &str = "it is cut short\nhelp: save or copy it again";
+    let mut data = contents;
+    let header = match npyz::NpyHeader::from_reader(&mut data) {
+        Err(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => bail!(CUT_SHORT),
+        header => header?,
+    };
+    let file = NpyFile::with_header(header, data);
     let (shape, order): (Vec<_>, _) = (file.shape().iter().map(|&size| size as usize).collect(), file.order());
     let npyz::DType::Plain(kind) = file.dtype() else { bail!("it holds records, not numbers") };
     let needed = shape.iter().try_fold(kind.size_field() as usize, |bytes, &size| bytes.checked_mul(size));
-    ensure!(needed.is_some_and(|needed| needed <= contents.len()), "it is cut short");
+    ensure!(needed.is_some_and(|needed| needed <= data.len()), CUT_SHORT);
     let (dtype, bytes) = match (kind.type_char(), kind.size_field()) {
         (TypeChar::Float, 4) => (DType::F32, bytes::<f32>(file)?),
         (TypeChar::Float, 2) => (DType::F16, bytes::<f16>(file)?),
@@ -27,8 +33,12 @@ pub fn read(contents: &[u8]) -> Result<Tensor> {
         (TypeChar::Int, 4) => (DType::I32, bytes::<i32>(file)?),
         (TypeChar::Int, 8) => (DType::I64, bytes::<i64>(file)?),
         (TypeChar::Bool, _) => (DType::Bool, file.into_vec::<bool>()?.into_iter().map(u8::from).collect()),
-        (TypeChar::Float, 8) => bail!("it holds float64\nhelp: save it with .astype(numpy.float32)"),
-        _ => bail!("it holds {kind}\nhelp: save it as float32, float16, int8, uint8, int32, int64 or bool"),
+        (TypeChar::Float, 8) => (DType::F64, bytes::<f64>(file)?),
+        (TypeChar::Int, 2) => (DType::I16, bytes::<i16>(file)?),
+        (TypeChar::Uint, 2) => (DType::U16, bytes::<u16>(file)?),
+        _ => bail!(
+            "it holds {kind}\nhelp: save it as float16, float32, float64, int8, uint8, int16, uint16, int32, int64 or bool"
+        ),
     };
     let bytes = if order == Order::Fortran { to_row_major(&bytes, &shape, dtype.size()) } else { bytes };
     Ok(Tensor { dtype, shape, bytes })
@@ -60,6 +70,9 @@ pub fn write(output: &Output, file: impl Write) -> io::Result<()> {
     match output.element_type() {
         ElementType::F32 => plain::<f32>(output, &mut file),
         ElementType::F16 => plain::<f16>(output, &mut file),
+        ElementType::F64 => plain::<f64>(output, &mut file),
+        ElementType::I16 => plain::<i16>(output, &mut file),
+        ElementType::U16 => plain::<u16>(output, &mut file),
         ElementType::I8 => plain::<i8>(output, &mut file),
         ElementType::U8 => plain::<u8>(output, &mut file),
         ElementType::I32 => plain::<i32>(output, &mut file),

@@ -6,16 +6,19 @@ use anyhow::{Context, Result, ensure};
 use edge_compiler::quantize::{Host, Report};
 use edge_compiler::{Options, ShapeSpec, onnx};
 use edge_engine::Session;
+use edge_runtime::SteadyFile;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
-use crate::arguments::{Common, Image, Quantize};
-use crate::calibration::Samples;
+use crate::arguments::{Image, Quantize};
+use crate::calibration::{Samples, Wanted};
 use crate::{setup, text};
 
 struct Terminal {
     samples: Samples,
-    inputs: Vec<String>,
+    inputs: Vec<Wanted>,
+    /// The inputs whose shapes the user gave.
+    bound: Vec<String>,
     bar: ProgressBar,
 }
 
@@ -24,11 +27,19 @@ impl Host for Terminal {
         self.samples.files[0].len()
     }
 
+    fn own_shapes(&self, sample: usize) -> Vec<(String, ShapeSpec)> {
+        let free = self.inputs.iter().zip(&self.samples.files).filter(|(input, _)| !self.bound.contains(&input.name));
+        free.filter_map(|(input, files)| Some((input.name.clone(), ShapeSpec::fixed(files[sample].shape.as_ref()?))))
+            .collect()
+    }
+
     fn fill(&self, sample: usize, session: &mut Session) -> edge_engine::Result<()> {
-        for (position, name) in self.inputs.iter().enumerate() {
-            let (input, path) = (session.input(position)?, &self.samples.files[position][sample]);
-            let source = self.samples.read(position, sample, Some(input.shape().len()));
-            let filled = source.and_then(|source| source.fill(name, input).with_context(|| format!("{path:?}")));
+        for (position, wanted) in self.inputs.iter().enumerate() {
+            let path = &self.samples.files[position][sample].path;
+            let input = session.input(position)?;
+            let filled = wanted
+                .read(path)
+                .and_then(|source| source.fill(&wanted.name, input).with_context(|| format!("{path:?}")));
             filled.map_err(|cause| edge_plan::error!(InvalidArgument, "{cause:#}"))?;
         }
         Ok(())
@@ -45,28 +56,12 @@ impl Host for Terminal {
     }
 }
 
-/// Also stores the image options in the model.
-fn options(source: &mut onnx::Source, inputs: &[&str], samples: &Samples, common: &Common) -> Result<Options> {
-    let mut options = Options {
-        capacities: common.capacity.iter().cloned().collect(),
-        keep_fp32: common.keep_fp32.iter().cloned().collect(),
-        ..Options::default()
-    };
-    for (position, &name) in inputs.iter().enumerate() {
-        let declared = source.declared_shape(name);
-        let shape = samples.read(position, 0, declared.as_ref().map(Vec::len))?.shape_for(declared.as_deref());
-        options.shapes.extend(shape.map(|shape| (name.into(), ShapeSpec::fixed(&shape))));
-        if common.image != Image::default() {
-            source.set_image_options(
-                name,
-                &setup::image_options(&common.image, source.image_options(name)?.unwrap_or_default()),
-            );
-        }
+fn store_image_options(source: &mut onnx::Source, inputs: &[Wanted], flags: &Image) -> Result<()> {
+    for input in inputs.iter().filter(|_| *flags != Image::default()) {
+        let request = setup::image_request(flags).or(source.image_request(&input.name)?);
+        source.set_image_request(&input.name, request);
     }
-    for (name, shape) in &common.shape {
-        options.shapes.insert(setup::input_of_shape(name.as_deref(), inputs)?.into(), shape.clone());
-    }
-    Ok(options)
+    Ok(())
 }
 
 pub fn quantize(arguments: &Quantize) -> Result<()> {
@@ -80,16 +75,32 @@ pub fn quantize(arguments: &Quantize) -> Result<()> {
         "--input, --precision, --prefer, --device and --kernels have no bearing on a quantised file\nhelp: give them when you run or compile it"
     );
     setup::check_output(output, [model])?;
-    let contents = edge_plan::map_file(model).with_context(|| format!("cannot open {model:?}"))?;
+    let contents = SteadyFile::open(model).with_context(|| format!("cannot open {model:?}"))?;
     ensure!(!edge_plan::file::is_edge(&contents), "{model:?} is compiled already\nhelp: give the ONNX model");
     let mut source = onnx::Source::new(contents, Some(model)).with_context(|| format!("{model:?}"))?;
-    let inputs: Vec<String> = source.input_names().into_iter().map(Into::into).collect();
-    let names: Vec<_> = inputs.iter().map(String::as_str).collect();
-    let samples = Samples::find(&arguments.calibration, &names)?;
-    let options = options(&mut source, &names, &samples, common)?;
+    let names = source.input_names();
+    let mut options = Options {
+        shapes: setup::shapes(common, &names)?,
+        capacities: setup::capacities(common)?,
+        keep_fp32: common.keep_fp32.iter().cloned().collect(),
+        ..Options::default()
+    };
+    let wanted = |name: &str| Wanted {
+        name: name.into(),
+        dtype: source.declared_type(name),
+        shape: source.declared_shape(name),
+    };
+    let inputs: Vec<_> = names.into_iter().map(wanted).collect();
+    let samples = Samples::find(&arguments.calibration, &inputs)?;
+    store_image_options(&mut source, &inputs, &common.image)?;
+    if !options.capacities.is_empty() {
+        log::info!("an ONNX file stores no capacities: give --capacity again when you run or compile it");
+    }
 
     let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template("{msg:18} {bar:40} {pos}/{len}")?);
-    let (host, pool) = (Terminal { samples, inputs, bar }, setup::pool_options(common).build()?);
+    let host = Terminal { samples, inputs, bound: options.shapes.keys().cloned().collect(), bar };
+    options.shapes.extend(host.own_shapes(0));
+    let pool = setup::pool_options(common).build()?;
     let quantized = edge_compiler::quantize::quantize(source, &options, arguments.float_budget / 100.0, &pool, &host);
     host.bar.finish_and_clear();
     let (bytes, report) = quantized.with_context(|| format!("cannot quantise {model:?}"))?;

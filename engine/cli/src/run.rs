@@ -4,8 +4,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use edge_engine::{ElementType, Output};
-use half::f16;
+use edge_engine::ElementType;
 
 use crate::arguments::Run;
 use crate::setup::Request;
@@ -44,7 +43,7 @@ pub fn run(arguments: &Run) -> Result<()> {
     for (position, info) in outputs.iter().enumerate() {
         let output = session.output(position)?;
         writeln!(out, "{}: {} {}", text::name(&info.name), output.element_type(), text::shape(output.shape()))?;
-        let values = numbers(&output)?;
+        let values = output.to_numbers();
         let is_scores = values.len() > 1 && output.shape().contains(&values.len()) && info.counted_axes.is_empty();
         if is_scores && (has_photo || labels.is_some()) {
             print_classes(&mut out, &values, labels.as_deref())?;
@@ -58,22 +57,8 @@ pub fn run(arguments: &Run) -> Result<()> {
     Ok(())
 }
 
-fn numbers(output: &Output) -> Result<Vec<f64>> {
-    fn all<T: edge_engine::Element + Copy>(output: &Output, convert: fn(T) -> f64) -> Result<Vec<f64>> {
-        Ok(output.as_slice()?.iter().copied().map(convert).collect())
-    }
-    match output.element_type() {
-        ElementType::F32 => all::<f32>(output, f64::from),
-        ElementType::F16 => all::<f16>(output, f64::from),
-        ElementType::I8 => all::<i8>(output, f64::from),
-        ElementType::I32 => all::<i32>(output, f64::from),
-        ElementType::I64 => all::<i64>(output, |value| value as f64),
-        _ => all::<u8>(output, f64::from),
-    }
-}
-
 fn read_labels(path: &Path) -> Result<Vec<String>> {
-    let bytes = edge_plan::map_file(path).with_context(|| format!("cannot read {path:?}"))?;
+    let bytes = edge_runtime::read_file(path).with_context(|| format!("cannot read {path:?}"))?;
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     ensure!(!is_malformed, "the labels in {path:?} are not UTF-8\nhelp: save the file as UTF-8");
     Ok(text.replace("\r\n", "\n").trim_end().split(['\n', '\r']).map(|line| text::name(line.trim())).collect())

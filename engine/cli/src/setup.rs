@@ -1,11 +1,15 @@
 //! From the options that all commands share to a session with its inputs filled.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use edge_compiler::onnx;
-use edge_engine::{Fit, ImageOptions, Model, Options, Pool, PoolOptions, Session};
+use clap_lex::OsStrExt;
+use edge_compiler::{ShapeSpec, onnx};
+use edge_engine::{Fit, Model, Options, Pool, PoolOptions, Session};
+use edge_plan::file;
+use edge_runtime::{ImageRequest, Mapping, SteadyFile};
 
 use crate::arguments::{self, Common, Device, Precision, Preference};
 use crate::sources::{Source, fill_at_random};
@@ -14,25 +18,31 @@ use crate::sources::{Source, fill_at_random};
 struct Declared {
     name: String,
     shape: Option<Vec<Option<usize>>>,
-    image: Option<ImageOptions>,
 }
 
-fn declared_inputs(contents: impl AsRef<[u8]> + Send + Sync + 'static) -> edge_engine::Result<Vec<Declared>> {
-    if edge_plan::file::is_edge(contents.as_ref()) {
-        let inputs = edge_plan::file::read(contents.as_ref(), false)?.0.inputs.into_iter();
-        let image = |port: &edge_plan::Port| port.image.as_ref().and_then(edge_runtime::load_image_options);
-        return Ok(inputs.map(|port| Declared { image: image(&port), name: port.name, shape: None }).collect());
-    }
+fn onnx_inputs(contents: impl AsRef<[u8]> + Send + 'static) -> Result<Vec<Declared>> {
     let source = onnx::Source::new(contents, None)?;
-    let one = |name: &str| {
-        Ok(Declared { name: name.into(), shape: source.declared_shape(name), image: source.image_options(name)? })
-    };
-    source.input_names().into_iter().map(one).collect()
+    let one = |name: &str| Declared { name: name.into(), shape: source.declared_shape(name) };
+    Ok(source.input_names().into_iter().map(one).collect())
 }
 
 fn open_declared(model: &Path) -> Result<Vec<Declared>> {
-    let contents = edge_plan::map_file(model).with_context(|| format!("cannot open {model:?}"))?;
-    declared_inputs(contents).with_context(|| format!("{model:?}"))
+    let mapping = Mapping::open(model).with_context(|| format!("cannot open {model:?}"))?;
+    let read = || {
+        let header = mapping.front(file::HEADER_BYTES)?;
+        if !file::is_edge(&header) {
+            return onnx_inputs(SteadyFile::new(mapping)?);
+        }
+        let (program, _) = file::read(&mapping.front(file::front_bytes(&header))?, mapping.file_bytes())?;
+        Ok(program.inputs.into_iter().map(|port| Declared { name: port.name, shape: None }).collect())
+    };
+    read().with_context(|| format!("{model:?}"))
+}
+
+pub fn is_compiled(model: &Path) -> bool {
+    Mapping::open(model)
+        .and_then(|mapping| mapping.front(file::HEADER_BYTES))
+        .is_ok_and(|header| file::is_edge(&header))
 }
 
 pub struct Request {
@@ -59,7 +69,7 @@ impl Request {
     }
 
     pub fn for_bytes(model: Vec<u8>, common: &Common) -> Result<Self> {
-        Self::for_inputs(&declared_inputs(model)?, common)
+        Self::for_inputs(&onnx_inputs(model)?, common)
     }
 
     fn for_inputs(inputs: &[Declared], common: &Common) -> Result<Self> {
@@ -82,8 +92,8 @@ impl Request {
             });
         }
         options = common.keep_fp32.iter().fold(options, |options, node| options.keep_fp32(node));
-        for (node, capacity) in &common.capacity {
-            options = options.capacity(node, *capacity);
+        for (node, capacity) in capacities(common)? {
+            options = options.capacity(&node, capacity);
         }
 
         let sources = read_sources(&names, &common.input)?;
@@ -92,11 +102,11 @@ impl Request {
                 options = options.shape(&input.name, &shape);
             }
             if common.image != arguments::Image::default() {
-                options = options.image(&input.name, image_options(&common.image, input.image.unwrap_or_default()));
+                options = options.image_request(&input.name, image_request(&common.image));
             }
         }
-        for (name, shape) in &common.shape {
-            options = options.shapes(input_of_shape(name.as_deref(), &names)?, &shape.0);
+        for (name, shape) in shapes(common, &names)? {
+            options = options.shapes(&name, &shape.0);
         }
         let pool = pool_options(common);
         Ok(Self { options, sources, pool })
@@ -149,21 +159,40 @@ pub fn pool_options(common: &Common) -> PoolOptions {
     common.threads.map_or_else(PoolOptions::default, |count| PoolOptions::default().threads(count.into()))
 }
 
-/// The input that a `--shape` is for.
-pub fn input_of_shape<'a>(name: Option<&'a str>, names: &[&'a str]) -> Result<&'a str> {
-    match (name, names) {
-        (Some(name), _) | (None, &[name]) => Ok(name),
-        _ => bail!("say which input the shape is for, as --shape NAME=SHAPE\nhelp: the inputs are {names:?}"),
+/// Refuses an option that names the same thing twice, since one of the two would be dropped.
+pub fn refuse_repeats<'a>(option: &str, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
+    let mut seen = BTreeSet::new();
+    for name in names {
+        ensure!(seen.insert(name), "{option} is given twice for {name:?}\nhelp: give it once");
     }
+    Ok(())
+}
+
+pub fn capacities(common: &Common) -> Result<BTreeMap<String, usize>> {
+    refuse_repeats("--capacity", common.capacity.iter().map(|(node, _)| &**node))?;
+    Ok(common.capacity.iter().cloned().collect())
+}
+
+/// Each `--shape`, by the one of the inputs `names` that it is for.
+pub fn shapes(common: &Common, names: &[&str]) -> Result<BTreeMap<String, ShapeSpec>> {
+    let mut shapes = Vec::new();
+    for (name, shape) in &common.shape {
+        match (name.as_deref(), names) {
+            (Some(name), _) | (None, &[name]) => shapes.push((name.to_owned(), shape.clone())),
+            _ => bail!("say which input the shape is for, as --shape NAME=SHAPE\nhelp: the inputs are {names:?}"),
+        }
+    }
+    refuse_repeats("--shape", shapes.iter().map(|(name, _)| &**name))?;
+    Ok(shapes.into_iter().collect())
 }
 
 /// Files without a name go to the inputs in order.
-fn read_sources(names: &[&str], given: &[String]) -> Result<BTreeMap<String, Source>> {
+fn read_sources(names: &[&str], given: &[OsString]) -> Result<BTreeMap<String, Source>> {
     let mut sources = BTreeMap::new();
     for (position, text) in given.iter().enumerate() {
         // Both names and paths may hold an equals sign.
-        let named = names.iter().find_map(|&name| Some((name, text.strip_prefix(name)?.strip_prefix('=')?)));
-        let (name, path) = match (named, text.split_once('='), names.get(position)) {
+        let named = names.iter().find_map(|&name| Some((name, text.strip_prefix(name)?.strip_prefix("=")?)));
+        let (name, path): (_, &OsStr) = match (named, text.split_once("="), names.get(position)) {
             (Some(named), ..) => named,
             (_, Some((name, _)), _) if !Path::new(text).exists() => {
                 bail!("the model has no input {name:?}\nhelp: its inputs are {names:?}")
@@ -176,14 +205,11 @@ fn read_sources(names: &[&str], given: &[String]) -> Result<BTreeMap<String, Sou
     Ok(sources)
 }
 
-pub fn image_options(flags: &arguments::Image, mut options: ImageOptions) -> ImageOptions {
-    options.mean = flags.mean.unwrap_or(options.mean);
-    options.std = flags.std.unwrap_or(options.std);
-    options.bgr |= flags.bgr;
-    options.fit = flags.fit.map_or(options.fit, |fit| match fit {
+pub fn image_request(flags: &arguments::Image) -> ImageRequest {
+    let fit = flags.fit.map(|fit| match fit {
         arguments::Fit::Stretch => Fit::Stretch,
         arguments::Fit::Crop => Fit::Crop,
         arguments::Fit::Letterbox => Fit::Letterbox,
     });
-    options
+    ImageRequest { mean: flags.mean, std: flags.std, fit, bgr: flags.bgr.then_some(true), border: None }
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use edge_compiler::onnx::{Tensor, decode_tensor};
 use edge_engine::{ElementType, Frame, Input, PixelFormat};
 use half::f16;
-use image::{DynamicImage, ImageDecoder, ImageReader, RgbImage};
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, RgbImage};
 
 pub enum Source {
     Tensor(Tensor),
@@ -17,7 +17,7 @@ pub enum Source {
 impl Source {
     pub fn read(path: &Path) -> Result<Self> {
         let read = || {
-            let contents = edge_plan::map_file(path)?;
+            let contents = edge_runtime::read_file(path)?;
             ensure!(!contents.is_empty(), "it is empty");
             let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
             Ok(match extension.to_str() {
@@ -29,13 +29,18 @@ impl Source {
         read().with_context(|| format!("cannot read {path:?}"))
     }
 
-    /// The shape that it gives an input with free dimensions. One photo is a batch of one.
+    /// The shape that it gives an input with free dimensions.
     pub fn shape_for(&self, declared: Option<&[Option<usize>]>) -> Option<Vec<usize>> {
-        match (self, declared) {
-            (Self::Tensor(tensor), _) => Some(tensor.shape.clone()),
-            (Self::Photo(_), Some(&[None, Some(a), Some(b), Some(c)])) => Some(vec![1, a, b, c]),
-            _ => None,
+        match self {
+            Self::Tensor(tensor) => Some(tensor.shape.clone()),
+            Self::Photo(_) => Self::photo_shape(declared),
         }
+    }
+
+    /// One photo is a batch of one.
+    pub fn photo_shape(declared: Option<&[Option<usize>]>) -> Option<Vec<usize>> {
+        let &[None, Some(a), Some(b), Some(c)] = declared? else { return None };
+        Some(vec![1, a, b, c])
     }
 
     pub fn fill(&self, name: &str, input: Input) -> Result<()> {
@@ -62,12 +67,31 @@ impl Source {
     }
 }
 
+/// The decoder paints grey whatever a JPEG lacks. Thumbnails have ends of their own, and phones append videos, so this
+/// follows the segments.
+fn reaches_end_of_image(mut jpeg: &[u8]) -> bool {
+    loop {
+        jpeg = match jpeg {
+            [0xff, 0xd9, ..] => return true,
+            [0xff, 0xc0..=0xcf | 0xda..=0xfe, high, low, ..] => {
+                jpeg.get(2 + usize::from(u16::from_be_bytes([*high, *low]))..).unwrap_or_default()
+            }
+            [_, rest @ ..] => rest,
+            [] => return false,
+        };
+    }
+}
+
 /// Turned upright, as its EXIF data says.
 fn photo(contents: &[u8]) -> Result<RgbImage> {
     let reader = ImageReader::new(Cursor::new(contents)).with_guessed_format()?;
     if reader.format().is_none() {
-        bail!("it is not a PNG or a JPEG, and its name ends in neither .npy nor .pb");
+        bail!("it is not a JPEG, PNG, BMP, WebP or PPM picture, and its name ends in neither .npy nor .pb");
     }
+    ensure!(
+        reader.format() != Some(ImageFormat::Jpeg) || reaches_end_of_image(contents),
+        "it is cut short\nhelp: copy or download it again"
+    );
     let mut decoder = reader.into_decoder()?;
     image::Limits::default().reserve(decoder.total_bytes())?;
     let orientation = decoder.orientation()?;
@@ -81,7 +105,8 @@ pub fn fill_at_random(input: Input, random: &mut fastrand::Rng) -> Result<()> {
     match input.element_type() {
         ElementType::F32 => input.as_mut_slice()?.fill_with(|| 2.0 * random.f32() - 1.0),
         ElementType::F16 => input.as_mut_slice()?.fill_with(|| f16::from_f32(2.0 * random.f32() - 1.0)),
-        ElementType::I8 | ElementType::U8 => random.fill(input.as_mut_bytes()),
+        ElementType::F64 => input.as_mut_slice()?.fill_with(|| 2.0 * random.f64() - 1.0),
+        ElementType::I8 | ElementType::U8 | ElementType::I16 | ElementType::U16 => random.fill(input.as_mut_bytes()),
         ElementType::Bool => input.as_mut_bytes().fill_with(|| random.bool().into()),
         _ => input.as_mut_bytes().fill(0),
     }

@@ -20,6 +20,7 @@ mod tune;
 
 use edge_boards::Target;
 use edge_plan::{Memory, Port, Program, Result};
+use edge_runtime::ImageRequest;
 
 use crate::lower::algorithm::Choice;
 
@@ -51,12 +52,23 @@ pub fn compile(source: &onnx::Source, options: &Options, target: Target) -> Resu
     Ok(Compiled { program, weights })
 }
 
+fn ports(values: &[(String, graph::Value)]) -> Vec<Port> {
+    values.iter().map(|(name, value)| Port { name: name.clone(), dtype: value.dtype as i32, image: None }).collect()
+}
+
 /// All but a GPU's kernels.
 fn plan(source: &onnx::Source, options: &Options, target: Target, choice: Choice) -> Result<Compiled> {
     let mut weights = lower::Weights::new()?;
     let mut program = Program::default();
     for binding in onnx::bind(source, &options.shapes)? {
         let mut graph = onnx::import(source, &binding, &options.capacities)?;
+        let mut inputs = ports(&graph.inputs);
+        for (port, (name, value)) in inputs.iter_mut().zip(&graph.inputs) {
+            let told = passes::own_pixel_scale(&graph, value).or_else(|| source.exporters_pixel_scale(value));
+            let request = source.image_request(name)?.or(told.unwrap_or_default());
+            port.image = (request != ImageRequest::default()).then(|| request.store()).transpose()?;
+        }
+        passes::keep_subnormal_guards(&mut graph);
         if !options.unoptimised {
             passes::fuse(&mut graph);
             passes::choose_precisions(&mut graph, options)?;
@@ -69,17 +81,11 @@ fn plan(source: &onnx::Source, options: &Options, target: Target, choice: Choice
         plan.batch = binding.batch;
         program.plans.push(plan);
 
-        let ports = |ports: &[(String, graph::Value)]| {
-            ports
-                .iter()
-                .map(|(name, value)| Port { name: name.clone(), dtype: value.dtype as i32, image: None })
-                .collect()
-        };
-        (program.inputs, program.outputs, program.notes) = (ports(&graph.inputs), ports(&graph.outputs), graph.notes);
+        program.inputs = inputs;
+        program.outputs = ports(&graph.outputs);
+        program.notes = graph.notes;
     }
-    for port in &mut program.inputs {
-        port.image = source.image_options(&port.name)?.as_ref().map(edge_runtime::store_image_options).transpose()?;
-    }
+    program.features = edge_plan::features::needed_by(&program);
     program.metadata = source.metadata().map(|(key, value)| (key.into(), value.into())).collect();
     Ok(Compiled { program, weights: weights.finish() })
 }

@@ -10,7 +10,7 @@ use edge_kernels_cpu::conv::slot;
 use edge_kernels_cuda::TILES;
 use edge_plan::op::window_of;
 use edge_plan::{ErrorKind, Memory, Op, Program, Result, Step};
-use edge_runtime::{Model, Pool, PoolOptions, Weights};
+use edge_runtime::{Lent, Model, Pool, PoolOptions};
 
 use crate::Compiled;
 use crate::lower::algorithm::{Choice, LEAST_GAIN, LayerSizes, SIDES};
@@ -20,17 +20,9 @@ const RUNS: usize = 5;
 /// By plan and step.
 type Steps<T> = BTreeMap<(usize, usize), T>;
 
-struct Lent(Arc<Memory>);
-
-impl AsRef<[u8]> for Lent {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
 /// Each step's shortest time within whole runs, so that caches are as cold as they will be.
 fn time_steps(program: &Program, weights: &Arc<Memory>, cpu: Cpu, pool: &Pool) -> Result<Steps<Duration>> {
-    let lent = Weights::Mapped(Box::new(Lent(Arc::clone(weights))));
+    let lent = Lent::new(Arc::clone(weights)).into();
     let model = Model::new(edge_plan::verify(program.clone(), weights.len())?, lent, cpu)?;
     let (mut session, mut times) = (Arc::new(model).session(pool)?, Steps::new());
     session.record(1, true)?;

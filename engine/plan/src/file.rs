@@ -6,12 +6,12 @@ use std::ops::Range;
 use prost::Message;
 
 use crate::limits::MAX_PLAN_BYTES;
-use crate::{Program, Result, ensure, error};
+use crate::{Program, Result, ensure, error, features};
 
 /// Like PNG's, it shows when a transfer has changed line ends or cleared the high bit.
 const MAGIC: [u8; 8] = *b"\x89EDGE\r\n\x1a";
-/// Raise it whenever a file may hold something that an earlier release would pass over.
-pub const VERSION: u32 = 1;
+/// From version 2 on, a program names the features that it needs. One that needs none is written as version 1.
+pub const VERSION: u32 = 2;
 pub const HEADER_BYTES: usize = 48;
 /// The largest page of any board.
 const WEIGHTS_ALIGNMENT: usize = 64 << 10;
@@ -35,8 +35,9 @@ pub fn write(program: &Program, weights: &[u8], mut file: impl Write) -> io::Res
         return Err(io::Error::other(format!("the plans are past the limit of {} MiB", MAX_PLAN_BYTES >> 20)));
     }
     let offset = (HEADER_BYTES + plan.len()).next_multiple_of(WEIGHTS_ALIGNMENT);
-    let mut front = [&MAGIC[..], &VERSION.to_le_bytes(), &[0; 4]].concat();
-    for field in [plan.len() as u64, offset as u64, weights.len() as u64, crc32fast::hash(weights).into()] {
+    let version = if program.features.is_empty() { 1 } else { VERSION };
+    let mut front = [&MAGIC[..], &version.to_le_bytes(), &[0; 4]].concat();
+    for field in [plan.len() as u64, offset as u64, weights.len() as u64, checksum(weights).into()] {
         front.extend(field.to_le_bytes());
     }
     front.extend(plan);
@@ -44,6 +45,10 @@ pub fn write(program: &Program, weights: &[u8], mut file: impl Write) -> io::Res
     front.resize(offset, 0);
     file.write_all(&front)?;
     file.write_all(weights)
+}
+
+pub fn checksum(bytes: &[u8]) -> u32 {
+    crc32fast::hash(bytes)
 }
 
 fn field(bytes: &[u8], at: usize, length: usize) -> usize {
@@ -63,8 +68,21 @@ pub fn seal(bytes: &mut [u8]) {
     }
 }
 
-/// The program, copied out and not yet verified, and where the weights lie.
-pub fn read(bytes: &[u8], check_weights: bool) -> Result<(Program, Range<usize>)> {
+/// How many of a file's first bytes [`read`] needs, given the first [`HEADER_BYTES`] or all that there are.
+pub fn front_bytes(header: &[u8]) -> usize {
+    let plan_bytes = header.get(..HEADER_BYTES).map_or(0, |header| field(header, PLAN_LENGTH_AT, 8));
+    HEADER_BYTES + if plan_bytes <= MAX_PLAN_BYTES { plan_bytes } else { 0 }
+}
+
+/// Where a file's weights lie, and the checksum that they should have.
+#[derive(Clone)]
+pub struct StoredWeights {
+    pub range: Range<usize>,
+    pub checksum: u32,
+}
+
+/// The program, copied out and not yet verified, from the first `bytes` of a file of `file_bytes`.
+pub fn read(bytes: &[u8], file_bytes: usize) -> Result<(Program, StoredWeights)> {
     let damaged = |how: &str| error!(InvalidModel, "it is {how}\nhelp: copy it again, in binary mode");
     let header = bytes.get(..HEADER_BYTES).ok_or_else(|| damaged("cut short"))?;
     if !header.starts_with(&MAGIC) {
@@ -87,14 +105,15 @@ pub fn read(bytes: &[u8], check_weights: bool) -> Result<(Program, Range<usize>)
         return Err(damaged("damaged: the checksum of its plan is wrong"));
     }
     let start = field(header, WEIGHTS_OFFSET_AT, 8);
-    let weights = start..start.saturating_add(field(header, WEIGHTS_LENGTH_AT, 8));
-    let stored = bytes.get(weights.clone()).ok_or_else(|| damaged("cut short"))?;
+    let range = start..start.saturating_add(field(header, WEIGHTS_LENGTH_AT, 8));
+    if range.end > file_bytes {
+        return Err(damaged("cut short"));
+    }
     if !start.is_multiple_of(WEIGHTS_ALIGNMENT) {
         return Err(damaged("damaged: its weights are misaligned"));
     }
-    if check_weights && crc32fast::hash(stored) as usize != field(header, WEIGHTS_CHECKSUM_AT, 8) {
-        return Err(damaged("damaged: the checksum of its weights is wrong"));
-    }
     let program = Program::decode(&checked[HEADER_BYTES - PLAN_LENGTH_AT..]);
-    Ok((program.map_err(|cause| damaged(&format!("damaged: {cause}")))?, weights))
+    let program = program.map_err(|cause| damaged(&format!("damaged: {cause}")))?;
+    features::check(&program.features)?;
+    Ok((program, StoredWeights { range, checksum: field(header, WEIGHTS_CHECKSUM_AT, 4) as u32 }))
 }

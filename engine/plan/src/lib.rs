@@ -5,9 +5,9 @@
 
 pub mod decode;
 mod error;
+pub mod features;
 pub mod file;
 pub mod limits;
-mod mapping;
 mod memory;
 pub mod op;
 mod operand;
@@ -15,10 +15,8 @@ mod program;
 mod verify;
 
 pub use error::{Error, ErrorKind, Result};
-pub use mapping::map_file;
-pub use memmap2::Mmap as Mapping;
-pub use memory::Memory;
+pub use memory::{Memory, filled, require_room};
 pub use op::Op;
 pub use operand::{Counted, Operand, Shift};
 pub use program::{Buffer, Count, GpuCode, Launch, Plan, Port, Preprocessing, Program, Region, Step, WeightSummary};
-pub use verify::{Verified, verify};
+pub use verify::{Verified, verify, verify_derived_weights};

@@ -4,7 +4,33 @@ use std::alloc::{self, Layout};
 use std::ptr::NonNull;
 
 use crate::limits::MAX_BYTES;
-use crate::{Result, error};
+use crate::{Error, Result, inline_error};
+
+/// For the small allocations that surround a large one, and that cannot report a failure.
+const HEADROOM_BYTES: usize = 256 << 10;
+
+/// Allocates nothing, since there may be nothing left.
+fn denied(bytes: usize) -> Error {
+    inline_error!(System, "cannot allocate {} MiB", bytes.div_ceil(1 << 20))
+}
+
+/// Fails unless so many bytes, and a little more, can be allocated now.
+pub fn require_room(bytes: usize) -> Result<()> {
+    let bytes = bytes.saturating_add(HEADROOM_BYTES);
+    let mut trial = Vec::<u8>::new();
+    trial.try_reserve_exact(bytes).map_err(|_| denied(bytes))?;
+    // An allocation that nothing uses would be optimised away.
+    std::hint::black_box(&mut trial);
+    Ok(())
+}
+
+/// As `vec![value; len]`, but a lack of memory is an error.
+pub fn filled<T: Clone>(value: T, len: usize) -> Result<Vec<T>> {
+    let mut values = Vec::new();
+    values.try_reserve_exact(len).map_err(|_| denied(len.saturating_mul(size_of::<T>())))?;
+    values.resize(len, value);
+    Ok(values)
+}
 
 pub struct Memory {
     allocation: NonNull<u8>,
@@ -27,7 +53,7 @@ impl Memory {
     pub fn zeroed(len: usize) -> Result<Self> {
         let layout = Self::layout(len)?;
         // SAFETY: the layout is never empty.
-        let allocation = NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or_else(|| Self::denied(len))?;
+        let allocation = NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or_else(|| denied(len))?;
         Ok(Self { allocation, layout, start: allocation.align_offset(Self::ALIGNMENT), len })
     }
 
@@ -40,11 +66,7 @@ impl Memory {
     /// Aligned by hand: asking for the alignment would make the allocator clear and move every byte itself.
     fn layout(len: usize) -> Result<Layout> {
         let layout = (len as u64 <= MAX_BYTES).then(|| Layout::from_size_align(len + Self::ALIGNMENT, 1).ok());
-        layout.flatten().ok_or_else(|| Self::denied(len))
-    }
-
-    fn denied(len: usize) -> crate::Error {
-        error!(System, "cannot allocate {} MiB", len.div_ceil(1 << 20))
+        layout.flatten().ok_or_else(|| denied(len))
     }
 
     /// Keeps the contents; new bytes are zero.
@@ -54,7 +76,7 @@ impl Memory {
             // SAFETY: the block has `self.layout`; both the old and the new start leave room for `self.len` bytes.
             unsafe {
                 let moved = alloc::realloc(self.allocation.as_ptr(), self.layout, layout.size());
-                (self.allocation, self.layout) = (NonNull::new(moved).ok_or_else(|| Self::denied(len))?, layout);
+                (self.allocation, self.layout) = (NonNull::new(moved).ok_or_else(|| denied(len))?, layout);
                 let start = self.allocation.align_offset(Self::ALIGNMENT);
                 if start != self.start {
                     moved.add(start).copy_from(moved.add(self.start), self.len);

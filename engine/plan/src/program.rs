@@ -26,6 +26,9 @@ pub struct Program {
     /// Present if the plans are for a GPU.
     #[prost(message, optional, tag = 6)]
     pub gpu: Option<GpuCode>,
+    /// The names of the [features](crate::features) that it needs.
+    #[prost(string, repeated, tag = 7)]
+    pub features: Vec<String>,
 }
 
 /// The CUDA kernels of all plans. One of the two forms may be empty.
@@ -74,7 +77,7 @@ pub struct Port {
 /// How a frame becomes an input.
 #[derive(Clone, PartialEq, Message)]
 pub struct Preprocessing {
-    /// For red, green and blue.
+    /// For red, green and blue. This and `std` are both empty if nobody gave a scale.
     #[prost(float, repeated, tag = 1)]
     pub mean: Vec<f32>,
     #[prost(float, repeated, tag = 2)]
@@ -179,6 +182,9 @@ pub struct Step {
     pub launch: Option<Launch>,
     #[prost(message, optional, tag = 8)]
     pub weights: Option<WeightSummary>,
+    /// It runs without flushing, since a subnormal number guards it.
+    #[prost(bool, tag = 9)]
+    pub keeps_subnormals: bool,
 }
 
 /// A layer's weights as the model has them, before anything is folded in.

@@ -4,8 +4,7 @@ use edge_kernels_cpu::DType;
 use edge_kernels_cpu::frame::Workspace;
 use edge_plan::{Op, Operand, Port, Step, op};
 
-use crate::image::load_image_options;
-use crate::{ElementType, ImageOptions, Model, Weights};
+use crate::{ElementType, ImageOptions, ImageRequest, Model};
 
 /// An input or an output of a model.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,6 +20,9 @@ pub struct TensorInfo {
     pub counted_axes: Vec<usize>,
     /// An input's preprocessing, if it was given any.
     pub image: Option<ImageOptions>,
+    /// Whether `image` has a mean and a deviation that somebody gave, or that the model tells. Without them, an input
+    /// of floats takes no frame.
+    pub has_pixel_scale: bool,
 }
 
 /// One step of a model's plan. How a model divides into steps may change between releases.
@@ -33,7 +35,7 @@ pub struct StepInfo {
     pub nodes: Vec<String>,
     /// The algorithm that runs it.
     pub kernel: &'static str,
-    /// The type of its operands, such as `fp32`, `fp16`, `int8` or `int64`.
+    /// The type of its operands, such as `fp32`, `fp16`, `fp64`, `int8` or `int64`.
     pub precision: &'static str,
     /// The type that it computes in. Some processors compute `fp16` steps in `fp32`.
     pub arithmetic: &'static str,
@@ -79,12 +81,16 @@ fn stored_bytes(operand: &Operand) -> u64 {
 }
 
 fn describe(ports: &[Port], views: &[Operand]) -> Vec<TensorInfo> {
-    let one = |(port, view): (&Port, &Operand)| TensorInfo {
-        name: port.name.clone(),
-        element_type: ElementType::of(port.dtype()),
-        shape: shape(view),
-        image: port.image.as_ref().and_then(load_image_options),
-        counted_axes: view.counted.iter().map(|counted| counted.axis as usize).collect(),
+    let one = |(port, view): (&Port, &Operand)| {
+        let image = port.image.as_ref().and_then(ImageRequest::load);
+        TensorInfo {
+            name: port.name.clone(),
+            element_type: ElementType::of(port.dtype()),
+            shape: shape(view),
+            image: image.map(ImageRequest::with_defaults),
+            has_pixel_scale: image.is_some_and(|image| image.has_scale()),
+            counted_axes: view.counted.iter().map(|counted| counted.axis as usize).collect(),
+        }
     };
     ports.iter().zip(views).map(one).collect()
 }
@@ -93,6 +99,7 @@ fn precision(op: &Op, step: &Step) -> &'static str {
     let has = |dtype: DType| step.operands().any(|operand| operand.buffer.is_some() && operand.dtype() == dtype);
     match (op, step.output.dtype()) {
         (Op::Conv(op::Conv { integer: Some(_), .. }), _) | (_, DType::U8 | DType::I8) => "int8",
+        _ if has(DType::F64) => "fp64",
         (_, DType::F16) => "fp16",
         _ if has(DType::F32) || has(DType::F16) => "fp32",
         _ => step.inputs.first().unwrap_or(&step.output).dtype().name(),
@@ -110,8 +117,8 @@ impl Model {
 
     pub fn memory_need(&self, threads: usize) -> MemoryNeed {
         let ports: usize = self.port_bytes().sum();
-        let mapped = if matches!(self.weights, Weights::Mapped(_)) { self.weights().len() } else { 0 };
-        let uploaded = if self.gpu.is_some() { self.weights().len() } else { 0 };
+        let stored = self.weights.bytes();
+        let mapped = if self.weights.are_shared() && !self.is_for_gpu() { stored } else { 0 };
         MemoryNeed {
             arena_bytes: self.device_arena_bytes() + self.slots() * (self.shared_arena_bytes() + ports),
             arena_floor_bytes: self.verified.arena_floor_bytes() + ports,
@@ -120,7 +127,7 @@ impl Model {
                 .saturating_mul(threads)
                 .saturating_add(Workspace::bytes(self.picture_width())),
             weights_mapped_bytes: mapped,
-            weights_copied_bytes: self.weights().len() - mapped + self.repacked.len() + uploaded,
+            weights_copied_bytes: stored - mapped + self.repacked_bytes + self.cpu_weights_bytes,
         }
     }
 

@@ -1,71 +1,12 @@
 //! How a frame becomes an input: the geometry, and the colours.
 
-use edge_kernels_cpu::DType;
 use edge_kernels_cpu::frame::{Channel, Conversion, MAX_WIDTH};
+use edge_kernels_cpu::{DType, Subnormals, in_float_mode};
 use edge_kernels_cuda::FrameArguments;
-use edge_plan::{Preprocessing, Result, ensure, inline_error};
+use edge_plan::{Result, inline_error};
 
-use crate::{Frame, Input};
-
-/// What to do when the frame and the input differ in proportions.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Fit {
-    /// Scales each axis on its own.
-    #[default]
-    Stretch,
-    /// Fills the input with the middle of the frame.
-    Crop,
-    /// Shows the whole frame in the middle of the input, between bars.
-    Letterbox,
-}
-
-/// An input's preprocessing. A level from 0 to 255 becomes `(level - mean) / std`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct ImageOptions {
-    /// For red, green and blue, whatever their order in the input. A one-channel input uses the first.
-    pub mean: [f32; 3],
-    /// As `mean`.
-    pub std: [f32; 3],
-    /// How the frame is fitted to the input.
-    pub fit: Fit,
-    /// Whether the input has blue first.
-    pub bgr: bool,
-    /// The level of a letterbox's bars. The default is 114, which YOLO models are trained with.
-    pub border: u8,
-}
-
-impl Default for ImageOptions {
-    fn default() -> Self {
-        Self { mean: [0.0; 3], std: [1.0; 3], fit: Fit::Stretch, bgr: false, border: 114 }
-    }
-}
-
-/// In the order of their numbers in a file.
-const FITS: [Fit; 3] = [Fit::Stretch, Fit::Crop, Fit::Letterbox];
-
-pub fn store_image_options(options: &ImageOptions) -> Result<Preprocessing> {
-    ensure!(
-        options.mean.iter().all(|mean| mean.is_finite()) && options.std.iter().all(|std| std.is_normal()),
-        InvalidArgument,
-        "a mean must be finite, and a standard deviation finite and not zero"
-    );
-    let fit = FITS.iter().position(|&fit| fit == options.fit).unwrap_or(0) as u32;
-    let ImageOptions { mean, std, bgr, border, .. } = *options;
-    Ok(Preprocessing { mean: mean.into(), std: std.into(), fit, bgr, border: border.into() })
-}
-
-/// None if the stored values are not valid.
-pub fn load_image_options(stored: &Preprocessing) -> Option<ImageOptions> {
-    Some(ImageOptions {
-        mean: stored.mean[..].try_into().ok()?,
-        std: stored.std[..].try_into().ok()?,
-        fit: *FITS.get(stored.fit as usize)?,
-        bgr: stored.bgr,
-        border: stored.border.try_into().ok()?,
-    })
-}
+use crate::preprocessing::options_for;
+use crate::{Fit, Frame, ImageOptions, Input};
 
 /// Leads from a position in the input back to the frame: `frame = input * scale + offset`, for x and then y.
 /// Positions are in pixels from the top left corner.
@@ -128,12 +69,17 @@ impl Input<'_> {
     /// Fills the input's first picture from a frame, with the model's [`ImageOptions`], in one pass.
     ///
     /// The input has one or three channels, first or last. Returns the way from its pixels back to the frame's.
+    /// Fails for an input of floats if neither the model nor [`ImageOptions`] gave the scale of its pixels.
     pub fn fill_from(&mut self, frame: &Frame) -> Result<Transform> {
         self.fill_picture_from(0, frame)
     }
 
     /// As [`Self::fill_from`], for one picture of a batch.
     pub fn fill_picture_from(&mut self, picture: usize, frame: &Frame) -> Result<Transform> {
+        in_float_mode(Subnormals::Flushed, || self.convert(picture, frame))
+    }
+
+    fn convert(&mut self, picture: usize, frame: &Frame) -> Result<Transform> {
         let (name, dtype, shape) = (&self.port.name, self.port.dtype(), &self.shape);
         let pictures = Pictures::of(dtype, shape).ok_or_else(|| {
             inline_error!(
@@ -144,7 +90,7 @@ impl Input<'_> {
         if picture >= pictures.count {
             return Err(inline_error!(InvalidArgument, "input {name:?} has shape {shape:?}, so no picture {picture}"));
         }
-        let options = self.port.image.as_ref().and_then(load_image_options).unwrap_or_default();
+        let options = options_for(self.port)?;
         let (size, seen) = (pictures.size, frame.area.clone().map(|side| side.len() as f32));
         let mut step = [0, 1].map(|axis| seen[axis] / size[axis] as f32);
         let (mut origin, mut placed) = (frame.area.clone().map(|side| side.start as f32), size.map(|side| 0..side));
@@ -174,15 +120,18 @@ impl Input<'_> {
             dtype,
         };
         let bytes = self.bytes / pictures.count;
+        let place = picture * bytes..(picture + 1) * bytes;
         match (frame.device, self.gpu) {
             (None, gpu) => {
+                self.prepare_overwrite(place.clone())?;
                 gpu.map(|(_, stream)| stream.settle()).transpose()?;
-                conversion.run(self.cpu, self.workspace, &mut self.area[picture * bytes..][..bytes]);
+                conversion.run(self.cpu, self.workspace, &mut self.area[place]);
             }
             // SAFETY: the contracts of `Frame::on_device` and `Frame::after_event`; the picture lies within the input.
             (Some(planes), Some((kernels, stream))) => unsafe {
+                self.prepare_overwrite(place.clone())?;
                 frame.event.map(|event| stream.wait_for(event)).transpose()?;
-                let output = self.area.address() as u64 + (picture * bytes) as u64;
+                let output = self.area.device_address() + place.start as u64;
                 kernels.convert_frame(stream, &FrameArguments::new(&conversion, planes, output))?;
             },
             (Some(_), None) => {

@@ -2,32 +2,23 @@
 
 use edge_boards::Machine;
 use edge_kernels_cpu::{Cpu, KernelSet};
-use edge_plan::{Memory, Plan, Program, Result, Verified, ensure, error};
+use edge_plan::{Memory, Plan, Program, Region, Result, Verified, ensure, error};
 
 use crate::cpu::{Executor, Repacked};
 use crate::cuda::Kernels;
-use crate::image::{Pictures, load_image_options};
-use crate::system;
-
-pub enum Weights {
-    /// In a file's mapping or the program's own image, so other processes can share them.
-    Mapped(Box<dyn AsRef<[u8]> + Send + Sync>),
-    Copied(Memory),
-}
-
-impl Weights {
-    pub fn bytes(&self) -> &[u8] {
-        match self {
-            Self::Mapped(mapping) => (**mapping).as_ref(),
-            Self::Copied(memory) => memory,
-        }
-    }
-}
+use crate::image::Pictures;
+use crate::{ImageRequest, Weights, system};
 
 pub struct Model {
     pub(crate) verified: Verified,
+    /// For a GPU's model, only those that steps on the CPU read are filled in.
     pub(crate) weights: Weights,
     pub(crate) repacked: Memory,
+    pub(crate) repacked_bytes: usize,
+    /// Of the weights that a GPU's model keeps for the CPU.
+    pub(crate) cpu_weights_bytes: usize,
+    /// False if it was opened only to be described.
+    pub(crate) can_run: bool,
     /// One for each plan.
     pub(crate) executors: Vec<Executor>,
     pub(crate) cpu: Cpu,
@@ -52,46 +43,81 @@ pub fn detect_cpu(kernels: Option<KernelSet>) -> Result<Cpu> {
 
 fn prepare(program: &Program, cpu: Cpu, repacked: &mut Repacked) -> Result<Vec<Executor>> {
     for port in &program.inputs {
-        let is_valid = port.image.as_ref().is_none_or(|stored| load_image_options(stored).is_some());
+        let is_valid = port.image.as_ref().is_none_or(|stored| ImageRequest::load(stored).is_some());
         ensure!(is_valid, InvalidModel, "the preprocessing of input {:?} is invalid", port.name);
     }
     program.plans.iter().map(|plan| Executor::new(cpu, program, plan, repacked)).collect()
 }
 
+/// The weights that a GPU's model reads on the CPU, as ranges of bytes. They may repeat.
+pub(crate) fn read_by_cpu(program: &Program) -> impl Iterator<Item = std::ops::Range<usize>> {
+    program.plans.iter().flat_map(|plan| {
+        let operands = plan.steps.iter().filter(|step| step.launch.is_none()).flat_map(|step| &step.inputs);
+        let buffers = operands.filter_map(|operand| Some(&plan.buffers[operand.buffer? as usize]));
+        buffers
+            .filter(|buffer| buffer.region() == Region::Weights)
+            .map(|buffer| buffer.offset as usize..(buffer.offset + buffer.bytes) as usize)
+    })
+}
+
 impl Model {
-    pub fn new(verified: Verified, weights: Weights, cpu: Cpu) -> Result<Self> {
-        let bytes = weights.bytes();
+    /// A model that tells about itself, and cannot run. It reads no weights, needs no driver and loads no GPU code.
+    pub fn described(verified: Verified, weights: Weights, cpu: Cpu) -> Result<Self> {
+        Self::prepared(verified, weights, cpu).map(|(model, _)| model)
+    }
+
+    fn prepared(verified: Verified, weights: Weights, cpu: Cpu) -> Result<(Self, Repacked)> {
         ensure!(
-            bytes.len() == verified.weights_bytes()
-                && (bytes.is_empty() || bytes.as_ptr().addr().is_multiple_of(Memory::ALIGNMENT)),
+            weights.bytes() == verified.weights_bytes()
+                && (weights.bytes() == 0 || weights.address().addr().is_multiple_of(Memory::ALIGNMENT)),
             InvalidArgument,
             "the weights are misaligned, or are not those that the plan was verified for"
         );
-        let mut repacked = Repacked::default();
-        let executors = prepare(verified.program(), cpu, &mut repacked)?;
-        if repacked.bytes > 0 {
-            let (bytes, set) = (repacked.bytes, cpu.set().name());
-            log::warn!("the model was compiled for another processor: repacking {bytes} bytes of weights for {set}");
+        let mut moves = Repacked::default();
+        let executors = prepare(verified.program(), cpu, &mut moves)?;
+        let mut kept = Vec::new();
+        for range in read_by_cpu(verified.program()).filter(|_| verified.program().gpu.is_some()) {
+            if let Err(place) = kept.binary_search(&(range.start, range.len())) {
+                kept.insert(place, (range.start, range.len()));
+            }
         }
-        let program = verified.program();
-        let gpu = program.gpu.as_ref().map(|code| Kernels::new(program, code, bytes)).transpose()?;
-        Ok(Self { verified, repacked: repacked.carry_out(bytes)?, weights, executors, cpu, gpu })
+        let model = Self {
+            cpu_weights_bytes: kept.iter().map(|(_, bytes)| bytes).sum(),
+            verified,
+            weights,
+            repacked: Memory::zeroed(0)?,
+            repacked_bytes: moves.bytes,
+            can_run: false,
+            executors,
+            cpu,
+            gpu: None,
+        };
+        Ok((model, moves))
     }
 
-    /// Lets go of the pages of weights that the GPU has a copy of. Any that a step on the CPU needs come back.
-    ///
-    /// # Safety
-    /// Weights that are mapped are a read-only mapping of a file.
-    pub unsafe fn release_uploaded_weights(&self) {
-        if self.gpu.is_some() && matches!(self.weights, Weights::Mapped(_)) {
-            // SAFETY: the caller's contract.
-            unsafe { system::release(self.weights()) }
+    /// This loads a GPU's code, which cannot be verified.
+    pub fn new(verified: Verified, weights: Weights, cpu: Cpu) -> Result<Self> {
+        let (mut model, moves) = Self::prepared(verified, weights, cpu)?;
+        if moves.bytes > 0 {
+            let set = cpu.set().name();
+            log::warn!(
+                "the model was compiled for another processor: repacking {} bytes of weights for {set}",
+                moves.bytes
+            );
+            model.repacked = moves.carry_out(model.weights.checked()?)?;
         }
-    }
-
-    /// The weights that runs read in the CPU's memory, but for the few of a GPU's tail.
-    pub(crate) fn resident_weights(&self) -> &[u8] {
-        if self.gpu.is_some() { &[] } else { self.weights() }
+        let program = model.verified.program();
+        if let Some(code) = &program.gpu {
+            let all = model.weights.checked()?;
+            model.gpu = Some(Kernels::new(program, code, all)?);
+            // The pages that are never written cost nothing.
+            let mut kept = Memory::zeroed(all.len())?;
+            for range in read_by_cpu(program) {
+                kept[range.clone()].copy_from_slice(&all[range]);
+            }
+            model.weights = kept.into();
+        }
+        Ok(Self { can_run: true, ..model })
     }
 
     /// Whether `new` would succeed, found without reading a weight. Gives the bytes that it would repack.
@@ -104,8 +130,8 @@ impl Model {
         self.verified.program()
     }
 
-    pub fn weights(&self) -> &[u8] {
-        self.weights.bytes()
+    pub(crate) fn is_for_gpu(&self) -> bool {
+        self.program().gpu.is_some()
     }
 
     pub fn kernels(&self) -> KernelSet {
@@ -137,7 +163,7 @@ impl Model {
     }
 
     pub(crate) fn slots(&self) -> usize {
-        if self.gpu.is_some() { 2 } else { 1 }
+        if self.is_for_gpu() { 2 } else { 1 }
     }
 
     /// The size of each input's region, then of each output's.

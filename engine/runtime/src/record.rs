@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use edge_plan::{Result, ensure};
+use edge_plan::{Result, ensure, filled, require_room};
 
 use crate::cuda::Event;
 use crate::system;
@@ -74,21 +74,22 @@ impl Recorder {
             InvalidArgument,
             "a ring of {runs} runs is past the limit of {MOST_TIMES} times"
         );
+        require_room(0)?;
         let events = (0..if is_on_gpu && most_steps > 0 { most_steps + 1 } else { 0 }).map(|_| Event::new());
+        let events = events.collect::<Result<_>>()?;
+        let lanes =
+            Lanes { origin: Instant::now(), cells: (0..threads).map(|_| [u64::MAX, 0].map(AtomicU64::new)).collect() };
         // The extra place takes the run that is in flight.
         Ok(Self {
-            runs: vec![Default::default(); runs + 1],
-            times: vec![Duration::ZERO; (runs + 1) * most_steps],
+            runs: filled(Default::default(), runs + 1)?,
+            times: filled(Duration::ZERO, (runs + 1) * most_steps)?,
             most_steps,
             ended: 0,
             usage_at_start: [0; 2],
             pool_wait: Duration::ZERO,
-            lanes: Lanes {
-                origin: Instant::now(),
-                cells: (0..threads).map(|_| [u64::MAX, 0].map(AtomicU64::new)).collect(),
-            },
-            spans: vec![Default::default(); most_steps * threads],
-            events: events.collect::<Result<_>>()?,
+            lanes,
+            spans: filled(Default::default(), most_steps * threads)?,
+            events,
         })
     }
 

@@ -10,36 +10,51 @@ use edge_plan::{Memory, Operand, Plan, Region, Result};
 
 use crate::Model;
 use crate::cpu::base;
-use crate::cuda::{Allocation, Graph, Stream};
+use crate::cuda::{Allocation, FrameMemory, Graph, Stream};
+use crate::twins::Twin;
+
+/// Up to this size, caching gains less than the upkeep of managed memory costs at each launch, as NVIDIA's guide to
+/// Tegra says of small buffers.
+const MOST_PINNED_BYTES: usize = 4096;
 
 /// A region that the CPU can reach. If a GPU shares it, the CPU may touch it only while the slot's stream is idle.
 pub(crate) enum Area {
     Plain(Memory),
     Managed(Allocation, usize),
+    Pinned(FrameMemory),
 }
 
 impl Area {
     fn new(stream: Option<&Stream>, bytes: usize) -> Result<Self> {
-        let managed = stream.map(|stream| Allocation::shared(stream, bytes)).transpose()?.flatten();
-        managed.map_or_else(|| Memory::zeroed(bytes).map(Self::Plain), |memory| Ok(Self::Managed(memory, bytes)))
+        match stream.filter(|stream| !stream.reads_plain_memory()) {
+            None => Memory::zeroed(bytes).map(Self::Plain),
+            Some(_) if bytes <= MOST_PINNED_BYTES => FrameMemory::new(bytes).map(Self::Pinned),
+            Some(stream) => Ok(Self::Managed(Allocation::shared(stream, bytes)?, bytes)),
+        }
     }
 
-    /// The same for the CPU and the GPU.
     pub fn address(&self) -> *mut u8 {
         match self {
             Self::Plain(memory) => memory.address(),
             Self::Managed(memory, _) => memory.address as *mut u8,
+            Self::Pinned(memory) => memory.host as *mut u8,
         }
     }
 
-    fn bytes(&self) -> *mut [u8] {
-        std::ptr::slice_from_raw_parts_mut(
-            self.address(),
-            match self {
-                Self::Plain(memory) => memory.len(),
-                Self::Managed(_, bytes) => *bytes,
-            },
-        )
+    pub fn device_address(&self) -> u64 {
+        match self {
+            Self::Plain(_) | Self::Managed(..) => self.address() as u64,
+            Self::Pinned(memory) => memory.device_address(),
+        }
+    }
+
+    /// Unlike `len`, it makes no reference to memory that the GPU may be using.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Plain(memory) => memory.len(),
+            Self::Managed(_, bytes) => *bytes,
+            Self::Pinned(memory) => memory.bytes,
+        }
     }
 }
 
@@ -48,14 +63,14 @@ impl Deref for Area {
 
     fn deref(&self) -> &[u8] {
         // SAFETY: it owns these initialised bytes.
-        unsafe { &*self.bytes() }
+        unsafe { std::slice::from_raw_parts(self.address(), self.bytes()) }
     }
 }
 
 impl DerefMut for Area {
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: as for `deref`, and the borrow is exclusive.
-        unsafe { &mut *self.bytes() }
+        unsafe { std::slice::from_raw_parts_mut(self.address(), self.bytes()) }
     }
 }
 
@@ -87,7 +102,7 @@ impl Slot {
         let area = |bytes| Area::new(stream.as_ref(), bytes);
         let (arena, fault) = (area(model.shared_arena_bytes())?, area(size_of::<Fault>())?);
         let mut inputs = model.port_bytes().map(area).collect::<Result<Vec<_>>>()?;
-        let shared = [arena.address(), model.weights().as_ptr().cast_mut(), model.repacked.address()];
+        let shared = [arena.address(), model.weights.address().cast_mut(), model.repacked.address()];
         let bases = shared.into_iter().chain(inputs.iter().map(Area::address)).map(Address).collect();
         let (outputs, device_arena) =
             (inputs.split_off(program.inputs.len()), device_arena.map_or(0, |arena| arena.address));
@@ -122,21 +137,26 @@ impl Slot {
             let Some(buffer) = operand.buffer.map(|buffer| &plan.buffers[buffer as usize]) else { return 0 };
             let start = match buffer.region() {
                 Region::Arena if buffer.offset < plan.device_bytes => self.device_arena,
-                Region::Arena => (self.arena.address() as u64).wrapping_sub(plan.device_bytes),
+                Region::Arena => self.arena.device_address().wrapping_sub(plan.device_bytes),
                 Region::Weights => kernels.weights.address,
-                Region::Input => self.inputs[buffer.port as usize].address() as u64,
-                Region::Output => self.outputs[buffer.port as usize].address() as u64,
+                Region::Input => self.inputs[buffer.port as usize].device_address(),
+                Region::Output => self.outputs[buffer.port as usize].device_address(),
             };
             start
                 .wrapping_add(buffer.offset)
                 .wrapping_add_signed(operand.offset.wrapping_mul(operand.dtype().size() as i64))
         };
         let inputs = std::array::from_fn(|slot| step.inputs.get(slot).map_or(0, address));
-        let (output, fault) = (address(&step.output), self.fault.address() as u64);
+        let (output, fault) = (address(&step.output), self.fault.device_address());
         // SAFETY: the caller's contract; the verifier has placed each operand within its region.
         unsafe {
             kernels.launch(stream, launch, Arguments { output, inputs, fault, step: index as u32 + 1, first_block: 0 })
         }
+    }
+
+    /// This slot's copy of an input, if it is on a GPU.
+    pub fn twin(&self, input: usize) -> Option<Twin<'_>> {
+        Some(Twin { area: &self.inputs[input], stream: self.stream.as_ref()? })
     }
 
     pub fn bases(&mut self, plan: &Plan) -> &[Address] {

@@ -1,6 +1,7 @@
 //! Typed views of a session's inputs and outputs.
 
 use std::fmt;
+use std::ops::Range;
 
 use edge_kernels_cpu::frame::Workspace;
 use edge_kernels_cpu::{Cpu, DType, Dims};
@@ -8,6 +9,7 @@ use edge_plan::{Port, Result, inline_error};
 
 use crate::cuda::{Kernels, Stream};
 use crate::slot::Area;
+use crate::twins::{Difference, Twin};
 
 /// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +29,12 @@ pub enum ElementType {
     I64,
     /// One byte, zero or one, viewed as `u8`.
     Bool,
+    /// `f64`.
+    F64,
+    /// `i16`.
+    I16,
+    /// `u16`.
+    U16,
 }
 
 impl ElementType {
@@ -39,6 +47,9 @@ impl ElementType {
             DType::I32 => Self::I32,
             DType::I64 => Self::I64,
             DType::Bool => Self::Bool,
+            DType::F64 => Self::F64,
+            DType::I16 => Self::I16,
+            DType::U16 => Self::U16,
         }
     }
 
@@ -69,7 +80,7 @@ pub(crate) mod sealed {
     }
 }
 
-/// A Rust type that a tensor can be viewed as: `f32`, `half::f16`, `i8`, `u8`, `i32` or `i64`.
+/// A Rust type that a tensor can be viewed as: `f32`, `f64`, `half::f16`, `i8`, `u8`, `i16`, `u16`, `i32` or `i64`.
 pub trait Element: sealed::Element {}
 
 macro_rules! elements {
@@ -80,7 +91,7 @@ macro_rules! elements {
         }
     )+};
 }
-elements!(f32 => F32, half::f16 => F16, i8 => I8, u8 => U8, i32 => I32, i64 => I64);
+elements!(f32 => F32, half::f16 => F16, i8 => I8, u8 => U8, i32 => I32, i64 => I64, f64 => F64, i16 => I16, u16 => U16);
 
 /// Picks an input or an output: its name as a `&str`, or its position as a `usize`.
 pub trait Key: sealed::Key {}
@@ -122,6 +133,9 @@ pub struct Input<'a> {
     pub(crate) area: &'a mut Area,
     pub(crate) bytes: usize,
     pub(crate) gpu: Option<(&'a Kernels, &'a Stream)>,
+    /// On a GPU, the input's other copy.
+    pub(crate) other: Option<Twin<'a>>,
+    pub(crate) difference: &'a mut Difference,
     pub(crate) cpu: Cpu,
     pub(crate) workspace: &'a mut Workspace,
 }
@@ -145,23 +159,49 @@ impl<'a> Input<'a> {
 
     /// The elements' bytes, whatever their type.
     pub fn as_mut_bytes(self) -> &'a mut [u8] {
-        // A frame may be on its way in. A failure of the GPU lasts, so the next run reports it.
-        self.gpu.inspect(|(_, stream)| _ = stream.settle());
+        if let (Some((_, stream)), Some(other)) = (self.gpu, self.other) {
+            // SAFETY: the input borrows its own copy exclusively, and nobody can borrow the other.
+            let caught_up = unsafe { self.difference.before_view(Twin { area: self.area, stream }, other) };
+            // A frame may be on its way in. A failure of the GPU lasts, so the next run reports it.
+            let _ = caught_up.and(stream.settle());
+        }
         &mut self.area[..self.bytes]
+    }
+
+    /// How many bytes it has. For the C library; not stable.
+    #[doc(hidden)]
+    pub fn byte_count(&self) -> usize {
+        self.bytes
+    }
+
+    /// As [`Self::as_mut_bytes`], for a caller that replaces all of them. For the C library; not stable.
+    #[doc(hidden)]
+    pub fn bytes_to_replace(mut self) -> Result<&'a mut [u8]> {
+        self.prepare_overwrite(0..self.bytes)?;
+        self.gpu.map(|(_, stream)| stream.settle()).transpose()?;
+        Ok(&mut self.area[..self.bytes])
+    }
+
+    pub(crate) fn prepare_overwrite(&mut self, range: Range<usize>) -> Result<()> {
+        let (Some((_, stream)), Some(other)) = (self.gpu, self.other) else { return Ok(()) };
+        // SAFETY: as for `as_mut_bytes`.
+        unsafe { self.difference.before_overwrite(range, Twin { area: self.area, stream }, other) }
     }
 
     /// Copies `values` in. Fails if their type or number is wrong.
     pub fn copy_from<T: Element>(self, values: &[T]) -> Result<()> {
-        let (name, shape) = (&self.port.name, self.shape.clone());
-        let own = self.as_mut_slice::<T>()?;
-        if own.len() != values.len() {
-            let (wanted, given) = (own.len(), values.len());
+        check_type::<T>(self.port)?;
+        let wanted = self.bytes / size_of::<T>();
+        if wanted != values.len() {
             return Err(inline_error!(
                 InvalidArgument,
-                "input {name:?} has shape {shape:?}, so it takes {wanted} values, not {given}"
+                "input {:?} has shape {:?}, so it takes {wanted} values, not {}",
+                self.port.name,
+                self.shape,
+                values.len()
             ));
         }
-        own.copy_from_slice(values);
+        self.bytes_to_replace()?.copy_from_slice(bytemuck::cast_slice(values));
         Ok(())
     }
 }
@@ -188,6 +228,25 @@ impl<'a> Output<'a> {
     pub fn as_slice<T: Element>(&self) -> Result<&'a [T]> {
         check_type::<T>(self.port)?;
         Ok(bytemuck::cast_slice(self.bytes))
+    }
+
+    /// A copy of the elements, whatever their type. For `edge-run`; not stable.
+    #[doc(hidden)]
+    pub fn to_numbers(&self) -> Vec<f64> {
+        fn all<T: bytemuck::Pod>(bytes: &[u8], convert: fn(T) -> f64) -> Vec<f64> {
+            bytemuck::cast_slice(bytes).iter().copied().map(convert).collect()
+        }
+        match self.element_type() {
+            ElementType::F16 => all::<half::f16>(self.bytes, f64::from),
+            ElementType::F32 => all::<f32>(self.bytes, f64::from),
+            ElementType::F64 => all::<f64>(self.bytes, f64::from),
+            ElementType::I8 => all::<i8>(self.bytes, f64::from),
+            ElementType::U8 | ElementType::Bool => all::<u8>(self.bytes, f64::from),
+            ElementType::I16 => all::<i16>(self.bytes, f64::from),
+            ElementType::U16 => all::<u16>(self.bytes, f64::from),
+            ElementType::I32 => all::<i32>(self.bytes, f64::from),
+            ElementType::I64 => all::<i64>(self.bytes, |value| value as f64),
+        }
     }
 
     /// The elements' bytes, whatever their type.

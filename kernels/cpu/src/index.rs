@@ -172,14 +172,14 @@ impl Scatter {
     }
 
     fn combined<T: Number>(&self, old: T, new: T) -> T {
-        let (a, b) = (old.to_float(), new.to_float());
+        let (a, b) = (old.to_double(), new.to_double());
         match self.combine {
             None => new,
             Some(function) if self.addressing.dtype.is_integer() => {
                 T::from_integer(function.on_integers(old.to_integer(), new.to_integer()))
             }
-            Some(Binary::Add) => T::from_float(a + b),
-            Some(Binary::Mul) => T::from_float(a * b),
+            Some(Binary::Add) => T::from_double(a + b),
+            Some(Binary::Mul) => T::from_double(a * b),
             Some(function) if b.is_nan() || if function == Binary::Min { b < a } else { b > a } => new,
             Some(_) => old,
         }

@@ -57,7 +57,8 @@ pub trait Workers {
 pub trait Kernel: Send + Sync {
     fn name(&self) -> &'static str;
 
-    /// The scratch that each worker needs.
+    /// The scratch that each worker needs. Smaller operands never need more, since a step with counted sizes has its
+    /// scratch planned at their capacity.
     fn scratch_bytes(&self) -> usize {
         0
     }

@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::ptr::null;
 
 use crate::gemm::tile::Product;
-use crate::kernel::{share, task_count};
+use crate::kernel::{share, spread, task_count};
 use crate::nest::{Nest, piece};
 use crate::simd::Simd;
-use crate::{Address, Cpu, Kernel, Layout, Outcome, Refusal, Workers};
+use crate::{Address, Cpu, DType, Kernel, Layout, Outcome, Refusal, Workers};
 
 /// Floats in the slice of the right operand that is packed at a time, and stays in L1.
 const PACKED_VALUES: usize = 4096;
@@ -15,9 +15,10 @@ const PACKED_VALUES: usize = 4096;
 const BLOCK_ROWS: usize = 480;
 
 /// `[.., rows, depth]` times `[.., depth, columns]`, all of one rank, with broadcast batch axes. The left operand's
-/// and the output's last axes are adjacent; the right operand may have any layout.
+/// and the output's last axes are adjacent; the right operand may have any layout. Float64 takes a plain loop.
 pub struct MatMul {
     cpu: Cpu,
+    dtype: DType,
     /// Strides of the output, the left and the right operand.
     batches: Nest<3>,
     rows: usize,
@@ -32,7 +33,12 @@ pub struct MatMul {
 impl MatMul {
     pub fn new(cpu: Cpu, [left, right]: [&Layout; 2], output: &Layout) -> Result<Self, Refusal> {
         let rank = output.rank();
-        require!(rank >= 2 && [left, right, output].iter().all(|layout| layout.is_float(rank)), "the ranks differ");
+        let dtype = output.dtype;
+        require!(matches!(dtype, DType::F32 | DType::F64), "a product takes float32 or float64");
+        require!(
+            rank >= 2 && [left, right].iter().all(|layout| layout.dtype == dtype && layout.rank() == rank),
+            "the types or the ranks differ"
+        );
         let (row, column) = (rank - 2, rank - 1);
         let (rows, depth, columns) = (output.dims[row], left.dims[column], output.dims[column]);
         require!(left.dims[row] == rows && right.dims[row..] == [depth, columns], "the matrices' sizes do not match");
@@ -44,6 +50,7 @@ impl MatMul {
         };
         Ok(Self {
             cpu,
+            dtype,
             batches: Nest::new(&output.dims[..row], [&output.strides, &batch_strides(left)?, &batch_strides(right)?]),
             rows,
             depth,
@@ -52,6 +59,30 @@ impl MatMul {
             left_stride: left.strides[row],
             right_strides: [right.strides[row], right.strides[column]],
         })
+    }
+
+    /// Computes some of the rows of all batches.
+    ///
+    /// # Safety
+    /// As for `Kernel::run` on float64, and no other task has these rows.
+    unsafe fn rows_of_doubles(&self, inputs: &[Address], output: Address, rows: Range<usize>) {
+        let [down, across] = self.right_strides;
+        for index in rows {
+            let [to, left, right] = self.batches.offsets(index / self.rows);
+            let row = (index % self.rows) as isize;
+            // SAFETY: `new` matched `rows`, `depth` and `columns` with the operands, and found the rows adjacent.
+            unsafe {
+                let sums =
+                    std::slice::from_raw_parts_mut(output.at::<f64>(to + row * self.output_stride), self.columns);
+                sums.fill(0.0);
+                for k in 0..self.depth as isize {
+                    let factor = *inputs[0].at::<f64>(left + row * self.left_stride + k);
+                    for (column, sum) in (0..).zip(&mut *sums) {
+                        *sum += factor * *inputs[1].at::<f64>(right + k * down + column * across);
+                    }
+                }
+            }
+        }
     }
 
     /// Copies `depth` by `columns` values of the right operand into a panel.
@@ -145,7 +176,7 @@ impl MatMul {
 
 impl Kernel for MatMul {
     fn name(&self) -> &'static str {
-        "batched-gemm"
+        if self.dtype == DType::F64 { "float64-gemm" } else { "batched-gemm" }
     }
 
     fn scratch_bytes(&self) -> usize {
@@ -153,8 +184,16 @@ impl Kernel for MatMul {
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
-        let (blocks, panels) =
-            (self.rows.div_ceil(BLOCK_ROWS), self.columns.div_ceil(self.cpu.set().panel_width(crate::DType::F32)));
+        if self.dtype == DType::F64 {
+            let rows = self.batches.len() * self.rows * self.columns.min(1);
+            // SAFETY: `run`'s contract; tasks have separate rows.
+            spread(workers, rows, self.depth * self.columns, &|rows, _| unsafe {
+                self.rows_of_doubles(inputs, output, rows)
+            });
+            return Ok(None);
+        }
+        let blocks = self.rows.div_ceil(BLOCK_ROWS);
+        let panels = self.columns.div_ceil(self.cpu.set().panel_width(DType::F32));
         let items = self.batches.len() * blocks * panels;
         let products = (self.batches.len() * self.rows * self.columns).saturating_mul(self.depth);
         let tasks = task_count(workers, products / 8).min(items);

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::dtype::Number;
+use crate::dtype::{Flag, Number};
 use crate::kernel::spread;
 use crate::nest::{Loop, Nest, piece};
 use crate::simd::narrow::{Bytes, Halves};
@@ -168,9 +168,9 @@ impl Reduce {
 
     /// # Safety
     /// As for `fold`.
-    unsafe fn float<T: Number>(&self, source: *const T) -> f32 {
+    unsafe fn float<T: Number>(&self, source: *const T) -> f64 {
         let add = |a: f64, term: T| {
-            let b = f64::from(term.to_float());
+            let b = term.to_double();
             match self.reduction {
                 Reduction::Sum | Reduction::Mean => a + b,
                 Reduction::Product => a * b,
@@ -180,17 +180,14 @@ impl Reduce {
             }
         };
         // SAFETY: the caller's contract.
-        (unsafe { self.fold(source, f64::from(self.identity()), add) } / self.divisor() as f64) as f32
+        let total = unsafe { self.fold(source, f64::from(self.identity()), add) };
+        total / self.divisor() as f64
     }
 
     /// # Safety
     /// As for `fold`.
     unsafe fn integer<T: Number>(&self, source: *const T) -> T {
-        let (lowest, highest) = match self.dtype {
-            DType::Bool => (0, 1),
-            DType::U8 => (0, 255),
-            signed => (i64::MIN >> (64 - 8 * signed.size()), i64::MAX >> (64 - 8 * signed.size())),
-        };
+        let (lowest, highest) = self.dtype.limits();
         // SAFETY: the caller's contract.
         T::from_integer(unsafe {
             match self.reduction {
@@ -217,10 +214,17 @@ impl Reduce {
             if self.method == Method::Scalar {
                 for [from, to] in (0..strip.len()).map(|index| self.kept_inner.advance([from, to], index)) {
                     match self.dtype {
-                        DType::F32 => *output.at(to) = self.float(input.at::<f32>(from)),
-                        DType::F16 => *output.at(to) = self.float(input.at::<half::f16>(from)),
-                        DType::U8 if self.gives_floats => *output.at(to) = self.float(input.at::<u8>(from)),
-                        dtype => with_number!(dtype, T => *output.at(to) = self.integer(input.at::<T>(from))),
+                        DType::F32 => *output.at(to) = self.float(input.at::<f32>(from)) as f32,
+                        DType::F16 => *output.at(to) = self.float(input.at::<half::f16>(from)) as f32,
+                        DType::F64 => *output.at(to) = self.float(input.at::<f64>(from)),
+                        DType::U8 if self.gives_floats => *output.at(to) = self.float(input.at::<u8>(from)) as f32,
+                        DType::U8 => *output.at(to) = self.integer(input.at::<u8>(from)),
+                        DType::I8 => *output.at(to) = self.integer(input.at::<i8>(from)),
+                        DType::U16 => *output.at(to) = self.integer(input.at::<u16>(from)),
+                        DType::I16 => *output.at(to) = self.integer(input.at::<i16>(from)),
+                        DType::I32 => *output.at(to) = self.integer(input.at::<i32>(from)),
+                        DType::I64 => *output.at(to) = self.integer(input.at::<i64>(from)),
+                        DType::Bool => *output.at(to) = self.integer(input.at::<Flag>(from)),
                     }
                 }
                 return;

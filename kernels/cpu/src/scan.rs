@@ -1,31 +1,114 @@
 //! Running sums along one axis.
 
-use crate::dtype::Number;
+use std::ops::Range;
+
+use crate::dtype::{Flag, Number};
 use crate::kernel::spread;
-use crate::nest::{Loop, Nest};
-use crate::{Address, DType, Kernel, Layout, Outcome, Refusal, Workers};
+use crate::nest::{Loop, Nest, piece};
+use crate::simd::Lanes;
+use crate::{Address, Cpu, DType, Kernel, Layout, Outcome, Refusal, Workers};
+
+/// Sums that advance side by side, so that memory is read in order and no addition waits for the one before it.
+const STRIP: usize = 256;
 
 /// With `exclusive`, each sum leaves its own element out. Reversed views give sums from the end.
 pub struct CumulativeSum {
+    cpu: Cpu,
     dtype: DType,
     exclusive: bool,
     /// Strides of the input, then the output.
-    rows: Nest<2>,
+    outer: Nest<2>,
+    /// The innermost loop over separate sums.
+    across: Loop<2>,
     axis: Loop<2>,
+    /// How many sums along `across` advance together.
+    strip: usize,
 }
 
 impl CumulativeSum {
-    pub fn new(axis: usize, exclusive: bool, input: &Layout, output: &Layout) -> Result<Self, Refusal> {
+    pub fn new(cpu: Cpu, axis: usize, exclusive: bool, input: &Layout, output: &Layout) -> Result<Self, Refusal> {
         require!(
             axis < input.rank() && input.dims == output.dims && input.dtype == output.dtype,
             "the operands differ"
         );
-        Ok(Self {
-            dtype: input.dtype,
-            exclusive,
-            rows: Nest::new(&input.dims_off(axis), [&input.strides, &output.strides]),
-            axis: Loop { size: input.dims[axis], strides: [input.strides[axis], output.strides[axis]] },
-        })
+        let mut outer = Nest::new(&input.dims_off(axis), [&input.strides, &output.strides]);
+        let across = outer.pop();
+        let axis = Loop { size: input.dims[axis], strides: [input.strides[axis], output.strides[axis]] };
+        let lie_side_by_side = across.strides[0].unsigned_abs() < axis.strides[0].unsigned_abs();
+        let strip = if lie_side_by_side { STRIP } else { 1 };
+        Ok(Self { cpu, dtype: input.dtype, exclusive, outer, across, axis, strip })
+    }
+
+    /// # Safety
+    /// The addresses start `count` sums of `T` along `across`, at most `STRIP`, which no other task has.
+    unsafe fn plain<T: Number>(&self, source: Address, target: Address, count: usize, add: impl Fn(T, T) -> T) {
+        let zero = T::from_integer(0);
+        let step = |total: &mut T, [from, to]: [isize; 2]| {
+            let before = *total;
+            // SAFETY: the offsets are within `axis` and `across`, which come from the two layouts.
+            unsafe {
+                *total = add(before, *source.at(from));
+                *target.at(to) = if self.exclusive { before } else { *total };
+            }
+        };
+        if count == 1 {
+            let mut total = zero;
+            for index in 0..self.axis.size {
+                step(&mut total, self.axis.advance([0; 2], index));
+            }
+            return;
+        }
+        let mut totals = [zero; STRIP];
+        for index in 0..self.axis.size {
+            let line = self.axis.advance([0; 2], index);
+            for (sum, total) in totals[..count].iter_mut().enumerate() {
+                step(total, self.across.advance(line, sum));
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for `plain`, on float32 that is adjacent along `across`.
+    unsafe fn vectors(&self, source: Address, target: Address, count: usize) {
+        let mut totals = [0.0; STRIP];
+        let totals = totals.as_mut_ptr();
+        with_simd!(self.cpu, s => for index in 0..self.axis.size {
+            let [from, to] = self.axis.advance([0; 2], index);
+            s.for_vectors(count, #[inline(always)] |sum, lanes| {
+                // SAFETY: `sum + lanes` is within `count`. `STRIP` is whole vectors, so `totals` has the last one.
+                unsafe {
+                    let before = s.load(totals.add(sum));
+                    let total = before + s.load_up_to(source.at::<f32>(from).add(sum), lanes);
+                    s.store(total, totals.add(sum));
+                    s.store_up_to(if self.exclusive { before } else { total }, target.at::<f32>(to).add(sum), lanes);
+                }
+            });
+        });
+    }
+
+    /// # Safety
+    /// As for `Kernel::run`, with offsets from `outer`; no other task has these sums, which are at most `STRIP`.
+    unsafe fn sums(&self, input: Address, output: Address, offsets: [isize; 2], sums: Range<usize>) {
+        let [from, to] = self.across.advance(offsets, sums.start).map(|offset| offset * self.dtype.size() as isize);
+        let source = input.skip(from);
+        let target = output.skip(to);
+        let count = sums.len();
+        // SAFETY: the caller's contract. Integers wrap, so their sign does not matter.
+        unsafe {
+            match self.dtype {
+                DType::F32 if count > 1 && self.across.strides == [1, 1] => self.vectors(source, target, count),
+                DType::F32 => self.plain(source, target, count, |a: f32, b| a + b),
+                DType::F64 => self.plain(source, target, count, |a: f64, b| a + b),
+                DType::F16 => self.plain(source, target, count, |a: half::f16, b| a + b),
+                DType::Bool => {
+                    self.plain(source, target, count, |a: Flag, b| Flag::from_integer(a.to_integer() | b.to_integer()))
+                }
+                DType::I8 | DType::U8 => self.plain(source, target, count, u8::wrapping_add),
+                DType::I16 | DType::U16 => self.plain(source, target, count, u16::wrapping_add),
+                DType::I32 => self.plain(source, target, count, i32::wrapping_add),
+                DType::I64 => self.plain(source, target, count, i64::wrapping_add),
+            }
+        }
     }
 }
 
@@ -35,20 +118,14 @@ impl Kernel for CumulativeSum {
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
-        spread(workers, self.rows.len(), 4 * self.axis.size, &|rows, _| {
-            with_number!(self.dtype, T => for offsets in self.rows.walk(rows) {
-                let mut total = T::from_integer(0);
-                for [from, to] in (0..self.axis.size).map(|index| self.axis.advance(offsets, index)) {
-                    // SAFETY: the offset comes from the input's layout.
-                    let (before, term) = (total, unsafe { *inputs[0].at::<T>(from) });
-                    total = match self.dtype.is_integer() {
-                        true => T::from_integer(total.to_integer().wrapping_add(term.to_integer())),
-                        false => T::from_float(total.to_float() + term.to_float()),
-                    };
-                    // SAFETY: the offset comes from the output's layout; tasks have separate rows.
-                    unsafe { *output.at(to) = if self.exclusive { before } else { total } };
-                }
-            });
+        let strips = self.across.size.div_ceil(self.strip);
+        let cost = 2 * self.axis.size * self.strip.min(self.across.size);
+        spread(workers, self.outer.len() * strips, cost, &|items, _| {
+            for item in items {
+                let sums = piece(item % strips, self.strip, self.across.size);
+                // SAFETY: `run`'s contract; tasks have separate strips.
+                unsafe { self.sums(inputs[0], output, self.outer.offsets(item / strips), sums) };
+            }
         });
         Ok(None)
     }

@@ -37,7 +37,7 @@ template <class T> DEVICE float to_float(T value) { return (float)value; }
 DEVICE float to_float(Flag flag) { return flag.byte != 0; }
 
 template <class T> DEVICE Long to_integer(T value) { return (Long)value; }
-DEVICE Long to_integer(float value) { return __float2ll_rz(value); }
+DEVICE Long to_integer(float value) { return value == value ? __float2ll_rz(value) : 0; }
 DEVICE Long to_integer(Half value) { return to_integer(to_float(value)); }
 DEVICE Long to_integer(Flag flag) { return flag.byte != 0; }
 
@@ -45,7 +45,15 @@ DEVICE Long to_integer(Flag flag) { return flag.byte != 0; }
 template <class T> DEVICE T convert(Long value) { return (T)value; }
 template <> DEVICE Half convert<Half>(Long value) { return to_half((float)value); }
 template <> DEVICE Flag convert<Flag>(Long value) { return Flag{value != 0}; }
-template <class T> DEVICE T convert(float value) { return sizeof(T) == 1 ? (T)__float2int_rz(value) : (T)to_integer(value); }
+// Floats saturate.
+template <class T> DEVICE T convert(float value) {
+    if (sizeof(T) == 8) return (T)to_integer(value);
+    const int whole = __float2int_rz(value);
+    if (sizeof(T) == 4) return (T)whole;
+    const int levels = sizeof(T) == 1 ? 256 : 65536;
+    const int low = (T)-1 < 0 ? -levels / 2 : 0;
+    return (T)(whole < low ? low : whole >= low + levels ? low + levels - 1 : whole);
+}
 template <> DEVICE float convert<float>(float value) { return value; }
 template <> DEVICE Half convert<Half>(float value) { return to_half(value); }
 template <> DEVICE Flag convert<Flag>(float value) { return Flag{value != 0}; }

@@ -17,6 +17,9 @@ pub(crate) fn type_name(dtype: DType) -> &'static str {
         DType::I32 => "int",
         DType::I64 => "Long",
         DType::Bool => "Flag",
+        DType::F64 => "double",
+        DType::I16 => "short",
+        DType::U16 => "unsigned short",
     }
 }
 

@@ -1,4 +1,4 @@
-//! Writes the sample detector with frames for it, the fuzzers' seeds, a format fixture and other samples into a folder.
+//! Writes the sample detector with frames for it, the fuzzers' seeds, format fixtures and other samples into a folder.
 
 use std::error::Error;
 use std::fs;
@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use edge_compiler::onnx::proto;
 use edge_engine::Options;
-use edge_tests::{fuzz, open, run, samples, session};
+use edge_tests::{fuzz, run_once, samples};
 use prost::Message;
 
 /// Three NV12 frames of 256x128, with none, one and two bright squares.
@@ -41,11 +41,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(folder.join("hostile.onnx"), hostile.encode_to_vec())?;
 
     // A fixture carries its own expected outputs.
-    let outputs = run(&mut session(&open(&samples::sampler())?, 1), &[&samples::sampler_input()])?;
-    let options =
-        outputs.iter().enumerate().fold(Options::default().board("jetson-tx2"), |options, (index, output)| {
-            options.metadata(&format!("output {index}"), &format!("{:?}", output.floats()))
-        });
-    fs::write(folder.join("sampler.onnx"), samples::sampler())?;
-    Ok(options.compile(folder.join("sampler.onnx"), folder.join("fixture.edge"))?)
+    for (name, onnx) in [("sampler", samples::sampler()), ("features", samples::newer_features())] {
+        let mut options = Options::default().board("jetson-tx2");
+        for (index, output) in run_once(&onnx, &[&samples::sampler_input()]).iter().enumerate() {
+            options = options.metadata(&format!("output {index}"), &format!("{:?}", output.floats()));
+        }
+        let path = folder.join(name).with_extension("onnx");
+        fs::write(&path, onnx)?;
+        options.compile(&path, path.with_extension("edge"))?;
+    }
+    Ok(())
 }

@@ -53,10 +53,57 @@ fn the_next_frame_is_filled_and_the_last_one_read_while_two_sessions_run() {
     assert_eq!(busy.output(0).unwrap().as_slice::<f32>().unwrap(), [5.0; 4]);
 }
 
+/// Does random things to a session, and gives all that it shows. `side` decides the kind of memory that a GPU takes.
+fn history(options: Options, side: usize, seed: u64) -> Vec<Vec<f32>> {
+    let mut w = Writer::default();
+    let [x, state] = ["x", "state"].map(|name| w.input(name, DType::F32, &[-1, 1, side as i64, side as i64]));
+    let sum = node!(w, "Add", [x, state]);
+    let options = options.raw_pixels(true).shapes("x", &[2..=3, 1..=1, side..=side, side..=side]);
+    let mut session = session(&options.from_owned(finish(w, &[&sum])).unwrap(), 1);
+    session.tie(0, "state").unwrap();
+    let mut random = Rng::with_seed(seed);
+    let mut shown = Vec::new();
+    for _ in 0..30 {
+        if random.u8(..6) == 0 {
+            session.set_batch(random.usize(2..=3)).unwrap();
+        }
+        if random.u8(..4) == 0 { session.run() } else { session.submit() }.unwrap();
+        for _ in 0..random.u8(..3) {
+            let level = random.u8(..);
+            let mut input = session.input("x").unwrap();
+            let batch = input.shape()[0];
+            match random.u8(..6) {
+                0 => input.copy_from(&vec![f32::from(level); batch * side * side]).unwrap(),
+                1 => input.as_mut_slice::<f32>().unwrap()[random.usize(..batch * side * side)] += 1.0,
+                2 => session.reset_state(),
+                _ => {
+                    let pixel = [level];
+                    let frame = Frame::packed(PixelFormat::Grey, 1, 1, &pixel).unwrap();
+                    input.fill_picture_from(random.usize(..batch), &frame).unwrap();
+                }
+            }
+        }
+        assert!(session.wait(Duration::MAX).unwrap());
+        shown.push(session.output(0).unwrap().as_slice::<f32>().unwrap().to_vec());
+    }
+    shown
+}
+
+#[test]
+#[ignore = "needs CUDA"]
+fn the_inputs_keep_their_contents_as_on_the_cpu() {
+    for seed in 0..20 {
+        let side = if seed % 2 == 0 { 2 } else { 40 };
+        assert!(history(on_gpu(), side, seed) == history(Options::default(), side, seed), "seed {seed}");
+    }
+}
+
 #[test]
 #[ignore = "needs CUDA"]
 fn every_kind_of_step_matches_the_cpu() {
-    let graphs = cases(40).map(random_graph).chain([(samples::sampler(), samples::sampler_input())]);
+    let graphs = cases(40)
+        .map(random_graph)
+        .chain([samples::sampler(), samples::newer_features()].map(|file| (file, samples::sampler_input())));
     for (case, (file, input)) in graphs.enumerate() {
         let models = [Options::default(), on_gpu()].map(|options| options.from_owned(file.clone()).unwrap());
         assert!(

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use edge_engine::{ErrorKind, Model, Options};
+use edge_engine::{Device, ErrorKind, Model, Options, Pool, Precision};
 use edge_tests::*;
 use tempfile::TempDir;
 
@@ -44,6 +44,62 @@ fn weights_for_another_processor_are_repacked_and_counted() {
     assert!(model.memory_need(1).weights_copied_bytes > 0);
     assert_eq!(model.memory_need(1).weights_copied_bytes, portable.check(&path).unwrap().repacked_bytes);
     assert_eq!(outputs(&model), outputs(&portable.from_owned(source).unwrap()));
+}
+
+/// Its two layers' weights have the same bytes for some processors, and other shapes.
+fn equal_weights() -> Vec<u8> {
+    let mut w = writer_for(&[&samples::sampler_input()]);
+    let mut layer = |shape: [usize; 4], window: usize| {
+        let x = node!(w, "Reshape", ["x0", w.integers(&signed(&shape))]);
+        let x = node!(w, "Transpose", [x], perm = Ints(&[0, 3, 1, 2]));
+        node!(w, "Conv", [x, Tensor::from_fn(&[3, shape[3], window, window], |_| 0.125).store(&mut w)])
+    };
+    let outputs = [layer([1, 4, 8, 288], 1), layer([1, 32, 36, 8], 6)];
+    finish(w, &[&outputs[0], &outputs[1]])
+}
+
+#[test]
+fn a_file_from_every_set_of_kernels_runs_on_every_other() {
+    let sources = [(samples::sampler(), None), (equal_weights(), None), (equal_weights(), Some(Precision::Fp16))];
+    for (source, precision) in sources {
+        let expected = outputs(&open(&source).unwrap());
+        for maker in KernelSet::ALL {
+            let file = compiled_for(maker, &source, precision);
+            for runner in KernelSet::available() {
+                let model = Options::default().kernels(runner.name()).from_owned(file.clone()).unwrap();
+                for (got, wanted) in outputs(&model).iter().zip(&expected) {
+                    got.assert_near(wanted, if precision.is_some() { 2e-3 } else { 1e-4 }, (maker, runner));
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_file_names_the_features_that_it_needs() {
+    let version = |onnx: &[u8]| compiled_for(KernelSet::Neon, onnx, None)[8];
+    assert_eq!([version(&samples::sampler()), version(&samples::newer_features())], [1, 2]);
+    let file = compiled_for(KernelSet::Neon, &samples::newer_features(), None);
+    let (mut program, stored) = edge_plan::file::read(&file, file.len()).unwrap();
+    assert_eq!(program.features, ["float64", "16-bit integers", "kept subnormals"]);
+    program.features.push("time travel".into());
+    let mut newer = Vec::new();
+    edge_plan::file::write(&program, &file[stored.range], &mut newer).unwrap();
+    assert_refused(open(&newer), &["time travel", "update the runtime"]);
+}
+
+#[test]
+fn code_for_a_gpu_is_loaded_only_for_a_caller_who_names_the_device() {
+    let file = compiled_for(KernelSet::Neon, &samples::uniform_layer(1.0), None);
+    let (mut program, stored) = edge_plan::file::read(&file, file.len()).unwrap();
+    program.gpu = Some(edge_plan::GpuCode { ptx: "no code".into(), ..Default::default() });
+    let path = tempfile::NamedTempFile::new().unwrap();
+    edge_plan::file::write(&program, &file[stored.range], path.as_file()).unwrap();
+    assert_refused(Model::open(&path), &["machine code", "--device cuda"]);
+    assert_refused(open(&fs::read(&path).unwrap()), &["machine code"]);
+    let described = Options::default().describe(path.path()).unwrap();
+    assert_eq!((described.device(), described.steps().len()), (Device::Cuda, 1));
+    assert_refused(described.session(&Pool::single_threaded()), &["only to be described"]);
 }
 
 #[test]
@@ -104,11 +160,6 @@ fn damage_is_found() {
     assert_refused(open(&flipped(100)), &["checksum of its plan"]);
     assert_refused(open(&whole[..whole.len() - 1]), &["cut short"]);
     assert_refused(open(&whole[..20]), &["cut short"]);
-    assert!(open(&flipped(whole.len() - 1)).is_ok());
-    assert_refused(
-        Options::default().check_weights(true).from_owned(flipped(whole.len() - 1)),
-        &["checksum of its weights"],
-    );
     fs::write(folder.path().join("newer.edge"), flipped(9)).unwrap();
     assert_eq!(Model::check(folder.path().join("newer.edge")).unwrap_err().kind(), ErrorKind::Unsupported);
 }

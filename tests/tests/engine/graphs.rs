@@ -6,7 +6,7 @@ use edge_boards::Target;
 use edge_compiler::onnx::{Source, proto};
 use edge_engine::{Options, Pool};
 use edge_kernels_cpu::Cpu;
-use edge_tests::random_graph::random_graph;
+use edge_tests::random_graph::{random_graph, without_counts};
 use edge_tests::*;
 use prost::Message;
 
@@ -16,15 +16,18 @@ fn optimised_plans_agree_with_unoptimised_ones() {
         let (file, input) = random_graph(case);
         let options = edge_compiler::Options { unoptimised: true, ..Default::default() };
         let plain =
-            edge_compiler::compile(&Source::new(file.clone(), None).unwrap(), &options, Target::PORTABLE).unwrap();
+            edge_compiler::compile(&Source::new(without_counts(case), None).unwrap(), &options, Target::PORTABLE)
+                .unwrap();
         let verified =
             edge_plan::verify(plain.program, plain.weights.len()).unwrap_or_else(|error| panic!("{case}: {error}"));
-        let plain =
-            edge_runtime::Model::new(verified, edge_runtime::Weights::Copied(plain.weights), Cpu::portable()).unwrap();
+        let plain = edge_runtime::Model::new(verified, plain.weights.into(), Cpu::portable()).unwrap();
         let expected = run(&mut Arc::new(plain).session(&Pool::single_threaded()).unwrap(), &[&input]).unwrap();
 
-        let model = open(&file).unwrap_or_else(|error| panic!("{case}: {error}"));
-        let mut session = session(&model, 1 + case as usize % 2);
+        // Every other one is compiled for another processor, and repacked.
+        let set = KernelSet::ALL[case as usize / 2 % KernelSet::ALL.len()];
+        let model = if case % 2 == 0 { open(&file) } else { open(&compiled_for(set, &file, None)) };
+        let model = model.unwrap_or_else(|error| panic!("{case}: {error}"));
+        let mut session = session(&model, 1 + case as usize / 2 % 2);
         let outputs = run(&mut session, &[&input]).unwrap();
         outputs.iter().zip(&expected).for_each(|(got, wanted)| got.assert_near(wanted, 5e-5, case));
         session.run().unwrap();
@@ -159,4 +162,36 @@ fn shapes_are_bound_or_asked_for() {
     assert_refused(with("left", &[1, 4, 5]), &["[1, 4, 5]"]);
     assert_refused(with("left", &[1 << 20, 3, 1 << 20]), &["limit"]);
     assert_eq!(with("left", &[2, 3, 5]).unwrap().outputs()[0].shape, [2, 3, 5]);
+}
+
+#[test]
+fn the_highest_of_two_opsets_counts() {
+    let x = Tensor::from_fn(&[1, 2, 2], |_| 0.0);
+    for versions in [[11, 13], [13, 11]] {
+        let mut w = writer_for(&[&x]);
+        let y = node!(w, "Softmax", ["x0"], axis = Int(1));
+        w.output(&y);
+        let mut model = w.model(versions[0]);
+        model.opset_import.push(proto::Opset { domain: "ai.onnx".into(), version: versions[1] });
+        assert_eq!(run_once(&model.encode_to_vec(), &[&x])[0].values, [0.5; 4]);
+    }
+}
+
+#[test]
+fn the_help_for_an_unbound_shape_suggests_likely_sizes() {
+    let cases: [(&[&str], &str); 4] = [
+        (&["frames", "batch", "40"], "100x1x40"),
+        (&["a", "b2", "c2", "d"], "1x3x224x224"),
+        (&["N", "height", "width", "3"], "1x224x224x3"),
+        (&["2", "batch_size", "128"], "2x1x128"),
+    ];
+    for (names, example) in cases {
+        let mut w = Writer::default();
+        w.input("x", DType::F32, &[]);
+        let dimension =
+            |name: &&str| proto::Dimension { dim_value: name.parse().ok(), dim_param: Some(name.to_string()) };
+        let declared = w.graph.input[0].r#type.as_mut().unwrap().tensor_type.as_mut().unwrap();
+        declared.shape = Some(proto::Shape { dim: names.iter().map(dimension).collect() });
+        assert_refused(open(&finish(w, &["x"])), &[&format!("--shape x={example}")]);
+    }
 }

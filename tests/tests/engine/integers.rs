@@ -308,3 +308,17 @@ fn a_layer_that_cannot_take_bytes_says_why() {
             .any(|step| step.reason.as_ref().is_some_and(|reason| reason.contains("one scale for each output")))
     );
 }
+
+#[test]
+fn a_bias_finer_than_its_channel_s_scale_is_kept() {
+    let x = Tensor::from_fn(&[1, 8], |at| at[1] as f64);
+    let mut w = writer_for(&[&x]);
+    let one = w.floats(&[], &[1.0]);
+    let rounded = node!(w, "DequantizeLinear", [node!(w, "QuantizeLinear", ["x0", one]), one]);
+    let codes: Vec<_> = (0..64).map(|at| i8::from(at % 8 > 0)).collect();
+    let weights = node!(w, "DequantizeLinear", [w.constant(DType::I8, &[8, 8], &codes), one]);
+    let y = node!(w, "Gemm", [rounded, weights, w.floats(&[8], &[0.4; 8])]);
+    let file = finish(w, &[&y]);
+    assert_no_float_layer(&file);
+    crate::check(&file, &[&x], &Tensor::from_fn(&[1, 8], |at| if at[1] == 0 { 0.4 } else { 28.4 }), 1e-6, 0);
+}

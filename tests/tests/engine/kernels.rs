@@ -261,3 +261,43 @@ fn suppression_matches_the_greedy_rule() {
         check(&finish(w, &[&y]), &[&boxes, &scores], &expected, 0.0, case);
     }
 }
+
+#[test]
+fn the_best_of_a_long_row_match_a_plain_sort() {
+    for case in cases(40) {
+        let mut random = Rng::with_seed(case);
+        let length = random.usize(50..3000);
+        let wanted = random.usize(2..50);
+        let largest = random.bool();
+        // Ties, a trend in either direction, and NaN all test the cut-off.
+        let slope = pick(&mut random, &[0.0, 0.0, 0.25, -0.25]);
+        let x = Tensor::from_fn(&[length], |at| match random.u16(..500) {
+            0 => f64::NAN,
+            level => f64::from(level % 64) + slope * at[0] as f64,
+        });
+        let mut order: Vec<_> = (0..length).collect();
+        order.sort_by(
+            |&a, &b| if largest { x.values[b].total_cmp(&x.values[a]) } else { x.values[a].total_cmp(&x.values[b]) },
+        );
+        let mut w = writer_for(&[&x]);
+        node!(w, "TopK", ["x0", w.integers(&[wanted as i64])], largest = Int(largest.into()));
+        w.graph.node[0].output.push("positions".into());
+        let expected = Tensor::from_fn(&[wanted], |at| order[at[0]] as f64);
+        crate::check(&finish(w, &["positions"]), &[&x], &expected, 0.0, case);
+    }
+}
+
+#[test]
+fn running_sums_side_by_side_match_a_plain_loop() {
+    for case in cases(30) {
+        let mut random = Rng::with_seed(case);
+        let shape = [random.usize(1..3), random.usize(1..20), pick(&mut random, &[2, 9, 16, 257, 600])];
+        let x = Tensor::random(&mut random, &shape, 50.0).map(f64::round);
+        let is_exclusive = random.bool();
+        let mut w = writer_for(&[&x]);
+        let typed = node!(w, "Cast", ["x0"], to = Int(pick(&mut random, &[1, 1, 5, 6, 7, 11])));
+        let y = node!(w, "CumSum", [typed, w.constant(DType::I64, &[], &[1i64])], exclusive = Int(is_exclusive.into()));
+        let expected = Tensor::from_fn(&shape, |at| x.line(at, 1)[..at[1] + usize::from(!is_exclusive)].iter().sum());
+        crate::check(&finish(w, &[&y]), &[&x], &expected, 0.0, case);
+    }
+}

@@ -1,16 +1,24 @@
 //! End-to-end tests, in one program so that they link once.
 
 mod bad_files;
+mod counts;
 mod cuda;
 mod docs;
 mod edge_file;
+mod extensions;
 mod frames;
 mod graphs;
+mod guards;
 mod halves;
 mod integers;
 mod kernels;
+mod numbers;
+mod pixels;
 mod quantiser;
+mod resizing;
 mod sessions;
+mod upgrades;
+mod weights;
 mod windows;
 
 use std::collections::BTreeSet;

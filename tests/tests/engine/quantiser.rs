@@ -9,7 +9,7 @@ use edge_tests::*;
 const SHAPE: [usize; 4] = [1, 8, 12, 12];
 
 /// Positive, so that rounding the weights shifts the results.
-fn sample(number: usize) -> Tensor {
+pub fn sample(number: usize) -> Tensor {
     Tensor::random(&mut Rng::with_seed(number as u64), &SHAPE, 1.0).map(|value| value + 1.0)
 }
 
@@ -29,15 +29,15 @@ impl Host for Samples {
     }
 }
 
-fn quantised(file: &[u8], budget: f64) -> Result<(Vec<u8>, Report)> {
+pub fn quantised(file: &[u8], budget: f64) -> Result<(Vec<u8>, Report)> {
     quantize(Source::new(file.to_vec(), None)?, &Options::default(), budget, &Pool::single_threaded(), &Samples)
 }
 
-fn outputs(file: &[u8]) -> Vec<Tensor> {
+pub fn outputs(file: &[u8]) -> Vec<Tensor> {
     run(&mut session(&open(file).unwrap(), 1), &[&sample(100)]).unwrap()
 }
 
-fn conv(w: &mut Writer, x: &str, [outputs, inputs, side]: [usize; 3]) -> String {
+pub fn conv(w: &mut Writer, x: &str, [outputs, inputs, side]: [usize; 3]) -> String {
     let (mut random, bound) = (Rng::with_seed(w.graph.node.len() as u64), (3.0 / (inputs * side * side) as f32).sqrt());
     let weights = Tensor::random(&mut random, &[outputs, inputs, side, side], bound).store(w);
     node!(w, "Conv", [x, weights], pads = Ints(&[side as i64 / 2; 4]))
@@ -90,16 +90,45 @@ fn biases_make_up_for_what_rounding_loses_on_average() {
 }
 
 #[test]
-fn an_old_opset_is_upgraded_without_changing_what_it_means() {
+fn a_pruned_channel_keeps_its_bias() {
     let mut w = writer_for(&[&sample(0)]);
-    let layer = conv(&mut w, "x0", [8, 8, 1]);
-    let clipped = node!(w, "Clip", [node!(w, "Dropout", ["x0"], ratio = Float(0.3))], max = Float(1.5));
-    let padded = node!(w, "Pad", [clipped], pads = Ints(&[0, 0, 1, 0, 0, 0, 0, 2]), value = Float(0.5));
-    let cut = node!(w, "Slice", [padded], starts = Ints(&[1]), ends = Ints(&[4]), axes = Ints(&[1]));
-    let larger = node!(w, "Upsample", [cut, w.floats(&[4], &[1.0, 1.0, 3.0, 1.5])]);
-    let soft = node!(w, "Softmax", [node!(w, "Squeeze", [larger], axes = Ints(&[0]))]);
-    let sums = node!(w, "Unsqueeze", [node!(w, "ReduceSum", [soft], axes = Ints(&[2]))], axes = Ints(&[1]));
-    [layer, sums].iter().for_each(|name| w.output(name));
-    let file = w.finish(9);
-    outputs(&quantised(&file, 0.1).unwrap().0)[1].assert_near(&outputs(&file)[1], 1e-6, "sums");
+    let pixels = node!(w, "Mul", [node!(w, "Relu", ["x0"]), w.floats(&[], &[127.0])]);
+    let weights = Tensor::from_fn(&[8, 8, 3, 3], |at| if at[0] == 0 { 0.0 } else { 1e-4 }).store(&mut w);
+    let y = node!(w, "Conv", [pixels, weights, w.floats(&[8], &[0.4; 8])]);
+    let (result, _) = quantised(&finish(w, &[&y]), 0.0).unwrap();
+    assert!(outputs(&result)[0].values[..100].iter().all(|value| (value - 0.4).abs() < 1e-6));
+
+    // An engine that counts the bias in steps of the channel's scale must keep it too.
+    let model = <edge_compiler::onnx::proto::Model as prost::Message>::decode(&result[..]).unwrap();
+    let graph = model.graph.unwrap();
+    let restores = graph.node.iter().find(|node| node.attribute("axis").is_some()).unwrap();
+    let scales = graph.initializer.iter().find(|tensor| tensor.name == restores.input[1]).unwrap();
+    assert!(bytemuck::pod_read_unaligned::<f32>(&scales.raw_data[..4]) < 1e-5);
+}
+
+#[test]
+fn layers_that_onnx_runtime_fused_are_quantised() {
+    let mut w = writer_for(&[&sample(0)]);
+    let weights = Tensor::random(&mut Rng::with_seed(0), &[8, 8, 1, 1], 0.5).store(&mut w);
+    let bounds = Floats(&[0.0, 2.0]);
+    let y = node!(
+        w,
+        "com.microsoft.FusedConv",
+        ["x0", weights, "", "x0"],
+        activation = Text("Clip"),
+        activation_params = bounds
+    );
+    let file = finish(w, &[&y]);
+    let (result, report) = quantised(&file, 0.0).unwrap();
+    assert_eq!(report.layers, 1);
+    outputs(&result)[0].assert_near(&outputs(&file)[0], 0.03, ());
+}
+
+#[test]
+fn the_report_is_on_the_file_that_the_user_gave() {
+    let mut w = writer_for(&[&sample(0)]);
+    let y = node!(w, "Softmax", [conv(&mut w, "x0", [8, 8, 1])]);
+    w.output(&y);
+    let file = w.finish(11);
+    assert_eq!(quantised(&file, 0.0).unwrap().1.float_bytes, file.len());
 }

@@ -90,14 +90,16 @@ pub fn bench(arguments: &Bench) -> Result<()> {
     results.into_iter().collect::<edge_engine::Result<()>>()?;
 
     let mut out = io::stdout().lock();
-    if arguments.json {
+    let written = if arguments.json {
         let mut reports: Vec<_> =
             runners.iter().enumerate().map(|(index, runner)| report::json(runner, index, &process)).collect();
-        writeln!(out, "{}", if count == 1 { reports.remove(0) } else { json!({ "models": reports }) })?;
+        writeln!(out, "{}", if count == 1 { reports.remove(0) } else { json!({ "models": reports }) })
     } else {
-        report::write(&mut out, &runners, &process)?;
-    }
-    check_gates(arguments, &runners, &process)
+        report::write(&mut out, &runners, &process)
+    };
+    // The gates decide the exit status even if nobody reads the report to its end.
+    check_gates(arguments, &runners, &process)?;
+    Ok(written?)
 }
 
 fn check_gates(arguments: &Bench, runners: &[Runner], process: &Process) -> Result<()> {

@@ -121,8 +121,9 @@ impl Runner {
         fps: Option<f64>,
     ) -> Result<Self> {
         let pool = request.pool()?;
-        let mut session = model.session(&pool)?;
+        let mut session = model.untouched_session(&pool)?;
         let load_ms = start.elapsed().as_secs_f64() * 1e3;
+        session.touch_own_memory();
         request.fill(&model, &mut session)?;
         session.record(fps.map_or(0, |_| 1), false)?;
         let shapes = (0..model.inputs().len())

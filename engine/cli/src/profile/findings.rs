@@ -62,7 +62,9 @@ impl Finding {
 
 impl Profile {
     fn command(&self, verb: &str, flags: &str) -> String {
-        format!("edge-run {verb} {} {flags}", quoted(&self.model)).trim_end().into()
+        let needs_device = self.device == "cuda" && verb != "quantize" && !flags.contains("--device");
+        let device = if needs_device { " --device cuda" } else { "" };
+        format!("edge-run {verb} {}{device} {flags}", quoted(&self.model)).trim_end().into()
     }
 
     fn steps_where(&self, holds: impl Fn(&Step) -> bool) -> Vec<&Step> {
@@ -108,7 +110,11 @@ fn dominant_layers(profile: &Profile) -> Option<Finding> {
         percent(share(&profile.steps_where(|step| step.class == class)))
     );
     let advice = "Their size sets the speed: give them fewer channels or a smaller input, or run them in fewer bits.";
-    let command = profile.command("quantize", "--calibration PHOTOS -o int8.onnx");
+    let command = if profile.is_compiled || profile.precision == "int8" {
+        profile.command("inspect", "")
+    } else {
+        profile.command("quantize", "--calibration PHOTOS -o int8.onnx")
+    };
     Some(Finding::new("a few layers dominate", &steps[..count], evidence, advice, command))
 }
 
@@ -203,6 +209,13 @@ fn useless_threads(profile: &Profile) -> Option<Finding> {
     ))
 }
 
+fn busy_cores(profile: &Profile) -> Option<Finding> {
+    let lost = profile.lost_share;
+    let evidence = format!("For {} of the time, a thread was ready to run and had no core.", percent(lost));
+    let advice = "Stop the other programs or give the model cores of its own, and use no more threads than there are free cores.";
+    (lost >= 0.15).then(|| Finding::of_all("something else has the cores", lost, evidence, advice, "top -H"))
+}
+
 fn slow_governor(profile: &Profile) -> Option<Finding> {
     let (governor, clock, allowed) =
         (profile.health.governor.as_deref()?, profile.health.clock?, profile.health.allowed_clock?);
@@ -262,6 +275,7 @@ pub fn find(profile: &Profile) -> Vec<Finding> {
         leaving_int8,
         useless_batch,
         useless_threads,
+        busy_cores,
         slow_governor,
         low_power_mode,
         throttling,
@@ -325,7 +339,7 @@ mod tests {
     #[test]
     fn each_finding_is_raised_by_its_fault_and_not_by_a_near_miss() {
         type Fault = fn(&mut Profile, f64);
-        let faults: [(&str, Fault, f64, f64); 12] = [
+        let faults: [(&str, Fault, f64, f64); 13] = [
             ("tiny weights", |p, share| p.steps[3].tiny_weights = share as f32, 0.11, 0.09),
             (
                 "a few layers dominate",
@@ -364,6 +378,7 @@ mod tests {
             ),
             ("the batch gains nothing", |p, time| trial(p, Change::BatchOfOne, time), 5.0, 7.0),
             ("threads do not help", |p, time| trial(p, Change::OneThread, time), 21.5, 40.0),
+            ("something else has the cores", |p, share| p.lost_share = share, 0.5, 0.05),
             ("a slow governor", |p, clock| p.health.clock = Some(clock as u32), 600.0, 1800.0),
             ("a low power mode", |p, top| p.health.top_clock = Some(top as u32), 3000.0, 2100.0),
             ("thermal throttling", |p, flag| p.health.is_throttled = flag > 0.0, 1.0, 0.0),
@@ -374,6 +389,17 @@ mod tests {
                 findings_after(|profile| fault(profile, level)).iter().map(|finding| finding.title).collect::<Vec<_>>()
             };
             assert_eq!((titles(bad), titles(fine)), (vec![title], vec![]));
+        }
+    }
+
+    #[test]
+    fn only_an_onnx_file_is_sent_to_the_quantiser() {
+        for is_compiled in [false, true] {
+            let findings = findings_after(|profile| {
+                profile.is_compiled = is_compiled;
+                profile.steps[..2].iter_mut().for_each(|step| slow_down(step, 10.0));
+            });
+            assert_eq!(findings[0].command.contains("quantize"), !is_compiled);
         }
     }
 

@@ -8,6 +8,7 @@ use edge_boards::Machine;
 use edge_engine::{Session, StepInfo};
 use edge_plan::{Op, Plan, Region};
 
+use super::contention::Contention;
 use super::{Buffer, Profile, Step};
 use crate::arguments::Common;
 use crate::setup::Request;
@@ -75,6 +76,7 @@ pub fn measure(path: &Path, common: &Common) -> Result<Profile> {
 
     // In turns, so that a machine whose speed drifts treats both alike.
     let (mut plain, mut times) = (Vec::new(), vec![Vec::new(); infos.len()]);
+    let contention = Contention::start();
     repeat(3.0, || {
         session.record(0, false)?;
         plain.push(timed_run(&mut session)?);
@@ -83,6 +85,7 @@ pub fn measure(path: &Path, common: &Common) -> Result<Profile> {
         times.iter_mut().zip(session.recorded(0).unwrap_or_default().steps).for_each(|(times, &time)| times.push(time));
         Ok(())
     })?;
+    let lost_share = contention.lost_share(inspect::device(&model) == "cpu");
     let health = Machine::this().health();
 
     let described = infos.into_iter().zip(&plan.steps).zip(times).zip(session.thread_spans().chunks(pool.threads()));
@@ -126,6 +129,8 @@ pub fn measure(path: &Path, common: &Common) -> Result<Profile> {
         steps: steps.collect(),
         buffers: buffers(plan),
         health,
+        lost_share,
+        is_compiled: crate::setup::is_compiled(path),
         is_debug_build: cfg!(debug_assertions),
         ..Profile::default()
     };

@@ -1,6 +1,7 @@
 //! `edge-run profile`.
 
 mod compare;
+mod contention;
 mod findings;
 mod html;
 mod measure;
@@ -38,6 +39,11 @@ struct Profile {
     health: Health,
     #[serde(skip)]
     is_debug_build: bool,
+    /// It is an `.edge` file.
+    #[serde(skip)]
+    is_compiled: bool,
+    /// The share of the time for which a thread was ready to run, and had no core.
+    lost_share: f64,
 }
 
 #[derive(Clone, Default, Serialize)]

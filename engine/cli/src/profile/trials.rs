@@ -11,7 +11,7 @@ use edge_engine::{Model, Options, Pool, Precision, Session};
 use super::measure::latency;
 use super::{Change, Profile, Trial};
 use crate::arguments::Common;
-use crate::setup::Request;
+use crate::setup::{Request, image_request};
 
 const SECONDS: f64 = 0.7;
 
@@ -58,7 +58,11 @@ fn attempt(change: Change, profile: &Profile, path: &Path, common: &Common) -> R
     let model = match change {
         Change::Fp16 => request.options.clone().precision(Precision::Fp16).open(path)?,
         Change::Int8 => {
-            let (float, source) = (request.options.open(path)?, Source::new(edge_plan::map_file(path)?, Some(path))?);
+            let float = request.options.open(path)?;
+            let mut source = Source::new(edge_runtime::SteadyFile::open(path)?, Some(path))?;
+            for input in source.input_names().into_iter().map(str::to_owned).collect::<Vec<_>>() {
+                source.set_image_request(&input, image_request(&common.image).or(source.image_request(&input)?));
+            }
             let (options, mut compiling) = with_shapes(&request, &float, |_| {})?;
             compiling.capacities.extend(common.capacity.iter().cloned());
             options.from_owned(quantize(source, &compiling, 0.0, &request.pool()?, &OneSample(&request, &float))?.0)?
@@ -84,7 +88,10 @@ fn attempt(change: Change, profile: &Profile, path: &Path, common: &Common) -> R
 
 pub fn run(profile: &Profile, path: &Path, common: &Common) -> Vec<Trial> {
     let (is_on_cpu, all) = (profile.device == "cpu", Pool::new().map_or(1, |pool| pool.threads()));
-    let is_float = profile.precision == "fp32" && profile.steps.iter().any(|step| step.weight_magnitude.is_some());
+    // A compiled file has its precision fixed.
+    let is_float = !profile.is_compiled
+        && profile.precision == "fp32"
+        && profile.steps.iter().any(|step| step.weight_magnitude.is_some());
     let candidates = [
         (Change::Fp16, is_float, "--precision fp16".into()),
         (Change::Int8, is_float, "quantize".into()),

@@ -34,12 +34,12 @@ fn a_photo_gets_its_classes_by_name_however_the_labels_were_saved() {
     let utf16: Vec<_> = "\u{feff}red\r\ngrün\r\nblue\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
     for labels in ["red\ngrün\nblue".as_bytes(), "\u{feff}red\r\ngrün \r\nblue\r\n\r\n".as_bytes(), &utf16] {
         folder.write("labels.txt", labels);
-        let text = folder.output("run model.onnx --input photo.PNG --labels labels.txt");
+        let text = folder.output("run model.onnx --input photo.PNG --std 1 --labels labels.txt");
         let names: Vec<_> = text.lines().skip(1).filter_map(|line| line.split(' ').next_back()).collect();
         assert_eq!(names, ["grün", "blue", "red"]);
     }
     folder.write("labels.txt", "name\nred\ngreen\nblue");
-    folder.assert_error("run model.onnx --input photo.PNG --labels labels.txt", &["4 labels for 3 classes"]);
+    folder.assert_error("run model.onnx --input photo.PNG --std 1 --labels labels.txt", &["4 labels for 3 classes"]);
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn a_photo_is_turned_as_its_exif_data_says() {
     let mut encoder = image::codecs::png::PngEncoder::new(std::fs::File::create(folder.path("turned.png")).unwrap());
     encoder.set_exif_metadata(exif.to_vec()).unwrap();
     encoder.write_image(&[10, 20, 30, 40], 2, 2, image::ExtendedColorType::L8).unwrap();
-    folder.output("run same.onnx --input turned.png --output-dir .");
+    folder.output("run same.onnx --std 1 --input turned.png --output-dir .");
     assert_eq!(
         folder.read_npy("output_0.npy").iter().map(|level| level.round()).collect::<Vec<_>>(),
         [30., 10., 40., 20.]
@@ -95,4 +95,36 @@ fn names_from_a_model_cannot_steer_the_terminal() {
     let shown = folder.output("inspect odd.onnx") + &folder.edge_run("run odd.onnx").2;
     assert!(shown.contains("forged") && !shown.contains('\u{1b}') && !shown.contains("\nforged"), "{shown:?}");
     assert_eq!(folder.json("inspect odd.onnx")["inputs"][0]["name"], name);
+}
+
+#[test]
+fn pictures_come_in_several_formats() {
+    let folder = Folder::new();
+    for name in ["a.bmp", "a.webp", "a.ppm"] {
+        folder.write_photo(name, [10, 20, 30]);
+        folder.output(&format!("run model.onnx --input {name} --std 10 --output-dir ."));
+        assert_eq!(folder.read_npy("output_0.npy"), [1.0, 2.0, 3.0], "{name}");
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_file_s_name_need_not_be_utf_8() {
+    use std::os::unix::ffi::OsStrExt;
+    let folder = Folder::new();
+    let named = |text: &'static [u8]| std::ffi::OsStr::from_bytes(text);
+    folder.write_photo("a.png", [10, 20, 30]);
+    std::fs::rename(folder.path("a.png"), folder.0.path().join(named(b"caf\xe9.png"))).unwrap();
+    for input in [named(b"caf\xe9.png"), named(b"image=caf\xe9.png")] {
+        assert!(
+            folder
+                .command("run model.onnx --std 10 --output-dir . --input")
+                .arg(input)
+                .output()
+                .unwrap()
+                .status
+                .success()
+        );
+        assert_eq!(folder.read_npy("output_0.npy"), [1.0, 2.0, 3.0]);
+    }
 }

@@ -48,12 +48,18 @@ impl Folder {
         npyz::NpyFile::new(&std::fs::read(self.path(name)).unwrap()[..]).unwrap().into_vec().unwrap()
     }
 
-    /// The exit status, standard output and standard error.
-    fn edge_run(&self, arguments: &str) -> (Option<i32>, String, String) {
+    fn command(&self, arguments: &str) -> Command {
         let emulator = std::env::var("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER").unwrap_or_default();
         let emulator = emulator.split_whitespace().filter(|_| cfg!(target_arch = "aarch64"));
         let mut words = emulator.chain([env!("CARGO_BIN_EXE_edge-run")]).chain(arguments.split_whitespace());
-        let done = Command::new(words.next().unwrap()).args(words).current_dir(&self.0).output().unwrap();
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words).current_dir(&self.0);
+        command
+    }
+
+    /// The exit status, standard output and standard error.
+    fn edge_run(&self, arguments: &str) -> (Option<i32>, String, String) {
+        let done = self.command(arguments).output().unwrap();
         (done.status.code(), String::from_utf8(done.stdout).unwrap(), String::from_utf8(done.stderr).unwrap())
     }
 

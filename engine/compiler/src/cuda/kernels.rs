@@ -1,6 +1,6 @@
 //! Picks the CUDA kernel for a step.
 
-use edge_kernels_cpu::{Layout, Refusal};
+use edge_kernels_cpu::{DType, Layout, Refusal};
 use edge_kernels_cuda::{self as cuda, Convolution, Gpu, Kernel};
 use edge_plan::op::{Packing, window_of};
 use edge_plan::{Memory, Op, Operand, Plan, Step, decode};
@@ -41,6 +41,12 @@ pub(super) fn build(gpu: Gpu, tile: Option<usize>, plan: &Plan, step: &Step) -> 
     const COUNTED: Refusal = "it finds, or works on, a size that depends on the data";
     if step.is_dynamic() && !works_at_capacity(plan, step) {
         return Err(COUNTED);
+    }
+    if step.keeps_subnormals {
+        return Err("a subnormal number guards it, which the GPU would flush");
+    }
+    if step.operands().any(|operand| operand.buffer.is_some() && operand.dtype() == DType::F64) {
+        return Err("float64 is computed on the CPU");
     }
     let inputs = step.inputs.iter().map(Operand::layout).collect::<Result<Vec<Layout>, _>>()?;
     let output = &step.output.layout()?;

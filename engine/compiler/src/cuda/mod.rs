@@ -1,6 +1,7 @@
 //! Decides which steps run on the GPU, and compiles their kernels.
 
 mod kernels;
+mod library;
 mod nvrtc;
 
 use edge_boards::Cuda;

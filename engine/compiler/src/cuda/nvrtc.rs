@@ -3,11 +3,12 @@
 use std::ffi::{CString, c_char, c_void};
 use std::ptr::null_mut;
 
-use cudarc::nvrtc::sys;
 use edge_boards::Cuda;
 use edge_kernels_cuda::HEADER;
 use edge_plan::{GpuCode, Result};
 use edge_runtime::cuda::version_text;
+
+use super::library::Nvrtc;
 
 type Program = *mut c_void;
 type Size = unsafe extern "C" fn(Program, *mut usize) -> u32;
@@ -19,32 +20,20 @@ const UNKNOWN_ARCHITECTURE: [u32; 2] = [5, 7];
 /// A workstation's NVRTC may lack a Tegra's architecture. PTX for one of these, which it has, loads there too.
 const OLDER: [u32; 5] = [80, 75, 70, 61, 52];
 
-/// # Safety
-/// NVRTC is present, and `T` is the type of its function of that name.
-unsafe fn function<T: Copy>(name: &str) -> Result<T> {
-    // SAFETY: the caller's contract. The library is never unloaded.
-    unsafe { sys::culib().get(name.as_bytes()) }
-        .map(|symbol| *symbol)
-        .map_err(|_| error!(Unsupported, "NVRTC has no {name}"))
-}
-
-struct Compilation(Program);
+struct Compilation(Program, &'static Nvrtc);
 
 impl Compilation {
     /// None if this NVRTC does not know the architecture.
-    ///
-    /// # Safety
-    /// NVRTC is present.
-    unsafe fn run(source: &str, architecture: &str) -> Result<Option<Self>> {
+    fn run(nvrtc: &'static Nvrtc, source: &str, architecture: &str) -> Result<Option<Self>> {
         let text = |text: &str| CString::new(text).unwrap_or_default();
         let [source, name, header] = [source, HEADER.0, HEADER.1].map(text);
         let options = [&format!("--gpu-architecture={architecture}"), "--std=c++14", "--ftz=true"].map(text);
         // SAFETY: the types are NVRTC's, and every text outlives the calls.
         unsafe {
             let create: unsafe extern "C" fn(*mut Program, *const c_char, *const c_char, i32, Texts, Texts) -> u32 =
-                function("nvrtcCreateProgram")?;
-            let compile: unsafe extern "C" fn(Program, i32, Texts) -> u32 = function("nvrtcCompileProgram")?;
-            let mut compilation = Self(null_mut());
+                nvrtc.function("nvrtcCreateProgram")?;
+            let compile: unsafe extern "C" fn(Program, i32, Texts) -> u32 = nvrtc.function("nvrtcCompileProgram")?;
+            let mut compilation = Self(null_mut(), nvrtc);
             let status = match create(
                 &raw mut compilation.0,
                 source.as_ptr(),
@@ -74,8 +63,9 @@ impl Compilation {
     fn bytes(&self, getter: &str) -> Result<Vec<u8>> {
         // SAFETY: all getters have these types, and write as many bytes as they say.
         unsafe {
-            let (size, contents, mut length) =
-                (function::<Size>(&format!("{getter}Size"))?, function::<Contents>(getter)?, 0);
+            let size = self.1.function::<Size>(&format!("{getter}Size"))?;
+            let contents = self.1.function::<Contents>(getter)?;
+            let mut length = 0;
             size(self.0, &raw mut length);
             let mut bytes = vec![0; length];
             ensure!(length == 0 || contents(self.0, bytes.as_mut_ptr()) == 0, System, "{getter} failed");
@@ -90,9 +80,10 @@ impl Compilation {
 
 impl Drop for Compilation {
     fn drop(&mut self) {
-        // SAFETY: the type is NVRTC's, which is present; it refuses a null program.
+        // SAFETY: the type is NVRTC's; it refuses a null program.
         let _ = unsafe {
-            function::<unsafe extern "C" fn(*mut Program) -> u32>("nvrtcDestroyProgram")
+            self.1
+                .function::<unsafe extern "C" fn(*mut Program) -> u32>("nvrtcDestroyProgram")
                 .map(|destroy| destroy(&raw mut self.0))
         };
     }
@@ -100,43 +91,42 @@ impl Drop for Compilation {
 
 /// As 1000 times the major plus 10 times the minor number. None without NVRTC.
 pub fn nvrtc_version() -> Option<u32> {
-    let (mut major, mut minor) = (0, 0);
-    // SAFETY: loading NVRTC runs only its own initialisers, and this is the function's type.
-    unsafe {
-        sys::is_culib_present().then_some(())?;
-        function::<unsafe extern "C" fn(*mut u32, *mut u32) -> u32>("nvrtcVersion").ok()?(
-            &raw mut major,
-            &raw mut minor,
-        );
-    }
-    Some(1000 * major + 10 * minor)
+    Nvrtc::all().next().map(|nvrtc| nvrtc.version)
 }
 
-pub(super) fn compile(source: &str, Cuda { gpu, version: driver }: Cuda) -> Result<GpuCode> {
-    let (wanted, architecture) = (version_text(driver), gpu.architecture);
-    let cuda_version = nvrtc_version().ok_or_else(|| {
-        error!(
+/// With the first NVRTC whose output the driver accepts.
+pub(super) fn compile(source: &str, cuda: Cuda) -> Result<GpuCode> {
+    for nvrtc in Nvrtc::all() {
+        if let Some(code) = compile_with(nvrtc, source, cuda)? {
+            return Ok(code);
+        }
+    }
+    let wanted = version_text(cuda.version);
+    Err(match nvrtc_version().map(version_text) {
+        None => error!(
             Unsupported,
-            "compiling for CUDA needs NVRTC, and libnvrtc.so was not found\nhelp: put the lib folder of CUDA {wanted} on LD_LIBRARY_PATH, or run an .edge file that was compiled elsewhere"
-        )
-    })?;
-    let refused = || {
-        let own = version_text(cuda_version);
-        error!(
+            "compiling for CUDA needs NVRTC, and no libnvrtc was found\nhelp: put the lib folder of CUDA {wanted} on LD_LIBRARY_PATH, or run an .edge file that was compiled elsewhere"
+        ),
+        Some(own) => error!(
             Unsupported,
-            "NVRTC {own} writes no code for sm_{architecture} that a CUDA {wanted} driver accepts\nhelp: put the lib folder of CUDA {wanted}, with its libnvrtc-builtins, first on LD_LIBRARY_PATH"
-        )
-    };
+            "NVRTC {own} writes no code for sm_{} that a CUDA {wanted} driver accepts\nhelp: put the lib folder of CUDA {wanted}, with its libnvrtc-builtins, first on LD_LIBRARY_PATH",
+            cuda.gpu.architecture
+        ),
+    })
+}
+
+fn compile_with(nvrtc: &'static Nvrtc, source: &str, Cuda { gpu, version: driver }: Cuda) -> Result<Option<GpuCode>> {
+    let architecture = gpu.architecture;
+    let cuda_version = nvrtc.version;
     // A driver takes no PTX from a later toolkit. From CUDA 11 on, it takes cubins from all of its major version.
     let (takes_ptx, takes_cubin) =
         (cuda_version <= driver, cuda_version >= 11_010 && cuda_version / 1000 <= driver / 1000);
     let mut code = GpuCode { architecture, cuda_version, ..GpuCode::default() };
-    // SAFETY: NVRTC is present.
-    let run = |kind: &str, architecture: u32| unsafe { Compilation::run(source, &format!("{kind}_{architecture}")) };
+    let run = |kind: &str, architecture: u32| Compilation::run(nvrtc, source, &format!("{kind}_{architecture}"));
     if takes_cubin && let Some(compiled) = run("sm", architecture)? {
         code.cubin = compiled.bytes("nvrtcGetCUBIN")?;
         code.ptx = if takes_ptx { compiled.text("nvrtcGetPTX")? } else { String::new() };
-        return Ok(code);
+        return Ok(Some(code));
     }
     for known in [architecture].into_iter().chain(OLDER).filter(|&known| takes_ptx && known <= architecture) {
         if let Some(compiled) = run("compute", known)? {
@@ -147,8 +137,8 @@ pub(super) fn compile(source: &str, Cuda { gpu, version: driver }: Cuda) -> Resu
                 &format!(".target sm_{target}"),
                 1,
             );
-            return Ok(code);
+            return Ok(Some(code));
         }
     }
-    Err(refused())
+    Ok(None)
 }

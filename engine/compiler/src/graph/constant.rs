@@ -85,7 +85,9 @@ impl Constant {
         let vector = match dtype {
             DType::F32 => Self::vector(dtype, &[value as f32]),
             DType::F16 => Self::vector(dtype, &[half::f16::from_f64(value)]),
+            DType::F64 => Self::vector(dtype, &[value]),
             DType::I8 | DType::U8 | DType::Bool => Self::vector(dtype, &[value as i64 as u8]),
+            DType::I16 | DType::U16 => Self::vector(dtype, &[value as i64 as u16]),
             DType::I32 => Self::vector(dtype, &[value as i32]),
             DType::I64 => Self::vector(dtype, &[value as i64]),
         };
@@ -151,8 +153,7 @@ impl Constant {
 
     /// The largest magnitude of the elements that are stored, in or outside this view.
     pub fn magnitude(&self) -> f32 {
-        (0..self.bytes.len() / self.dtype.size())
-            .fold(0.0, |most, offset| most.max(self.number_at(offset).abs() as f32))
+        self.stored_numbers().fold(0.0, |most, number| most.max(number.abs() as f32))
     }
 
     /// Calls `visit` with each element's offset, in row-major order.
@@ -210,7 +211,9 @@ impl Constant {
             DType::I8 => self.element::<i8>(offset).into(),
             DType::U8 => self.element::<u8>(offset).into(),
             DType::Bool => (self.element::<u8>(offset) != 0).into(),
-            DType::F32 | DType::F16 => self.number_at(offset) as i64,
+            DType::I16 => self.element::<i16>(offset).into(),
+            DType::U16 => self.element::<u16>(offset).into(),
+            DType::F32 | DType::F16 | DType::F64 => self.number_at(offset) as i64,
         }
     }
 
@@ -218,6 +221,7 @@ impl Constant {
         match self.dtype {
             DType::F32 => self.element::<f32>(offset).into(),
             DType::F16 => self.element::<half::f16>(offset).into(),
+            DType::F64 => self.element(offset),
             _ => self.integer_at(offset) as f64,
         }
     }
@@ -234,6 +238,15 @@ impl Constant {
 
     pub fn floats(&self) -> Vec<f32> {
         self.collect(|offset| self.number_at(offset) as f32)
+    }
+
+    pub fn doubles(&self) -> Vec<f64> {
+        self.collect(|offset| self.number_at(offset))
+    }
+
+    /// The elements that are stored, in or outside this view.
+    pub fn stored_numbers(&self) -> impl Iterator<Item = f64> {
+        (0..self.bytes.len() / self.dtype.size()).map(|offset| self.number_at(offset))
     }
 
     /// The value, if a single one is stored.

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use edge_boards::Target;
 use edge_kernels_cpu::Cpu;
 use edge_plan::{Port, Program, Result};
-use edge_runtime::{Model, Pool, Weights};
+use edge_runtime::{Model, Pool};
 use prost::bytes::Bytes;
 
-use super::{Constant, Counts, Graph, Node};
+use super::{Constant, Counts, Graph, Node, Op};
 use crate::{lower, memory};
 
 /// Folding may not make a constant larger than this: beyond it, a small file could demand any time and memory.
@@ -23,7 +23,10 @@ pub(super) fn evaluate(node: Node, counts: Counts) -> Result<Constant> {
         Unsupported,
         "a computed constant takes {bytes} bytes, and the limit is {MAX_FOLDED_BYTES}"
     );
-    let (dtype, nodes) = (node.dtype, vec![Node { guard: None, ..node }]);
+    let dtype = node.dtype;
+    // A constant may be a guard, such as the square of 1e-20.
+    let keeps_subnormals = !matches!(node.op, Op::Conv(_));
+    let nodes = vec![Node { guard: None, keeps_subnormals, ..node }];
     let graph = Graph { nodes, outputs: vec![(String::new(), value)], counts, ..Graph::default() };
 
     let mut weights = lower::Weights::new()?;
@@ -31,9 +34,9 @@ pub(super) fn evaluate(node: Node, counts: Counts) -> Result<Constant> {
     memory::place(&mut plan, false)?;
     let outputs = vec![Port { dtype: dtype as i32, ..Port::default() }];
     let (program, weights) = (Program { outputs, plans: vec![plan], ..Program::default() }, weights.finish());
-    let model = Model::new(edge_plan::verify(program, weights.len())?, Weights::Copied(weights), Cpu::portable())?;
+    let model = Model::new(edge_plan::verify(program, weights.len())?, weights.into(), Cpu::portable())?;
 
-    let mut session = Arc::new(model).session(&Pool::single_threaded())?;
+    let mut session = Arc::new(model).untouched_session(&Pool::single_threaded())?;
     session.run().map_err(|cause| error!(InvalidModel, "{cause}"))?;
     let output = session.output(0)?;
     Constant::new(dtype, output.shape(), Bytes::copy_from_slice(output.as_bytes()))

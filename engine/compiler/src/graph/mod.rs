@@ -37,7 +37,7 @@ pub enum Op {
     /// Whichever input's guard holds.
     Merge([u32; 2]),
 
-    /// These compute floats in float32, however their inputs and results are stored.
+    /// These compute floats in float32, however their inputs and results are stored, unless one is float64.
     Unary(Function),
     Binary(Binary),
     Select,
@@ -91,11 +91,17 @@ pub struct Node {
     pub names: Vec<Rc<str>>,
     /// Why it is more precise than was asked.
     pub reason: Option<&'static str>,
+    /// It must run without flushing.
+    pub keeps_subnormals: bool,
 }
 
 impl Node {
     pub fn value(&self, id: usize) -> Value {
         Value { dtype: self.dtype, shape: self.shape.clone(), origin: Origin::Node(id), sizes: None }
+    }
+
+    pub fn has_doubles(&self) -> bool {
+        self.dtype == DType::F64 || self.inputs.iter().any(|input| input.dtype == DType::F64)
     }
 
     /// Whether it matters even if no tensor depends on it.

@@ -99,6 +99,11 @@ impl Counts {
             (Binary::Equal | Binary::Sub, ..) if a.count == b.count => return Size::of(function.on_integers(0, 0)),
             _ => {}
         }
+        if let (Binary::Div, Some(divisor)) = (function, b.fixed())
+            && let Some(quotient) = self.exact_quotient(a, divisor)
+        {
+            return quotient;
+        }
         let (min, max) = bounds(function, a, b).unwrap_or((i64::MIN, i64::MAX));
         if min == max {
             return Size::of(min);
@@ -109,6 +114,41 @@ impl Counts {
 
     pub fn product(&mut self, sizes: &[Size]) -> Size {
         sizes.iter().fold(Size::ONE, |product, &size| self.combine(Binary::Mul, product, size))
+    }
+
+    /// A product of sizes as a number times some counts, sorted. None if it overflows or has very many factors.
+    fn factors(&self, sizes: &[Size]) -> Option<(i64, Vec<u32>)> {
+        const MOST_FORMULAS: usize = 64;
+        let mut number = sizes.iter().filter_map(|size| size.fixed()).try_fold(1, i64::checked_mul)?;
+        let mut pending: Vec<_> = sizes.iter().filter_map(|size| size.count).collect();
+        let mut counts = Vec::new();
+        for _ in 0..MOST_FORMULAS {
+            let Some(count) = pending.pop() else {
+                counts.sort_unstable();
+                return Some((number, counts));
+            };
+            let formula = self.table[count as usize];
+            match formula.function {
+                Some(function) if function == Binary::Mul as i32 => pending.extend([formula.left, formula.right]),
+                // A measured count has the same form as the number zero.
+                None if formula.initial != 0 => number = number.checked_mul(formula.initial)?,
+                _ => counts.push(count),
+            }
+        }
+        None
+    }
+
+    /// Whether two shapes have as many elements in every run. It may fail to see that they do.
+    pub fn have_equal_products(&self, a: &[Size], b: &[Size]) -> bool {
+        self.factors(a).is_some_and(|factors| Some(factors) == self.factors(b))
+    }
+
+    /// `dividend / divisor` without a division, if that is a count times a number which the divisor divides.
+    fn exact_quotient(&mut self, dividend: Size, divisor: i64) -> Option<Size> {
+        let (number, counts) = self.factors(&[dividend]).filter(|_| divisor > 0 && dividend.min >= 0)?;
+        let (&[count], 0, 1..) = (&counts[..], number % divisor, number) else { return None };
+        let factor = Size { count: Some(count), min: dividend.min / number, max: dividend.max / number };
+        Some(self.combine(Binary::Mul, factor, Size::of(number / divisor)))
     }
 }
 

@@ -113,8 +113,11 @@ impl Strided {
         slice
     }
 
+    /// The two shapes have as many elements in every run.
     pub fn reshape(&self, shape: &[Size]) -> Option<Self> {
         let mut strides = vec![0; shape.len()];
+        // Equal capacities say nothing of the counts. If all groups but one are seen to agree, that one must too.
+        let mut has_doubtful_group = false;
         for (from, to) in reshape_groups(&self.shape, shape)? {
             let (from, to) = (real_axes(&self.shape, from), real_axes(shape, to));
             // Room is left for a counted axis's capacity, so only the outermost of a group may fall short of it.
@@ -123,6 +126,12 @@ impl Strided {
             if self.shape[from[0]].is_fixed() != shape[to[0]].is_fixed()
                 || !(inner_fixed(&self.shape, &from) && inner_fixed(shape, &to) && from.windows(2).all(adjoins))
             {
+                return None;
+            }
+            let is_counted = !shape[to[0]].is_fixed();
+            let is_same =
+                (self.shape[from[0]].count, self.shape[from[0]].max) == (shape[to[0]].count, shape[to[0]].max);
+            if is_counted && !is_same && std::mem::replace(&mut has_doubtful_group, true) {
                 return None;
             }
             let mut stride = self.strides[from[from.len() - 1]];

@@ -29,6 +29,7 @@ pub(super) fn inlined(graph: &Graph, users: &[Users]) -> Vec<bool> {
                 && !inlined[input]
                 && producer.shape == node.shape
                 && producer.guard == node.guard
+                && !(producer.has_doubles() || node.has_doubles())
             {
                 let joined = (cost.0 - 1 + costs[input].0, (cost.1 + costs[input].1).saturating_sub(1));
                 if joined.0 <= MAX_INSTRUCTIONS && joined.1 <= MAX_INPUTS {
@@ -91,6 +92,10 @@ impl Lowering<'_> {
             });
         }
         self.names.extend(node.names.iter().cloned());
+        if node.keeps_subnormals {
+            self.keeps_subnormals = true;
+            self.reason = node.reason;
+        }
         let (result, needs_cast) = match node.op {
             Op::Unary(unary) => (program.push(Action::Unary(function(unary)), &operands), false),
             Op::Binary(binary) => {

@@ -30,8 +30,16 @@ impl Lowering<'_> {
             // A bias joins the integer sum unless it could overflow that, as in a channel whose weights have died.
             let real_bias = conv.bias.as_ref().map_or(0.0, |bias| bias[output]);
             let steps = (f64::from(real_bias) / f64::from(scale)).round();
-            let fits = steps.abs() + channel.reach(codes) <= i32::MAX.into();
-            let (steps, rest) = if fits { (steps as i32, 0.0) } else { (0, real_bias) };
+            let reach = channel.reach(codes);
+            let steps = if steps.abs() + reach <= i32::MAX.into() { steps } else { 0.0 };
+            // What rounding takes from it is added as a float wherever that could be seen, as in a pruned channel.
+            let rest = f64::from(real_bias) - steps * f64::from(scale);
+            let finest_visible = match integer.rounding.or(integer.output) {
+                Some(grid) => f64::from(grid.scale) / 32.0,
+                None => f64::from(scale) * reach / 32768.0,
+            };
+            let rest = if rest.abs() > finest_visible { rest as f32 } else { 0.0 };
+            let steps = steps as i32;
             bias[output] = steps.wrapping_sub(offset.wrapping_mul(integer.input.zero.into()));
             (bias[outputs + output], bias[2 * outputs + output]) = (sum, zero);
             let step = integer.rounding.map_or(unit, |grid| grid.scale);

@@ -54,6 +54,7 @@ struct Lowering<'a> {
     names: Vec<Rc<str>>,
     guard: Option<u32>,
     reason: Option<&'static str>,
+    keeps_subnormals: bool,
 }
 
 pub fn lower(graph: &Graph, target: Target, weights: &mut Weights, choice: Choice, optimise: bool) -> Result<Plan> {
@@ -80,6 +81,7 @@ pub fn lower(graph: &Graph, target: Target, weights: &mut Weights, choice: Choic
         names: Vec::new(),
         guard: None,
         reason: None,
+        keeps_subnormals: false,
     };
     let (inputs, outputs) =
         (lowering.ports(&graph.inputs, Region::Input), lowering.ports(&graph.outputs, Region::Output));
@@ -87,6 +89,7 @@ pub fn lower(graph: &Graph, target: Target, weights: &mut Weights, choice: Choic
     for (id, node) in graph.nodes.iter().enumerate() {
         if uses[id].is_some() && !lowering.inlined[id] {
             (lowering.names, lowering.guard, lowering.reason) = (node.names.clone(), node.guard, node.reason);
+            lowering.keeps_subnormals = node.keeps_subnormals;
             lowering.views[id] = Some(lowering.node(id, node, &inputs)?);
         }
     }
@@ -158,6 +161,8 @@ impl Lowering<'_> {
             }
         }
         let reason = self.reason.map(Into::into);
+        // What only moves elements flushes none.
+        let keeps_subnormals = self.keeps_subnormals && !matches!(op.kind(), "copy" | "gather");
         self.plan.steps.push(Step {
             op: Some(op),
             inputs,
@@ -168,6 +173,7 @@ impl Lowering<'_> {
             reason,
             launch: None,
             weights: None,
+            keeps_subnormals,
         });
     }
 

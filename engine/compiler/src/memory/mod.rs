@@ -3,7 +3,8 @@
 //! A buffer lives from the first step that names it to the last. Where a step may overwrite an input that dies in
 //! it, the two buffers become one. The rest is packing rectangles, time against bytes: each buffer in turn takes the
 //! tightest gap among those it meets in time. No one order is always best, so a few are tried, stopping at one
-//! that reaches the floor, the most bytes that are alive at once.
+//! that reaches the floor, the most bytes that are alive at once. With thousands of buffers alive together that search
+//! would take too long, and one sweep through time places them.
 
 mod packing;
 

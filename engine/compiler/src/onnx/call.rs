@@ -58,11 +58,28 @@ impl<'a, 'b> Call<'a, 'b> {
         }
     }
 
-    pub fn run(self, operator: &Operator) -> Result<Vec<Typed>> {
-        let values = match operator.import {
+    /// Makes float32 of any float64 input, and tells whether there was one.
+    fn narrow_doubles(&mut self) -> Result<bool> {
+        let mut had_doubles = false;
+        for input in self.inputs.iter_mut().flatten().filter(|input| input.value.dtype == DType::F64) {
+            input.value = self.importer.builder.cast(&input.value, DType::F32)?;
+            had_doubles = true;
+        }
+        Ok(had_doubles)
+    }
+
+    pub fn run(mut self, operator: &Operator) -> Result<Vec<Typed>> {
+        let is_narrowed = operator.lacks_doubles && self.narrow_doubles()?;
+        let mut values = match operator.import {
             Import::One(import) => vec![import(&self)?],
             Import::Several(import) => import(&self)?,
         };
+        if is_narrowed {
+            self.note(&format!("{} computes in float32 here, though its tensors are float64", operator.name));
+            for value in values.iter_mut().filter(|value| value.dtype == DType::F32) {
+                *value = self.cast(value, DType::F64)?;
+            }
+        }
         let unread = self.attributes.keys().filter(|name| !self.attributes_read.borrow().contains(**name)).min();
         ensure!(
             unread.is_none(),
@@ -144,9 +161,16 @@ impl<'a, 'b> Call<'a, 'b> {
         Ok(typed.value)
     }
 
-    /// The user's bound on this node's count.
-    pub fn capacity(&self) -> Option<usize> {
-        self.importer.capacity(self.name)
+    /// The room for this node's results, of which there can be `worst_case`.
+    pub fn capacity(&self, searched: &[Value], worst_case: usize) -> usize {
+        // A search of constants is folded, and has no capacity.
+        let depends_on_data = searched.iter().any(|input| input.constant().is_none());
+        let given = depends_on_data.then(|| self.importer.capacity(self.name)).flatten();
+        if let Some(given) = given.filter(|&given| given > worst_case) {
+            let node = self.name;
+            self.note(&format!("the capacity of {given} changes nothing: node {node:?} finds at most {worst_case}"));
+        }
+        given.map_or(worst_case, |given| given.min(worst_case))
     }
 
     /// Accepts attributes that have no bearing on inference with the supported types.
@@ -219,12 +243,18 @@ impl<'a, 'b> Call<'a, 'b> {
 
     pub fn dtype(&self, name: &'static str) -> Result<Option<DType>> {
         let code = self.integer(name)?.filter(|&code| code != 0);
-        code.map(|code| self.importer.dtype(code.try_into().unwrap_or(-1))).transpose()
+        code.map(|code| super::tensor::dtype(code.try_into().unwrap_or(-1))).transpose()
     }
 
     pub fn tensor(&self, name: &'static str) -> Result<Option<Value>> {
         let tensor = self.attribute(name, attribute_type::TENSOR)?.and_then(|attribute| attribute.t.as_deref());
         tensor.map(|tensor| self.adopt(self.importer.constant(tensor)?)).transpose()
+    }
+
+    pub fn sparse_tensor(&self, name: &'static str) -> Result<Option<Value>> {
+        let attribute = self.attribute(name, attribute_type::SPARSE_TENSOR)?;
+        let sparse = attribute.and_then(|attribute| attribute.sparse_tensor.as_deref());
+        sparse.map(|sparse| self.adopt(self.importer.sparse_constant(sparse)?)).transpose()
     }
 
     /// Imports a subgraph, and returns its results.

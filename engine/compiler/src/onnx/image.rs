@@ -1,26 +1,27 @@
 //! An input's preprocessing, as an entry of an ONNX file's metadata.
 
 use edge_plan::Result;
-use edge_runtime::{Fit, ImageOptions};
+use edge_runtime::{Fit, ImageRequest};
 
 use super::{Source, proto};
+use crate::graph::Value;
 
 /// The input's name follows it.
 pub(super) const KEY: &str = "edge-run.image.";
 
 const FITS: [(&str, Fit); 3] = [("stretch", Fit::Stretch), ("crop", Fit::Crop), ("letterbox", Fit::Letterbox)];
 
-fn parse(text: &str) -> Option<ImageOptions> {
-    let mut options = ImageOptions::default();
+fn parse(text: &str) -> Option<ImageRequest> {
+    let mut options = ImageRequest::default();
     let colours =
         |list: &str| list.split(',').map(|level| level.parse().ok()).collect::<Option<Vec<f32>>>()?.try_into().ok();
     for field in text.split_whitespace() {
         match field.split_once('=')? {
-            ("mean", list) => options.mean = colours(list)?,
-            ("std", list) => options.std = colours(list)?,
-            ("fit", name) => options.fit = FITS.iter().find(|&&(own, _)| own == name)?.1,
-            ("bgr", flag) => options.bgr = flag.parse().ok()?,
-            ("border", level) => options.border = level.parse().ok()?,
+            ("mean", list) => options.mean = Some(colours(list)?),
+            ("std", list) => options.std = Some(colours(list)?),
+            ("fit", name) => options.fit = Some(FITS.iter().find(|&&(own, _)| own == name)?.1),
+            ("bgr", flag) => options.bgr = Some(flag.parse().ok()?),
+            ("border", level) => options.border = Some(level.parse().ok()?),
             _ => return None,
         }
     }
@@ -28,21 +29,34 @@ fn parse(text: &str) -> Option<ImageOptions> {
 }
 
 impl Source {
-    pub fn image_options(&self, input: &str) -> Result<Option<ImageOptions>> {
+    pub fn image_request(&self, input: &str) -> Result<ImageRequest> {
         let entry = self.model.metadata_props.iter().find(|entry| entry.key.strip_prefix(KEY) == Some(input));
         let read = |proto::Entry { key, value }: &proto::Entry| {
             parse(value).ok_or_else(|| error!(InvalidModel, "its metadata {key:?} is {value:?}\nhelp: write it as \"mean=0,0,0 std=1,1,1 fit=stretch bgr=false border=114\""))
         };
-        entry.map(read).transpose()
+        Ok(entry.map(read).transpose()?.unwrap_or_default())
     }
 
-    pub fn set_image_options(&mut self, input: &str, options: &ImageOptions) {
-        let ImageOptions { bgr, border, .. } = options;
-        let [mean, std] = [options.mean, options.std].map(|[red, green, blue]| format!("{red},{green},{blue}"));
-        let fit = FITS.iter().find(|&&(_, fit)| fit == options.fit).map_or("", |&(name, _)| name);
-        let (key, value) =
-            (format!("{KEY}{input}"), format!("mean={mean} std={std} fit={fit} bgr={bgr} border={border}"));
+    pub fn set_image_request(&mut self, input: &str, request: ImageRequest) {
+        let colours = |[red, green, blue]: [f32; 3]| format!("{red},{green},{blue}");
+        let fields = [
+            request.mean.map(|mean| format!("mean={}", colours(mean))),
+            request.std.map(|std| format!("std={}", colours(std))),
+            FITS.iter().find(|&&(_, fit)| Some(fit) == request.fit).map(|(name, _)| format!("fit={name}")),
+            request.bgr.map(|bgr| format!("bgr={bgr}")),
+            request.border.map(|border| format!("border={border}")),
+        ];
+        let key = format!("{KEY}{input}");
+        let value = fields.into_iter().flatten().collect::<Vec<_>>().join(" ");
         self.model.metadata_props.retain(|entry| entry.key != key);
         self.model.metadata_props.push(proto::Entry { key, value });
+    }
+
+    /// Ultralytics signs its exports, and all of them take pixels from 0 to 1.
+    pub(crate) fn exporters_pixel_scale(&self, input: &Value) -> Option<ImageRequest> {
+        let is_signed =
+            |(key, value): (&str, &str)| matches!(key, "author" | "description") && value.starts_with("Ultralytics");
+        let is_picture = input.rank() == 4 && input.dtype.is_float();
+        (is_picture && self.metadata().any(is_signed)).then(|| ImageRequest::scale(0.0, 255.0))
     }
 }

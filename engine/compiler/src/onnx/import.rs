@@ -29,8 +29,29 @@ pub(super) struct Importer<'a> {
     used_capacities: RefCell<HashSet<&'a str>>,
     /// Counts nodes as they are met, since functions that call functions multiply.
     nodes_met: Cell<usize>,
-    /// If it is wanted, what each name of the main graph stood for.
-    record: Option<&'a RefCell<HashMap<String, Value>>>,
+    record: Option<&'a RefCell<Record>>,
+}
+
+/// What the names outside functions stood for.
+#[derive(Default)]
+pub(crate) struct Record {
+    /// The float32 tensors of the main graph.
+    pub floats: HashMap<String, Value>,
+    /// As the model declares them. None for a name that has two types, in two branches.
+    pub types: HashMap<String, Option<DType>>,
+}
+
+impl Record {
+    fn add(&mut self, name: &str, typed: Typed, is_in_main_graph: bool) {
+        let dtype = Some(if typed.is_half { DType::F16 } else { typed.value.dtype });
+        let known = self.types.entry(name.into()).or_insert(dtype);
+        if *known != dtype {
+            *known = None;
+        }
+        if is_in_main_graph && dtype == Some(DType::F32) {
+            self.floats.insert(name.into(), typed.value);
+        }
+    }
 }
 
 /// The names of one graph or function body.
@@ -69,12 +90,7 @@ pub(crate) fn import(source: &Source, binding: &Binding, capacities: &BTreeMap<S
     import_recording(source, binding, capacities, None)
 }
 
-/// The float32 tensors of the main graph, by name.
-pub(crate) fn top_level_values(
-    source: &Source,
-    binding: &Binding,
-    capacities: &BTreeMap<String, usize>,
-) -> Result<HashMap<String, Value>> {
+pub(crate) fn record(source: &Source, binding: &Binding, capacities: &BTreeMap<String, usize>) -> Result<Record> {
     let record = RefCell::default();
     import_recording(source, binding, capacities, Some(&record))?;
     Ok(record.into_inner())
@@ -84,7 +100,7 @@ fn import_recording(
     source: &Source,
     binding: &Binding,
     capacities: &BTreeMap<String, usize>,
-    record: Option<&RefCell<HashMap<String, Value>>>,
+    record: Option<&RefCell<Record>>,
 ) -> Result<Graph> {
     let (functions, builder) = (source.functions(), Builder::default());
     let importer = Importer {
@@ -149,18 +165,12 @@ impl<'a> Importer<'a> {
         Ok(Typed { value: self.builder.cast(&value, DType::F32)?, is_half: true })
     }
 
-    /// The type that stands for an ONNX type inside the graph.
-    pub fn dtype(&self, code: i32) -> Result<DType> {
-        if code != tensor::FLOAT64 {
-            return tensor::dtype(code);
-        }
-        self.builder.note("float64 tensors are stored and computed in float32");
-        Ok(DType::F32)
+    pub fn constant(&self, tensor: &proto::Tensor) -> Result<Typed> {
+        self.widen(tensor::constant(tensor, Some(self.source))?.into())
     }
 
-    pub fn constant(&self, tensor: &proto::Tensor) -> Result<Typed> {
-        self.dtype(tensor.data_type)?;
-        self.widen(tensor::constant(tensor, Some(self.source))?.into())
+    pub fn sparse_constant(&self, sparse: &proto::SparseTensor) -> Result<Typed> {
+        self.widen(tensor::densified(sparse, self.source)?.into())
     }
 
     pub fn capacity(&self, node: &str) -> Option<usize> {
@@ -186,16 +196,17 @@ impl<'a> Importer<'a> {
     }
 
     fn graph(&self, graph: &'a proto::Graph, scope: &mut Scope<'a, '_>) -> Result<Vec<Typed>> {
-        ensure!(
-            graph.sparse_initializer.is_empty(),
-            Unsupported,
-            "sparse weights are not supported\nhelp: store them dense"
-        );
+        let mut define = |name: &'a str, read: &dyn Fn() -> Result<Typed>| {
+            self.builder.set_name(name);
+            let typed = read().map_err(|cause| cause.within(format_args!("tensor {name:?}")))?;
+            scope.values.insert(name, Some(typed));
+            Ok::<_, edge_plan::Error>(())
+        };
         for tensor in &graph.initializer {
-            self.builder.set_name(&tensor.name);
-            let typed =
-                self.constant(tensor).map_err(|cause| cause.within(format_args!("tensor {:?}", tensor.name)))?;
-            scope.values.insert(&tensor.name, Some(typed));
+            define(&tensor.name, &|| self.constant(tensor))?;
+        }
+        for sparse in &graph.sparse_initializer {
+            define(&sparse.values.name, &|| self.sparse_constant(sparse))?;
         }
         self.body(&graph.node, &graph.output.iter().map(|output| &*output.name).collect::<Vec<_>>(), scope)
     }
@@ -218,11 +229,12 @@ impl<'a> Importer<'a> {
                 .node(node, &name, scope)
                 .map_err(|cause| cause.within(format_args!("node {name:?} ({})", node.op_type.escape_debug())))?;
             scope.values.extend(node.output.iter().map(String::as_str).zip(outputs.into_iter().map(Some)));
-            if let Some(record) = self.record.filter(|_| scope.depth == 0) {
-                let values =
-                    node.input.iter().chain(&node.output).filter_map(|name| Some((name, scope.get(name).ok()??)));
-                let floats = values.filter(|(_, typed)| typed.value.dtype == DType::F32 && !typed.is_half);
-                record.borrow_mut().extend(floats.map(|(name, typed)| (name.clone(), typed.value)));
+            if let Some(record) = self.record.filter(|_| scope.prefix.is_empty()) {
+                for name in node.input.iter().chain(&node.output) {
+                    if let Ok(Some(typed)) = scope.get(name) {
+                        record.borrow_mut().add(name, typed, scope.depth == 0);
+                    }
+                }
             }
             // Shape arithmetic can make constants far larger than the weights, so let each go after its last use.
             for name in reads(node).filter(|name| last_reader[name] == index) {

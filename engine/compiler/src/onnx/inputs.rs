@@ -45,6 +45,10 @@ impl Source {
     pub fn declared_shape(&self, name: &str) -> Option<Vec<Option<usize>>> {
         Some(declared(self.inputs().into_iter().find(|input| input.name == name)?)?.iter().map(fixed).collect())
     }
+
+    pub fn declared_type(&self, name: &str) -> Option<edge_kernels_cpu::DType> {
+        super::tensor::dtype(self.inputs().into_iter().find(|input| input.name == name)?.tensor_type()?.elem_type).ok()
+    }
 }
 
 /// One binding for each batch size.
@@ -98,6 +102,28 @@ pub(crate) fn bind(source: &Source, given: &BTreeMap<String, ShapeSpec>) -> Resu
     Ok(batches.map(binding).collect())
 }
 
+/// A likely size for a free dimension, by its name or else by its place.
+fn example_size(dimensions: &[Dimension], axis: usize) -> usize {
+    let name = |axis: usize| symbol(&dimensions[axis]).unwrap_or_default().to_lowercase();
+    let is_batch = |axis: usize| name(axis).contains("batch") || matches!(&*name(axis), "n" | "b" | "bs");
+    let is_channels = |axis: usize| name(axis).contains("chan") || name(axis) == "c";
+    let has_channels =
+        (1..dimensions.len()).any(|axis| is_channels(axis) || matches!(fixed(&dimensions[axis]), Some(1..=4)));
+    let is_side = name(axis).contains("height") || name(axis).contains("width") || matches!(&*name(axis), "h" | "w");
+    match (axis, dimensions.len()) {
+        _ if is_batch(axis) => 1,
+        _ if is_channels(axis) => 3,
+        _ if is_side => 224,
+        (0, _) if !(1..dimensions.len()).any(is_batch) => 1,
+        (1, 4) if !has_channels => 3,
+        (1, 5..) => 1,
+        (_, 4..) => 224,
+        // Recurrent layers put the batch second.
+        (1, 3) if symbol(&dimensions[1]).is_none() && fixed(&dimensions[0]) != Some(1) => 1,
+        _ => 100,
+    }
+}
+
 fn infer(input: &ValueInfo, symbols: &HashMap<&str, Sizes>) -> Result<Vec<Sizes>> {
     let (name, shown_name) = (&input.name, input.name.escape_debug());
     let dimensions = declared(input).ok_or_else(|| {
@@ -110,10 +136,9 @@ fn infer(input: &ValueInfo, symbols: &HashMap<&str, Sizes>) -> Result<Vec<Sizes>
         fixed(dimension).map(|size| size..=size).or_else(|| symbols.get(symbol(dimension)?).cloned())
     };
     dimensions.iter().map(known).collect::<Option<_>>().ok_or_else(|| {
-        let guess = |(axis, dimension)| {
-            known(dimension).map_or(if axis == 0 { 1 } else { 224 }, |sizes| *sizes.end()).to_string()
-        };
-        let example = dimensions.iter().enumerate().map(guess).collect::<Vec<_>>().join("x");
+        let size =
+            |axis: usize| known(&dimensions[axis]).map_or_else(|| example_size(dimensions, axis), |sizes| *sizes.end());
+        let example = (0..dimensions.len()).map(|axis| size(axis).to_string()).collect::<Vec<_>>().join("x");
         error!(
             InvalidArgument,
             "input {name:?} has dimensions without a size: {}\nhelp: give them with --shape {shown_name}={example}",

@@ -4,6 +4,7 @@ mod call;
 mod image;
 mod import;
 mod inputs;
+mod names;
 mod operators;
 mod order;
 pub mod proto;
@@ -12,7 +13,7 @@ mod tensor;
 mod upgrade;
 mod write;
 
-pub(crate) use import::{import, top_level_values};
+pub(crate) use import::{Record, import, record};
 pub(crate) use inputs::bind;
 pub use operators::{OPSETS, operator_table};
 pub(crate) use order::{producers_first, reads};

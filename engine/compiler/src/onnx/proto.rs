@@ -3,7 +3,10 @@
 use prost::Message;
 use prost::bytes::Bytes;
 
+use super::names::lenient;
+
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "lenient")]
 pub struct Model {
     #[prost(int64, tag = 1)]
     pub ir_version: i64,
@@ -18,6 +21,7 @@ pub struct Model {
 }
 
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "lenient")]
 pub struct Opset {
     #[prost(string, tag = 1)]
     pub domain: String,
@@ -26,6 +30,7 @@ pub struct Opset {
 }
 
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "lenient")]
 pub struct Entry {
     #[prost(string, tag = 1)]
     pub key: String,
@@ -34,6 +39,7 @@ pub struct Entry {
 }
 
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "lenient")]
 pub struct Function {
     #[prost(string, tag = 1)]
     pub name: String,
@@ -58,6 +64,7 @@ pub struct Function {
 }
 
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "lenient")]
 pub struct Graph {
     #[prost(message, repeated, tag = 1)]
     pub node: Vec<Node>,
@@ -70,10 +77,11 @@ pub struct Graph {
     #[prost(message, repeated, tag = 12)]
     pub output: Vec<ValueInfo>,
     #[prost(message, repeated, tag = 15)]
-    pub sparse_initializer: Vec<()>,
+    pub sparse_initializer: Vec<SparseTensor>,
 }
 
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "lenient")]
 pub struct Node {
     #[prost(string, repeated, tag = 1)]
     pub input: Vec<String>,
@@ -116,6 +124,7 @@ impl Node {
 }
 
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "lenient")]
 pub struct Attribute {
     #[prost(string, tag = 1)]
     pub name: String,
@@ -141,6 +150,8 @@ pub struct Attribute {
     /// Inside a function, the caller's attribute that this one stands for.
     #[prost(string, tag = 21)]
     pub ref_attr_name: String,
+    #[prost(message, optional, boxed, tag = 22)]
+    pub sparse_tensor: Option<Box<SparseTensor>>,
 }
 
 pub mod attribute_type {
@@ -152,9 +163,11 @@ pub mod attribute_type {
     pub const FLOATS: i32 = 6;
     pub const INTS: i32 = 7;
     pub const STRINGS: i32 = 8;
+    pub const SPARSE_TENSOR: i32 = 11;
 }
 
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "lenient")]
 pub struct Tensor {
     #[prost(int64, repeated, tag = 1)]
     pub dims: Vec<i64>,
@@ -179,7 +192,27 @@ pub struct Tensor {
     pub data_location: i32,
 }
 
+/// Zero but for some values. It goes by their name.
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "lenient")]
+pub struct SparseTensor {
+    #[prost(message, required, tag = 1)]
+    pub values: Tensor,
+    /// For each value, its row-major position or its coordinates.
+    #[prost(message, required, tag = 2)]
+    pub indices: Tensor,
+    #[prost(int64, repeated, tag = 3)]
+    pub dims: Vec<i64>,
+}
+
+impl SparseTensor {
+    pub(super) fn parts(&mut self) -> [&mut Tensor; 2] {
+        [&mut self.values, &mut self.indices]
+    }
+}
+
+#[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "lenient")]
 pub struct ValueInfo {
     #[prost(string, tag = 1)]
     pub name: String,
@@ -194,12 +227,14 @@ impl ValueInfo {
 }
 
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "lenient")]
 pub struct Type {
     #[prost(message, optional, tag = 1)]
     pub tensor_type: Option<TensorType>,
 }
 
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "lenient")]
 pub struct TensorType {
     #[prost(int32, tag = 1)]
     pub elem_type: i32,
@@ -208,12 +243,14 @@ pub struct TensorType {
 }
 
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "lenient")]
 pub struct Shape {
     #[prost(message, repeated, tag = 1)]
     pub dim: Vec<Dimension>,
 }
 
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "lenient")]
 pub struct Dimension {
     #[prost(int64, optional, tag = 1)]
     pub dim_value: Option<i64>,
@@ -240,4 +277,6 @@ pub(super) struct GraphCensus {
     pub input: Vec<()>,
     #[prost(message, repeated, tag = 12)]
     pub output: Vec<()>,
+    #[prost(message, repeated, tag = 15)]
+    pub sparse_initializer: Vec<()>,
 }

@@ -64,7 +64,10 @@ impl Source {
         let census = proto::Census::decode(bytes.clone()).map_err(|cause| unreadable(&cause.to_string()))?;
         let lists = census.graph.ok_or_else(|| unreadable("it has no graph"))?;
         let longest =
-            [lists.node, lists.initializer, lists.input, lists.output, census.functions].iter().map(Vec::len).max();
+            [lists.node, lists.initializer, lists.sparse_initializer, lists.input, lists.output, census.functions]
+                .iter()
+                .map(Vec::len)
+                .max();
         ensure!(
             longest <= Some(MAX_NODES),
             Unsupported,
@@ -91,11 +94,18 @@ impl Source {
         nodes.extend(model.functions.iter_mut().flat_map(|function| &mut function.node));
         while !(graphs.is_empty() && nodes.is_empty()) {
             for graph in graphs.drain(..) {
-                graph.initializer.iter_mut().try_for_each(|stored| tensor::bring_in(stored, self))?;
+                let sparse = graph.sparse_initializer.iter_mut().flat_map(proto::SparseTensor::parts);
+                graph.initializer.iter_mut().chain(sparse).try_for_each(|stored| tensor::bring_in(stored, self))?;
                 nodes.extend(&mut graph.node);
             }
             for attribute in nodes.drain(..).flat_map(|node| &mut node.attribute) {
-                attribute.t.iter_mut().try_for_each(|stored| tensor::bring_in(stored, self))?;
+                let sparse = attribute.sparse_tensor.iter_mut().flat_map(|sparse| sparse.parts());
+                attribute
+                    .t
+                    .as_deref_mut()
+                    .into_iter()
+                    .chain(sparse)
+                    .try_for_each(|stored| tensor::bring_in(stored, self))?;
                 graphs.extend(attribute.g.as_deref_mut());
             }
         }
@@ -104,7 +114,8 @@ impl Source {
 
     /// The inputs that the caller supplies. Old exporters list every weight among them too.
     pub(crate) fn inputs(&self) -> Vec<&proto::ValueInfo> {
-        let weights: HashSet<_> = self.graph.initializer.iter().map(|tensor| &tensor.name).collect();
+        let sparse = self.graph.sparse_initializer.iter().map(|sparse| &sparse.values);
+        let weights: HashSet<_> = self.graph.initializer.iter().chain(sparse).map(|tensor| &tensor.name).collect();
         self.graph.input.iter().filter(|input| !weights.contains(&input.name)).collect()
     }
 
@@ -180,14 +191,14 @@ impl Source {
             error!(Io, "cannot read its external data {location:?}: {cause}\nhelp: keep that file beside the model")
         };
         let folder = model.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-        let file = folder.join(location).canonicalize().map_err(unreadable)?;
+        let file = folder.join(super::names::to_path(location)).canonicalize().map_err(unreadable)?;
         // Download caches link both the model and its data into one other folder.
         let folders =
             [folder.canonicalize().ok(), model.canonicalize().ok().and_then(|model| Some(model.parent()?.to_owned()))];
         if !folders.iter().flatten().any(|folder| file.starts_with(folder)) {
             return Err(escapes());
         }
-        let bytes = Bytes::from_owner(edge_plan::map_file(&file).map_err(unreadable)?);
+        let bytes = Bytes::from_owner(edge_runtime::SteadyFile::open(&file).map_err(unreadable)?);
         self.external.borrow_mut().insert(location.into(), bytes.clone());
         Ok(bytes)
     }
@@ -197,6 +208,7 @@ pub(super) fn is_standard(domain: &str) -> bool {
     matches!(domain, "" | "ai.onnx")
 }
 
+/// Merged models import it several times, and the highest counts.
 pub(super) fn standard_opset(imports: &[proto::Opset]) -> Option<i64> {
-    imports.iter().find(|opset| is_standard(&opset.domain)).map(|opset| opset.version)
+    imports.iter().filter(|opset| is_standard(&opset.domain)).map(|opset| opset.version).max()
 }

@@ -8,25 +8,26 @@ use prost::bytes::Bytes;
 use super::{Source, proto};
 use crate::graph::Constant;
 
-pub(super) const FLOAT64: i32 = 11;
+/// The most that a sparse tensor may take once its zeros are filled in.
+const MAX_DENSE_BYTES: usize = 1 << 30;
 
-const CODES: [(i32, DType); 7] = [
+const CODES: [(i32, DType); 10] = [
     (1, DType::F32),
     (2, DType::U8),
     (3, DType::I8),
+    (4, DType::U16),
+    (5, DType::I16),
     (6, DType::I32),
     (7, DType::I64),
     (9, DType::Bool),
     (10, DType::F16),
+    (11, DType::F64),
 ];
 
 pub(super) fn dtype(code: i32) -> Result<DType> {
     CODES.iter().find(|&&(own, _)| own == code).map(|&(_, dtype)| dtype).ok_or_else(|| {
         let name = match code {
-            4 => "uint16",
-            5 => "int16",
             8 => "string",
-            FLOAT64 => "float64",
             12 => "uint32",
             13 => "uint64",
             16 => "bfloat16",
@@ -36,7 +37,7 @@ pub(super) fn dtype(code: i32) -> Result<DType> {
         };
         error!(
             Unsupported,
-            "the type {name} is not supported\nhelp: use float32, float16, int8, uint8, int32, int64 or bool"
+            "the type {name} is not supported\nhelp: use float16, float32, float64, int8, uint8, int16, uint16, int32, int64 or bool"
         )
     })
 }
@@ -45,24 +46,49 @@ pub(super) fn code(dtype: DType) -> i32 {
     CODES.iter().find(|&&(_, own)| own == dtype).map_or(0, |&(code, _)| code)
 }
 
-/// A float64 tensor is narrowed to float32; the caller reports that.
+fn sizes(dims: &[i64]) -> Result<Vec<usize>> {
+    let sizes: Option<Vec<usize>> = dims.iter().map(|&size| size.try_into().ok()).collect();
+    sizes.ok_or_else(|| error!(InvalidModel, "its shape {dims:?} has a negative size"))
+}
+
 pub(super) fn constant(tensor: &proto::Tensor, source: Option<&Source>) -> Result<Constant> {
-    let dims: Option<Vec<usize>> = tensor.dims.iter().map(|&size| size.try_into().ok()).collect();
-    let dims = dims.ok_or_else(|| error!(InvalidModel, "its shape {:?} has a negative size", tensor.dims))?;
+    let dims = sizes(&tensor.dims)?;
     let raw = if tensor.data_location == 1 { external(tensor, &dims, source)? } else { tensor.raw_data.clone() };
-    if tensor.data_type == FLOAT64 {
-        let stored =
-            raw.as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes)).chain(tensor.double_data.iter().copied());
-        return Constant::new(DType::F32, &dims, stored.flat_map(|value| (value as f32).to_le_bytes()).collect());
-    }
     let dtype = dtype(tensor.data_type)?;
     let bytes = match dtype {
         _ if !raw.is_empty() => raw,
         DType::F32 => Bytes::copy_from_slice(bytemuck::cast_slice(&tensor.float_data)),
+        DType::F64 => Bytes::copy_from_slice(bytemuck::cast_slice(&tensor.double_data)),
         DType::I64 => Bytes::copy_from_slice(bytemuck::cast_slice(&tensor.int64_data)),
         _ => tensor.int32_data.iter().flat_map(|word| word.to_le_bytes().into_iter().take(dtype.size())).collect(),
     };
     Constant::new(dtype, &dims, bytes)
+}
+
+pub(super) fn densified(sparse: &proto::SparseTensor, source: &Source) -> Result<Constant> {
+    let values = constant(&sparse.values, Some(source))?;
+    let indices = constant(&sparse.indices, Some(source))?;
+    let dims = sizes(&sparse.dims)?;
+    let size = values.dtype.size();
+    let bytes = dims.iter().try_fold(size, |bytes, &side| bytes.checked_mul(side));
+    let bytes = bytes.filter(|&bytes| bytes <= MAX_DENSE_BYTES).ok_or_else(|| {
+        error!(Unsupported, "with its zeros, the sparse tensor {dims:?} is past the limit of {MAX_DENSE_BYTES} bytes")
+    })?;
+    let bounds = match (&values.dims()[..], &indices.dims()[..]) {
+        ([count], [positions]) if count == positions => vec![bytes / size],
+        ([count], [points, rank]) if count == points && *rank == dims.len() && *rank > 0 => dims.clone(),
+        _ => return Err(error!(InvalidModel, "its sparse values and their indices do not match")),
+    };
+    ensure!(indices.dtype.is_integer(), InvalidModel, "its sparse indices are {}", indices.dtype);
+    let mut dense = vec![0; bytes];
+    for (value, point) in values.to_bytes().chunks(size).zip(indices.integers().chunks(bounds.len())) {
+        let position = point.iter().zip(&bounds).try_fold(0, |position, (&index, &bound)| {
+            usize::try_from(index).ok().filter(|&index| index < bound).map(|index| position * bound + index)
+        });
+        let position = position.ok_or_else(|| error!(InvalidModel, "its sparse index {point:?} is out of range"))?;
+        dense[position * size..][..size].copy_from_slice(value);
+    }
+    Constant::new(values.dtype, &dims, dense.into())
 }
 
 /// Moves a tensor's external data into it.
@@ -85,8 +111,9 @@ fn external(tensor: &proto::Tensor, dims: &[usize], source: Option<&Source>) -> 
             .map(|text| text.parse::<usize>().map_err(|_| error!(InvalidModel, "its {key} is {text:?}")))
             .transpose()
     };
-    let size = if tensor.data_type == FLOAT64 { size_of::<f64>() } else { dtype(tensor.data_type)?.size() };
-    let length = number("length")?.unwrap_or_else(|| dims.iter().fold(size, |bytes, &size| bytes.saturating_mul(size)));
+    let whole = dims.iter().fold(dtype(tensor.data_type)?.size(), |bytes, &size| bytes.saturating_mul(size));
+    // Some tools write a length of zero for one that they leave open.
+    let length = number("length")?.filter(|&length| length > 0).unwrap_or(whole);
     let (file, start) = (source.external_file(location)?, number("offset")?.unwrap_or(0));
     ensure!(
         start.saturating_add(length) <= file.len(),
@@ -107,7 +134,6 @@ pub struct Tensor {
 pub fn decode_tensor(bytes: &[u8]) -> Result<Tensor> {
     let tensor =
         proto::Tensor::decode(bytes).map_err(|cause| error!(InvalidArgument, "it is not an ONNX tensor: {cause}"))?;
-    dtype(tensor.data_type)?;
     let constant = constant(&tensor, None)?;
     Ok(Tensor { dtype: constant.dtype, shape: constant.dims(), bytes: constant.to_bytes() })
 }

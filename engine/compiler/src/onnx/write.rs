@@ -11,6 +11,7 @@ pub enum Attribute<'a> {
     Int(i64),
     Ints(&'a [i64]),
     Float(f32),
+    Floats(&'a [f32]),
     Text(&'a str),
     Graph(proto::Graph),
 }
@@ -22,6 +23,7 @@ impl Attribute<'_> {
             Self::Int(value) => proto::Attribute { i: Some(value), ..typed(attribute_type::INT) },
             Self::Ints(values) => proto::Attribute { ints: values.to_vec(), ..typed(attribute_type::INTS) },
             Self::Float(value) => proto::Attribute { f: Some(value), ..typed(attribute_type::FLOAT) },
+            Self::Floats(values) => proto::Attribute { floats: values.to_vec(), ..typed(attribute_type::FLOATS) },
             Self::Text(text) => proto::Attribute { s: Some(text.into()), ..typed(attribute_type::STRING) },
             Self::Graph(graph) => proto::Attribute { g: Some(graph.into()), ..typed(attribute_type::GRAPH) },
         }
@@ -57,7 +59,7 @@ impl Writer {
         Self { names: self.names - 1000, ..Self::default() }
     }
 
-    fn fresh(&mut self, stem: &str) -> String {
+    pub(crate) fn fresh(&mut self, stem: &str) -> String {
         self.names += 1;
         format!("{}{stem}_{}", self.prefix, self.names)
     }
@@ -102,19 +104,21 @@ impl Writer {
         self.constant(DType::I64, &[values.len() as i64], values)
     }
 
-    /// A node with one result, which shares its name.
+    /// A node with one result, which shares its name. An operator may have its domain before it, with a dot.
     pub fn node<'a>(
         &mut self,
         operator: &str,
         inputs: &[&str],
         attributes: impl IntoIterator<Item = (&'a str, Attribute<'a>)>,
     ) -> String {
+        let (domain, operator) = operator.rsplit_once('.').unwrap_or(("", operator));
         let name = self.fresh(&operator.to_lowercase());
         self.graph.node.push(proto::Node {
             input: inputs.iter().map(|&input| input.into()).collect(),
             output: vec![name.clone()],
             name: name.clone(),
             op_type: operator.into(),
+            domain: domain.into(),
             attribute: attributes.into_iter().map(|(name, value)| value.named(name)).collect(),
             ..Default::default()
         });

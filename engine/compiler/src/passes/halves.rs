@@ -57,6 +57,11 @@ pub fn choose_precisions(graph: &mut Graph, options: &Options) -> Result<()> {
         (is_half[id], node.reason) = (reason.is_none(), reason.or(node.reason));
     }
 
+    let is_guarded = super::guards::involved(graph, |_| half::f16::MIN_POSITIVE.into());
+    for id in living().filter(|&id| is_guarded[id]) {
+        graph.nodes[id].reason.get_or_insert("a number that is too small for float16 guards it");
+    }
+
     let wanted = wanted(graph, &uses, &is_half);
     for id in living() {
         let node = &graph.nodes[id];
@@ -208,6 +213,7 @@ impl Converter {
             sets: None,
             names: node.names.last().into_iter().cloned().collect(),
             reason: (dtype == DType::F32).then_some("it converts for a float32 step or output"),
+            keeps_subnormals: false,
         };
         let id = *self.conversions.entry(id).or_insert_with(|| {
             self.nodes.push(conversion);

@@ -17,7 +17,7 @@ fn dequantized<'a>(nodes: &'a [Node], value: &Value) -> Option<(&'a Value, Grid)
 fn check<'a>(nodes: &'a [Node], conv: &Conv, input: &Value) -> Result<(&'a Value, Grid), &'static str> {
     let (bytes, grid) = dequantized(nodes, input)
         .filter(|_| conv.padding.is_none())
-        .ok_or("its input is not quantised with one constant scale")?;
+        .ok_or("its input is not quantised to 8 bits with one constant scale")?;
     let mut codes = vec![0; conv.filter.depth()];
     for output in 0..conv.filter.outputs() {
         let channel = conv

@@ -2,15 +2,19 @@
 
 mod activations;
 mod convolution;
+mod guards;
 mod halves;
 mod integer;
 mod joins;
 mod normalization;
+mod pixels;
 mod shuffle;
 
 use edge_kernels_cpu::map::{Binary, Function, Unary};
 
+pub use self::guards::keep_subnormal_guards;
 pub use self::halves::choose_precisions;
+pub use self::pixels::own_pixel_scale;
 use crate::graph::{Graph, Node, Op, Size, Value};
 
 /// The operation and inputs that replace a node.
@@ -45,10 +49,15 @@ pub fn fuse(graph: &mut Graph) {
     integer::explain(graph);
 }
 
+/// The fused kernels compute in float32 at most, and flush.
+fn can_fuse(node: &Node) -> bool {
+    !(node.has_doubles() || node.keeps_subnormals)
+}
+
 fn apply(graph: &mut Graph, rules: &[Rule]) {
     let mut uses = graph.uses();
     for id in 0..graph.nodes.len() {
-        while uses[id].is_some() {
+        while uses[id].is_some() && can_fuse(&graph.nodes[id]) {
             let node = &graph.nodes[id];
             let matcher = Matcher { nodes: &graph.nodes, uses: &uses, guard: node.guard };
             let Some((op, inputs)) = rules.iter().find_map(|rule| rule(&matcher, node)) else { break };
@@ -87,7 +96,7 @@ struct Matcher<'a> {
 
 impl<'a> Matcher<'a> {
     fn producer(&self, value: &Value) -> Option<&'a Node> {
-        Some(&self.nodes[value.node()?]).filter(|node| node.guard == self.guard)
+        Some(&self.nodes[value.node()?]).filter(|node| node.guard == self.guard && can_fuse(node))
     }
 
     /// The producer, if nothing else uses the value.

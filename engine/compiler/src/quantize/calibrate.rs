@@ -20,13 +20,13 @@ pub(super) struct Calibration {
     pub shifts: Vec<Vec<f32>>,
 }
 
-/// Calls `look(tensor, values)` for each of the tensors in each sample.
+/// Calls `look(tensor, shape, values)` for each of the tensors in each sample.
 fn watch(
     source: &Source,
     network: &Network,
     runner: &Runner,
     (stage, tensors): (&'static str, &[&str]),
-    mut look: impl FnMut(usize, &[f32]),
+    mut look: impl FnMut(usize, &[usize], &[f32]),
 ) -> Result<()> {
     let (mut parts, mut elements) = (vec![0], 0);
     for (index, &name) in tensors.iter().enumerate() {
@@ -38,11 +38,12 @@ fn watch(
     }
     let samples = runner.host.samples();
     for (part, bounds) in parts.windows(2).enumerate() {
-        let mut session = runner.probe(source.clone(), &tensors[bounds[0]..bounds[1]])?;
+        let mut probe = runner.probe(source.clone(), &tensors[bounds[0]..bounds[1]]);
         for sample in 0..samples {
-            runner.run(&mut session, sample)?;
+            let session = probe.run(sample)?;
             for index in bounds[0]..bounds[1] {
-                look(index, session.output(index - bounds[0])?.as_slice()?);
+                let output = session.output(index - bounds[0])?;
+                look(index, output.shape(), output.as_slice()?);
             }
             runner.host.progress(stage, part * samples + sample + 1, (parts.len() - 1) * samples);
         }
@@ -57,7 +58,7 @@ pub(super) fn calibrate(source: &Source, network: &Network, runner: &Runner) -> 
         source.input_names().into_iter().chain(nodes.iter().flat_map(|node| &node.output).map(String::as_str));
     let tensors: Vec<_> = in_order.filter(|name| leaders.contains_key(name)).collect();
     let mut histograms = BTreeMap::new();
-    watch(source, network, runner, ("choosing ranges", &tensors), |index, values| {
+    watch(source, network, runner, ("choosing ranges", &tensors), |index, _, values| {
         histograms.entry(leaders[tensors[index]]).or_insert_with(Histogram::new).add(values);
     })?;
     let best: BTreeMap<_, _> =
@@ -65,15 +66,20 @@ pub(super) fn calibrate(source: &Source, network: &Network, runner: &Runner) -> 
     let grids: HashMap<_, _> = leaders.iter().map(|(&name, leader)| (name.to_owned(), best[leader])).collect();
 
     let inputs: Vec<_> = network.layers.iter().map(|layer| &*layer.input).collect();
-    let mut means: Vec<_> = network.layers.iter().map(|layer| vec![[0.0; 2]; layer.channels.0]).collect();
-    watch(source, network, runner, ("correcting biases", &inputs), |index, values| {
-        let (channels, run) = network.layers[index].channels;
-        let count = (values.len() / channels * runner.host.samples()) as f64;
-        for (channel, run) in (0..channels).cycle().zip(values.chunks(run)) {
+    let mut means: Vec<_> = network.layers.iter().map(|layer| vec![[0.0; 2]; layer.channels]).collect();
+    let mut counts = vec![0; inputs.len()];
+    watch(source, network, runner, ("correcting biases", &inputs), |index, shape, values| {
+        let layer = &network.layers[index];
+        let run: usize = shape[layer.channel_axis + 1..].iter().product();
+        counts[index] += values.len() / layer.channels;
+        for (channel, run) in (0..layer.channels).cycle().zip(values.chunks(run.max(1))) {
             let sums = sums(run, grids[inputs[index]]);
-            means[index][channel].iter_mut().zip(sums).for_each(|(mean, sum)| *mean += f64::from(sum) / count);
+            means[index][channel].iter_mut().zip(sums).for_each(|(total, sum)| *total += f64::from(sum));
         }
     })?;
+    for (means, count) in means.iter_mut().zip(counts) {
+        means.as_flattened_mut().iter_mut().for_each(|total| *total /= count as f64);
+    }
     Ok(Calibration {
         grids,
         shifts: network.layers.iter().zip(&means).map(|(layer, means)| shifts(layer, means)).collect(),

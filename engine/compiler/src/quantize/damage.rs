@@ -13,6 +13,8 @@ use crate::onnx::Source;
 /// The multiply-adds that all the trials together may take, unless one sample each takes more.
 const WORK: f64 = 1e12;
 const MOST_SAMPLES: usize = 16;
+/// Each shape is compiled once for each layer.
+const MOST_SHAPES: usize = 4;
 /// A layer is worth keeping if it does this share of the damage, and this many times its share of the cost.
 const LEAST_SHARE: f64 = 0.025;
 const LEAST_RATIO: f64 = 3.0;
@@ -26,11 +28,13 @@ pub(super) fn measure(
 ) -> Result<Vec<f64>> {
     let (layers, heads) = (&network.layers, network.heads(&source.graph.node));
     let trial = layers.len() as f64 * layers.iter().map(|layer| layer.multiply_adds).sum::<f64>();
-    let samples = runner.some_samples(((WORK / trial) as usize).clamp(1, MOST_SAMPLES));
+    let most = if runner.samples_differ_in_shape() { MOST_SHAPES } else { MOST_SAMPLES };
+    let samples = runner.some_samples(((WORK / trial) as usize).clamp(1, most));
     let results = |source: Source| {
-        let (mut session, mut results) = (runner.probe(source, &heads)?, vec![Vec::new(); heads.len()]);
+        let mut probe = runner.probe(source, &heads);
+        let mut results = vec![Vec::new(); heads.len()];
         for &sample in &samples {
-            runner.run(&mut session, sample)?;
+            let session = probe.run(sample)?;
             for (head, result) in results.iter_mut().enumerate() {
                 result.extend_from_slice(session.output(head)?.as_slice::<f32>()?);
             }

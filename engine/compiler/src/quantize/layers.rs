@@ -10,14 +10,18 @@ use crate::graph::{Constant, Value};
 use crate::onnx::proto::Node;
 use crate::onnx::{self, Source};
 
+/// The coarsest scale of a channel whose weights are all zero.
+const PRUNED_SCALE: f32 = 1.0 / 4096.0;
+
 /// A convolution or a matrix product with constant weights.
 pub(super) struct Layer {
     /// Its position among the nodes.
     pub node: usize,
     pub name: String,
     pub input: String,
-    /// The input's channels, and how many of its elements in a row belong to one of them.
-    pub channels: (usize, usize),
+    /// The input's channels, and their axis.
+    pub channels: usize,
+    pub channel_axis: usize,
     /// `[outputs, inputs in a group, taps]`; or, if transposed, `[inputs, outputs in a group, taps]`.
     pub dims: [usize; 3],
     pub is_transposed: bool,
@@ -78,7 +82,8 @@ impl Layer {
             node: position,
             name: node.label().into(),
             input: node.input[0].clone(),
-            channels: (x.shape[axis].capacity(), x.shape[axis + 1..].iter().map(|size| size.capacity()).product()),
+            channels: x.shape[axis].capacity(),
+            channel_axis: axis,
             dims: [shape[0], shape[1], shape[2..].iter().product()],
             is_transposed,
             groups: integer("group", 1) as usize,
@@ -110,7 +115,10 @@ impl Layer {
         for ((.., place), run) in self.connections().zip(floats.chunks(taps)) {
             scales[place] = run.iter().fold(scales[place], |most, weight| most.max(weight.abs() / 127.0));
         }
-        scales.iter_mut().filter(|scale| !scale.is_normal()).for_each(|scale| *scale = 1.0);
+        // Engines count a bias in steps of its channel's scale, so a pruned channel needs a fine one too.
+        let coarsest = scales.iter().copied().filter(|scale| scale.is_normal()).reduce(f32::max);
+        let pruned = coarsest.map_or(PRUNED_SCALE, |scale| scale.min(PRUNED_SCALE));
+        scales.iter_mut().filter(|scale| !scale.is_normal()).for_each(|scale| *scale = pruned);
         let code = |weight: &f32, scale: f32| (weight / scale).round_ties_even().clamp(-127.0, 127.0) as i8 as u8;
         let runs = self.connections().zip(floats.chunks(taps)).map(|((.., place), run)| (scales[place], run));
         let codes: Vec<_> = runs.flat_map(|(scale, run)| run.iter().map(move |weight| code(weight, scale))).collect();
@@ -142,8 +150,13 @@ impl Network {
             "it is quantised already\nhelp: give the float model"
         );
         let binding = onnx::bind(source, &options.shapes)?.swap_remove(0);
-        let values = onnx::top_level_values(source, &binding, &options.capacities)?;
-        source.upgrade()?;
+        let mut record = onnx::record(source, &binding, &options.capacities)?;
+        let is_upgraded = source.upgrade(&record)?;
+        if super::unfuse::unfuse(&mut source.graph, |name| record.floats.contains_key(name)) || is_upgraded {
+            drop(record);
+            record = onnx::record(source, &binding, &options.capacities)?;
+        }
+        let values = record.floats;
         source.graph.node = onnx::producers_first(&source.graph.node).into_iter().cloned().collect();
         super::rewrite::prune(&mut source.graph);
 

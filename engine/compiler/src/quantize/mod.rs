@@ -11,6 +11,7 @@ mod layers;
 mod report;
 mod rewrite;
 mod runner;
+mod unfuse;
 
 use edge_plan::Result;
 use edge_runtime::{Pool, Session};
@@ -19,12 +20,17 @@ pub use report::{Agreement, Kept, Report};
 
 use self::layers::Network;
 use self::runner::Runner;
-use crate::Options;
 use crate::onnx::Source;
+use crate::{Options, ShapeSpec};
 
 /// What the quantiser needs of its caller.
 pub trait Host {
     fn samples(&self) -> usize;
+
+    /// The shapes of a sample's inputs, by name, where they may differ from those in the options.
+    fn own_shapes(&self, _sample: usize) -> Vec<(String, ShapeSpec)> {
+        Vec::new()
+    }
 
     /// Fills every input of a session.
     fn fill(&self, sample: usize, session: &mut Session) -> Result<()>;
@@ -36,12 +42,13 @@ pub trait Host {
 /// `budget` is the share of the multiply-adds, and of the weights, that damaged layers may keep in floating point.
 /// Layers that `options` names are kept besides.
 pub fn quantize(
-    mut source: Source,
+    original: Source,
     options: &Options,
     budget: f64,
     pool: &Pool,
     host: &dyn Host,
 ) -> Result<(Vec<u8>, Report)> {
+    let mut source = original.clone();
     let network = Network::read(&mut source, options)?;
     let runner = Runner::new(options, pool, host)?;
     let calibration = calibrate::calibrate(&source, &network, &runner)?;
@@ -49,7 +56,7 @@ pub fn quantize(
     let damages = if budget > 0.0 { damage::measure(&source, &network, &calibration, &runner)? } else { Vec::new() };
     damage::keep_worst(&network.layers, &damages, budget, &mut is_kept);
     let quantized = rewrite::rewrite(&source, &network, &calibration, &|layer| !is_kept[layer]);
-    let report = report::compare([&source, &quantized], &network, (&is_kept, &damages), &runner)?;
+    let report = report::compare([&original, &quantized], &network, (&is_kept, &damages), &runner)?;
     let model = quantized.whole()?;
     ensure!(model.encoded_len() < 1 << 31, Unsupported, "the result would be past ONNX's limit of 2 GiB for one file");
     Ok((model.encode_to_vec(), report))

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use edge_plan::Result;
-use edge_runtime::{ElementType, Output};
+use edge_runtime::Output;
 use prost::Message;
 
 use super::damage::costs;
@@ -77,26 +77,19 @@ impl Difference {
     }
 }
 
-fn numbers(output: &Output) -> Result<Vec<f32>> {
-    Ok(match output.element_type() {
-        ElementType::F32 => output.as_slice()?.to_vec(),
-        ElementType::F16 => output.as_slice::<half::f16>()?.iter().map(|&value| value.into()).collect(),
-        ElementType::I64 => output.as_slice::<i64>()?.iter().map(|&value| value as f32).collect(),
-        ElementType::I32 => output.as_slice::<i32>()?.iter().map(|&value| value as f32).collect(),
-        ElementType::I8 => output.as_slice::<i8>()?.iter().map(|&value| value.into()).collect(),
-        _ => output.as_bytes().iter().map(|&value| value.into()).collect(),
-    })
+fn numbers(output: &Output) -> Vec<f32> {
+    output.to_numbers().into_iter().map(|number| number as f32).collect()
 }
 
-/// `sources` are the float model and the quantised one.
+/// `sources` are the user's own model and the quantised one.
 pub(super) fn compare(
     sources: [&Source; 2],
     network: &Network,
     (is_kept, damages): (&[bool], &[f64]),
     runner: &Runner,
 ) -> Result<Report> {
-    let (mut sessions, samples) =
-        ([runner.session(sources[0])?, runner.session(sources[1])?], runner.some_samples(MOST_SAMPLES));
+    let mut variants = sources.map(|source| runner.whole(source));
+    let samples = runner.some_samples(MOST_SAMPLES);
     let mut outputs: Vec<_> = sources[0]
         .graph
         .output
@@ -105,15 +98,20 @@ pub(super) fn compare(
         .collect();
     let mut times = [Vec::new(), Vec::new()];
     for (done, &sample) in samples.iter().enumerate() {
-        for (session, times) in sessions.iter_mut().zip(&mut times) {
-            runner.host.fill(sample, session)?;
+        let mut sessions = Vec::new();
+        for (variant, times) in variants.iter_mut().zip(&mut times) {
+            let (session, is_cold) = variant.filled(sample)?;
+            if is_cold {
+                session.run()?;
+            }
             let start = Instant::now();
             session.run()?;
             times.push(start.elapsed().as_secs_f64() * 1e3);
+            sessions.push(&*session);
         }
         for (position, agreement) in outputs.iter_mut().enumerate() {
             let pair = [sessions[0].output(position)?, sessions[1].output(position)?];
-            let (exact, rough, shape) = (numbers(&pair[0])?, numbers(&pair[1])?, pair[0].shape());
+            let (exact, rough, shape) = (numbers(&pair[0]), numbers(&pair[1]), pair[0].shape());
             agreement.elements = [agreement.elements[0] + exact.len(), agreement.elements[1] + rough.len()];
             if shape == pair[1].shape() {
                 (agreement.difference, agreement.same_shapes) =

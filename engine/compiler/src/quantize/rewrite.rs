@@ -101,4 +101,5 @@ pub(super) fn prune(graph: &mut Graph) {
     });
     graph.node.reverse();
     graph.initializer.retain(|tensor| needed.contains(&tensor.name));
+    graph.sparse_initializer.retain(|sparse| needed.contains(&sparse.values.name));
 }

@@ -1,21 +1,60 @@
 //! Compiles variants of the model, and runs them on the samples.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use edge_boards::Target;
 use edge_kernels_cpu::Cpu;
 use edge_plan::Result;
-use edge_runtime::{Model, Pool, Session, Weights};
+use edge_runtime::{Model, Pool, Session};
 
 use super::Host;
 use crate::onnx::{Source, proto};
-use crate::{Compiled, Options};
+use crate::{Compiled, Options, ShapeSpec};
 
 pub(super) struct Runner<'a> {
     options: Options,
     cpu: Cpu,
     pool: &'a Pool,
     pub host: &'a dyn Host,
+}
+
+/// One form of the model. It is compiled again whenever a sample has other shapes than the one before it.
+pub(super) struct Variant<'a> {
+    runner: &'a Runner<'a>,
+    source: Source,
+    options: Options,
+    session: Option<Session>,
+}
+
+impl Variant<'_> {
+    /// A session whose inputs hold the sample, and whether it has yet to run for the first time.
+    pub fn filled(&mut self, sample: usize) -> Result<(&mut Session, bool)> {
+        let Runner { cpu, pool, host, .. } = *self.runner;
+        let shapes = self.runner.shapes(sample);
+        let is_new = self.session.is_none() || shapes != self.options.shapes;
+        if is_new {
+            self.session = None;
+            self.options.shapes = shapes;
+        }
+        let session = match &mut self.session {
+            Some(session) => session,
+            none => {
+                let Compiled { program, weights } =
+                    crate::compile(&self.source, &self.options, Target::cpu(cpu.set()))?;
+                let model = Model::new(edge_plan::verify(program, weights.len())?, weights.into(), cpu)?;
+                none.insert(Arc::new(model).untouched_session(pool)?)
+            }
+        };
+        host.fill(sample, session)?;
+        Ok((session, is_new))
+    }
+
+    pub fn run(&mut self, sample: usize) -> Result<&Session> {
+        let (session, _) = self.filled(sample)?;
+        session.run()?;
+        Ok(session)
+    }
 }
 
 impl<'a> Runner<'a> {
@@ -25,36 +64,26 @@ impl<'a> Runner<'a> {
         Ok(Self { options, cpu: edge_runtime::detect_cpu(None)?, pool, host })
     }
 
-    fn session_with(&self, source: &Source, options: &Options) -> Result<Session> {
-        let Compiled { program, weights } = crate::compile(source, options, Target::cpu(self.cpu.set()))?;
-        Arc::new(Model::new(edge_plan::verify(program, weights.len())?, Weights::Copied(weights), self.cpu)?)
-            .session(self.pool)
+    fn shapes(&self, sample: usize) -> BTreeMap<String, ShapeSpec> {
+        self.options.shapes.clone().into_iter().chain(self.host.own_shapes(sample)).collect()
     }
 
-    pub fn session(&self, source: &Source) -> Result<Session> {
-        self.session_with(source, &self.options)
+    pub fn samples_differ_in_shape(&self) -> bool {
+        (1..self.host.samples()).any(|sample| self.shapes(sample) != self.shapes(0))
     }
 
-    /// A session whose outputs are these tensors. It is quick to make.
-    pub fn probe(&self, mut source: Source, tensors: &[&str]) -> Result<Session> {
+    pub fn whole(&'a self, source: &Source) -> Variant<'a> {
+        Variant { runner: self, source: source.clone(), options: self.options.clone(), session: None }
+    }
+
+    /// A variant whose outputs are these tensors. It is quick to compile.
+    pub fn probe(&'a self, mut source: Source, tensors: &[&str]) -> Variant<'a> {
         source.graph.output =
             tensors.iter().map(|&name| proto::ValueInfo { name: name.into(), r#type: None }).collect();
         super::rewrite::prune(&mut source.graph);
-        let capacities = self
-            .options
-            .capacities
-            .clone()
-            .into_iter()
-            .filter(|(name, _)| source.graph.node.iter().any(|node| node.label() == name));
-        self.session_with(
-            &source,
-            &Options { prefer_size: true, capacities: capacities.collect(), ..self.options.clone() },
-        )
-    }
-
-    pub fn run(&self, session: &mut Session, sample: usize) -> Result<()> {
-        self.host.fill(sample, session)?;
-        session.run()
+        let mut options = Options { prefer_size: true, ..self.options.clone() };
+        options.capacities.retain(|name, _| source.graph.node.iter().any(|node| node.label() == name));
+        Variant { runner: self, source, options, session: None }
     }
 
     /// At most so many of the samples, evenly spread.

@@ -58,6 +58,22 @@ pub fn verify(program: Program, weights_bytes: usize) -> Result<Verified> {
     Ok(Verified { program, weights_bytes, arena_floor_bytes })
 }
 
+/// Checks weights that opening derives for a verified step, as those in a file are checked. `operand` is their view
+/// of `buffer`, which lies in a region of `region_bytes`. Returns where they start there.
+pub fn verify_derived_weights(operand: &Operand, buffer: &Buffer, region_bytes: u64) -> Check<usize> {
+    require(region_bytes <= MAX_BYTES && !operand.is_dynamic(), "the weights are too large, or have counts")?;
+    check_buffer(buffer, region_bytes)?;
+    operand.locate(&operand.layout()?, buffer, &[])
+}
+
+fn check_buffer(buffer: &Buffer, region_bytes: u64) -> Check {
+    require(
+        buffer.offset.checked_add(buffer.bytes).is_some_and(|end| end <= region_bytes),
+        "a buffer leaves its region",
+    )?;
+    require(buffer.offset.is_multiple_of(Memory::ALIGNMENT as u64), "a buffer is misaligned")
+}
+
 fn check_tables(program: &Program, plan: &Plan, weights_bytes: u64) -> Check {
     require(
         plan.arena_bytes <= MAX_BYTES && plan.device_bytes <= plan.arena_bytes && plan.steps.len() <= MAX_NODES,
@@ -73,11 +89,7 @@ fn check_tables(program: &Program, plan: &Plan, weights_bytes: u64) -> Check {
             Region::Output if owns(&plan.outputs) && buffer.offset == 0 => MAX_BYTES,
             Region::Input | Region::Output => return Err("an input or output has a second buffer"),
         };
-        require(
-            buffer.offset.checked_add(buffer.bytes).is_some_and(|end| end <= region_bytes),
-            "a buffer leaves its region",
-        )?;
-        require(buffer.offset % Memory::ALIGNMENT as u64 == 0, "a buffer is misaligned")?;
+        check_buffer(buffer, region_bytes)?;
     }
     for (index, count) in plan.counts.iter().enumerate() {
         if let Some(function) = count.function {
@@ -168,7 +180,10 @@ fn check_device(program: &Program, plan: &Plan, step: &Step) -> Check {
         }
     }
     let is_sound = |launch: &crate::Launch| {
-        step.sets.is_none() && launch.most_blocks > 0 && launch.blocks / launch.most_blocks < 1 << 16
+        step.sets.is_none()
+            && !step.keeps_subnormals
+            && launch.most_blocks > 0
+            && launch.blocks / launch.most_blocks < 1 << 16
     };
     require(step.launch.as_ref().is_none_or(is_sound), "the launch is misshapen")
 }

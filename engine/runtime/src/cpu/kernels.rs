@@ -104,7 +104,7 @@ pub(super) fn build<R: Receiver>(
             to.receive(Nms::new(cpu, Suppression { centred, most_per_class: most_per_class as usize }, inputs, output)?)
         }
         (Op::CumulativeSum(sum), [input]) => {
-            to.receive(CumulativeSum::new(sum.axis as usize, sum.exclusive, input, output)?)
+            to.receive(CumulativeSum::new(cpu, sum.axis as usize, sum.exclusive, input, output)?)
         }
         (&Op::GridSample(sample), [image, grid]) => {
             to.receive(GridSample::new(cpu, decode::sampling(sample)?, pair(image, grid), output)?)

@@ -6,7 +6,9 @@ mod repack;
 use std::ops::Range;
 
 use edge_kernels_cpu::map::{MAX_INPUTS, MAX_SCRATCH_BYTES};
-use edge_kernels_cpu::{Address, Cpu, DType, Fault, Kernel, Layout, Outcome, Refusal, Workers};
+use edge_kernels_cpu::{
+    Address, Cpu, DType, Fault, Kernel, Layout, Outcome, Refusal, Subnormals, Workers, in_float_mode,
+};
 use edge_plan::limits::MAX_BYTES;
 use edge_plan::{Buffer, Op, Operand, Plan, Program, Region, Result, Step, ensure, error, inline_error};
 
@@ -174,17 +176,16 @@ impl Executor {
         for (index, step, prepared) in steps.map(|index| (index, &plan.steps[index], &self.steps[index])) {
             if step.guard.is_none_or(|guard| run.counts[guard as usize] != 0) {
                 // SAFETY: the caller's contract, and the verifier's proofs about the operands.
-                let found = unsafe {
+                let mut compute = || unsafe {
                     match prepared {
                         Prepared::Fixed { kernel, inputs, output } => {
-                            run.kernel(&**kernel, inputs, *output).map_err(|fault| explain(step, fault))?
+                            run.kernel(&**kernel, inputs, *output).map_err(|fault| explain(step, fault))
                         }
-                        Prepared::OnGpu(_) => None,
-                        Prepared::Varying { repacked, .. } => {
-                            self.run_varying(plan, step, repacked.as_ref(), &mut run)?
-                        }
+                        Prepared::OnGpu(_) => Ok(None),
+                        Prepared::Varying { repacked, .. } => self.run_varying(plan, step, repacked.as_ref(), &mut run),
                     }
                 };
+                let found = if step.keeps_subnormals { in_float_mode(Subnormals::Kept, compute) } else { compute() }?;
                 if let (Some(count), Some(found)) = (step.sets, found) {
                     run.counts[count as usize] = found;
                     derive_counts(plan, run.counts, count as usize + 1);

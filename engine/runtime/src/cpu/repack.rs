@@ -6,13 +6,22 @@ use edge_kernels_cpu::conv::slot;
 use edge_kernels_cpu::gemm::Panels;
 use edge_kernels_cpu::{Cpu, DType, Layout};
 use edge_plan::op::Packing;
-use edge_plan::{Memory, Op, Plan, Region, Result, Step, error};
+use edge_plan::{Buffer, Memory, Op, Operand, Plan, Region, Result, Step, error, verify_derived_weights};
 
 #[derive(Default)]
 pub(crate) struct Repacked {
     pub bytes: usize,
-    /// From a place in the weights, and the panels there, to the new place and panels. Plans share their weights.
-    moves: BTreeMap<(usize, Panels, usize), (usize, Panels)>,
+    /// Where each result lies. Plans and layers share their weights.
+    moves: BTreeMap<Move, usize>,
+}
+
+/// All that decides a rearranged copy. Equal bytes may stand for layers of different shapes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Move {
+    start: usize,
+    element_bytes: usize,
+    old: Panels,
+    new: Panels,
 }
 
 impl Repacked {
@@ -45,12 +54,24 @@ impl Repacked {
             return Err(misshapen());
         }
         let start = operand.locate(&layout, buffer, &[]).map_err(|_| misshapen())?;
-        let &mut (offset, _) = self.moves.entry((start, old, dtype.size())).or_insert_with(|| {
-            let offset = self.bytes.next_multiple_of(Memory::ALIGNMENT);
-            self.bytes = offset + new.values() * dtype.size();
-            (offset, new)
-        });
-        Ok(Some((Layout::dense(dtype, &new.dims()), offset)))
+        let wanted = Move { start, element_bytes: dtype.size(), old, new };
+        let offset = self.moves.get(&wanted).copied().unwrap_or(self.bytes.next_multiple_of(Memory::ALIGNMENT));
+        let bytes = new.values() * dtype.size();
+        let region_bytes = self.bytes.max(offset + bytes);
+
+        let layout = Layout::dense(dtype, &new.dims());
+        let derived = Operand {
+            offset: 0,
+            dims: layout.dims.iter().map(|&size| size as u64).collect(),
+            strides: layout.strides.iter().map(|&stride| stride as i64).collect(),
+            ..operand.clone()
+        };
+        let place = Buffer { offset: offset as u64, bytes: bytes as u64, ..*buffer };
+        let offset = verify_derived_weights(&derived, &place, region_bytes as u64)
+            .map_err(|refusal| error!(InvalidModel, "the weights of {:?} cannot be repacked: {refusal}", step.nodes))?;
+        self.moves.insert(wanted, offset);
+        self.bytes = region_bytes;
+        Ok(Some((layout, offset)))
     }
 
     pub fn carry_out(&self, weights: &[u8]) -> Result<Memory> {
@@ -60,7 +81,7 @@ impl Repacked {
         }
 
         let mut memory = Memory::zeroed(self.bytes)?;
-        for (&(start, old, size), &(offset, new)) in &self.moves {
+        for (&Move { start, element_bytes: size, old, new }, &offset) in &self.moves {
             let (source, target) =
                 (&weights[start..][..old.values() * size], &mut memory[offset..][..new.values() * size]);
             match size {

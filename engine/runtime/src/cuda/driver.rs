@@ -12,6 +12,8 @@ use edge_boards::Cuda;
 use edge_kernels_cuda::Gpu;
 use edge_plan::{Result, ensure, error, inline_error};
 
+const ACCESS_HELP: &str = "on a Jetson, add the user to the group video, and from JetPack 6 on to render too; in a container, start it with the NVIDIA runtime; or use --device cpu";
+
 /// One of the driver's objects.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -42,7 +44,8 @@ impl Status {
             34 | 35 | 803 => {
                 ("the driver is too old or incomplete", "install the JetPack or the driver that belongs to this system")
             }
-            100 => ("there is no GPU", "use --device cpu; in a container, start it with the NVIDIA runtime"),
+            100 => ("there is no GPU that this user may open", ACCESS_HELP),
+            999 => ("the driver failed, or this user may not open the GPU", ACCESS_HELP),
             200 | 209 | 218 | 221 | 222 => {
                 ("the driver rejects the kernels", "compile the model again, for this board and JetPack")
             }
@@ -128,7 +131,8 @@ pub fn version_text(version: u32) -> String {
 impl Driver {
     pub fn get() -> Result<&'static Self> {
         static DRIVER: OnceLock<Result<Driver>> = OnceLock::new();
-        DRIVER.get_or_init(Self::load).as_ref().map_err(Clone::clone)
+        // The threads that the driver starts must not take the program's signals either.
+        DRIVER.get_or_init(|| crate::system::holding_signals(Self::load)).as_ref().map_err(Clone::clone)
     }
 
     fn load() -> Result<Self> {

@@ -30,14 +30,10 @@ impl Allocation {
         Ok(own)
     }
 
-    /// Zeroed memory that the CPU may touch whenever this stream is idle, whatever other streams do. None on a board
-    /// where plain memory serves better.
-    pub fn shared(stream: &Stream, bytes: usize) -> Result<Option<Self>> {
+    /// Zeroed memory that the CPU may touch whenever this stream is idle, whatever other streams do.
+    pub fn shared(stream: &Stream, bytes: usize) -> Result<Self> {
         const ATTACH_HOST: u32 = 2;
         let (driver, mut address) = (Driver::get()?, 0);
-        if driver.reads_plain_memory {
-            return Ok(None);
-        }
         // Attached to all streams, even briefly, it would fault the CPU during any kernel on a Jetson before Thor.
         driver
             // SAFETY: it only writes the address.
@@ -46,7 +42,7 @@ impl Allocation {
         let own = Self { driver, address };
         // SAFETY: the memory is new, and attached to the host.
         unsafe { (address as *mut u8).write_bytes(0, bytes) };
-        stream.attach(&own).map(|()| Some(own))
+        stream.attach(&own).map(|()| own)
     }
 }
 
@@ -60,9 +56,9 @@ impl Drop for Allocation {
 /// Memory for camera frames, which the CPU or a camera's driver writes and the GPU reads where it lies.
 pub struct FrameMemory {
     driver: &'static Driver,
-    host: u64,
+    pub(crate) host: u64,
     device: u64,
-    bytes: usize,
+    pub(crate) bytes: usize,
 }
 
 impl FrameMemory {
@@ -93,7 +89,7 @@ impl FrameMemory {
 
 impl Drop for FrameMemory {
     fn drop(&mut self) {
-        // SAFETY: `Frame::on_device` requires that it outlive the runs that read it.
+        // SAFETY: `Frame::on_device` requires that it outlive the runs that read it, and a slot waits for its stream.
         let _ = self.driver.with(|call| unsafe { (call.free_pinned)(self.host) });
     }
 }

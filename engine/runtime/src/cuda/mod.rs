@@ -62,7 +62,7 @@ impl Kernels {
         let (driver, is_cubin, start) = (Driver::get()?, takes_cubin(code)?, Instant::now());
         let image = if is_cubin { code.cubin.clone() } else { [code.ptx.as_bytes(), b"\0"].concat() };
         let mut handle = Handle::NULL;
-        // SAFETY: the driver parses the image, which the manual requires to come from a trusted file.
+        // SAFETY: the driver parses the image. It was just compiled, or the caller trusts its file and named the device.
         driver.with(|call| unsafe { (call.load_module)(&raw mut handle, image.as_ptr()) }).check("load the kernels")?;
         let module = Module(driver, handle);
         if !is_cubin {

@@ -31,6 +31,11 @@ impl Stream {
         Ok(Self { driver, handle, is_busy: AtomicBool::new(false) })
     }
 
+    /// Whether its GPU reads the process's plain memory, which then serves better than any other kind.
+    pub fn reads_plain_memory(&self) -> bool {
+        self.driver.reads_plain_memory
+    }
+
     fn enqueue(&self, action: &str, work: impl FnOnce(&super::driver::Functions) -> Status) -> Result<()> {
         self.is_busy.store(true, Relaxed);
         self.driver.with(work).check(action)

@@ -130,11 +130,14 @@ impl Crew {
                 let state = self.state.load(Relaxed);
                 is_new(state) || state & STOPPED != 0
             });
-            match self.state.fetch_update(Acquire, Relaxed, |state| is_new(state).then_some(state + 1)) {
-                Ok(state) => last_serial = state / SERIAL,
-                Err(state) if state & STOPPED != 0 => return,
-                Err(_) => continue,
+            let state = self.state.load(Relaxed);
+            if !is_new(state) && state & STOPPED != 0 {
+                return;
             }
+            if !is_new(state) || self.state.compare_exchange(state, state + 1, Acquire, Relaxed).is_err() {
+                continue;
+            }
+            last_serial = state / SERIAL;
             // SAFETY: this thread joined an open job, so the poster's frame lives until it leaves, below.
             let job = unsafe { *self.job.load(Relaxed).cast::<Job<'_>>() };
             if catch_unwind(AssertUnwindSafe(|| job(thread))).is_err() {

@@ -1,19 +1,21 @@
 //! The thread pool. It is our own because general ones allocate.
 
 mod crew;
+mod turns;
 
+use std::ffi::CString;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use edge_boards::Machine;
-use edge_kernels_cpu::{Address, Workers, flushing_subnormals};
-use edge_plan::{Result, ensure, error};
+use edge_kernels_cpu::{Address, Subnormals, Workers, current_subnormals, in_float_mode};
+use edge_plan::{Result, ensure, error, inline_error, require_room};
 
 use self::crew::Crew;
+use self::turns::Turns;
 use crate::record::Lanes;
-use crate::system;
+use crate::system::{self, Thread};
 
 const MAX_THREADS: usize = 256;
 const STACK_BYTES: usize = 1 << 20;
@@ -60,9 +62,10 @@ impl PoolOptions {
 
     /// Starts the threads. Fails, naming the limit, if the system denies a core or the priority.
     pub fn build(&self) -> Result<Pool> {
+        require_room(0)?;
         let allowed = system::allowed_cores();
         let big = Machine::this().big_cores(&allowed);
-        let quota = thread::available_parallelism().map_or(1, usize::from);
+        let quota = std::thread::available_parallelism().map_or(1, usize::from);
         let default_threads = self.cores.as_ref().map_or(big.len().min(quota).clamp(1, MAX_THREADS), Vec::len);
         let threads = self.threads.unwrap_or(default_threads);
         ensure!(
@@ -85,52 +88,55 @@ impl PoolOptions {
         let has_leader = self.cores.is_some() || self.priority.is_some();
         let mut pool = Threads::new(threads, self.spin, has_leader);
         for index in usize::from(!has_leader)..threads {
-            let cores = match &self.cores {
-                Some(cores) => Some(vec![cores[index % cores.len()]]),
-                None => (big.len() < allowed.len() && threads <= big.len()).then(|| big.clone()),
-            };
             let crew = Arc::clone(pool.leader.as_ref().filter(|_| index == 0).unwrap_or(&pool.helpers));
-            let (priority, (ready, started)) = (self.priority, mpsc::sync_channel(1));
-            let life = move || {
-                let configured = configure(cores, priority);
-                let serves = configured.is_ok();
-                if ready.send(configured).is_ok() && serves {
-                    crew.serve(index);
-                }
+            let name = CString::new(format!("edge-{index}")).unwrap_or_default();
+            let thread = Thread::start(&name, STACK_BYTES, move || crew.serve(index)).map_err(|cause| {
+                inline_error!(
+                    System,
+                    "cannot start a thread: {}\nhelp: free some memory, or raise RLIMIT_NPROC",
+                    cause.kind()
+                )
+            })?;
+            pool.started.push(thread);
+            // Its stack may have taken the last of the memory.
+            require_room(0)?;
+            let cores = match &self.cores {
+                Some(cores) => Some(std::slice::from_ref(&cores[index % cores.len()])),
+                None => (big.len() < allowed.len() && threads <= big.len()).then_some(&big[..]),
             };
-            let builder = thread::Builder::new().name(format!("edge-{index}")).stack_size(STACK_BYTES);
-            pool.handles.push(builder.spawn(life).map_err(|cause| error!(System, "cannot start a thread: {cause}"))?);
-            // Waiting also puts whatever a starting thread allocates before the end of init.
-            started.recv().map_err(|_| error!(System, "a thread ended as it started"))??;
+            configure(&pool.started[pool.started.len() - 1], cores, self.priority)?;
         }
         Ok(Pool(Arc::new(pool)))
     }
 }
 
-fn configure(cores: Option<Vec<usize>>, priority: Option<u8>) -> Result<()> {
+fn configure(thread: &Thread, cores: Option<&[usize]>, priority: Option<u8>) -> Result<()> {
     if let Some(cores) = cores {
-        let allowed = system::allowed_cores();
-        system::set_cores(&cores).map_err(|cause| {
+        thread.set_cores(cores).map_err(|cause| {
+            let allowed = system::allowed_cores();
             error!(
                 System,
                 "cannot run on cores {cores:?}: {cause}\nhelp: the cpuset or affinity mask allows {allowed:?}"
             )
         })?;
     }
-    priority.map_or(Ok(()), |level| {
-        system::set_priority(level).map_err(|cause| {
-            error!(
-                System,
-                "cannot set SCHED_FIFO priority {level}: {cause}\nhelp: raise RLIMIT_RTPRIO (ulimit -r {level}, or LimitRTPRIO in systemd) or grant CAP_SYS_NICE"
-            )
-        })
-    })
+    priority.map_or(Ok(()), |level| thread.set_priority(level).map_err(|cause| priority_denied(level, &cause)))
+}
+
+fn priority_denied(level: u8, cause: &std::io::Error) -> edge_plan::Error {
+    error!(
+        System,
+        "cannot set SCHED_FIFO priority {level}: {cause}\nhelp: raise RLIMIT_RTPRIO (ulimit -r {level}, or LimitRTPRIO in systemd) or grant CAP_SYS_NICE. A kernel with RT_GROUP_SCHED denies even root until the process's cgroup has a cpu.rt_runtime_us, or kernel.sched_rt_runtime_us is -1"
+    )
 }
 
 /// Threads that share the work of a run. Cloning gives another handle to the same threads.
 ///
-/// Sessions that share a pool of several threads take turns, one whole run at a time. Give a model that must not
-/// wait a pool of its own.
+/// Sessions that share a pool of several threads take turns, one whole run at a time, in the order in which they
+/// asked. Give a model that must not wait a pool of its own.
+///
+/// The threads block every asynchronous signal. They do not survive `fork`, so make the pool afterwards: in a child,
+/// runs stay on their caller's thread, or fail if the pool has cores or a priority.
 #[derive(Clone)]
 pub struct Pool(Arc<Threads>);
 
@@ -143,8 +149,8 @@ struct Threads {
     /// The thread that walks the plan in the caller's stead.
     leader: Option<Arc<Crew>>,
     cursors: Vec<Cursor>,
-    turn: Mutex<()>,
-    handles: Vec<JoinHandle<()>>,
+    turns: Turns,
+    started: Vec<Thread>,
 }
 
 impl Threads {
@@ -154,16 +160,22 @@ impl Threads {
             // It never spins, since at real-time priority it could keep the caller from its results.
             leader: has_leader.then(|| Arc::new(Crew::new(Duration::ZERO))),
             cursors: (0..threads).map(|_| Cursor(AtomicUsize::new(0))).collect(),
-            turn: Mutex::new(()),
-            handles: Vec::new(),
+            turns: Turns::default(),
+            started: Vec::with_capacity(threads),
         }
+    }
+
+    /// Whether this is a forked child, which has none of the threads. They may have left any lock held.
+    fn are_gone(&self) -> bool {
+        self.started.first().is_some_and(|thread| !thread.exists())
     }
 }
 
 impl Drop for Threads {
     fn drop(&mut self) {
-        self.leader.iter().chain([&self.helpers]).for_each(|crew| crew.stop());
-        self.handles.drain(..).for_each(|handle| _ = handle.join());
+        if !self.are_gone() {
+            self.leader.iter().chain([&self.helpers]).for_each(|crew| crew.stop());
+        }
     }
 }
 
@@ -191,30 +203,35 @@ impl Pool {
         scratch_bytes: usize,
         lanes: Option<&Lanes>,
         walk: &mut (dyn FnMut(&dyn Workers) + Send),
-    ) -> Duration {
-        let (threads, mut waited) = (&*self.0, Duration::ZERO);
-        let _turn = (!threads.handles.is_empty()).then(|| {
-            threads.turn.try_lock().ok().unwrap_or_else(|| {
-                let (start, turn) = (Instant::now(), threads.turn.lock().unwrap_or_else(PoisonError::into_inner));
-                waited = start.elapsed();
-                turn
-            })
-        });
-        let team = Team { threads, scratch, scratch_bytes, lanes };
+    ) -> Result<Duration> {
+        let threads = &*self.0;
+        let is_alone = threads.started.is_empty() || threads.are_gone();
+        if is_alone && threads.leader.is_some() {
+            return Err(inline_error!(
+                System,
+                "the pool's threads, with their cores and priority, did not survive a fork\nhelp: make the pool and its sessions in the child"
+            ));
+        }
+        let turn = (!is_alone).then(|| threads.turns.take());
+        let cursors = if is_alone { &threads.cursors[..1] } else { &threads.cursors };
+        let team = Team { helpers: &threads.helpers, cursors, scratch, scratch_bytes, lanes };
         let walk = Mutex::new(walk);
-        let lead = |_| flushing_subnormals(&mut || walk.lock().unwrap_or_else(PoisonError::into_inner)(&team));
+        let lead =
+            |_| in_float_mode(Subnormals::Flushed, || walk.lock().unwrap_or_else(PoisonError::into_inner)(&team));
         match &threads.leader {
             // SAFETY: this thread holds the turn.
             Some(leader) => unsafe { leader.delegate(&lead) },
             None => lead(0),
         }
-        waited
+        Ok(turn.map_or(Duration::ZERO, |turn| turn.waited))
     }
 }
 
 /// A pool during one session's turn.
 struct Team<'a> {
-    threads: &'a Threads,
+    helpers: &'a Crew,
+    /// One for each thread.
+    cursors: &'a [Cursor],
     scratch: Address,
     scratch_bytes: usize,
     lanes: Option<&'a Lanes>,
@@ -222,12 +239,13 @@ struct Team<'a> {
 
 impl Workers for Team<'_> {
     fn threads(&self) -> usize {
-        self.threads.cursors.len()
+        self.cursors.len()
     }
 
     /// Each thread starts on the same part of every step, whose data its cache still holds, then helps the others.
     fn each(&self, tasks: usize, task: &(dyn Fn(usize, Address) + Sync)) {
-        let (cursors, threads) = (&self.threads.cursors, self.threads());
+        let cursors = self.cursors;
+        let threads = cursors.len();
         if tasks <= 1 || threads == 1 {
             return (0..tasks).for_each(|index| task(index, self.scratch));
         }
@@ -235,10 +253,11 @@ impl Workers for Team<'_> {
         for (thread, cursor) in cursors.iter().enumerate() {
             cursor.0.store(start(thread), Relaxed);
         }
+        let subnormals = current_subnormals();
         let job = |thread: usize| {
             let scratch = Address(self.scratch.0.wrapping_add(thread * self.scratch_bytes));
             let began = self.lanes.map(|lanes| (lanes, Instant::now()));
-            flushing_subnormals(&mut || {
+            in_float_mode(subnormals, || {
                 for owner in (thread..threads).chain(0..thread) {
                     let claims = std::iter::repeat_with(|| cursors[owner].0.fetch_add(1, Relaxed));
                     claims.take_while(|&index| index < start(owner + 1)).for_each(|index| task(index, scratch));
@@ -247,7 +266,7 @@ impl Workers for Team<'_> {
             began.inspect(|&(lanes, began)| lanes.note(thread, began));
         };
         // SAFETY: a team of several threads exists only during its session's turn, and one thread walks the plan.
-        unsafe { self.threads.helpers.share(&job) };
+        unsafe { self.helpers.share(&job) };
     }
 }
 
@@ -275,9 +294,16 @@ mod tests {
                     all_begun.wait();
                     seen.lock().unwrap().push(flushes());
                 });
-            });
+            })
+            .unwrap();
             assert_eq!(*seen.lock().unwrap(), [true; 4]);
             assert!(!flushes());
         }
+    }
+
+    #[test]
+    fn a_denied_priority_names_each_limit() {
+        let text = priority_denied(5, &std::io::ErrorKind::PermissionDenied.into()).to_string();
+        assert!(["RLIMIT_RTPRIO", "CAP_SYS_NICE", "RT_GROUP_SCHED"].iter().all(|limit| text.contains(limit)));
     }
 }

@@ -1,18 +1,20 @@
 //! The memory of one stream of runs.
 
+mod pages;
 mod run;
 
 use std::sync::Arc;
 
 use edge_kernels_cpu::Dims;
 use edge_kernels_cpu::frame::Workspace;
-use edge_plan::{Memory, Operand, Plan, Result, inline_error};
+use edge_plan::{Memory, Operand, Plan, Result, inline_error, require_room};
 
 use crate::cuda::Allocation;
 use crate::record::Recorder;
 use crate::slot::Slot;
 use crate::tensor::find;
-use crate::{Input, Key, Model, Output, Pool, system};
+use crate::twins::{Difference, Twin};
+use crate::{Input, Key, Model, Output, Pool};
 
 /// Runs a model. It owns the inputs, the outputs and all working memory, and once it exists nothing that it does
 /// allocates, on any thread, even when it fails.
@@ -29,6 +31,8 @@ pub struct Session {
     workspace: Workspace,
     /// For each input, the output that it follows.
     ties: Vec<Option<usize>>,
+    /// For each input, how its two copies on a GPU differ.
+    differences: Vec<Difference>,
     plan: usize,
     /// The slot whose inputs the caller fills.
     filling: usize,
@@ -42,6 +46,18 @@ pub struct Session {
 
 impl Model {
     pub fn session(self: &Arc<Self>, pool: &Pool) -> Result<Session> {
+        let mut session = self.untouched_session(pool)?;
+        session.touch_own_memory();
+        Ok(session)
+    }
+
+    /// A session whose first run takes the page faults.
+    pub fn untouched_session(self: &Arc<Self>, pool: &Pool) -> Result<Session> {
+        if !self.can_run {
+            return Err(inline_error!(InvalidArgument, "the model was opened only to be described"));
+        }
+        let need = self.memory_need(pool.threads());
+        require_room(need.scratch_bytes.saturating_add(if self.is_for_gpu() { 0 } else { need.arena_bytes }))?;
         let program = self.program();
         let device_arena = self.gpu.as_ref().map(|_| Allocation::on_device(self.device_arena_bytes())).transpose()?;
         let counts = vec![0; program.plans.iter().map(|plan| plan.counts.len()).max().unwrap_or(0)];
@@ -55,6 +71,7 @@ impl Model {
             counts,
             workspace: Workspace::new(self.picture_width()),
             ties: vec![None; program.inputs.len()],
+            differences: vec![Difference::default(); program.inputs.len()],
             plan: 0,
             filling: 0,
             in_flight: None,
@@ -82,9 +99,32 @@ impl Session {
         let ports = &self.model.program().inputs;
         let index = find(ports, key, "input")?;
         let (shape, bytes) = extent(&self.current_plan().inputs[index], &[])?;
-        let (slot, cpu, workspace) = (&mut self.slots[self.filling], self.model.cpu, &mut self.workspace);
-        let gpu = self.model.gpu.as_ref().zip(slot.stream.as_ref());
-        Ok(Input { port: &ports[index], shape, area: &mut slot.inputs[index], bytes, cpu, workspace, gpu })
+        let (before, rest) = self.slots.split_at_mut(self.filling);
+        let (slot, after) = rest.split_first_mut().expect("`filling` names a slot");
+        Ok(Input {
+            port: &ports[index],
+            shape,
+            area: &mut slot.inputs[index],
+            bytes,
+            gpu: self.model.gpu.as_ref().zip(slot.stream.as_ref()),
+            other: before.first().or(after.first()).and_then(|other| other.twin(index)),
+            difference: &mut self.differences[index],
+            cpu: self.model.cpu,
+            workspace: &mut self.workspace,
+        })
+    }
+
+    /// On a GPU, calls `work` with each input's difference, its bytes, the copy that is being filled, and the other.
+    fn each_pair(&mut self, work: impl Fn(&mut Difference, usize, Twin, Twin) -> Result<()>) -> Result<()> {
+        let [first, second] = &self.slots[..] else { return Ok(()) };
+        let (own, other) = if self.filling == 0 { (first, second) } else { (second, first) };
+        let views = &self.model.program().plans[self.plan].inputs;
+        for (input, difference) in self.differences.iter_mut().enumerate() {
+            if let (Some(own), Some(other)) = (own.twin(input), other.twin(input)) {
+                work(difference, extent(&views[input], &[])?.1, own, other)?;
+            }
+        }
+        Ok(())
     }
 
     /// An output, by name or by position. Fails unless the last run, at this batch size, succeeded.
@@ -116,7 +156,10 @@ impl Session {
         })?;
         if plan != self.plan {
             self.require_idle()?;
-            (self.plan, self.finished) = (plan, None);
+            // SAFETY: `&mut self` keeps all views of the inputs away, and no run is in flight.
+            self.each_pair(|difference, _, own, other| unsafe { difference.level(own, other) })?;
+            self.plan = plan;
+            self.finished = None;
             self.reset_state();
         }
         Ok(())
@@ -148,47 +191,11 @@ impl Session {
 
     /// Sets every tied input to zero, for the start of a new stream.
     pub fn reset_state(&mut self) {
-        let slot = &mut self.slots[self.filling];
-        // A failure of the GPU lasts, so the next run reports it.
-        let _ = slot.settle();
-        slot.inputs.iter_mut().zip(&self.ties).filter(|(_, tie)| tie.is_some()).for_each(|(input, _)| input.fill(0));
-    }
-
-    fn own_memory(&mut self) -> impl Iterator<Item = &mut [u8]> {
-        let slots = self.slots.iter_mut().filter(|slot| slot.settle().is_ok());
-        let areas =
-            slots.flat_map(|slot| [&mut slot.arena].into_iter().chain(&mut slot.inputs).chain(&mut slot.outputs));
-        areas.map(|area| &mut **area).chain([&mut *self.scratch]).chain(self.workspace.areas())
-    }
-
-    /// Brings every page of the weights and of this session into memory, so that the first frame waits for none.
-    pub fn touch_memory(&mut self) {
-        /// No board has smaller pages.
-        const PAGE: usize = 4096;
-        for byte in self.own_memory().flat_map(|region| region.iter_mut().step_by(PAGE)) {
-            // SAFETY: a reference is valid for writes. The write is volatile so that it is not optimised away.
-            unsafe { std::ptr::write_volatile(byte, *byte) };
+        for input in 0..self.ties.len() {
+            if self.ties[input].is_some() {
+                // A failure of the GPU lasts, so the next run reports it.
+                let _ = self.input(input).and_then(Input::bytes_to_replace).map(|bytes| bytes.fill(0));
+            }
         }
-        std::hint::black_box(self.model.resident_weights().iter().step_by(PAGE).fold(0, |sum, byte| sum ^ byte));
-    }
-
-    /// As [`Self::touch_memory`], and keeps the pages from being evicted until they are freed.
-    /// Fails, naming the limit, if the system denies it.
-    pub fn lock_memory(&mut self) -> Result<()> {
-        let model = Arc::clone(&self.model);
-        let locked = self
-            .own_memory()
-            .map(|region| &*region)
-            .chain([model.resident_weights(), &model.repacked])
-            .try_for_each(system::lock);
-        locked.map_err(|cause| {
-            let need = model.memory_need(self.pool.threads());
-            let bytes = need.arena_bytes + need.scratch_bytes + need.weights_mapped_bytes + need.weights_copied_bytes;
-            let (mebibytes, cause) = (bytes.div_ceil(1 << 20) + 1, cause.kind());
-            inline_error!(
-                System,
-                "cannot lock {mebibytes} MiB of memory: {cause}\nhelp: raise RLIMIT_MEMLOCK (ulimit -l, or LimitMEMLOCK in systemd) or grant CAP_IPC_LOCK"
-            )
-        })
     }
 }

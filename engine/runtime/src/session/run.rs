@@ -13,7 +13,7 @@ use crate::record::{Recorder, RunRecord};
 impl Session {
     /// Computes the outputs from the inputs. After an error the session can run again.
     pub fn run(&mut self) -> Result<()> {
-        self.begin()?;
+        self.begin(false)?;
         self.advance(Until::Done).map(drop)
     }
 
@@ -44,9 +44,9 @@ impl Session {
     /// Begins a run, and returns while the GPU works. Without a GPU it does all the work at once.
     ///
     /// Until [`Self::wait`] has ended the run, the last run's outputs stay readable, and the inputs are those of the
-    /// next run. On a GPU those are a second set, so fill every input that is not tied before each `submit`.
+    /// next run. They keep their contents.
     pub fn submit(&mut self) -> Result<()> {
-        self.begin()?;
+        self.begin(true)?;
         self.filling = (self.filling + 1) % self.slots.len();
         self.advance(Until::Launched).map(drop)
     }
@@ -64,8 +64,16 @@ impl Session {
         }
     }
 
-    fn begin(&mut self) -> Result<()> {
+    fn begin(&mut self, swaps_inputs: bool) -> Result<()> {
         self.require_idle()?;
+        let prepared = self.model.weights.checked().map(drop).and_then(|()| {
+            // SAFETY: `&mut self` keeps all views of the inputs away, and `bytes` are the input's at this batch.
+            self.each_pair(|difference, bytes, own, other| unsafe {
+                difference.catch_up(own, other)?;
+                if swaps_inputs { difference.before_swap(bytes, own, other) } else { Ok(()) }
+            })
+        });
+        prepared.inspect_err(|_| self.finished = None)?;
         self.recorder.iter_mut().for_each(Recorder::begin);
         reset_counts(&self.model.program().plans[self.plan], &mut self.counts);
         (self.in_flight, self.finished) = (Some((self.filling, 0)), self.finished.filter(|&slot| slot != self.filling));
@@ -148,11 +156,14 @@ impl Session {
                     note(step, now - std::mem::replace(last, now));
                 }
             };
-            // SAFETY: the regions were sized for every plan, the GPU is idle, and `&mut self` keeps all others out.
+            // SAFETY: the regions were sized for every plan, `begin` checked the weights, the GPU is idle,
+            // and `&mut self` keeps all others out.
             *outcome =
                 unsafe { executor.run(plan, steps.clone(), Run { bases, counts, workers, scratch_bytes }, after_step) };
-        });
-        recorder.iter_mut().for_each(|recorder| recorder.pool_wait += waited);
+        })?;
+        if let Some(recorder) = recorder {
+            recorder.pool_wait += waited;
+        }
         result
     }
 
@@ -160,10 +171,14 @@ impl Session {
     fn conclude(&mut self, slot: usize) -> Result<()> {
         self.final_counts.copy_from_slice(&self.counts);
         self.finished = Some(slot);
-        for (input, output) in self.ties.iter().enumerate().filter_map(|(input, tie)| Some((input, (*tie)?))) {
-            self.slots[self.filling].settle()?;
-            let (source, target) =
-                (self.slots[slot].outputs[output].address(), &mut self.slots[self.filling].inputs[input]);
+        for input in 0..self.ties.len() {
+            let Some(output) = self.ties[input] else { continue };
+            // A state that the caller replaced after `submit` is the newer one, as it is on the CPU.
+            if slot != self.filling && self.differences[input].is_replaced() {
+                continue;
+            }
+            let source = self.slots[slot].outputs[output].address();
+            let target = self.input(input)?.bytes_to_replace()?;
             // SAFETY: `tie` checked that the two have one size in every plan; they are separate, and both streams idle.
             unsafe { target.as_mut_ptr().copy_from_nonoverlapping(source, target.len()) };
         }

@@ -100,7 +100,7 @@ pub(crate) unsafe fn to_halves<S: Narrow>(s: S, source: Block, target: Block, ex
     }
 }
 
-/// Stores floats, times `scale`, as bytes.
+/// Stores floats, times `scale`, as bytes. NaN gets the lowest level.
 ///
 /// # Safety
 /// The source holds float32, and the target bytes, in adjacent columns for `extent`.
@@ -114,6 +114,7 @@ pub(crate) unsafe fn to_bytes<S: Narrow>(
     levels: Levels,
 ) {
     let (extent, scale) = (extent.joined(&[source, target]), s.splat(scale));
+    let lowest = s.splat(levels.bounds().0);
     let whole = extent.columns - extent.columns % (4 * S::LANES);
     for row in 0..extent.rows {
         let (source, target) = (source.at::<f32>(row, 0), target.at::<u8>(row, 0));
@@ -122,7 +123,7 @@ pub(crate) unsafe fn to_bytes<S: Narrow>(
             for at in (0..whole).step_by(4 * S::LANES) {
                 let mut values = [scale; 4];
                 for v in 0..4 {
-                    values[v] = s.load(source.add(at + v * S::LANES)) * scale;
+                    values[v] = lowest.raised_by_numbers(s.load(source.add(at + v * S::LANES)) * scale);
                 }
                 s.store_bytes(values, levels, target.add(at), 4 * S::LANES);
             }
@@ -131,7 +132,7 @@ pub(crate) unsafe fn to_bytes<S: Narrow>(
                 #[inline(always)]
                 |at, count| {
                     s.store_bytes(
-                        [s.load_up_to(source.add(whole + at), count) * scale],
+                        [lowest.raised_by_numbers(s.load_up_to(source.add(whole + at), count) * scale)],
                         levels,
                         target.add(whole + at),
                         count,

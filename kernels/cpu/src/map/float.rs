@@ -72,7 +72,9 @@ pub(crate) unsafe fn unary<S: Simd>(s: S, function: Function, source: Block, tar
                 Unary::LeakyRelu => vectors!(|x| Vector::select(x.less(zero), x * alpha, x)),
                 Unary::Elu => vectors!(|x| Vector::select(x.less(zero), alpha * (math::exp(s, x) - one), x)),
                 Unary::Softplus => vectors!(|x| math::softplus(s, x)),
-                Unary::Quantize => vectors!(|x| ((x / alpha).round() + beta).at_least(zero).at_most(s.splat(255.0))),
+                Unary::Quantize => {
+                    vectors!(|x| zero.raised_by_numbers((x / alpha).round() + beta).at_most(s.splat(255.0)))
+                }
                 Unary::Dequantize => vectors!(|x| (x - beta) * alpha),
                 Unary::Sin => elements(libm::sinf),
                 Unary::Cos => elements(libm::cosf),

@@ -40,7 +40,7 @@ coded_enum! {
         Asinh = 27,
         Acosh = 28,
         Atanh = 29,
-        /// `clamp(round(x / alpha) + beta, 0, 255)`.
+        /// `clamp(round(x / alpha) + beta, 0, 255)`, and zero for NaN.
         Quantize = 30,
         /// `(x - beta) * alpha`.
         Dequantize = 31,

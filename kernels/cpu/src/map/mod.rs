@@ -1,10 +1,12 @@
 //! A fused chain of element-wise functions, with broadcasting.
 //!
 //! The chain is a short program that runs on one cache-sized block at a time, so intermediate values never reach
-//! memory. Integers are computed as `i64`; all other types, truth values included, as `f32`.
+//! memory. Integers are computed as `i64`; all other types, truth values included, as `f32`. If an operand
+//! is float64, `f64` takes the place of `f32`, on plain loops.
 
 pub(crate) mod block;
 pub(crate) mod convert;
+mod doubles;
 pub(crate) mod float;
 mod functions;
 
@@ -86,7 +88,38 @@ impl Map {
         let block_columns = columns.size.clamp(1, BLOCK);
         let block = Extent { rows: BLOCK / block_columns.max(MAX_LANES), columns: block_columns };
         let half_limit = if saturates { HALF_MAX } else { f32::INFINITY };
-        Ok(Self { cpu, program, is_integer, half_limit, dtypes, outer, rows, columns, block })
+        let map = Self { cpu, program, is_integer, half_limit, dtypes, outer, rows, columns, block };
+        require!(!map.has_doubles() || doubles::can_run(&map.program), "float64 takes one plain function at a time");
+        Ok(map)
+    }
+
+    fn has_doubles(&self) -> bool {
+        self.dtypes.contains(&DType::F64)
+    }
+
+    /// The operands of one of the blocks. Each iteration of the outer loops has `down` rows of `across` blocks.
+    #[inline(always)]
+    fn block(
+        &self,
+        index: usize,
+        across: usize,
+        down: usize,
+        inputs: &[Address],
+        output: Address,
+    ) -> ([Block; OPERANDS], Extent) {
+        let columns = piece(index % across, self.block.columns, self.columns.size);
+        let rows = piece(index / across % down, self.block.rows, self.rows.size);
+        let offsets = self.rows.advance(self.outer.offsets(index / across / down), rows.start);
+        let offsets = self.columns.advance(offsets, columns.start);
+        let mut operands = [Block::rows(output.at(0), 0); OPERANDS];
+        for (operand, address) in [output].iter().chain(inputs).enumerate() {
+            operands[operand] = Block {
+                start: address.at(offsets[operand] * self.dtypes[operand].size() as isize),
+                row_stride: self.rows.strides[operand],
+                column_stride: self.columns.strides[operand],
+            };
+        }
+        (operands, Extent { rows: rows.len(), columns: columns.len() })
     }
 
     /// # Safety
@@ -153,9 +186,7 @@ impl Map {
         // SAFETY: the result has the type that `is_integer` records.
         unsafe {
             match self.dtypes[0] {
-                dtype if self.is_integer[last] => {
-                    with_number!(dtype, T => each_element([result], output, extent, |[value]| T::from_integer(value)))
-                }
+                dtype if self.is_integer[last] => store_integers(result, dtype, output, extent),
                 DType::F16 if adjacent => convert::to_halves(s, result, output, extent, limit),
                 DType::F16 => each_element([result], output, extent, |[value]: [f32; 1]| {
                     half::f16::from_f32(value.clamp(-limit, limit))
@@ -218,11 +249,27 @@ unsafe fn load<S: Narrow>(
             }
             (DType::F16, false, 1) => convert::widen(s, source, target, extent),
             (DType::U8, false, 1) => convert::from_bytes(s, source, target, extent),
-            (_, true, _) => with_number!(dtype, T => each_element([source], target, extent, |[x]| T::to_integer(x))),
+            (_, true, _) => load_integers(source, dtype, target, extent),
             (_, false, _) => with_number!(dtype, T => each_element([source], target, extent, |[x]| T::to_float(x))),
         }
     }
     target
+}
+
+/// # Safety
+/// `source` holds `dtype`, and `target` has room for `i64`, for `extent`.
+#[inline(never)]
+unsafe fn load_integers(source: Block, dtype: DType, target: Block, extent: Extent) {
+    // SAFETY: the caller's contract.
+    unsafe { with_number!(dtype, T => each_element([source], target, extent, |[x]| T::to_integer(x))) }
+}
+
+/// # Safety
+/// `source` holds `i64`, and `target` has room for `dtype`, for `extent`.
+#[inline(never)]
+unsafe fn store_integers(source: Block, dtype: DType, target: Block, extent: Extent) {
+    // SAFETY: the caller's contract.
+    unsafe { with_number!(dtype, T => each_element([source], target, extent, |[x]| T::from_integer(x))) }
 }
 
 /// # Safety
@@ -249,23 +296,31 @@ unsafe fn select_integers([test, a, b]: [Block; 3], target: Block, extent: Exten
 }
 
 /// # Safety
-/// `source` holds the type that `from_integer` says, and `target` has room for the one that `dtype` is computed in.
+/// `source` holds the type that `from_integer` says, and `target` is another register.
 #[inline(never)]
 unsafe fn cast(source: Block, from_integer: bool, dtype: DType, target: Block, extent: Extent) {
-    // SAFETY: the caller's contract.
+    let (low, high) = dtype.limits();
+    let unused_bits = 64 - 8 * dtype.size();
+    let half = |x: f32| half::f16::from_f32(x).to_f32();
+    // SAFETY: the caller's contract; a register holds a block of either type.
     unsafe {
-        with_number!(dtype, T => match (from_integer, dtype.is_integer()) {
-            (true, true) => each_element([source], target, extent, |[x]| T::from_integer(x).to_integer()),
-            (true, false) => each_element([source], target, extent, |[x]| T::from_integer(x).to_float()),
-            (false, true) => each_element([source], target, extent, |[x]| T::from_float(x).to_integer()),
-            (false, false) => each_element([source], target, extent, |[x]| T::from_float(x).to_float()),
-        });
+        match (from_integer, dtype) {
+            (true, DType::Bool) => each_element([source], target, extent, |[x]: [i64; 1]| f32::from(x != 0)),
+            (true, DType::F16) => each_element([source], target, extent, |[x]: [i64; 1]| half(x as f32)),
+            (true, DType::F32 | DType::F64) => each_element([source], target, extent, |[x]: [i64; 1]| x as f32),
+            (true, _) if low == 0 => each_element([source], target, extent, |[x]: [i64; 1]| x & high),
+            (true, _) => each_element([source], target, extent, |[x]: [i64; 1]| x << unused_bits >> unused_bits),
+            (false, DType::Bool) => each_element([source], target, extent, |[x]: [f32; 1]| f32::from(x != 0.0)),
+            (false, DType::F16) => each_element([source], target, extent, |[x]| half(x)),
+            (false, DType::F32 | DType::F64) => each_element([source], target, extent, |[x]: [f32; 1]| x),
+            (false, _) => each_element([source], target, extent, |[x]: [f32; 1]| (x as i64).max(low).min(high)),
+        }
     }
 }
 
 impl Kernel for Map {
     fn name(&self) -> &'static str {
-        "fused-map"
+        if self.has_doubles() { "float64-map" } else { "fused-map" }
     }
 
     fn scratch_bytes(&self) -> usize {
@@ -276,21 +331,18 @@ impl Kernel for Map {
         let (across, down) = (self.columns.size.div_ceil(self.block.columns), self.rows.size.div_ceil(self.block.rows));
         let cost = self.block.columns * self.block.rows.min(self.rows.size) * self.program.len() / 3;
         spread(workers, self.outer.len() * down * across, cost, &|blocks, scratch| {
-            with_simd!(self.cpu, s => for index in blocks {
-                let columns = piece(index % across, self.block.columns, self.columns.size);
-                let rows = piece(index / across % down, self.block.rows, self.rows.size);
-                let offsets = self.rows.advance(self.outer.offsets(index / across / down), rows.start);
-                let offsets = self.columns.advance(offsets, columns.start);
-                let mut operands = [Block::rows(scratch.at(0), 0); OPERANDS];
-                for (operand, address) in [output].iter().chain(inputs).enumerate() {
-                    operands[operand] = Block {
-                        start: address.at(offsets[operand] * self.dtypes[operand].size() as isize),
-                        row_stride: self.rows.strides[operand],
-                        column_stride: self.columns.strides[operand],
-                    };
+            if self.has_doubles() {
+                for index in blocks {
+                    let (operands, extent) = self.block(index, across, down, inputs, output);
+                    // SAFETY: `run`'s contract; tasks have separate blocks.
+                    unsafe { self.evaluate_doubles(&operands, extent, scratch) };
                 }
+                return;
+            }
+            with_simd!(self.cpu, s => for index in blocks {
+                let (operands, extent) = self.block(index, across, down, inputs, output);
                 // SAFETY: `run`'s contract; tasks have separate blocks.
-                unsafe { self.evaluate(s, &operands, Extent { rows: rows.len(), columns: columns.len() }, scratch) };
+                unsafe { self.evaluate(s, &operands, extent, scratch) };
             });
         });
         Ok(None)

@@ -65,7 +65,11 @@ fn twice_atanh<S: Simd>(s: S, t: S::Vector) -> S::Vector {
 #[inline(always)]
 pub(crate) fn ln<S: Simd>(s: S, x: S::Vector) -> S::Vector {
     let one = s.splat(1.0);
+    // Where subnormals are kept, this makes them normal.
+    let is_tiny = x.less(s.splat(f32::MIN_POSITIVE));
+    let x = Vector::select(is_tiny, x * s.splat((1 << 23) as f32), x);
     let (mantissa, exponent) = x.split_exponent();
+    let exponent = Vector::select(is_tiny, exponent - s.splat(23.0), exponent);
     let large = s.splat(SQRT_2).less(mantissa);
     let mantissa = Vector::select(large, mantissa * s.splat(0.5), mantissa);
     let exponent = Vector::select(large, exponent + one, exponent);

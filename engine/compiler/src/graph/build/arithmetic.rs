@@ -62,7 +62,9 @@ impl Builder {
     }
 
     pub fn unary(&self, function: impl Into<Function>, x: &Value) -> Result<Value> {
-        self.require_float(x)?;
+        if x.dtype != DType::F64 {
+            self.require_float(x)?;
+        }
         self.push(Op::Unary(function.into()), [x], x.dtype, x.shape.clone())
     }
 
@@ -72,8 +74,8 @@ impl Builder {
 
     pub fn abs(&self, x: &Value) -> Result<Value> {
         match x.dtype {
-            DType::U8 => Ok(x.clone()),
-            DType::F32 => self.unary(Unary::Abs, x),
+            DType::U8 | DType::U16 => Ok(x.clone()),
+            DType::F32 | DType::F64 => self.unary(Unary::Abs, x),
             _ => self.max(x, self.sub(0.0, x)?),
         }
     }
@@ -102,6 +104,11 @@ impl Builder {
 
     pub fn cast(&self, x: &Value, dtype: DType) -> Result<Value> {
         if x.dtype == dtype { Ok(x.clone()) } else { self.push(Op::Cast, [x], dtype, x.shape.clone()) }
+    }
+
+    /// Leaves float64 as it is, and makes anything else float32.
+    pub fn to_floats(&self, x: &Value) -> Result<Value> {
+        if x.dtype == DType::F64 { Ok(x.clone()) } else { self.cast(x, DType::F32) }
     }
 
     /// Keeps the axes, with size one.

@@ -15,6 +15,17 @@ pub struct Addresses {
     pub shape: Shape,
 }
 
+/// A smaller table is not worth the step that widens what is read from it.
+const LEAST_HALVED_ELEMENTS: usize = 1024;
+
+/// A large float32 table as float16, if that loses nothing: as when the model stores it so.
+fn exactly_halved(table: &Constant) -> Option<Constant> {
+    let is_candidate =
+        table.dtype == DType::F32 && table.codes.is_none() && table.layout.stored_elements() >= LEAST_HALVED_ELEMENTS;
+    let is_half = |number: f64| half::f16::from_f32(number as f32).to_f32() == number as f32;
+    (is_candidate && table.stored_numbers().all(is_half)).then(|| table.to_halves())
+}
+
 impl Builder {
     fn as_indices(&self, indices: &Value) -> Result<Value> {
         ensure!(indices.dtype.is_integer(), InvalidModel, "the indices are {}, not integers", indices.dtype);
@@ -61,7 +72,9 @@ impl Builder {
     }
 
     pub fn gather_at(&self, data: &Value, Addresses { indexing, indices, shape }: Addresses) -> Result<Value> {
-        self.push(Op::step(StepOp::Gather(indexing)), [data, &indices], data.dtype, shape)
+        let halves = data.constant().filter(|_| indices.constant().is_none()).and_then(exactly_halved);
+        let table = halves.map_or_else(|| data.clone(), Value::from);
+        self.cast(&self.push(Op::step(StepOp::Gather(indexing)), [&table, &indices], table.dtype, shape)?, data.dtype)
     }
 
     pub fn scatter_at(
@@ -133,9 +146,8 @@ impl Builder {
     }
 
     /// The coordinates of the elements that are not zero, as `[rank, count]`.
-    pub fn nonzero(&self, x: &Value, capacity: Option<usize>) -> Result<Value> {
+    pub fn nonzero(&self, x: &Value, capacity: usize) -> Result<Value> {
         let flags = self.widen(&self.cast(x, DType::Bool)?, 0, 1)?;
-        let capacity = flags.capacity().min(capacity.unwrap_or(usize::MAX));
         self.push_counting(
             StepOp::NonZero(()),
             std::slice::from_ref(&flags),

@@ -44,19 +44,19 @@ impl Builder {
         let mut shape = self.common_shape(&left.shape[..rank - 2], &right.shape[..rank - 2])?;
         shape.extend([left.shape[rank - 2], columns]);
 
-        if a.dtype != DType::F32 {
+        if !a.dtype.is_float() {
             let products = self.mul(self.unsqueeze(&left, rank)?, self.unsqueeze(&right, rank - 2)?)?;
             return self.squeeze(&self.reduce(Reduction::Sum, &products, &[rank - 1])?, &[rank - 1]);
         }
         let is_matrix = right.capacity() > 0 && right.shape[..rank - 2].iter().all(|&size| size == Size::ONE);
-        if is_matrix && right.constant().is_some() && depth == other_depth && rank <= 5 {
+        if is_matrix && a.dtype == DType::F32 && right.constant().is_some() && depth == other_depth && rank <= 5 {
             let matrix = self.reshape(&right, vec![Size::ONE, depth, columns])?;
             if let Some(weights) = self.swap_axes(&matrix, 1, 2)?.constant() {
                 let conv = Conv::new(Form::MatMul, Vec::new(), weights.clone(), self.is_half.get());
                 return self.push(Op::Conv(Box::new(conv)), [&self.input_for(weights, &left)?], DType::F32, shape);
             }
         }
-        self.push(Op::Step { op: StepOp::MatMul(()), inner: Some(rank - 1) }, [&left, &right], DType::F32, shape)
+        self.push(Op::Step { op: StepOp::MatMul(()), inner: Some(rank - 1) }, [&left, &right], a.dtype, shape)
     }
 
     /// `weights` are `[groups, outputs in a group, inputs in a group, window..]`; `output` is the spatial size.

@@ -66,6 +66,7 @@ impl Builder {
             sets: None,
             names: vec![self.name.borrow().clone()],
             reason: None,
+            keeps_subnormals: false,
         }
     }
 

@@ -53,14 +53,12 @@ impl Builder {
 
     pub fn reshape(&self, x: &Value, shape: Shape) -> Result<Value> {
         check_shape(&shape)?;
-        let (from, to) = (self.size_product(&x.shape), self.size_product(&shape));
-        ensure!(
-            from.min <= to.max && to.min <= from.max,
-            InvalidModel,
-            "a tensor of shape {} cannot take the shape {}",
-            shape_text(&x.shape),
-            shape_text(&shape)
-        );
+        if !self.graph.borrow().counts.have_equal_products(&x.shape, &shape) {
+            self.require(
+                self.size(Binary::Equal, self.size_product(&x.shape), self.size_product(&shape)),
+                &format!("a tensor of shape {} cannot take the shape {}", shape_text(&x.shape), shape_text(&shape)),
+            )?;
+        }
         match self.producer(x) {
             _ if x.shape == shape => Ok(x.clone()),
             Some((Op::Reshape, inputs)) => self.reshape(&inputs[0], shape),
@@ -208,6 +206,10 @@ impl Builder {
                 part.dtype,
                 shape_text(&part.shape)
             );
+            for other in (0..shape.len()).filter(|&other| other != axis) {
+                let agrees = self.size(Binary::Equal, shape[other], part.shape[other]);
+                self.require(agrees, "its parts differ in size on an axis that it does not join")?;
+            }
             shape[axis] = self.size(Binary::Add, shape[axis], part.shape[axis]);
         }
         if filled.len() <= 1 { Ok(first.clone()) } else { self.push(Op::Concat(axis), filled, first.dtype, shape) }

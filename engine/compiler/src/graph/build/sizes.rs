@@ -88,7 +88,7 @@ impl Builder {
             return Ok(None);
         }
         let small =
-            |input: &Value| (input.capacity() <= MAX_SIZES && input.dtype != DType::F32).then(|| known_sizes(input))?;
+            |input: &Value| (input.capacity() <= MAX_SIZES && !input.dtype.is_float()).then(|| known_sizes(input))?;
         let Some(lists) = inputs.iter().map(small).collect::<Option<Vec<_>>>() else { return Ok(None) };
 
         // To see where an operation moves elements, it is folded on their positions.

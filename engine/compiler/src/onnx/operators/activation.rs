@@ -24,7 +24,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Mish", |c| c.mul(c.input(0)?, c.unary(Unary::Tanh, &unary(c, Unary::Softplus)?)?)),
     one("PRelu", |c| c.binary(Binary::Prelu, c.input(0)?.into(), c.input(1)?.into())),
     one("Relu", |c| match c.input(0)? {
-        x if x.dtype == DType::F32 => c.clamp(x, 0.0, f32::INFINITY),
+        x if x.dtype.is_float() => c.clamp(x, 0.0, f32::INFINITY),
         x => c.max(x, 0.0),
     }),
     one("Selu", |c| c.mul(with_alpha(c, Unary::Elu, 1.673_263_2)?, f64::from(c.float("gamma", 1.050_701)?))),
@@ -44,7 +44,8 @@ fn with_alpha(c: &Call, kind: Unary, default: f32) -> Result<Value> {
 fn clip(c: &Call) -> Result<Value> {
     let x = c.input(0)?;
     if c.opset < 11 {
-        return c.clamp(x, c.float("min", f32::MIN)?, c.float("max", f32::MAX)?);
+        let widest = if x.dtype == DType::F64 { f32::INFINITY } else { f32::MAX };
+        return c.clamp(x, c.float("min", -widest)?, c.float("max", widest)?);
     }
     let (low, high) = (c.optional(1), c.optional(2));
     let known = |bound: Option<&Value>, open: f32| bound.map_or(Some(open), Value::scalar);
@@ -57,7 +58,7 @@ fn clip(c: &Call) -> Result<Value> {
 
 fn shrink(c: &Call) -> Result<Value> {
     let (x, bias, lambda) =
-        (c.cast(c.input(0)?, DType::F32)?, f64::from(c.float("bias", 0.0)?), f64::from(c.float("lambd", 0.5)?));
+        (c.to_floats(c.input(0)?)?, f64::from(c.float("bias", 0.0)?), f64::from(c.float("lambd", 0.5)?));
     let above = c.select(&c.less(lambda, &x)?, c.sub(&x, bias)?, 0.0)?;
     c.cast(&c.select(&c.less(&x, -lambda)?, c.add(&x, bias)?, above)?, c.input(0)?.dtype)
 }

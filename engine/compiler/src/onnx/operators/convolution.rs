@@ -15,12 +15,8 @@ const MAX_PHASES: u64 = 4096;
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("Col2Im", columns_to_image).note("The shapes must be constant."),
-    one("Conv", |c| {
-        let layer = Layer::new(c, c.input(0)?, c.input(1)?)?;
-        with_bias(c, layer.apply(c, c.input(0)?, &layer.grouped(c, c.input(1)?)?)?)
-    })
-    .note(RANKS),
-    one("ConvTranspose", transposed).note(RANKS),
+    one("Conv", forward).note(RANKS).in_float32(),
+    one("ConvTranspose", transposed).note(RANKS).in_float32(),
 ];
 
 /// A forward convolution's attributes.
@@ -44,6 +40,11 @@ impl Layer {
     pub fn apply(&self, c: &Call, x: &Value, grouped: &Value) -> Result<Value> {
         c.convolve(Form::Forward, x, grouped, &self.window, &self.output)
     }
+}
+
+pub(super) fn forward(c: &Call) -> Result<Value> {
+    let layer = Layer::new(c, c.input(0)?, c.input(1)?)?;
+    with_bias(c, layer.apply(c, c.input(0)?, &layer.grouped(c, c.input(1)?)?)?)
 }
 
 fn kernel_shape(c: &Call, weights: &Value) -> Result<Vec<i64>> {

@@ -9,7 +9,7 @@ use crate::graph::{Constant, Size, Value};
 use crate::onnx::call::{only, required};
 
 pub(super) const OPERATORS: &[Operator] = &[
-    one("Constant", constant).note("Sparse and string values are refused."),
+    one("Constant", constant).note("Strings are refused."),
     one("ConstantOfShape", |c| {
         let fill = c.tensor("value")?.unwrap_or_else(|| Constant::number(DType::F32, 0.0).into());
         c.broadcast(&c.reshape(&fill, Vec::new())?, &c.sizes_of(c.input(0)?)?)
@@ -24,12 +24,13 @@ fn constant(c: &Call) -> Result<Value> {
     let scalar = |vector: Constant| c.reshape(&vector.into(), Vec::new());
     let forms = [
         c.tensor("value")?,
+        c.sparse_tensor("sparse_value")?,
         c.floats("value_floats")?.map(|values| Constant::from_floats(&values).into()),
         c.integers("value_ints")?.map(|values| Constant::from_integers(&values).into()),
         c.optional_float("value_float")?.map(|value| scalar(Constant::from_floats(&[value]))).transpose()?,
         c.integer("value_int")?.map(|value| scalar(Constant::from_integers(&[value]))).transpose()?,
     ];
-    forms.into_iter().flatten().next().ok_or_else(|| error!(Unsupported, "only dense numeric constants are supported"))
+    forms.into_iter().flatten().next().ok_or_else(|| error!(Unsupported, "only numeric constants are supported"))
 }
 
 /// Each element's column less its row, over the last two axes.
@@ -60,7 +61,7 @@ fn one_hot(c: &Call) -> Result<Value> {
 }
 
 fn range(c: &Call) -> Result<Value> {
-    // Sums are always formed in float32, which is what the default asks.
+    // Sums are formed in float32 or wider, which is what the default asks.
     c.irrelevant(&["stash_type"]);
     let (start, step) = (c.input(0)?, c.input(2)?);
     let length = if start.dtype.is_integer() {
@@ -72,7 +73,7 @@ fn range(c: &Call) -> Result<Value> {
             step.abs(),
         )
     } else {
-        let number = |index| only(&required(c.known(index)?, "bound")?.floats()).map(f64::from);
+        let number = |index| only(&required(c.known(index)?, "bound")?.doubles());
         Size::of(((number(1)? - number(0)?) / number(2)?).ceil().max(0.0) as i64)
     };
     let [start, step] = [c.reshape(start, Vec::new())?, c.reshape(step, Vec::new())?];

@@ -12,8 +12,9 @@ const COUNTED: &str = "Its result has a capacity, which `--capacity` lowers.";
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("Compress", compress).note(COUNTED),
-    one("NonMaxSuppression", suppress).note("As NonZero. The limit for each class must be constant."),
-    one("NonZero", |c| c.nonzero(c.input(0)?, c.capacity())).note(COUNTED),
+    one("NonMaxSuppression", suppress).note("As NonZero. The limit for each class must be constant.").in_float32(),
+    one("NonZero", |c| c.nonzero(c.input(0)?, c.capacity(std::slice::from_ref(c.input(0)?), c.input(0)?.capacity())))
+        .note(COUNTED),
     several("TopK", top_k).note("Results are always sorted."),
 ];
 
@@ -22,7 +23,8 @@ fn compress(c: &Call) -> Result<Value> {
         Some(axis) => (c.input(0)?.clone(), axis_in(axis, c.input(0)?.rank())?),
         None => (c.flatten(c.input(0)?)?, 0),
     };
-    c.gather(&x, &c.flatten(&c.nonzero(&c.flatten(c.input(1)?)?, c.capacity())?)?, axis)
+    let flags = c.flatten(c.input(1)?)?;
+    c.gather(&x, &c.flatten(&c.nonzero(&flags, c.capacity(std::slice::from_ref(&flags), flags.capacity()))?)?, axis)
 }
 
 fn suppress(c: &Call) -> Result<Value> {
@@ -35,7 +37,7 @@ fn suppress(c: &Call) -> Result<Value> {
         c.optional(index).map_or(Ok(Constant::number(DType::F32, default).into()), |given| c.reshape(given, Vec::new()))
     };
     let inputs = [boxes.clone(), scores.clone(), threshold(3, 0.0)?, threshold(4, f64::NEG_INFINITY)?];
-    let capacity = (batches.capacity() * classes.capacity() * most_per_class).min(c.capacity().unwrap_or(usize::MAX));
+    let capacity = c.capacity(&inputs, batches.capacity() * classes.capacity() * most_per_class);
     let nms = Nms { centred: c.flag("center_point_box", false)?, most_per_class: most_per_class as u64 };
     c.push_counting(StepOp::Nms(nms), &inputs, vec![capacity.into(), Size::of(3)], 0)
 }

@@ -99,9 +99,13 @@ fn sign(c: &Call) -> Result<Value> {
 
 fn power(c: &Call) -> Result<Value> {
     let (base, exponent) = (c.input(0)?, c.input(1)?);
-    let work = if base.dtype.is_integer() && exponent.dtype.is_integer() { DType::I64 } else { DType::F32 };
+    let work = match (base.dtype, exponent.dtype) {
+        (a, b) if a.is_integer() && b.is_integer() => DType::I64,
+        (DType::F64, _) | (_, DType::F64) => DType::F64,
+        _ => DType::F32,
+    };
     let x = c.cast(base, work)?;
-    let is_scalar = work == DType::F32 && exponent.capacity() == 1 && exponent.rank() <= x.rank();
+    let is_scalar = work.is_float() && exponent.capacity() == 1 && exponent.rank() <= x.rank();
     let root = || c.unary(Unary::Sqrt, &x);
     let result = match exponent.constant().and_then(Constant::uniform).filter(|_| is_scalar) {
         Some(-1.0) => c.div(1.0, &x),

@@ -17,7 +17,7 @@ pub(super) fn transposed_product(c: &Call, a: &Value, b: &Value) -> Result<Value
     c.matmul(&operand(a, "transA")?, &operand(b, "transB")?)
 }
 
-fn gemm(c: &Call) -> Result<Value> {
+pub(super) fn gemm(c: &Call) -> Result<Value> {
     let (product, alpha, beta) =
         (transposed_product(c, c.input(0)?, c.input(1)?)?, c.float("alpha", 1.0)?, c.float("beta", 1.0)?);
     let is_whole = [alpha, beta].iter().all(|factor| factor.fract() == 0.0);

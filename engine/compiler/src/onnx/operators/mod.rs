@@ -7,6 +7,7 @@ mod creation;
 mod detection;
 mod einsum;
 mod elementwise;
+mod fused_extensions;
 mod indexing;
 mod linear;
 mod normalization;
@@ -39,23 +40,29 @@ pub(super) enum Import {
 }
 
 pub(super) struct Operator {
-    name: &'static str,
+    pub name: &'static str,
     pub import: Import,
+    /// Its kernels have no float64, so it computes such tensors in float32.
+    pub lacks_doubles: bool,
     /// What a user should know, for `docs/operators.md`.
     note: &'static str,
 }
 
 const fn one(name: &'static str, import: fn(&Call) -> Result<Value>) -> Operator {
-    Operator { name, import: Import::One(import), note: "" }
+    Operator { name, import: Import::One(import), lacks_doubles: false, note: "" }
 }
 
 const fn several(name: &'static str, import: fn(&Call) -> Result<Vec<Value>>) -> Operator {
-    Operator { name, import: Import::Several(import), note: "" }
+    Operator { name, import: Import::Several(import), lacks_doubles: false, note: "" }
 }
 
 impl Operator {
     const fn note(self, note: &'static str) -> Self {
         Self { note, ..self }
+    }
+
+    const fn in_float32(self) -> Self {
+        Self { lacks_doubles: true, ..self }
     }
 }
 
@@ -68,6 +75,7 @@ static OPERATORS: LazyLock<BTreeMap<&str, &Operator>> = LazyLock::new(|| {
         detection::OPERATORS,
         einsum::OPERATORS,
         elementwise::OPERATORS,
+        fused_extensions::OPERATORS,
         indexing::OPERATORS,
         linear::OPERATORS,
         normalization::OPERATORS,
@@ -89,6 +97,10 @@ pub(super) fn find(node: &proto::Node) -> Option<&'static Operator> {
 }
 
 /// Each operator's name and note, in alphabetical order.
-pub fn operator_table() -> Vec<(&'static str, &'static str)> {
-    OPERATORS.values().map(|operator| (operator.name, operator.note)).collect()
+pub fn operator_table() -> Vec<(&'static str, String)> {
+    let note = |operator: &Operator| {
+        let doubles = if operator.lacks_doubles { "Computes float64 in float32." } else { "" };
+        format!("{} {doubles}", operator.note).trim().to_owned()
+    };
+    OPERATORS.values().map(|operator| (operator.name, note(operator))).collect()
 }

@@ -2,7 +2,7 @@
 
 use edge_kernels_cpu::DType;
 use edge_kernels_cpu::map::Unary;
-use edge_kernels_cpu::reduce::Reduction::{Mean, Sum};
+use edge_kernels_cpu::reduce::Reduction::{Max, Mean, Sum};
 use edge_plan::op::{Lrn, Softmax, TopK};
 use edge_plan::{Op as StepOp, Result};
 
@@ -25,7 +25,7 @@ pub(super) const OPERATORS: &[Operator] = &[
         let (unit, ..) = standardise(c, x, &(2..rank).collect::<Vec<_>>())?;
         c.add(c.mul(unit, c.along(c.input(1)?, 1, rank)?)?, c.along(c.input(2)?, 1, rank)?)
     }),
-    one("LRN", local_response),
+    one("LRN", local_response).in_float32(),
     several("LayerNormalization", layer_norm),
     one("LogSoftmax", |c| softmax(c, c.input(0)?, c.opset, true)),
     one("LpNormalization", lp_norm),
@@ -54,7 +54,7 @@ fn batch_norm(c: &Call) -> Result<Value> {
 
 /// The root of the mean square, with the node's epsilon.
 fn deviation(c: &Call, x: &Value, axes: &[usize]) -> Result<Value> {
-    // Statistics are always float32, which is the default and the most that the supported types ask.
+    // Statistics are float32, or float64 for such an input: never less than the attribute asks.
     c.irrelevant(&["stash_type"]);
     c.unary(Unary::Sqrt, &c.add(c.reduce(Mean, &c.mul(x, x)?, axes)?, f64::from(c.float("epsilon", 1e-5)?))?)
 }
@@ -117,8 +117,14 @@ fn along_axis(c: &Call, x: &Value, opset: i64, apply: impl Fn(&Value, usize) -> 
 }
 
 pub(super) fn softmax(c: &Call, x: &Value, opset: i64, logarithmic: bool) -> Result<Value> {
-    c.require_float(x)?;
     along_axis(c, x, opset, |x, axis| {
+        if x.dtype == DType::F64 {
+            let shifted = c.sub(x, c.reduce(Max, x, &[axis])?)?;
+            let powers = c.unary(Unary::Exp, &shifted)?;
+            let total = c.reduce(Sum, &powers, &[axis])?;
+            return if logarithmic { c.sub(shifted, c.unary(Unary::Log, &total)?) } else { c.div(powers, total) };
+        }
+        c.require_float(x)?;
         c.push(Op::step(StepOp::Softmax(Softmax { axis: axis as u32, logarithmic })), [x], x.dtype, x.shape.clone())
     })
 }

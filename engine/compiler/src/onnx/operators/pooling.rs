@@ -12,10 +12,10 @@ use crate::onnx::call::required;
 pub(super) const OPERATORS: &[Operator] = &[
     one("AveragePool", |c| average(c, c.input(0)?)).note(
         "One to three spatial axes. With `count_include_pad`, a dilated window that `ceil_mode` lets pass the padding is refused.",
-    ),
+    ).in_float32(),
     one("GlobalAveragePool", |c| global(c, c.input(0)?, Reduction::Mean)),
     one("GlobalMaxPool", |c| global(c, c.input(0)?, Reduction::Max)),
-    several("MaxPool", max_pool).note("One to three spatial axes. NaN is passed over."),
+    several("MaxPool", max_pool).note("One to three spatial axes. NaN is passed over.").in_float32(),
 ];
 
 pub(super) fn global(c: &Call, x: &Value, reduction: Reduction) -> Result<Value> {

@@ -15,30 +15,41 @@ use crate::graph::{Codes, Constant, Grid, Size, Value};
 const IN_FLOAT: &str = "Exact, on the FP32 kernels.";
 const IF_CONSTANT: &str = "On the integer kernels if the weights, scales and zero points are constant.";
 
+const WIDE: &str = "Layers between 16-bit tensors run on the FP32 kernels.";
+
 /// This many products of two 8-bit differences add up exactly in a float32.
 const EXACT_TERMS: usize = (1 << 24) / (255 * 255);
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("ConvInteger", |c| integer_conv(c, [0, 2], [1, 3])).note(IN_FLOAT),
     one("DequantizeLinear", dequantize),
-    several("DynamicQuantizeLinear", quantize_dynamically),
+    several("DynamicQuantizeLinear", |c| quantize_dynamically(c, c.input(0)?)),
     one("MatMulInteger", |c| integer_matmul(c, [0, 2], [1, 3])).note(IN_FLOAT),
     one("QLinearConv", linear_conv).note(IF_CONSTANT),
     one("QLinearMatMul", linear_matmul).note(IF_CONSTANT),
-    one("QuantizeLinear", quantize),
+    one("QuantizeLinear", quantize).note(WIDE),
+    one("com.microsoft.DequantizeLinear", dequantize),
+    one("com.microsoft.QuantizeLinear", quantize).note(WIDE),
 ];
 
 fn range_of(dtype: DType) -> Result<(f32, f32)> {
     match dtype {
         DType::U8 => Ok((0.0, 255.0)),
         DType::I8 => Ok((-128.0, 127.0)),
-        _ => Err(error!(Unsupported, "it quantises to {dtype}, and int8 and uint8 are supported")),
+        _ => Err(error!(Unsupported, "it takes int8 or uint8 here, not {dtype}")),
     }
 }
 
+/// NaN gets the lowest level, as in ONNX Runtime.
 fn to_grid(c: &Call, scaled: &Value, zero: &Value, dtype: DType) -> Result<Value> {
-    let (low, high) = range_of(dtype)?;
-    c.cast(&c.clamp(&c.add(c.unary(Unary::Round, scaled)?, c.cast(zero, DType::F32)?)?, low, high)?, dtype)
+    ensure!(
+        dtype.is_integer() && dtype.size() <= 2,
+        Unsupported,
+        "it quantises to {dtype}, and integers of 8 and 16 bits are supported"
+    );
+    let lowest = dtype.limits().0 as f64;
+    let level = c.add(c.unary(Unary::Round, scaled)?, c.cast(zero, DType::F32)?)?;
+    c.cast(&c.select(&c.less(lowest, &level)?, &level, lowest)?, dtype)
 }
 
 /// A scale and a zero point, each either a scalar or spread over the data, ready to broadcast.
@@ -169,14 +180,20 @@ fn linear_matmul(c: &Call) -> Result<Value> {
     result(c, &c.matmul(&real(c, 0, 0)?.0, &real(c, 3, 1)?.0)?, 6, DType::U8)
 }
 
-fn quantize_dynamically(c: &Call) -> Result<Vec<Value>> {
-    let x = c.input(0)?;
+/// The bytes, the scale and the zero point that span a tensor's own range.
+fn quantize_dynamically(c: &Call, x: &Value) -> Result<Vec<Value>> {
     let extreme = |reduction| c.reshape(&c.reduce(reduction, x, &(0..x.rank()).collect::<Vec<_>>())?, Vec::new());
     let low = c.min(extreme(Reduction::Min)?, 0.0)?;
     let width = c.sub(c.max(extreme(Reduction::Max)?, 0.0)?, &low)?;
     let scale = c.select(&c.equal(&width, 0.0)?, 1.0, c.div(&width, 255.0)?)?;
     let zero = c.unary(Unary::Round, &c.clamp(&c.sub(0.0, c.div(low, &scale)?)?, 0.0, 255.0)?)?;
     Ok(vec![to_grid(c, &c.div(x, &scale)?, &zero, DType::U8)?, scale, c.cast(&zero, DType::U8)?])
+}
+
+/// What is left of a tensor once it has been quantised dynamically.
+pub(super) fn round_dynamically(c: &Call, x: &Value) -> Result<Value> {
+    let [bytes, scale, zero] = &quantize_dynamically(c, x)?[..] else { unreachable!("it gives three results") };
+    Parameters { scale: scale.clone(), zero: zero.clone() }.dequantize(c, bytes)
 }
 
 fn requantize(c: &Call, sums: &Value, input_scale: Value) -> Result<Value> {

@@ -25,6 +25,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("com.microsoft.QLinearSoftmax", |c| {
         of_one(c, |x| normalization::softmax(c, x, required(c.integer("opset")?, "opset")?, false))
     }),
+    one("com.microsoft.QLinearWhere", |c| {
+        result(c, &c.select(c.input(0)?, real(c, 1, 0)?.0, real(c, 4, 0)?.0)?, 7, c.input(1)?.dtype)
+    }),
 ];
 
 fn of_one(c: &Call, function: impl Fn(&Value) -> Result<Value>) -> Result<Value> {

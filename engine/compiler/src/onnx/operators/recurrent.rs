@@ -4,16 +4,50 @@ use edge_kernels_cpu::DType;
 use edge_kernels_cpu::map::{Function, Unary};
 use edge_plan::Result;
 
+use super::quantization::round_dynamically;
 use super::{Call, Operator, several};
 use crate::graph::{Constant, Size, Value};
 
 const UNROLLED: &str = "Unrolled; the steps share their weights.";
 
 pub(super) const OPERATORS: &[Operator] = &[
-    several("GRU", |c| unroll(c, &["Sigmoid", "Tanh"], 1, gru)).note(UNROLLED),
-    several("LSTM", |c| unroll(c, &["Sigmoid", "Tanh", "Tanh"], 2, lstm)).note(UNROLLED),
-    several("RNN", |c| unroll(c, &["Tanh"], 1, rnn)).note(UNROLLED),
+    several("GRU", |c| unroll(c, &["Sigmoid", "Tanh"], 1, gru, Matrices::of(c)?)).note(UNROLLED),
+    several("LSTM", |c| unroll(c, LSTM_ACTIVATIONS, 2, lstm, Matrices::of(c)?)).note(UNROLLED),
+    several("RNN", |c| unroll(c, &["Tanh"], 1, rnn, Matrices::of(c)?)).note(UNROLLED),
+    several("com.microsoft.DynamicQuantizeLSTM", |c| unroll(c, LSTM_ACTIVATIONS, 2, lstm, Matrices::quantized(c)?))
+        .note("Unrolled. It rounds its input and its state as ONNX Runtime does, and runs on the FP32 kernels."),
 ];
+
+const LSTM_ACTIVATIONS: &[&str] = &["Sigmoid", "Tanh", "Tanh"];
+
+/// A layer's weights, as `[directions, gates * hidden, depth]`.
+struct Matrices {
+    of_input: Value,
+    of_state: Value,
+    /// What they multiply is first quantised to its own range.
+    are_dynamic: bool,
+}
+
+impl Matrices {
+    fn of(c: &Call) -> Result<Self> {
+        Ok(Self { of_input: c.input(1)?.clone(), of_state: c.input(2)?.clone(), are_dynamic: false })
+    }
+
+    /// These are stored transposed, with a scale for each direction or for each of its columns.
+    fn quantized(c: &Call) -> Result<Self> {
+        c.note("dynamically quantised recurrent layers use the FP32 kernels");
+        let matrix = |index: usize, parameters: usize| {
+            let spread = |index: usize| c.widen(c.input(index)?, c.input(index)?.rank().min(1), 3);
+            let centred = c.sub(c.cast(c.input(index)?, DType::F32)?, c.cast(&spread(parameters + 1)?, DType::F32)?)?;
+            c.swap_axes(&c.mul(centred, spread(parameters)?)?, 1, 2)
+        };
+        Ok(Self { of_input: matrix(1, 8)?, of_state: matrix(2, 10)?, are_dynamic: true })
+    }
+}
+
+fn product(c: &Call, x: &Value, matrix: &Value, is_dynamic: bool) -> Result<Value> {
+    c.matmul(&if is_dynamic { round_dynamically(c, x)? } else { x.clone() }, matrix)
+}
 
 /// One direction of a layer.
 struct Cell<'a> {
@@ -24,18 +58,18 @@ struct Cell<'a> {
     recurrence_bias: Value,
     activations: &'a [Activation],
     clip: Option<f32>,
+    is_dynamic: bool,
 }
 
 /// From one time step's share of the gates and the states, to the next states.
 type Advance = fn(&Call, &Cell, &Value, &[Value]) -> Result<Vec<Value>>;
 
-struct Activation {
+pub(super) struct Activation {
     name: String,
     alpha: f32,
     beta: f32,
 }
 
-/// Each function takes the next alpha and the next beta only if it has use for one.
 fn activations(c: &Call, defaults: &[&str], directions: usize) -> Result<Vec<Activation>> {
     let names =
         c.texts("activations")?.unwrap_or_else(|| defaults.repeat(directions).into_iter().map(String::from).collect());
@@ -44,27 +78,29 @@ fn activations(c: &Call, defaults: &[&str], directions: usize) -> Result<Vec<Act
         c.floats("activation_alpha")?.unwrap_or_default().into_iter(),
         c.floats("activation_beta")?.unwrap_or_default().into_iter(),
     );
-    let one = |name: String| {
+    Ok(names.iter().map(|name| Activation::new(name, || alphas.next(), || betas.next())).collect())
+}
+
+impl Activation {
+    /// It asks for an alpha and a beta only if it has use for one.
+    pub fn new(name: &str, alpha: impl FnOnce() -> Option<f32>, beta: impl FnOnce() -> Option<f32>) -> Self {
         let name = name.to_lowercase();
-        let (alpha, beta) = match &*name {
+        let (default_alpha, default_beta) = match &*name {
             "affine" => (Some(1.0), Some(0.0)),
-            "scaledtanh" => (Some(1.0), Some(1.0)),
+            "scaledtanh" | "parametricsoftplus" => (Some(1.0), Some(1.0)),
             "hardsigmoid" => (Some(0.2), Some(0.5)),
             "leakyrelu" => (Some(0.01), None),
             "thresholdedrelu" | "elu" => (Some(1.0), None),
             _ => (None, None),
         };
-        Activation {
+        Self {
             name,
-            alpha: alpha.map_or(0.0, |default| alphas.next().unwrap_or(default)),
-            beta: beta.map_or(0.0, |default| betas.next().unwrap_or(default)),
+            alpha: default_alpha.map_or(0.0, |default| alpha().unwrap_or(default)),
+            beta: default_beta.map_or(0.0, |default| beta().unwrap_or(default)),
         }
-    };
-    Ok(names.into_iter().map(one).collect())
-}
+    }
 
-impl Activation {
-    fn apply(&self, c: &Call, x: &Value) -> Result<Value> {
+    pub fn apply(&self, c: &Call, x: &Value) -> Result<Value> {
         let (alpha, beta) = (f64::from(self.alpha), f64::from(self.beta));
         let plain = |kind| c.unary(Function::new(kind, self.alpha, self.beta), x);
         match &*self.name {
@@ -77,6 +113,7 @@ impl Activation {
             "softplus" => plain(Unary::Softplus),
             "affine" => c.add(c.mul(x, alpha)?, beta),
             "scaledtanh" => c.mul(c.unary(Unary::Tanh, &c.mul(x, beta)?)?, alpha),
+            "parametricsoftplus" => c.mul(c.unary(Unary::Softplus, &c.mul(x, beta)?)?, alpha),
             "thresholdedrelu" => c.select(&c.less(x, alpha)?, 0.0, x),
             "softsign" => c.div(x, c.add(c.abs(x)?, 1.0)?),
             name => Err(error!(Unsupported, "its activation {name:?} is not supported")),
@@ -97,7 +134,7 @@ impl Cell<'_> {
     /// The state's share of some gates.
     fn recur(&self, c: &Call, state: &Value, first: usize, count: usize) -> Result<Value> {
         c.add(
-            c.matmul(state, &self.gates(c, &self.recurrence, first, count)?)?,
+            product(c, state, &self.gates(c, &self.recurrence, first, count)?, self.is_dynamic)?,
             self.gates(c, &self.recurrence_bias, first, count)?,
         )
     }
@@ -139,12 +176,19 @@ fn lstm(c: &Call, cell: &Cell, x: &Value, states: &[Value]) -> Result<Vec<Value>
     Ok(vec![c.mul(gate(1, &memory)?, cell.activations[2].apply(c, &memory)?)?, memory])
 }
 
-fn unroll(c: &Call, default_activations: &[&str], state_count: usize, advance: Advance) -> Result<Vec<Value>> {
+fn unroll(
+    c: &Call,
+    default_activations: &[&str],
+    state_count: usize,
+    advance: Advance,
+    matrices: Matrices,
+) -> Result<Vec<Value>> {
     let batch_first = c.flag("layout", false)?;
     let turned = |x: &Value| if batch_first { c.swap_axes(x, 0, 1) } else { Ok(x.clone()) };
     let reversals: &[bool] =
         c.choice("direction", &[("forward", &[false][..]), ("reverse", &[true]), ("bidirectional", &[false, true])])?;
-    let (x, weights, recurrences) = (turned(c.input(0)?)?, c.input(1)?, c.input(2)?);
+    let x = turned(c.input(0)?)?;
+    let Matrices { of_input: weights, of_state: recurrences, are_dynamic } = &matrices;
     let (&[length, batch, _], &[_, width, hidden]) = (&x.shape[..], &c.dims(recurrences)?[..]) else {
         return Err(error!(InvalidModel, "its input or its weights do not have three axes"));
     };
@@ -156,13 +200,14 @@ fn unroll(c: &Call, default_activations: &[&str], state_count: usize, advance: A
     let length = c.fixed(length)?;
     ensure!((1..=edge_plan::limits::MAX_NODES).contains(&length), Unsupported, "its sequence has {length} steps");
     let activations = activations(c, default_activations, reversals.len())?;
-    let zeros = |shape: &[Size]| c.broadcast(&Constant::number(DType::F32, 0.0).into(), shape);
+    let zeros = |shape: &[Size]| c.broadcast(&Constant::number(x.dtype, 0.0).into(), shape);
 
     let (mut sequences, mut finals) = (Vec::new(), vec![Vec::new(); state_count]);
     for (direction, &reversed) in reversals.iter().enumerate() {
         let own = |stacked: &Value| c.squeeze(&c.narrow(stacked, 0, direction, 1)?, &[0]);
         let biases = c.optional(3).map_or_else(|| zeros(&[(2 * width).into()]), own)?;
-        let projected = c.add(c.matmul(&x, &c.swap_axes(&own(weights)?, 0, 1)?)?, c.narrow(&biases, 0, 0, width)?)?;
+        let projected =
+            c.add(product(c, &x, &c.swap_axes(&own(weights)?, 0, 1)?, *are_dynamic)?, c.narrow(&biases, 0, 0, width)?)?;
         let cell = Cell {
             direction,
             hidden,
@@ -170,6 +215,7 @@ fn unroll(c: &Call, default_activations: &[&str], state_count: usize, advance: A
             recurrence_bias: c.narrow(&biases, 0, width, width)?,
             activations: &activations[direction * default_activations.len()..],
             clip: c.optional_float("clip")?,
+            is_dynamic: *are_dynamic,
         };
         let initial = |index: usize| {
             c.optional(5 + index).map_or_else(|| zeros(&[batch, hidden.into()]), |given| own(&turned(given)?))

@@ -19,7 +19,11 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("ReduceLogSum", |c| in_floats(c, |x, axes| c.unary(Unary::Log, &c.reduce(Sum, x, axes)?))),
     one("ReduceLogSumExp", |c| {
         in_floats(c, |x, axes| {
-            let peak = c.clamp(&c.reduce(Max, x, axes)?, f32::MIN, f32::MAX)?;
+            let peak = c.reduce(Max, x, axes)?;
+            let peak = match x.dtype {
+                DType::F64 => c.min(c.max(peak, f64::MIN)?, f64::MAX)?,
+                _ => c.clamp(&peak, f32::MIN, f32::MAX)?,
+            };
             c.add(c.unary(Unary::Log, &c.reduce(Sum, &c.unary(Unary::Exp, &c.sub(x, &peak)?)?, axes)?)?, peak)
         })
     }),
@@ -50,7 +54,7 @@ fn plain(c: &Call, reduction: Reduction) -> Result<Value> {
 }
 
 fn in_floats(c: &Call, formula: impl Fn(&Value, &[usize]) -> Result<Value>) -> Result<Value> {
-    reduce(c, 18, |x, axes| c.cast(&formula(&c.cast(x, DType::F32)?, axes)?, x.dtype))
+    reduce(c, 18, |x, axes| c.cast(&formula(&c.to_floats(x)?, axes)?, x.dtype))
 }
 
 fn position_of_extreme(c: &Call, smallest: bool) -> Result<Value> {

@@ -8,7 +8,10 @@ use super::{Call, Operator, one};
 use crate::graph::{Constant, Op, Size, Value};
 use crate::onnx::call::{axes_in, required};
 
-const CONSTANT: &str = "Scales, sizes and the region must be constant.";
+const CONSTANT: &str = "Scales, sizes and the region must be constant. Interpolates float64 in float32.";
+
+/// ONNX Runtime takes a position this near the middle of two pixels for a tie.
+const TIE: f64 = 1e-6;
 
 pub(super) const OPERATORS: &[Operator] =
     &[one("Resize", resize).note(CONSTANT), one("Upsample", resize).note(CONSTANT)];
@@ -42,6 +45,30 @@ struct Stretch {
 }
 
 impl Stretch {
+    /// As [`Self::source`], rounded at each step as ONNX Runtime rounds it. Where one pixel is chosen, the last bit
+    /// decides which.
+    fn rounded_source(&self, convention: Convention, position: usize) -> f32 {
+        let x = position as f32;
+        let input = self.input as f32;
+        let output = self.output as f32;
+        let scale = self.scale.0 as f32 / self.scale.1 as f32;
+        let start = self.region.0 as f32;
+        let end = self.region.1 as f32;
+        match convention {
+            Convention::PytorchHalfPixel | Convention::AlignCorners if self.output == 1 => 0.0,
+            Convention::HalfPixel | Convention::PytorchHalfPixel => (x + 0.5) / scale - 0.5,
+            Convention::HalfPixelSymmetric => {
+                let offset = input / 2.0 * (1.0 - output / (scale * input));
+                (f64::from(offset) + (f64::from(x) + 0.5) / f64::from(scale) - 0.5) as f32
+            }
+            Convention::TensorflowHalfPixel => (x + 0.5) / scale,
+            Convention::AlignCorners => x * (input - 1.0) / (output - 1.0),
+            Convention::Asymmetric => x / scale,
+            Convention::Crop if self.output == 1 => (0.5 * f64::from(start + end) * f64::from(input - 1.0)) as f32,
+            Convention::Crop => start * (input - 1.0) + x * (end - start) * (input - 1.0) / (output - 1.0),
+        }
+    }
+
     /// Where an output position lies in the input.
     fn source(&self, convention: Convention, position: usize) -> f64 {
         let (x, last, output) = (position as f64, self.input as f64 - 1.0, self.output as f64);
@@ -73,12 +100,12 @@ fn stretches(c: &Call, x: &Value, convention: Convention) -> Result<Vec<Stretch>
         InvalidModel,
         "its scales, sizes or region do not match its axes"
     );
-    type Pick = fn(f64, f64) -> f64;
+    type Pick = fn(f32, f32) -> f32;
     let policy = c.choice::<Option<Pick>>(
         "keep_aspect_ratio_policy",
-        &[("stretch", None), ("not_larger", Some(f64::min)), ("not_smaller", Some(f64::max))],
+        &[("stretch", None), ("not_larger", Some(f32::min)), ("not_smaller", Some(f32::max))],
     )?;
-    let ratios = sizes.iter().flatten().zip(&axes).map(|(size, &axis)| size.max as f64 / x.shape[axis].max as f64);
+    let ratios = sizes.iter().flatten().zip(&axes).map(|(size, &axis)| size.max as f32 / x.shape[axis].max as f32);
     let common_scale = policy.and_then(|pick| ratios.reduce(pick));
 
     let mut stretches = Vec::new();
@@ -94,13 +121,17 @@ fn stretches(c: &Call, x: &Value, convention: Convention) -> Result<Vec<Stretch>
         }
         let input = c.fixed(x.shape[axis])?;
         let (output, scale) = match (common_scale, size, scale.unwrap_or(1.0)) {
-            (Some(scale), ..) => ((scale * input as f64).round() as usize, (scale, 1.0)),
+            (Some(scale), ..) => ((scale * input as f32).round() as usize, (scale.into(), 1.0)),
             (_, Some(size), _) => (c.fixed(size)?, (size.max as f64, input as f64)),
             (_, None, scale) => ((input as f32 * scale) as usize, (scale.into(), 1.0)),
         };
         c.check_table(output)?;
         ensure!(input > 0 && output > 0, InvalidModel, "it resizes axis {axis} from {input} to {output}");
         stretches.push(Stretch { axis, input, output, scale, region });
+    }
+    // ONNX Runtime and PyTorch leave a tensor alone if its scales are too near one to change its shape.
+    if convention != Convention::Crop && stretches.iter().all(|stretch| stretch.input == stretch.output) {
+        stretches.clear();
     }
     // Shrink first, and grow the last axis while the tensor is small, since that one is not vectorised in every layout.
     stretches.sort_by_key(|stretch| (stretch.output > stretch.input, std::cmp::Reverse(stretch.axis)));
@@ -126,8 +157,8 @@ fn resize(c: &Call) -> Result<Value> {
         if c.opset < 11 { Convention::Asymmetric } else { c.choice("coordinate_transformation_mode", &conventions)? };
     type Rounding = fn(f64) -> f64;
     let roundings: [(_, Rounding); 4] = [
-        ("round_prefer_floor", |x| (x - 0.5).ceil()),
-        ("round_prefer_ceil", |x| (x + 0.5).floor()),
+        ("round_prefer_floor", |x| (x - 0.5 - TIE).ceil()),
+        ("round_prefer_ceil", |x| (x + 0.5 + TIE).floor()),
         ("floor", f64::floor),
         ("ceil", f64::ceil),
     ];
@@ -144,25 +175,19 @@ fn resize(c: &Call) -> Result<Value> {
     } else {
         let floats =
             stretches.iter().try_fold(c.cast(x, DType::F32)?, |x, stretch| filter.apply(c, &x, stretch, convention))?;
-        if x.dtype == DType::F32 { floats } else { to_integers(c, &floats, x.dtype)? }
+        if x.dtype == DType::F64 {
+            c.note("Resize interpolates in float32 here, though its tensors are float64");
+        }
+        c.cast(&if x.dtype.is_integer() { c.unary(Unary::Round, &floats)? } else { floats }, x.dtype)?
     };
     for stretch in stretches.iter().filter(|_| convention == Convention::Crop) {
-        let inside =
-            |position| i64::from((0.0..=stretch.input as f64 - 1.0).contains(&stretch.source(convention, position)));
+        let whole = 0.0..=stretch.input as f32 - 1.0;
+        let inside = |position| i64::from(whole.contains(&stretch.rounded_source(convention, position)));
         let inside =
             c.cast(&Constant::from_integers(&(0..stretch.output).map(inside).collect::<Vec<_>>()).into(), DType::Bool)?;
         result = c.select(&c.along(&inside, stretch.axis, x.rank())?, result, outside)?;
     }
     Ok(result)
-}
-
-fn to_integers(c: &Call, floats: &Value, dtype: DType) -> Result<Value> {
-    let (low, high) = match dtype {
-        DType::U8 => (0.0, 255.0),
-        DType::I8 => (-128.0, 127.0),
-        _ => (f32::MIN, f32::MAX),
-    };
-    c.cast(&c.clamp(&c.unary(Unary::Round, floats)?, low, high)?, dtype)
 }
 
 fn nearest(
@@ -176,8 +201,9 @@ fn nearest(
     for stretch in stretches {
         let early_rounding = if stretch.output < stretch.input { f64::ceil } else { f64::floor };
         let rounding = if c.opset < 11 { early_rounding } else { rounding };
-        let position =
-            |position| (rounding(stretch.source(convention, position)) as i64).clamp(0, stretch.input as i64 - 1);
+        let position = |position| {
+            (rounding(stretch.rounded_source(convention, position).into()) as i64).clamp(0, stretch.input as i64 - 1)
+        };
         let (positions, factor) =
             ((0..stretch.output).map(position).collect::<Vec<_>>(), stretch.output / stretch.input);
         if factor * stretch.input == stretch.output

@@ -9,9 +9,9 @@ use super::{Call, Operator, one};
 use crate::graph::{Constant, Op, Size, Value};
 
 pub(super) const OPERATORS: &[Operator] = &[
-    one("AffineGrid", affine_grid).note("The spatial size must be constant."),
-    one("GridSample", grid_sample).note("One to three spatial axes."),
-    one("RoiAlign", roi_align),
+    one("AffineGrid", affine_grid).note("The spatial size must be constant.").in_float32(),
+    one("GridSample", grid_sample).note("One to three spatial axes.").in_float32(),
+    one("RoiAlign", roi_align).in_float32(),
 ];
 
 fn affine_grid(c: &Call) -> Result<Value> {

@@ -168,10 +168,11 @@ impl Kernel for QuantisedConv {
     }
 
     fn scratch_bytes(&self) -> usize {
-        let (rows, stride) = (self.blocks.rows, if self.in_place { 0 } else { self.stride() });
+        // Rows that lie in place at their capacity may have gaps at a smaller count, so there is always room to stage.
+        let rows = self.blocks.rows;
         self.blocks.scratch_bytes()
             + (MAX_SUMS + rows.next_multiple_of(16)) * size_of::<i32>()
-            + rows * stride * size_of::<i16>()
+            + rows * self.stride() * size_of::<i16>()
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {

@@ -56,7 +56,7 @@ pub(crate) trait Narrow: Simd {
 
     /// Bytes less `zero`.
     unsafe fn load_bytes(self, source: *const u8, count: usize, zero: u8) -> Self::Vector;
-    /// Stores the first `N` vectors. `count` reaches into the last of them, and not past it.
+    /// Stores the first `N` vectors, which hold no NaN. `count` reaches into the last of them, and not past it.
     unsafe fn store_bytes<const N: usize>(
         self,
         vectors: [Self::Vector; N],
