@@ -6,6 +6,10 @@ on:
     tags: ["v*"]
   pull_request:
 
+env:
+  # A later release may add lints, which are errors here.
+  RUSTUP_TOOLCHAIN: 1.95.0
+
 jobs:
   check:
     strategy:
@@ -15,8 +19,11 @@ jobs:
     runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/checkout@v4
-      - run: rustup target add aarch64-unknown-linux-gnu
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --component clippy,rustfmt --target aarch64-unknown-linux-gnu
       - run: .ci/run
+        env:
+          # The ARM runner has no browser, and the other checks the report.
+          NO_BROWSER: ${{ endsWith(matrix.runner, '-arm') && '1' || '' }}
 
   archives:
     if: startsWith(github.ref, 'refs/tags/')
@@ -26,7 +33,7 @@ jobs:
       contents: write
     steps:
       - uses: actions/checkout@v4
-      - run: rustup target add aarch64-unknown-linux-gnu
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --component clippy,rustfmt --target aarch64-unknown-linux-gnu
       - run: pip install --break-system-packages ziglang==0.14.1 cargo-zigbuild
       - run: |
           for profile in boards/[a-z]*.toml; do

@@ -1,5 +1,7 @@
 // A stand-in NVRTC. Its images are the source behind a header, which the stand-in driver checks and then compiles.
 
+#include <dlfcn.h>
+
 #include <cstring>
 
 #include "sim.h"
@@ -33,6 +35,9 @@ int nvrtcCreateProgram(Program** program, const char* source, const char*, int, 
 
 int nvrtcCompileProgram(Program* program, int count, const char* const* options) {
     constexpr int INVALID_OPTION = 5;
+    constexpr int BUILTINS_FAILED = 7;
+    // CUDA 10 opens them by a name that only the development package has.
+    if (VERSION < 11000 && !dlopen("libnvrtc-builtins.so", RTLD_LAZY)) return BUILTINS_FAILED;
     int architecture = 52;
     for (int index = 0; index < count; index++) {
         bool is_real = sscanf(options[index], "--gpu-architecture=sm_%d", &architecture) == 1;

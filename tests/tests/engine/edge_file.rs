@@ -115,7 +115,12 @@ fn a_file_carries_its_preprocessing_and_metadata() {
 
 #[test]
 fn the_fixture_of_each_version_still_runs() {
-    for bytes in [edge_engine::include_model!("../../fixtures/version-1.edge")] {
+    let fixtures = [
+        edge_engine::include_model!("../../fixtures/version-1.edge"),
+        edge_engine::include_model!("../../fixtures/version-2.edge"),
+    ];
+    for (version, bytes) in (1..).zip(fixtures) {
+        assert_eq!(bytes[8], version);
         let model = Options::default().check_weights(true).from_static(bytes).unwrap();
         assert!(model.memory_need(1).weights_mapped_bytes > 0);
         let outputs = outputs(&model);

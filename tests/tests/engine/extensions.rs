@@ -187,3 +187,16 @@ fn external_data_may_have_a_length_of_zero_and_a_name_in_another_encoding() {
     std::fs::write(&path, in_latin_1(&w.model(OPSET).encode_to_vec())).unwrap();
     assert_eq!(run(&mut session(&edge_engine::Model::open(path).unwrap(), 1), &[]).unwrap()[0].values, [5.0, 7.0]);
 }
+
+#[test]
+fn a_skip_joins_the_norm_s_input() {
+    let parts = |w: &mut Writer| [&[3, 9][..], &[9], &[9], &[9]].map(|shape| constant(w, shape));
+    let saved = |w: &mut Writer| {
+        let [skip, scale, shift, bias] = parts(w);
+        node!(w, "com.microsoft.SkipLayerNormalization", ["x0", skip, scale, shift, bias], epsilon = Float(0.1))
+    };
+    assert_same(&[3, 9], 1e-6, &saved, &|w| {
+        let [skip, scale, shift, bias] = parts(w);
+        node!(w, "LayerNormalization", [node!(w, "Sum", ["x0", skip, bias]), scale, shift], epsilon = Float(0.1))
+    });
+}

@@ -4,9 +4,9 @@
 use edge_kernels_cpu::map::{Function, Unary};
 use edge_plan::Result;
 
-use super::{Call, Operator, convolution, linear, one, recurrent};
+use super::{Call, Operator, convolution, linear, normalization, one, recurrent, several};
 use crate::graph::Value;
-use crate::onnx::call::required;
+use crate::onnx::call::{axis_in, required};
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("com.microsoft.BiasGelu", |c| c.unary(Unary::Gelu, &c.add(c.input(0)?, c.input(1)?)?)),
@@ -18,6 +18,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("com.microsoft.QuickGelu", |c| {
         c.unary(Function::new(Unary::Swish, c.float("alpha", 1.702)?, 0.0), c.input(0)?)
     }),
+    several("com.microsoft.SkipLayerNormalization", skip_layer_norm),
 ];
 
 fn plus_optional(c: &Call, x: Value, index: usize) -> Result<Value> {
@@ -65,4 +66,12 @@ fn matmul(c: &Call) -> Result<Value> {
     };
     let product = linear::transposed_product(c, &operand(0, "transBatchA")?, &operand(1, "transBatchB")?)?;
     c.mul(product, f64::from(c.float("alpha", 1.0)?))
+}
+
+/// Its last result is the sum that it normalises.
+fn skip_layer_norm(c: &Call) -> Result<Vec<Value>> {
+    let sum = c.add(plus_optional(c, c.input(0)?.clone(), 4)?, c.input(1)?)?;
+    let axes = [axis_in(-1, sum.rank())?];
+    let (unit, mean, deviation) = normalization::standardise(c, &sum, &axes, c.float("epsilon", 1e-12)?)?;
+    Ok(vec![plus_optional(c, c.mul(unit, c.input(2)?)?, 3)?, mean, c.div(1.0, deviation)?, sum])
 }

@@ -22,7 +22,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     }),
     one("InstanceNormalization", |c| {
         let (x, rank) = (c.input(0)?, c.input(0)?.rank());
-        let (unit, ..) = standardise(c, x, &(2..rank).collect::<Vec<_>>())?;
+        let (unit, ..) = standardise(c, x, &(2..rank).collect::<Vec<_>>(), epsilon(c)?)?;
         c.add(c.mul(unit, c.along(c.input(1)?, 1, rank)?)?, c.along(c.input(2)?, 1, rank)?)
     }),
     one("LRN", local_response).in_float32(),
@@ -31,7 +31,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("LpNormalization", lp_norm),
     one("RMSNormalization", |c| {
         let (x, axes) = (c.input(0)?, trailing_axes(c)?);
-        c.mul(c.div(x, deviation(c, x, &axes)?)?, c.input(1)?)
+        c.mul(c.div(x, deviation(c, x, &axes, epsilon(c)?)?)?, c.input(1)?)
     }),
     one("Softmax", |c| softmax(c, c.input(0)?, c.opset, false)),
 ];
@@ -52,18 +52,22 @@ fn batch_norm(c: &Call) -> Result<Value> {
     c.add(c.mul(x, spread(&scale)?)?, spread(&shift)?)
 }
 
-/// The root of the mean square, with the node's epsilon.
-fn deviation(c: &Call, x: &Value, axes: &[usize]) -> Result<Value> {
+fn epsilon(c: &Call) -> Result<f32> {
     // Statistics are float32, or float64 for such an input: never less than the attribute asks.
     c.irrelevant(&["stash_type"]);
-    c.unary(Unary::Sqrt, &c.add(c.reduce(Mean, &c.mul(x, x)?, axes)?, f64::from(c.float("epsilon", 1e-5)?))?)
+    c.float("epsilon", 1e-5)
+}
+
+/// The root of the mean square.
+fn deviation(c: &Call, x: &Value, axes: &[usize], epsilon: f32) -> Result<Value> {
+    c.unary(Unary::Sqrt, &c.add(c.reduce(Mean, &c.mul(x, x)?, axes)?, f64::from(epsilon))?)
 }
 
 /// `x` with zero mean and unit variance, then its mean and its deviation.
-fn standardise(c: &Call, x: &Value, axes: &[usize]) -> Result<(Value, Value, Value)> {
+pub(super) fn standardise(c: &Call, x: &Value, axes: &[usize], epsilon: f32) -> Result<(Value, Value, Value)> {
     let mean = c.reduce(Mean, x, axes)?;
     let centred = c.sub(x, &mean)?;
-    let deviation = deviation(c, &centred, axes)?;
+    let deviation = deviation(c, &centred, axes, epsilon)?;
     Ok((c.div(centred, &deviation)?, mean, deviation))
 }
 
@@ -73,7 +77,7 @@ fn trailing_axes(c: &Call) -> Result<Vec<usize>> {
 }
 
 fn layer_norm(c: &Call) -> Result<Vec<Value>> {
-    let (unit, mean, deviation) = standardise(c, c.input(0)?, &trailing_axes(c)?)?;
+    let (unit, mean, deviation) = standardise(c, c.input(0)?, &trailing_axes(c)?, epsilon(c)?)?;
     let scaled = c.mul(unit, c.input(1)?)?;
     Ok(vec![c.optional(2).map_or(Ok(scaled.clone()), |bias| c.add(&scaled, bias))?, mean, c.div(1.0, deviation)?])
 }
@@ -82,7 +86,7 @@ fn group_norm(c: &Call) -> Result<Value> {
     let (x, groups) = (c.input(0)?, c.positive("num_groups", None)?);
     let members = c.fixed(x.shape[axis_in(1, x.rank())?])? / groups;
     let grouped = c.reshape(x, [&[x.shape[0], groups.into(), members.into()], &x.shape[2..]].concat())?;
-    let (unit, ..) = standardise(c, &grouped, &(2..grouped.rank()).collect::<Vec<_>>())?;
+    let (unit, ..) = standardise(c, &grouped, &(2..grouped.rank()).collect::<Vec<_>>(), epsilon(c)?)?;
     // Before opset 21 there is one scale and one bias for each group.
     let spread = |values: &Value| {
         c.widen(&c.reshape_to(values, &[groups, if c.opset < 21 { 1 } else { members }])?, 2, x.rank())
