@@ -6,7 +6,8 @@ use std::{env, fs};
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=.");
-    let (mut texts, mut known) = (Vec::new(), Vec::new());
+    let mut texts = Vec::new();
+    let mut known = Vec::new();
     for entry in fs::read_dir(env::current_dir()?)? {
         let path = entry?.path();
         let name = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".toml"));

@@ -3,7 +3,8 @@
 use std::time::Instant;
 
 use edge_engine::{Result, Session};
-use edge_kernels_cpu::{KernelSet, peak};
+use edge_kernels_cpu::peak;
+use edge_vocabulary::KernelSet;
 
 /// The value after a flag.
 pub fn flag(name: &str) -> Option<String> {
@@ -17,25 +18,30 @@ pub fn kernels() -> KernelSet {
 
 /// The shortest of the times that `work` takes within about this many seconds, in seconds.
 pub fn best_time(seconds: f64, mut work: impl FnMut()) -> f64 {
-    let (start, mut best, mut runs) = (Instant::now(), f64::INFINITY, 0);
+    let start = Instant::now();
+    let mut best = f64::INFINITY;
+    let mut runs = 0;
     while runs < 3 || start.elapsed().as_secs_f64() < seconds {
         let begun = Instant::now();
         work();
-        (best, runs) = (best.min(begun.elapsed().as_secs_f64()), runs + 1);
+        best = best.min(begun.elapsed().as_secs_f64());
+        runs = runs + 1;
     }
     best
 }
 
 /// One core's measured multiply-add rate, in GFLOP/s.
 pub fn peak_gflops(kernels: KernelSet) -> Result<f64> {
-    let (cpu, mut operations) = (edge_runtime::detect_cpu(Some(kernels))?, 0.0);
+    let cpu = edge_runtime::detect_cpu(Some(kernels))?;
+    let mut operations = 0.0;
     let seconds = best_time(0.2, || operations = peak::multiply_adds(cpu, 200_000));
     Ok(operations / seconds / 1e9)
 }
 
 /// Fills the float inputs with seeded values between -1 and 1.
 pub fn fill_inputs(session: &mut Session) {
-    let (mut random, mut position) = (fastrand::Rng::with_seed(0), 0);
+    let mut random = fastrand::Rng::with_seed(0);
+    let mut position = 0;
     while let Ok(input) = session.input(position) {
         input.as_mut_slice().unwrap_or_default().fill_with(|| 2.0 * random.f32() - 1.0);
         position += 1;

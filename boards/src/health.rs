@@ -94,7 +94,8 @@ mod tests {
             ("sys/class/thermal/cooling_device0/cur_state", "2"),
             ("sys/class/thermal/cooling_device0/type", "pwm-fan"),
         ];
-        let (governor, temperature) = (Some("powersave".into()), Some(81.5));
+        let governor = Some("powersave".into());
+        let temperature = Some(81.5);
         let [clock, allowed_clock, top_clock] = [600, 1200, 2400].map(Some);
         let expected =
             Health { governor, clock, allowed_clock, top_clock, offline_cores: 1, temperature, is_throttled: false };

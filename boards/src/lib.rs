@@ -5,7 +5,7 @@ mod machine;
 #[cfg(feature = "profiles")]
 mod profile;
 
-pub use edge_kernels_cpu::KernelSet;
+pub use edge_vocabulary::KernelSet;
 pub use health::Health;
 pub use machine::Machine;
 #[cfg(feature = "profiles")]

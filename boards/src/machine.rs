@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use edge_kernels_cpu::Caches;
+use edge_vocabulary::Caches;
 
 /// Each built-in board, one of its names in a device tree, and its main cores' caches.
 const KNOWN: &[(&str, &str, Caches)] = include!(concat!(env!("OUT_DIR"), "/known.rs"));

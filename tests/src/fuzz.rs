@@ -14,7 +14,8 @@ const MEMORY_BUDGET: usize = 64 << 20;
 const PAGE: usize = 64 << 10;
 
 fn exercise(model: &Model) {
-    let (need, _described) = (model.memory_need(1), (model.steps(), model.outputs()));
+    let need = model.memory_need(1);
+    let _described = (model.steps(), model.outputs());
     if need.arena_bytes.saturating_add(need.scratch_bytes) > MEMORY_BUDGET {
         return;
     }

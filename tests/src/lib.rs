@@ -8,7 +8,9 @@ mod tensor;
 pub use edge_compiler::onnx::Attribute::{Float, Floats, Graph, Int, Ints, Text};
 pub use edge_compiler::onnx::Writer;
 use edge_engine::{Model, Options, PoolOptions, Precision, Result, Session};
-pub use edge_kernels_cpu::{DType, KernelSet};
+
+pub use edge_vocabulary::DType;
+pub use edge_vocabulary::KernelSet;
 pub use fastrand::Rng;
 pub use tensor::{Tensor, indices};
 

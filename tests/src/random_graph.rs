@@ -109,7 +109,8 @@ impl Maker {
     }
 
     fn extend(&mut self, x: Value) -> Value {
-        let (Value(name, mut shape), axis) = (x.clone(), self.random.usize(..4));
+        let Value(name, mut shape) = x.clone();
+        let axis = self.random.usize(..4);
         let name = match self.random.u8(..22) {
             0..=3 => return self.convolve(x),
             20 => return self.twins(x),
@@ -129,7 +130,8 @@ impl Maker {
                 }
             }
             8 | 9 => {
-                let (mut sizes, axis) = ([1; 4], if self.random.bool() { 1 } else { axis });
+                let mut sizes = [1; 4];
+                let axis = if self.random.bool() { 1 } else { axis };
                 sizes[axis] = shape[axis];
                 let operator = pick(&mut self.random, &["Add", "Mul", "Sub", "PRelu"]);
                 node!(self.w, operator, [name, self.constant(&sizes, 1.0)])
@@ -146,7 +148,8 @@ impl Maker {
                 node!(self.w, "Concat", [other.0, name], axis = Int(axis as i64))
             }
             13 => {
-                let (start, step) = (self.random.usize(..shape[axis]), pick(&mut self.random, &[1, 2, -1]));
+                let start = self.random.usize(..shape[axis]);
+                let step = pick(&mut self.random, &[1, 2, -1]);
                 shape[axis] = if step < 0 { start + 1 } else { (shape[axis] - start).div_ceil(step as usize) };
                 let [start, end, axis, step] =
                     [start as i64, step * 9999, axis as i64, step].map(|one| self.w.integers(&[one]));
@@ -173,7 +176,8 @@ impl Maker {
                 )
             }
             17 => {
-                let (depth, columns) = (shape[3], self.random.usize(1..20));
+                let depth = shape[3];
+                let columns = self.random.usize(1..20);
                 shape[3] = columns;
                 node!(self.w, "MatMul", [name, self.constant(&[depth, columns], 0.5)])
             }
@@ -185,9 +189,11 @@ impl Maker {
     fn convolve(&mut self, Value(name, [batch, channels, height, width]): Value) -> Value {
         let groups = pick(&mut self.random, &[1, 1, 1, channels]);
         let outputs = if groups > 1 || self.random.bool() { channels } else { pick(&mut self.random, &[2, 16, 21]) };
-        let (size, stride) = (pick(&mut self.random, &[1, 3, 3]), pick(&mut self.random, &[1, 1, 1, 2]));
+        let size = pick(&mut self.random, &[1, 3, 3]);
+        let stride = pick(&mut self.random, &[1, 1, 1, 2]);
         let bound = (3.0 / (channels / groups * size * size) as f32).sqrt();
-        let (pads, strides) = ([size as i64 / 2; 4], [stride as i64; 2]);
+        let pads = [size as i64 / 2; 4];
+        let strides = [stride as i64; 2];
         let (operator, inputs, sizes) = match self.random.u8(..6) {
             0 => ("ConvTranspose", [channels, outputs / groups], [height, width].map(|side| (side - 1) * stride + 1)),
             _ => ("Conv", [outputs, channels / groups], [height, width].map(|side| side.div_ceil(stride))),
@@ -207,7 +213,8 @@ impl Maker {
 
     /// What exporters spell out in several nodes.
     fn idiom(&mut self, Value(x, mut shape): Value, axis: usize) -> Value {
-        let (w, axes) = (&mut self.w, [axis as i64]);
+        let w = &mut self.w;
+        let axes = [axis as i64];
         let name = match self.random.u8(..7) {
             0 => node!(w, "Mul", [x, node!(w, "Sigmoid", [x])]),
             1 => {

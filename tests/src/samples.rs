@@ -30,7 +30,8 @@ pub fn detector() -> (Vec<u8>, Options) {
     w.graph.node.last_mut().unwrap().output[0] = "detections".into();
 
     let mut image = ImageOptions::default();
-    (image.std, image.fit) = ([255.0; 3], Fit::Letterbox);
+    image.std = [255.0; 3];
+    image.fit = Fit::Letterbox;
     let options = Options::default().image("images", image).capacity(&non_zero, 8).metadata("finds", "bright squares");
     (finish(w, &["detections"]), options)
 }
@@ -61,9 +62,11 @@ pub fn sampler_input() -> Tensor {
 
 /// Has every kind of step, every precision, and every way of packing weights.
 pub fn sampler() -> Vec<u8> {
-    let (mut w, mut random) = (writer_for(&[&sampler_input()]), Rng::with_seed(1));
+    let mut w = writer_for(&[&sampler_input()]);
+    let mut random = Rng::with_seed(1);
     let mut weights = |w: &mut Writer, shape: &[usize]| Tensor::random(&mut random, shape, 0.2).store(w);
-    let (pads, window) = (|| Ints(&[1; 4]), || Ints(&[2, 2]));
+    let pads = || Ints(&[1; 4]);
+    let window = || Ints(&[2, 2]);
     let square = node!(w, "Conv", ["x0", weights(&mut w, &[16, 16, 3, 3]), weights(&mut w, &[16])], pads = pads());
     let strip = node!(w, "Reshape", [node!(w, "Relu", [square]), w.integers(&[1, 32, 2, 144])]);
     let strip = node!(w, "Conv", [strip, weights(&mut w, &[32, 32, 3, 3])], pads = pads());
@@ -98,7 +101,8 @@ pub fn sampler() -> Vec<u8> {
     let boxes = w.floats(&[1, 4, 4], &[0., 0., 2., 2., 0., 0., 2., 2.1, 5., 5., 6., 6., 5., 5., 6., 6.1]);
     let kept =
         node!(w, "NonMaxSuppression", [boxes, node!(w, "Unsqueeze", [scores, w.integers(&[0])]), w.integers(&[1])]);
-    let (mut valid, mut invalid) = (w.branch(), w.branch());
+    let mut valid = w.branch();
+    let mut invalid = w.branch();
     let results = [node!(valid, "Shape", [found]), node!(invalid, "Reshape", [scores, invalid.integers(&[5])])];
     valid.output(&results[0]);
     invalid.output(&results[1]);
@@ -113,10 +117,12 @@ fn narrow_layers(w: &mut Writer) -> String {
     let codes =
         |shape: [i64; 4]| (0..shape.iter().product::<i64>()).map(|at| (at * at % 7 % 3 - 1) as i8).collect::<Vec<_>>();
     let round = |w: &mut Writer, x: &str, scale: f32| {
-        let (scale, zero) = (w.floats(&[], &[scale]), w.constant(DType::U8, &[], &[128u8]));
+        let scale = w.floats(&[], &[scale]);
+        let zero = w.constant(DType::U8, &[], &[128u8]);
         node!(w, "DequantizeLinear", [node!(w, "QuantizeLinear", [x, scale, zero]), scale, zero])
     };
-    let (layers, mut x) = ([([8, 16, 1, 1], 1), ([8, 1, 2, 2], 8)], round(w, "x0", 0.25));
+    let layers = [([8, 16, 1, 1], 1), ([8, 1, 2, 2], 8)];
+    let mut x = round(w, "x0", 0.25);
     for (shape, group) in layers {
         let weights =
             node!(w, "DequantizeLinear", [w.constant(DType::I8, &shape, &codes(shape)), w.floats(&[], &[1.0])]);

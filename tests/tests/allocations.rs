@@ -1,7 +1,8 @@
 //! Nothing allocates once a session exists. This is a program of its own, since it counts on every thread.
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use edge_engine::{Frame, Options, PixelFormat, PoolOptions};
 use edge_tests::*;
@@ -36,7 +37,8 @@ fn without_allocating(work: impl FnOnce()) {
 fn every_kind_of_step() {
     for set in KernelSet::available() {
         let model = Options::default().kernels(set.name()).from_owned(samples::sampler()).unwrap();
-        let (mut session, input) = (session(&model, 3), samples::sampler_input().floats());
+        let mut session = session(&model, 3);
+        let input = samples::sampler_input().floats();
         without_allocating(|| {
             session.input("x0").unwrap().copy_from(&input).unwrap();
             session.run().unwrap();
@@ -46,7 +48,8 @@ fn every_kind_of_step() {
 
 fn frames_and_errors() {
     let (file, options) = samples::detector();
-    let (model, pool) = (options.from_owned(file).unwrap(), PoolOptions::default().threads(2).build().unwrap());
+    let model = options.from_owned(file).unwrap();
+    let pool = PoolOptions::default().threads(2).build().unwrap();
     let mut session = model.session(&pool).unwrap();
     session.record(2, true).unwrap();
     without_allocating(|| {
@@ -67,7 +70,8 @@ fn frames_and_errors() {
 }
 
 fn alternating_batches() {
-    let (mut w, mut random) = (Writer::default(), Rng::with_seed(0));
+    let mut w = Writer::default();
+    let mut random = Rng::with_seed(0);
     let x = w.input("x", DType::F32, &[-1, 16, 9, 8]);
     let weights = Tensor::random(&mut random, &[24, 16, 3, 3], 0.1).store(&mut w);
     let y = node!(w, "Softmax", [node!(w, "Conv", [x, weights], pads = Ints(&[1; 4]))], axis = Int(1));

@@ -4,20 +4,24 @@
 use edge_benches::{best_time, kernels};
 use edge_compiler::onnx::Writer;
 use edge_engine::{Fit, Frame, ImageOptions, Options, PixelFormat, Pool};
-use edge_kernels_cpu::DType;
+use edge_vocabulary::DType;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let [_, source, result, ..] = &std::env::args().collect::<Vec<_>>()[..] else {
         return Err("usage: frame FRAME.nv12 RESULT.f32".into());
     };
-    let (mut writer, mut image) = (Writer::default(), ImageOptions::default());
+    let mut writer = Writer::default();
+    let mut image = ImageOptions::default();
     let input = writer.input("x", DType::F32, &[1, 3, 640, 640]);
     writer.output(&input);
-    (image.std, image.fit) = ([255.0; 3], Fit::Letterbox);
+    image.std = [255.0; 3];
+    image.fit = Fit::Letterbox;
     let model = Options::default().kernels(kernels().name()).image("x", image).from_owned(writer.finish(17))?;
 
-    let (pixels, mut session) = (std::fs::read(source)?, model.session(&Pool::single_threaded())?);
-    let (frame, mut input) = (Frame::packed(PixelFormat::Nv12, 1920, 1080, &pixels)?, session.input(0)?);
+    let pixels = std::fs::read(source)?;
+    let mut session = model.session(&Pool::single_threaded())?;
+    let frame = Frame::packed(PixelFormat::Nv12, 1920, 1080, &pixels)?;
+    let mut input = session.input(0)?;
     input.fill_from(&frame)?;
     println!("{}", best_time(0.5, || _ = input.fill_from(&frame)) * 1e3);
     Ok(std::fs::write(result, input.as_mut_bytes())?)

@@ -6,12 +6,12 @@ use edge_benches::{best_time, fill_inputs, kernels, peak_gflops};
 use edge_compiler::onnx::Attribute::{Int, Ints};
 use edge_compiler::onnx::Writer;
 use edge_engine::{Options, Pool};
-use edge_kernels_cpu::DType;
+use edge_vocabulary::DType;
 
 /// The input's sides, input channels, output channels, window, stride and groups.
-type Layer = (&'static [i64], i64, i64, i64, i64, i64);
+type Case = (&'static [i64], i64, i64, i64, i64, i64);
 
-const LAYERS: [(&str, Layer); 13] = [
+const LAYERS: [(&str, Case); 13] = [
     ("7x7 stem", (&[224, 224], 3, 64, 7, 2, 1)),
     ("3x3 stem", (&[224, 224], 3, 32, 3, 2, 1)),
     ("3x3, 56x56", (&[56, 56], 64, 64, 3, 1, 1)),
@@ -27,12 +27,16 @@ const LAYERS: [(&str, Layer); 13] = [
     ("depthwise 5x5", (&[14, 14], 672, 672, 5, 1, 672)),
 ];
 
-fn model((sides, inputs, outputs, size, stride, groups): Layer) -> Vec<u8> {
-    let (mut writer, mut random, rank) = (Writer::default(), fastrand::Rng::with_seed(0), sides.len());
+fn model((sides, inputs, outputs, size, stride, groups): Case) -> Vec<u8> {
+    let mut writer = Writer::default();
+    let mut random = fastrand::Rng::with_seed(0);
+    let rank = sides.len();
     let input = writer.input("x", DType::F32, &[&[1, inputs], sides].concat());
     let shape = [vec![outputs, inputs / groups], vec![size; rank]].concat();
     let values: Vec<_> = (0..shape.iter().product()).map(|_: i64| random.f32() - 0.5).collect();
-    let (weights, pads, strides) = (writer.floats(&shape, &values), vec![size / 2; 2 * rank], vec![stride; rank]);
+    let weights = writer.floats(&shape, &values);
+    let pads = vec![size / 2; 2 * rank];
+    let strides = vec![stride; rank];
     let attributes = [("pads", Ints(&pads)), ("strides", Ints(&strides)), ("group", Int(groups))];
     let output = writer.node("Conv", &[&input, &weights], attributes);
     writer.output(&output);
@@ -44,7 +48,8 @@ fn main() -> edge_engine::Result<()> {
     println!("{} kernels, peak {peak:.1} GFLOP/s\n{:18}{:15}       us  of peak", kernels().name(), "layer", "kernel");
     for (name, layer) in LAYERS {
         let model = Options::default().kernels(kernels().name()).from_owned(model(layer))?;
-        let (steps, mut session) = (model.steps(), model.session(&Pool::single_threaded())?);
+        let steps = model.steps();
+        let mut session = model.session(&Pool::single_threaded())?;
         let index = steps.iter().position(|step| step.kind == "conv").expect("the layer is a convolution");
         fill_inputs(&mut session);
         let mut seconds = f64::INFINITY;

@@ -16,7 +16,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     const USAGE: &str = "usage: camera MODEL WIDTH HEIGHT nv12|yuyv";
     let [path, width, height, format]: [String; 4] =
         std::env::args().skip(1).collect::<Vec<_>>().try_into().or(Err(USAGE))?;
-    let (width, height) = (width.parse::<u16>()?.into(), height.parse::<u16>()?.into());
+    let width = width.parse::<u16>()?.into();
+    let height = height.parse::<u16>()?.into();
     let format = match &*format {
         "nv12" => PixelFormat::Nv12,
         "yuyv" => PixelFormat::Yuyv,
@@ -25,7 +26,8 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let mut session = Model::open(path)?.session(&Pool::new()?)?;
     session.touch_memory();
-    let (mut camera, mut out) = (io::stdin().lock(), io::stdout().lock());
+    let mut camera = io::stdin().lock();
+    let mut out = io::stdout().lock();
     let mut pixels = vec![0; format.packed_bytes(width, height)];
     for number in 0.. {
         if camera.fill_buf()?.is_empty() {
@@ -48,7 +50,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         };
         writeln!(out, "frame {number}: {found} found")?;
         for row in rows.as_slice::<f32>()?.chunks(columns) {
-            let ((left, top), (right, bottom)) = (back.to_frame(row[0], row[1]), back.to_frame(row[2], row[3]));
+            let (left, top) = back.to_frame(row[0], row[1]);
+            let (right, bottom) = back.to_frame(row[2], row[3]);
             writeln!(out, "  {:.2} at ({left:.0}, {top:.0}) to ({right:.0}, {bottom:.0})", row[4])?;
         }
     }

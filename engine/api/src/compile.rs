@@ -5,8 +5,8 @@ use std::path::Path;
 
 use edge_boards::{Board, Target};
 use edge_compiler::{Compiled, Precision, ShapeSpec, onnx};
-use edge_kernels_cpu::KernelSet;
 use edge_plan::{Memory, Verified, ensure, error, file};
+use edge_vocabulary::KernelSet;
 
 use crate::open::{front_of, steady, with_file};
 use crate::{Device, Options, Result};
@@ -34,7 +34,7 @@ impl Options {
         self
     }
 
-    /// Sets the precision of the layers that are not quantised. By default each has the one that the model gives it.
+    /// Sets the precision of the layers that are not quantized. By default each has the one that the model gives it.
     #[must_use]
     pub fn precision(mut self, precision: Precision) -> Self {
         self.compiling.precision = Some(precision);
@@ -85,7 +85,8 @@ impl Options {
     }
 
     fn target(&self, kernels: KernelSet) -> Result<Target> {
-        let (Compiling { board, jetpack, tune, .. }, is_cuda) = (&self.compiling, self.device == Some(Device::Cuda));
+        let Compiling { board, jetpack, tune, .. } = &self.compiling;
+        let is_cuda = self.device == Some(Device::Cuda);
         ensure!(
             jetpack.is_none() || (is_cuda && board.is_some()),
             InvalidArgument,
@@ -112,7 +113,9 @@ impl Options {
 
     /// Compiles an ONNX file into an `.edge` file. That is replaced whole or not at all, so it may be in use.
     pub fn compile(&self, onnx: impl AsRef<Path>, edge: impl AsRef<Path>) -> Result<()> {
-        let (onnx, edge, kernels) = (onnx.as_ref(), edge.as_ref(), self.kernel_set()?);
+        let onnx = onnx.as_ref();
+        let edge = edge.as_ref();
+        let kernels = self.kernel_set()?;
         ensure!(
             onnx.canonicalize().ok().is_none_or(|onnx| edge.canonicalize().ok() != Some(onnx)),
             InvalidArgument,

@@ -128,7 +128,7 @@ impl Options {
         &self,
         bytes: impl AsRef<[u8]>,
         _: Option<&Path>,
-        _: edge_kernels_cpu::KernelSet,
+        _: edge_vocabulary::KernelSet,
     ) -> Result<(Verified, Memory)> {
         ensure!(!bytes.as_ref().is_empty(), InvalidModel, "it is empty");
         Err(error!(
@@ -154,14 +154,16 @@ impl Options {
         );
         let verified = self.verify(program, weights.range.len())?;
         for (name, sizes) in &self.shapes {
-            let (program, is_last) = (verified.program(), [false, true]);
+            let program = verified.program();
+            let is_last = [false, true];
             let input = input_position(program, name)?;
             let planned = || program.plans.iter().map(|plan| &plan.inputs[input].dims);
             let has_plan = |is_last: bool| {
                 let wanted = || sizes.iter().map(|sizes| *if is_last { sizes.end() } else { sizes.start() } as u64);
                 planned().any(|dims| dims.iter().copied().eq(wanted()))
             };
-            let (first, last) = (planned().next().into_iter(), planned().skip(1).last());
+            let first = planned().next().into_iter();
+            let last = planned().skip(1).last();
             ensure!(
                 is_last.into_iter().all(has_plan),
                 InvalidArgument,

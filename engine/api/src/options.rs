@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use edge_kernels_cpu::KernelSet;
 use edge_plan::{Program, error};
 use edge_runtime::ImageRequest;
+use edge_vocabulary::KernelSet;
 
 use crate::{ImageOptions, Result};
 

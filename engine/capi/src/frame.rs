@@ -76,7 +76,8 @@ impl EdgeFrame {
             EDGE_COLOR_BT709_FULL => ColorSpace::Bt709Full,
             other => return Err(invalid(format_args!("there is no colour space {other}"))),
         };
-        let (mut planes, count) = ([(&[][..], 0); 3], format.planes());
+        let mut planes = [(&[][..], 0); 3];
+        let count = format.planes();
         // SAFETY: the caller's contract.
         let frame = unsafe {
             if is_on_device {

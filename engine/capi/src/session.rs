@@ -165,7 +165,8 @@ pub unsafe extern "C" fn edge_session_output(
 ) -> EdgeStatus {
     let value = || {
         let output = given(session, "session")?.0.output(output)?;
-        let (bytes, data) = (output.as_bytes().len(), output.as_bytes().as_ptr().cast_mut().cast());
+        let bytes = output.as_bytes().len();
+        let data = output.as_bytes().as_ptr().cast_mut().cast();
         Ok(EdgeTensor { data, ..EdgeTensor::new(output.element_type(), output.shape(), bytes) })
     };
     // SAFETY: the header's contract.

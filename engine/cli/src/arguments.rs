@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use edge_compiler::ShapeSpec;
-use edge_kernels_cpu::KernelSet;
+use edge_vocabulary::KernelSet;
 
 /// Runs ONNX models fast on Jetson and ARM Linux boards. With no command, benchmarks a built-in network.
 #[derive(Parser)]
@@ -27,7 +27,7 @@ pub enum Command {
     Run(Run),
     /// Compile an ONNX model into an .edge file, which opens at once
     Compile(Compile),
-    /// Quantise a float model to INT8, from a folder of photos or tensors
+    /// Quantize a float model to INT8, from a folder of photos or tensors
     Quantize(Quantize),
     /// List inputs, outputs, steps and memory
     Inspect(Inspect),
@@ -184,7 +184,7 @@ pub struct Common {
     /// Lower the most results that a NonZero or NonMaxSuppression node may find
     #[arg(long, value_name = "NODE=N", value_parser = capacity)]
     pub capacity: Vec<(String, usize)>,
-    /// The precision of the layers that are not quantised [default: the model's own]
+    /// The precision of the layers that are not quantized [default: the model's own]
     #[arg(long, value_enum)]
     pub precision: Option<Precision>,
     /// Keep the layer that has this node in float32

@@ -11,7 +11,8 @@ use crate::text;
 
 /// The board, or else the kind of processor, and the cores that the process may use.
 pub fn machine_text() -> String {
-    let (machine, cores) = (Machine::this(), edge_runtime::allowed_cores());
+    let machine = Machine::this();
+    let cores = edge_runtime::allowed_cores();
     let little = cores.len() - machine.big_cores(&cores).len();
     let little = if little > 0 { format!(", {little} of them little") } else { String::new() };
     format!("{}, {}{little}", machine.board().unwrap_or(std::env::consts::ARCH), text::counted(cores.len(), "core"))
@@ -33,9 +34,12 @@ pub fn boards(as_json: bool) -> Result<()> {
     let boards = Board::names()
         .map(|name| Ok((name, Board::find(name).map_err(|text| anyhow!(text))?)))
         .collect::<Result<Vec<_>>>()?;
-    let (machine, cores, cuda) = (Machine::this(), edge_runtime::allowed_cores(), detect());
-    let (detected, big, nvrtc) =
-        (machine.board(), machine.big_cores(&cores), edge_compiler::nvrtc_version().map(version_text));
+    let machine = Machine::this();
+    let cores = edge_runtime::allowed_cores();
+    let cuda = detect();
+    let detected = machine.board();
+    let big = machine.big_cores(&cores);
+    let nvrtc = edge_compiler::nvrtc_version().map(version_text);
     let kernels: Vec<_> = KernelSet::available().map(KernelSet::name).collect();
     let mut out = io::stdout().lock();
     if as_json {

@@ -1,7 +1,7 @@
 //! The network that `edge-run` benchmarks when given none: MobileNetV2's layers, with seeded weights.
 
 use edge_compiler::onnx::{Attribute, Writer};
-use edge_kernels_cpu::DType;
+use edge_vocabulary::DType;
 
 /// Expansion, output channels, blocks and first stride of each stage (Sandler et al. 2018, table 2).
 const STAGES: [(i64, i64, usize, i64); 7] =
@@ -25,14 +25,17 @@ impl Network {
     }
 
     fn conv(&mut self, outputs: i64, size: i64, stride: i64, groups: i64) -> &mut Self {
-        let (weights, bias) = (self.weights(&[outputs, self.channels / groups, size, size]), self.weights(&[outputs]));
-        let (strides, pads) = ([stride; 2], [size / 2; 4]);
+        let weights = self.weights(&[outputs, self.channels / groups, size, size]);
+        let bias = self.weights(&[outputs]);
+        let strides = [stride; 2];
+        let pads = [size / 2; 4];
         let attributes = [
             ("strides", Attribute::Ints(&strides)),
             ("pads", Attribute::Ints(&pads)),
             ("group", Attribute::Int(groups)),
         ];
-        (self.last, self.channels) = (self.writer.node("Conv", &[&self.last, &weights, &bias], attributes), outputs);
+        self.last = self.writer.node("Conv", &[&self.last, &weights, &bias], attributes);
+        self.channels = outputs;
         self
     }
 
@@ -42,7 +45,9 @@ impl Network {
     }
 
     fn block(&mut self, expansion: i64, outputs: i64, stride: i64) {
-        let (input, inputs, hidden) = (self.last.clone(), self.channels, self.channels * expansion);
+        let input = self.last.clone();
+        let inputs = self.channels;
+        let hidden = self.channels * expansion;
         if expansion > 1 {
             self.conv(hidden, 1, 1, 1).relu6();
         }
@@ -64,7 +69,8 @@ pub fn network() -> Vec<u8> {
         (0..blocks).for_each(|block| network.block(expansion, outputs, if block == 0 { stride } else { 1 }));
     }
     network.conv(1280, 1, 1, 1).relu6();
-    let (weights, bias) = (network.weights(&[1000, 1280]), network.weights(&[1000]));
+    let weights = network.weights(&[1000, 1280]);
+    let bias = network.weights(&[1000]);
     let Network { mut writer, last, .. } = network;
     let pooled = writer.node("GlobalAveragePool", &[&last], []);
     let features = writer.node("Flatten", &[&pooled], []);

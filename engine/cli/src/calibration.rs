@@ -1,11 +1,11 @@
-//! A folder of samples for the quantiser.
+//! A folder of samples for the quantizer.
 
 use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use edge_kernels_cpu::DType;
+use edge_vocabulary::DType;
 
 use crate::sources::Source;
 

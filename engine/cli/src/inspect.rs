@@ -95,8 +95,10 @@ fn tensor_text(tensor: &TensorInfo) -> String {
 
 pub fn inspect(arguments: &Inspect) -> Result<()> {
     let request = Request::new(&arguments.model, &arguments.common)?;
-    let (model, threads) = (request.options.describe(&arguments.model)?, request.pool()?.threads());
-    let (steps, batches) = (model.steps(), model.batches().collect::<Vec<_>>());
+    let model = request.options.describe(&arguments.model)?;
+    let threads = request.pool()?.threads();
+    let steps = model.steps();
+    let batches = model.batches().collect::<Vec<_>>();
     let mut out = io::BufWriter::new(io::stdout().lock());
     if arguments.json {
         let steps = steps.iter().map(|step| {
@@ -134,7 +136,9 @@ pub fn inspect(arguments: &Inspect) -> Result<()> {
         if let Some(reason) = &step.reason {
             nodes += &format!(" ({})", text::name(reason));
         }
-        let (kind, kernel, shape) = (step.kind, step.kernel, text::shape(&step.shape));
+        let kind = step.kind;
+        let kernel = step.kernel;
+        let shape = text::shape(&step.shape);
         writeln!(out, "{index:>5}  {kind:12}{kernel:15}{:10}{:8}{shape:19} {nodes}", step.precision, step.device)?;
     }
     writeln!(out)?;

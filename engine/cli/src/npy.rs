@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use anyhow::{Result, bail, ensure};
 use edge_compiler::onnx::Tensor;
 use edge_engine::{ElementType, Output};
-use edge_kernels_cpu::DType;
+use edge_vocabulary::DType;
 use half::f16;
 use npyz::{NpyFile, Order, TypeChar, WriterBuilder};
 

@@ -72,7 +72,7 @@ pub fn quantize(arguments: &Quantize) -> Result<()> {
             && common.device.is_none()
             && common.kernels.is_none()
             && common.prefer.is_none(),
-        "--input, --precision, --prefer, --device and --kernels have no bearing on a quantised file\nhelp: give them when you run or compile it"
+        "--input, --precision, --prefer, --device and --kernels have no bearing on a quantized file\nhelp: give them when you run or compile it"
     );
     setup::check_output(output, [model])?;
     let contents = SteadyFile::open(model).with_context(|| format!("cannot open {model:?}"))?;
@@ -103,7 +103,7 @@ pub fn quantize(arguments: &Quantize) -> Result<()> {
     let pool = setup::pool_options(common).build()?;
     let quantized = edge_compiler::quantize::quantize(source, &options, arguments.float_budget / 100.0, &pool, &host);
     host.bar.finish_and_clear();
-    let (bytes, report) = quantized.with_context(|| format!("cannot quantise {model:?}"))?;
+    let (bytes, report) = quantized.with_context(|| format!("cannot quantize {model:?}"))?;
     edge_compiler::replace_file(output, |mut file| file.write_all(&bytes))?;
 
     let summary = Summary {
@@ -156,7 +156,8 @@ impl Summary<'_> {
     }
 
     fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        let (report, [before, after]) = (self.report, self.report.milliseconds);
+        let report = self.report;
+        let [before, after] = self.report.milliseconds;
         writeln!(
             out,
             "calibrated   on {}; skipped {}",
@@ -187,13 +188,14 @@ impl Summary<'_> {
         }
         writeln!(
             out,
-            "quantised    {} of {}",
+            "quantized    {} of {}",
             report.layers - report.kept.len(),
             text::counted(report.layers, "layer")
         )?;
         for kept in &report.kept {
             let damage = kept.damage.map_or(String::new(), |share| format!("{:.0}% of the damage, ", 100.0 * share));
-            let (work, weights) = (100.0 * kept.multiply_adds, 100.0 * kept.weights);
+            let work = 100.0 * kept.multiply_adds;
+            let weights = 100.0 * kept.weights;
             writeln!(
                 out,
                 "kept float   {}: {damage}{work:.1}% of the multiply-adds, {weights:.1}% of the weights",

@@ -34,7 +34,8 @@ pub fn run(arguments: &Run) -> Result<()> {
     if let Some(folder) = &arguments.output_dir {
         std::fs::create_dir_all(folder).with_context(|| format!("cannot create {folder:?}"))?;
         for position in 0..outputs.len() {
-            let (output, path) = (session.output(position)?, folder.join(format!("output_{position}.npy")));
+            let output = session.output(position)?;
+            let path = folder.join(format!("output_{position}.npy"));
             edge_compiler::replace_file(&path, |file| npy::write(&output, file))?;
         }
     }
@@ -66,7 +67,8 @@ fn read_labels(path: &Path) -> Result<Vec<String>> {
 
 fn print_classes(out: &mut impl Write, scores: &[f64], labels: Option<&[String]>) -> Result<()> {
     if let Some(labels) = labels {
-        let (lines, classes) = (labels.len(), scores.len());
+        let lines = labels.len();
+        let classes = scores.len();
         ensure!(
             lines == classes,
             "there are {lines} labels for {classes} classes\nhelp: give one on each line, with no heading or empty line"

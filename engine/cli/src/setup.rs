@@ -60,7 +60,8 @@ impl Request {
     /// As `new`, for one of several models: shapes and inputs that are named for another are not its concern.
     pub fn among_several(model: &Path, common: &Common, others: &[PathBuf]) -> Result<Self> {
         let names = |model: &Path| Ok(open_declared(model)?.into_iter().map(|input| input.name).collect::<Vec<_>>());
-        let (own, all) = (names(model)?, others.iter().map(|model| names(model)).collect::<Result<Vec<_>>>()?.concat());
+        let own = names(model)?;
+        let all = others.iter().map(|model| names(model)).collect::<Result<Vec<_>>>()?.concat();
         let foreign = || all.iter().filter(|name| !own.contains(name));
         let mut common = common.clone();
         common.shape.retain(|(name, _)| foreign().all(|other| name.as_ref() != Some(other)));

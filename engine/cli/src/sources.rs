@@ -46,7 +46,8 @@ impl Source {
     pub fn fill(&self, name: &str, input: Input) -> Result<()> {
         match self {
             Self::Tensor(Tensor { dtype, shape, bytes }) => {
-                let (own_type, own_shape) = (input.element_type(), input.shape());
+                let own_type = input.element_type();
+                let own_shape = input.shape();
                 ensure!(
                     own_type.to_string() == dtype.name(),
                     "input {name:?} takes {own_type}, but was given {dtype}\nhelp: save the tensor as {own_type}"
@@ -55,9 +56,11 @@ impl Source {
                 input.as_mut_bytes().copy_from_slice(bytes);
             }
             Self::Photo(photo) => {
-                let (width, height) = (photo.width() as usize, photo.height() as usize);
+                let width = photo.width() as usize;
+                let height = photo.height() as usize;
                 let pictures = if let &[pictures, _, _, _] = input.shape() { pictures } else { 1 };
-                let (frame, mut input) = (Frame::packed(PixelFormat::Rgb, width, height, photo)?, input);
+                let frame = Frame::packed(PixelFormat::Rgb, width, height, photo)?;
+                let mut input = input;
                 for picture in 0..pictures {
                     input.fill_picture_from(picture, &frame)?;
                 }

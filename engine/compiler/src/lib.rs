@@ -44,7 +44,8 @@ pub fn compile(source: &onnx::Source, options: &Options, target: Target) -> Resu
             None => with(&|layer| layer.estimate(target.kernels)),
         };
     };
-    let (Compiled { mut program, mut weights }, mut tiles) = (with(&|_| None)?, Default::default());
+    let Compiled { mut program, mut weights } = with(&|_| None)?;
+    let mut tiles = Default::default();
     if options.tune.is_some() {
         (tiles, weights) = tune::gpu_tiles(&program, weights, cuda)?;
     }
@@ -58,7 +59,7 @@ fn ports(values: &[(String, graph::Value)]) -> Vec<Port> {
 
 /// All but a GPU's kernels.
 fn plan(source: &onnx::Source, options: &Options, target: Target, choice: Choice) -> Result<Compiled> {
-    let mut weights = lower::Weights::new()?;
+    let mut weights = lower::WeightStore::new()?;
     let mut program = Program::default();
     for binding in onnx::bind(source, &options.shapes)? {
         let mut graph = onnx::import(source, &binding, &options.capacities)?;

@@ -12,7 +12,7 @@ pub struct Options {
     pub shapes: BTreeMap<String, ShapeSpec>,
     /// By node name.
     pub capacities: BTreeMap<String, usize>,
-    /// Of the layers that are not quantised. By default each has the one that the model gives it.
+    /// Of the layers that are not quantized. By default each has the one that the model gives it.
     pub precision: Option<Precision>,
     /// Names of nodes.
     pub keep_fp32: BTreeSet<String>,
@@ -24,7 +24,7 @@ pub struct Options {
     pub unoptimised: bool,
 }
 
-/// How weights and activations that are not quantised are stored.
+/// How weights and activations that are not quantized are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Precision {

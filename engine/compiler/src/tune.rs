@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use edge_boards::{Cuda, Target};
 use edge_kernels_cpu::Cpu;
-use edge_kernels_cpu::conv::slot;
 use edge_kernels_cuda::TILES;
 use edge_plan::op::window_of;
 use edge_plan::{ErrorKind, Memory, Op, Program, Result, Step};
 use edge_runtime::{Lent, Model, Pool, PoolOptions};
+use edge_vocabulary::slot;
 
 use crate::Compiled;
 use crate::lower::algorithm::{Choice, LEAST_GAIN, LayerSizes, SIDES};
@@ -24,7 +24,8 @@ type Steps<T> = BTreeMap<(usize, usize), T>;
 fn time_steps(program: &Program, weights: &Arc<Memory>, cpu: Cpu, pool: &Pool) -> Result<Steps<Duration>> {
     let lent = Lent::new(Arc::clone(weights)).into();
     let model = Model::new(edge_plan::verify(program.clone(), weights.len())?, lent, cpu)?;
-    let (mut session, mut times) = (Arc::new(model).session(pool)?, Steps::new());
+    let mut session = Arc::new(model).session(pool)?;
+    let mut times = Steps::new();
     session.record(1, true)?;
     for (number, plan) in program.plans.iter().enumerate().flat_map(|plan| [plan; RUNS]) {
         session.set_batch(plan.batch as usize)?;
@@ -39,7 +40,8 @@ fn time_steps(program: &Program, weights: &Arc<Memory>, cpu: Cpu, pool: &Pool) -
 
 /// The best tile of each matrix product. Gives the weights back.
 pub fn gpu_tiles(program: &Program, weights: Memory, cuda: Cuda) -> Result<(Steps<usize>, Memory)> {
-    let (weights, mut best) = (Arc::new(weights), Steps::<(Duration, usize)>::new());
+    let weights = Arc::new(weights);
+    let mut best = Steps::<(Duration, usize)>::new();
     for (tile, (rows, columns)) in TILES.into_iter().enumerate() {
         log::info!("timing tiles of {rows}x{columns}, {} of {}", tile + 1, TILES.len());
         let mut candidate = program.clone();
@@ -60,7 +62,8 @@ fn sizes_of(step: &Step) -> Option<LayerSizes> {
     else {
         return None;
     };
-    let (window, inputs) = (window_of(&conv.window).ok()?, *step.inputs[slot::INPUT].dims.last()? as usize);
+    let window = window_of(&conv.window).ok()?;
+    let inputs = *step.inputs[slot::INPUT].dims.last()? as usize;
     Some(LayerSizes {
         window,
         inputs,
@@ -71,12 +74,13 @@ fn sizes_of(step: &Step) -> Option<LayerSizes> {
 
 /// Compiles with the algorithm that is fastest for each size of layer, on so many threads.
 pub fn convolutions(compile: &dyn Fn(Choice) -> Result<Compiled>, target: Target, threads: usize) -> Result<Compiled> {
-    let (cpu, pool) =
-        (edge_runtime::detect_cpu(Some(target.kernels))?, PoolOptions::default().threads(threads).build()?);
+    let cpu = edge_runtime::detect_cpu(Some(target.kernels))?;
+    let pool = PoolOptions::default().threads(threads).build()?;
     let mut best = BTreeMap::<LayerSizes, (Duration, Option<usize>)>::new();
     for (index, side) in [None].into_iter().chain(SIDES.map(Some)).enumerate() {
         log::info!("timing algorithm {} of {}", index + 1, SIDES.len() + 1);
-        let (Compiled { program, weights }, mut totals) = (compile(&|_| side)?, BTreeMap::<_, Duration>::new());
+        let Compiled { program, weights } = compile(&|_| side)?;
+        let mut totals = BTreeMap::<_, Duration>::new();
         for ((plan, step), time) in time_steps(&program, &Arc::new(weights), cpu, &pool)? {
             if let Some(sizes) = sizes_of(&program.plans[plan].steps[step]) {
                 *totals.entry(sizes).or_default() += time;

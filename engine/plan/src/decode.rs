@@ -1,12 +1,9 @@
 //! From a step's fields to the plain parameters that kernels take.
 
-use edge_kernels_cpu::Refusal;
-use edge_kernels_cpu::conv::{Epilogue, Pooling, Quantisation, Requantisation, Rounding};
-use edge_kernels_cpu::index::Indexing;
-use edge_kernels_cpu::lrn::Response;
-use edge_kernels_cpu::map::{Function, Instruction, MAX_INSTRUCTIONS};
-use edge_kernels_cpu::rank::Ranking;
-use edge_kernels_cpu::sample::{Alignment, Sampling};
+use edge_vocabulary::{
+    Alignment, Epilogue, Function, Indexing, Instruction, MAX_INSTRUCTIONS, Pooling, Quantization, Ranking, Refusal,
+    Requantization, Response, Rounding, Sampling,
+};
 
 use crate::op::{self, Action};
 
@@ -14,9 +11,9 @@ fn byte(zero: u32) -> Result<u8, Refusal> {
     zero.try_into().map_err(|_| "a zero point is out of range")
 }
 
-pub fn quantisation(integer: op::Integer) -> Result<Quantisation, Refusal> {
+pub fn quantization(integer: op::Integer) -> Result<Quantization, Refusal> {
     let op::Integer { input_zero, narrow_weights, light_weights, asymmetric, rounding, residual, output } = integer;
-    let scaling = Requantisation {
+    let scaling = Requantization {
         rounding: rounding.map(|op::Scaling { factor, zero }| Rounding {
             low: -(zero as f32),
             high: 255.0 - zero as f32,
@@ -27,7 +24,7 @@ pub fn quantisation(integer: op::Integer) -> Result<Quantisation, Refusal> {
         output_scale: output.factor,
         output_zero: byte(output.zero)?,
     };
-    Ok(Quantisation { input_zero: byte(input_zero)?, narrow_weights, light_weights, asymmetric, scaling })
+    Ok(Quantization { input_zero: byte(input_zero)?, narrow_weights, light_weights, asymmetric, scaling })
 }
 
 pub fn pooling(pool: &op::Pool) -> Result<Pooling, Refusal> {
@@ -36,7 +33,8 @@ pub fn pooling(pool: &op::Pool) -> Result<Pooling, Refusal> {
         *pads = [axis.pad_before, axis.pad_after].map(|pad| pad.max(0) as usize);
     }
     let output = pool.output.unwrap_or(op::Scaling { factor: 1.0, zero: 0 });
-    let (scale, zeros) = (output.factor, [byte(pool.input_zero)?, byte(output.zero)?]);
+    let scale = output.factor;
+    let zeros = [byte(pool.input_zero)?, byte(output.zero)?];
     Ok(if pool.average { Pooling::Average { counted_pads, scale, zeros } } else { Pooling::Max })
 }
 

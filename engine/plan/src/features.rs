@@ -1,6 +1,6 @@
 //! What a program needs of a runtime beyond the first format, by name.
 
-use edge_kernels_cpu::DType;
+use edge_vocabulary::DType;
 
 use crate::{Operand, Plan, Program, Result, ensure};
 

@@ -1,6 +1,6 @@
 //! Limits, well above real models, beyond which a file is refused at once.
 
-pub use edge_kernels_cpu::MAX_RANK;
+pub use edge_vocabulary::MAX_RANK;
 
 /// Of a model file, its weights, one region of memory, or a worker's scratch.
 pub const MAX_BYTES: u64 = 16 << 30;

@@ -76,7 +76,8 @@ impl Memory {
             // SAFETY: the block has `self.layout`; both the old and the new start leave room for `self.len` bytes.
             unsafe {
                 let moved = alloc::realloc(self.allocation.as_ptr(), self.layout, layout.size());
-                (self.allocation, self.layout) = (NonNull::new(moved).ok_or_else(|| denied(len))?, layout);
+                self.allocation = NonNull::new(moved).ok_or_else(|| denied(len))?;
+                self.layout = layout;
                 let start = self.allocation.align_offset(Self::ALIGNMENT);
                 if start != self.start {
                     moved.add(start).copy_from(moved.add(self.start), self.len);

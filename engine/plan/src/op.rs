@@ -1,11 +1,7 @@
 //! The kinds of step. Each says what to compute, never which function does it; its operands are those that the
 //! kernel of the same name describes.
 
-use edge_kernels_cpu::conv::Window;
-use edge_kernels_cpu::map::{Binary, Unary};
-use edge_kernels_cpu::reduce::Reduction;
-use edge_kernels_cpu::sample::{Border, Interpolation};
-use edge_kernels_cpu::{DType, Refusal};
+use edge_vocabulary::{Binary, Border, DType, Interpolation, Reduction, Refusal, Unary, Window};
 use prost::{Enumeration, Message, Oneof};
 
 #[derive(Clone, PartialEq, Oneof)]
@@ -94,7 +90,7 @@ impl Op {
             Self::Map(_) => true,
             Self::Softmax(_) | Self::Normalize(_) | Self::Lookup(()) => slot == 0,
             Self::Conv(conv) => {
-                slot == edge_kernels_cpu::conv::slot::RESIDUAL
+                slot == edge_vocabulary::slot::RESIDUAL
                     && !conv.residual_last
                     && conv.packing != Packing::Depthwise as i32
             }
@@ -169,7 +165,7 @@ pub struct Conv {
     pub integer: Option<Integer>,
 }
 
-/// The fields of the kernels' `Quantisation` and `Requantisation`.
+/// The fields of the kernels' `Quantization` and `Requantization`.
 #[derive(Clone, Copy, PartialEq, Message)]
 pub struct Integer {
     #[prost(uint32, tag = 1)]

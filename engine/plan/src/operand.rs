@@ -1,6 +1,6 @@
 //! A step's view of a buffer.
 
-use edge_kernels_cpu::{DType, Layout, Refusal};
+use edge_vocabulary::{DType, Layout, Refusal};
 use prost::Message;
 
 use crate::Buffer;

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use edge_kernels_cpu::DType;
-use edge_kernels_cpu::map::Binary;
+use edge_vocabulary::{Binary, DType};
 use prost::{Enumeration, Message};
 
 use crate::{Op, Operand};

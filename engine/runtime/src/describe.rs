@@ -1,8 +1,8 @@
 //! What a model tells about itself.
 
-use edge_kernels_cpu::DType;
 use edge_kernels_cpu::frame::Workspace;
 use edge_plan::{Op, Operand, Port, Step, op};
+use edge_vocabulary::DType;
 
 use crate::{ElementType, ImageOptions, ImageRequest, Model};
 
@@ -120,7 +120,7 @@ impl Model {
         let stored = self.weights.bytes();
         let mapped = if self.weights.are_shared() && !self.is_for_gpu() { stored } else { 0 };
         MemoryNeed {
-            arena_bytes: self.device_arena_bytes() + self.slots() * (self.shared_arena_bytes() + ports),
+            arena_bytes: self.device_arena_bytes() + self.banks() * (self.shared_arena_bytes() + ports),
             arena_floor_bytes: self.verified.arena_floor_bytes() + ports,
             scratch_bytes: self
                 .scratch_bytes()
@@ -132,9 +132,11 @@ impl Model {
     }
 
     pub fn steps(&self, plan: usize) -> Vec<StepInfo> {
-        let (steps, executor) = (self.program().plans[plan].steps.iter().enumerate(), &self.executors[plan]);
+        let steps = self.program().plans[plan].steps.iter().enumerate();
+        let executor = &self.executors[plan];
         let described = steps.filter_map(|(index, step)| {
-            let (op, shape) = (step.op.as_ref()?, shape(&step.output));
+            let op = step.op.as_ref()?;
+            let shape = shape(&step.output);
             let precision = precision(op, step);
             let input_channels = || step.inputs.first().and_then(|input| input.dims.last().copied()).unwrap_or(0);
             let depth = match op {

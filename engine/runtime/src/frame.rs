@@ -1,7 +1,8 @@
 //! Camera frames, as drivers deliver them.
 
-use edge_kernels_cpu::frame::{Area, Component, MAX_WIDTH, Plane};
+use edge_kernels_cpu::frame::MAX_WIDTH;
 use edge_plan::{Result, inline_error};
+use edge_vocabulary::frame::{Area, Component, Plane};
 
 /// How a frame's pixels are stored. Every sample is one byte.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,7 +129,8 @@ impl<'a> Frame<'a> {
             return Err(inline_error!(InvalidArgument, "a frame's sides are 1 to {MAX_WIDTH}, not {width}x{height}"));
         }
         if planes.len() != format.planes() {
-            let (wanted, given) = (format.planes(), planes.len());
+            let wanted = format.planes();
+            let given = planes.len();
             return Err(inline_error!(InvalidArgument, "{format:?} has {wanted} planes, not {given}"));
         }
         let mut own = [Plane::default(); 3];
@@ -142,13 +144,15 @@ impl<'a> Frame<'a> {
             }
             own[index] = Plane { bytes, stride, line_shift: u32::from(index > 0) };
         }
-        let (area, size) = ([0..width, 0..height], [width, height]);
+        let area = [0..width, 0..height];
+        let size = [width, height];
         Ok(Self { format, planes: own, area, device: None, event: None, size, color_space: ColorSpace::default() })
     }
 
     /// A frame whose lines and planes follow one another without gaps, as in `ffmpeg -f rawvideo`.
     pub fn packed(format: PixelFormat, width: usize, height: usize, mut bytes: &'a [u8]) -> Result<Self> {
-        let (wanted, given) = (format.packed_bytes(width, height), bytes.len());
+        let wanted = format.packed_bytes(width, height);
+        let given = bytes.len();
         if wanted != given {
             return Err(inline_error!(
                 InvalidArgument,
@@ -158,7 +162,8 @@ impl<'a> Frame<'a> {
         let mut planes = [(&bytes[..0], 0); 3];
         for (index, plane) in planes.iter_mut().enumerate().take(format.planes()) {
             let (line, lines) = format.plane_size(index, width, height);
-            ((plane.0, bytes), plane.1) = (bytes.split_at(line * lines), line);
+            (plane.0, bytes) = bytes.split_at(line * lines);
+            plane.1 = line;
         }
         Self::new(format, width, height, &planes[..format.planes()])
     }
@@ -194,7 +199,9 @@ impl<'a> Frame<'a> {
         } else {
             (0.0, 1.0, 1.0)
         };
-        let (green, from_u, from_v) = (1.0 - red - blue, 2.0 * (1.0 - blue) * chroma, 2.0 * (1.0 - red) * chroma);
+        let green = 1.0 - red - blue;
+        let from_u = 2.0 * (1.0 - blue) * chroma;
+        let from_v = 2.0 * (1.0 - red) * chroma;
         [(0.0, from_v), (-from_u * blue / green, -from_v * red / green), (from_u, 0.0)]
             .map(|(u, v)| [luma, u, v, -black * luma - 128.0 * (u + v)])
     }

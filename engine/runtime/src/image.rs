@@ -1,9 +1,11 @@
 //! How a frame becomes an input: the geometry, and the colours.
 
-use edge_kernels_cpu::frame::{Channel, Conversion, MAX_WIDTH};
-use edge_kernels_cpu::{DType, Subnormals, in_float_mode};
+use edge_kernels_cpu::frame::{Converter, MAX_WIDTH};
+use edge_kernels_cpu::{Subnormals, in_float_mode};
 use edge_kernels_cuda::FrameArguments;
 use edge_plan::{Result, inline_error};
+use edge_vocabulary::DType;
+use edge_vocabulary::frame::{Channel, Conversion};
 
 use crate::preprocessing::options_for;
 use crate::{Fit, Frame, ImageOptions, Input};
@@ -60,7 +62,8 @@ fn channels(frame: &Frame, options: &ImageOptions, count: usize) -> [Channel; 3]
     }
     std::array::from_fn(|channel| {
         let colour = if options.bgr && count == 3 { 2 - channel } else { channel };
-        let ([weights @ .., bias], scale) = (colours[colour], options.std[colour].recip());
+        let [weights @ .., bias] = colours[colour];
+        let scale = options.std[colour].recip();
         Channel { weights, bias, scale, shift: -options.mean[colour] * scale }
     })
 }
@@ -80,7 +83,9 @@ impl Input<'_> {
     }
 
     fn convert(&mut self, picture: usize, frame: &Frame) -> Result<Transform> {
-        let (name, dtype, shape) = (&self.port.name, self.port.dtype(), &self.shape);
+        let name = &self.port.name;
+        let dtype = self.port.dtype();
+        let shape = &self.shape;
         let pictures = Pictures::of(dtype, shape).ok_or_else(|| {
             inline_error!(
                 InvalidArgument,
@@ -91,10 +96,13 @@ impl Input<'_> {
             return Err(inline_error!(InvalidArgument, "input {name:?} has shape {shape:?}, so no picture {picture}"));
         }
         let options = options_for(self.port)?;
-        let (size, seen) = (pictures.size, frame.area.clone().map(|side| side.len() as f32));
+        let size = pictures.size;
+        let seen = frame.area.clone().map(|side| side.len() as f32);
         let mut step = [0, 1].map(|axis| seen[axis] / size[axis] as f32);
-        let (mut origin, mut placed) = (frame.area.clone().map(|side| side.start as f32), size.map(|side| 0..side));
-        let (finest, coarsest) = (step[0].min(step[1]), step[0].max(step[1]));
+        let mut origin = frame.area.clone().map(|side| side.start as f32);
+        let mut placed = size.map(|side| 0..side);
+        let finest = step[0].min(step[1]);
+        let coarsest = step[0].max(step[1]);
         for axis in 0..2 {
             if options.fit == Fit::Crop {
                 step[axis] = finest;
@@ -102,7 +110,8 @@ impl Input<'_> {
             } else if options.fit == Fit::Letterbox {
                 let length = ((seen[axis] / coarsest).round() as usize).clamp(1, size[axis]);
                 let start = (size[axis] - length) / 2;
-                (placed[axis], step[axis]) = (start..start + length, seen[axis] / length as f32);
+                placed[axis] = start..start + length;
+                step[axis] = seen[axis] / length as f32;
             }
         }
         let offset = [0, 1].map(|axis| origin[axis] - placed[axis].start as f32 * step[axis]);
@@ -125,7 +134,7 @@ impl Input<'_> {
             (None, gpu) => {
                 self.prepare_overwrite(place.clone())?;
                 gpu.map(|(_, stream)| stream.settle()).transpose()?;
-                conversion.run(self.cpu, self.workspace, &mut self.area[place]);
+                Converter { conversion: &conversion }.run(self.cpu, self.workspace, &mut self.area[place]);
             }
             // SAFETY: the contracts of `Frame::on_device` and `Frame::after_event`; the picture lies within the input.
             (Some(planes), Some((kernels, stream))) => unsafe {

@@ -1,5 +1,6 @@
 //! Runs plans, allocating nothing once a session exists. **Internal to `edge-engine`: no stable interface.**
 
+mod bank;
 #[cfg(all(target_arch = "aarch64", target_os = "linux", target_feature = "lse"))]
 mod baseline;
 mod cpu;
@@ -13,7 +14,6 @@ mod pool;
 mod preprocessing;
 mod record;
 mod session;
-mod slot;
 mod system;
 mod tensor;
 mod twins;

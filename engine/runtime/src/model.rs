@@ -1,8 +1,9 @@
 //! A verified program with its weights and kernels: read-only, and shared by its sessions.
 
 use edge_boards::Machine;
-use edge_kernels_cpu::{Cpu, KernelSet};
+use edge_kernels_cpu::Cpu;
 use edge_plan::{Memory, Plan, Program, Region, Result, Verified, ensure, error};
+use edge_vocabulary::KernelSet;
 
 use crate::cpu::{Executor, Repacked};
 use crate::cuda::Kernels;
@@ -162,7 +163,7 @@ impl Model {
         self.program().plans.iter().map(|plan| plan.device_bytes as usize).max().unwrap_or(0)
     }
 
-    pub(crate) fn slots(&self) -> usize {
+    pub(crate) fn banks(&self) -> usize {
         if self.is_for_gpu() { 2 } else { 1 }
     }
 

@@ -1,7 +1,7 @@
 //! What is asked of the frames that fill an input, and how a program stores that.
 
-use edge_kernels_cpu::DType;
 use edge_plan::{Port, Preprocessing, Result, ensure, inline_error};
+use edge_vocabulary::DType;
 
 /// What to do when the frame and the input differ in proportions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

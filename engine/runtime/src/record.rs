@@ -1,7 +1,8 @@
 //! A ring of the last runs' timings, so that a missed deadline has a cause.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use edge_plan::{Result, ensure, filled, require_room};
@@ -105,8 +106,9 @@ impl Recorder {
 
     pub fn begin(&mut self) {
         self.step_times().fill(Duration::ZERO);
-        (self.usage_at_start, self.pool_wait, self.lanes.origin) =
-            (system::faults_and_preemptions(), Duration::ZERO, Instant::now());
+        self.usage_at_start = system::faults_and_preemptions();
+        self.pool_wait = Duration::ZERO;
+        self.lanes.origin = Instant::now();
     }
 
     /// If steps are recorded: what the pool's threads write to, and what to call with a step's number and its time.
@@ -125,8 +127,9 @@ impl Recorder {
     }
 
     pub fn end(&mut self, steps: usize, succeeded: bool) {
-        let (duration, usage, place) =
-            (self.lanes.origin.elapsed(), system::faults_and_preemptions(), self.place(self.ended));
+        let duration = self.lanes.origin.elapsed();
+        let usage = system::faults_and_preemptions();
+        let place = self.place(self.ended);
         let [page_faults, preemptions] = [0, 1].map(|kind| usage[kind] - self.usage_at_start[kind]);
         let record = RunRecord {
             number: self.ended,
@@ -137,7 +140,8 @@ impl Recorder {
             preemptions,
             steps: &[],
         };
-        (self.runs[place], self.ended) = ((record, steps.min(self.most_steps)), self.ended + 1);
+        self.runs[place] = (record, steps.min(self.most_steps));
+        self.ended = self.ended + 1;
     }
 
     pub fn get(&self, age: usize) -> Option<RunRecord<'_>> {

@@ -3,12 +3,13 @@
 use std::fmt;
 use std::ops::Range;
 
+use edge_kernels_cpu::Cpu;
 use edge_kernels_cpu::frame::Workspace;
-use edge_kernels_cpu::{Cpu, DType, Dims};
 use edge_plan::{Port, Result, inline_error};
+use edge_vocabulary::{DType, Dims};
 
+use crate::bank::Area;
 use crate::cuda::{Kernels, Stream};
-use crate::slot::Area;
 use crate::twins::{Difference, Twin};
 
 /// The type of a tensor's elements.

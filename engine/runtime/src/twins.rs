@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use edge_plan::Result;
 
+use crate::bank::Area;
 use crate::cuda::Stream;
-use crate::slot::Area;
 
 /// One of an input's copies, with the stream that must be idle before the CPU touches it.
 #[derive(Clone, Copy)]

@@ -1,10 +1,10 @@
 //! Moves between layouts: strided copies, transposes, fills and interleaving.
 
-use crate::kernel::spread;
-use crate::map::block::{Block, Extent, each_element};
-use crate::nest::{Loop, Nest, piece};
-use crate::simd::{MAX_LANES, Simd, Vector, prefetch};
-use crate::{Address, Cpu, DType, Kernel, Layout, Outcome, Refusal, Workers};
+use edge_kernels_base::block::{Block, Extent, each_element};
+use edge_kernels_base::nest::{Loop, Nest, piece};
+use edge_kernels_base::{Address, Kernel, Outcome, Workers, spread};
+use edge_simd::{Cpu, MAX_LANES, Simd, Vector, prefetch};
+use edge_vocabulary::{DType, Layout, Refusal};
 
 /// Elements in one unit of work.
 const BLOCK: usize = 4096;
@@ -52,7 +52,8 @@ impl StridedCopy {
     /// The blocks have this copy's strides and type, and are valid for `extent`.
     #[inline(always)]
     unsafe fn copy<S: Simd>(&self, s: S, source: Block, target: Block, extent: Extent) {
-        let (size, adjacent) = (self.dtype.size(), target.column_stride == 1);
+        let size = self.dtype.size();
+        let adjacent = target.column_stride == 1;
         // SAFETY: the caller's contract; vector loads and stores keep every bit of a 32-bit word.
         unsafe {
             if adjacent && source.column_stride == 1 {
@@ -167,7 +168,8 @@ unsafe fn transpose<S: Simd>(s: S, source: Block, target: Block, extent: Extent,
     for first in starts(outer) {
         for second in starts(inner) {
             let (row, column) = if by_rows { (first, second) } else { (second, first) };
-            let (from, to) = (source.at::<f32>(row, column), target.at::<f32>(row, column));
+            let from = source.at::<f32>(row, column);
+            let to = target.at::<f32>(row, column);
             let (next_row, next_column) = if by_rows { (row, column + SIDE) } else { (row + SIDE, column) };
             // A cache line has sixteen words.
             for line in (0..side).filter(|_| row % 16 < side) {
@@ -207,7 +209,8 @@ impl Kernel for StridedCopy {
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
-        let (across, down) = (self.columns.size.div_ceil(self.block.columns), self.rows.size.div_ceil(self.block.rows));
+        let across = self.columns.size.div_ceil(self.block.columns);
+        let down = self.rows.size.div_ceil(self.block.rows);
         let cost = self.block.columns * self.block.rows.min(self.rows.size) / 2;
         spread(workers, self.outer.len() * down * across, cost, &|blocks, _| {
             with_simd!(self.cpu, s => for index in blocks {

@@ -5,67 +5,15 @@
 
 use std::ops::Range;
 
-use crate::dtype::Number;
-use crate::simd::{Arithmetic, MAX_LANES, Simd};
-use crate::{Cpu, DType};
+use edge_kernels_base::number::Number;
+use edge_simd::{Arithmetic, Cpu, MAX_LANES, Simd};
+use edge_vocabulary::DType;
+use edge_vocabulary::frame::Conversion;
 
 /// The widest frame, and the widest input that one can fill.
 pub const MAX_WIDTH: usize = 16_384;
 /// The most bytes that one pixel has, over all planes.
 const PIXEL_BYTES: usize = 4;
-
-#[derive(Clone, Copy, Default)]
-pub struct Plane<'a> {
-    pub bytes: &'a [u8],
-    pub stride: usize,
-    /// Line `y` of the frame is line `y >> line_shift` of the plane.
-    pub line_shift: u32,
-}
-
-/// Pixel `x` has this component at byte `offset + (x >> shift) * step` of its plane's line.
-#[derive(Clone, Copy)]
-pub struct Component {
-    pub plane: usize,
-    pub offset: usize,
-    pub step: usize,
-    pub shift: u32,
-}
-
-impl Component {
-    pub fn byte(self, x: usize) -> usize {
-        self.offset + (x >> self.shift) * self.step
-    }
-}
-
-/// An output channel is `clamp(weights . components + bias, 0, 255) * scale + shift`.
-#[derive(Clone, Copy, Default)]
-pub struct Channel {
-    pub weights: [f32; 3],
-    pub bias: f32,
-    pub scale: f32,
-    pub shift: f32,
-}
-
-/// Columns, then lines.
-pub type Area = [Range<usize>; 2];
-
-pub struct Conversion<'a> {
-    pub planes: &'a [Plane<'a>],
-    pub components: [Component; 3],
-    /// The part of the frame that is read. It is not empty.
-    pub source: Area,
-    /// Where in the frame the corner of `placed` lies, and how far one output pixel moves.
-    pub origin: [f32; 2],
-    pub step: [f32; 2],
-    /// The output's width and height, and the part of it that the picture fills.
-    pub size: [usize; 2],
-    pub placed: Area,
-    /// The level, from 0 to 255, of the rest.
-    pub border: f32,
-    pub channels: &'a [Channel],
-    pub channels_last: bool,
-    pub dtype: DType,
-}
 
 /// Working memory for outputs up to some width.
 pub struct Workspace {
@@ -96,20 +44,25 @@ impl Workspace {
     }
 }
 
-impl Conversion<'_> {
+pub struct Converter<'a> {
+    pub conversion: &'a Conversion<'a>,
+}
+
+impl Converter<'_> {
     /// The two source positions on either side of an output position, and the weight of the second.
     fn neighbours(&self, axis: usize, index: usize) -> ([usize; 2], f32) {
-        let (first, last) = (self.source[axis].start, self.source[axis].end - 1);
-        let centre = self.origin[axis] + (index as f32 + 0.5) * self.step[axis] - 0.5;
+        let first = self.conversion.source[axis].start;
+        let last = self.conversion.source[axis].end - 1;
+        let centre = self.conversion.origin[axis] + (index as f32 + 0.5) * self.conversion.step[axis] - 0.5;
         let centre = centre.clamp(first as f32, last as f32);
         ([(centre as usize).min(last), (centre as usize + 1).min(last)], centre.fract())
     }
 
     /// The bytes of a plane's lines that are read.
     fn span(&self, plane: usize) -> Range<usize> {
-        let own = || self.components.iter().filter(|component| component.plane == plane);
-        let start = own().map(|component| component.byte(self.source[0].start)).min().unwrap_or(0);
-        start..own().map(|component| component.byte(self.source[0].end - 1) + 1).max().unwrap_or(0)
+        let own = || self.conversion.components.iter().filter(|component| component.plane == plane);
+        let start = own().map(|component| component.byte(self.conversion.source[0].start)).min().unwrap_or(0);
+        start..own().map(|component| component.byte(self.conversion.source[0].end - 1) + 1).max().unwrap_or(0)
     }
 
     /// Fills one image of `dtype`.
@@ -119,28 +72,28 @@ impl Conversion<'_> {
     pub fn run(&self, cpu: Cpu, workspace: &mut Workspace, output: &mut [u8]) {
         // Where each plane's span is kept in the blended line.
         let mut starts = [0; 4];
-        for plane in 0..self.planes.len() {
+        for plane in 0..self.conversion.planes.len() {
             starts[plane + 1] = starts[plane] + self.span(plane).len();
         }
-        let skipped = self.components.map(|component| self.span(component.plane).start);
-        for (index, taps) in workspace.taps[..self.placed[0].len()].iter_mut().enumerate() {
+        let skipped = self.conversion.components.map(|component| self.span(component.plane).start);
+        for (index, taps) in workspace.taps[..self.conversion.placed[0].len()].iter_mut().enumerate() {
             let (columns, fraction) = self.neighbours(0, index);
             workspace.fractions[index] = fraction;
-            for (taps, (component, skipped)) in taps.iter_mut().zip(self.components.iter().zip(skipped)) {
+            for (taps, (component, skipped)) in taps.iter_mut().zip(self.conversion.components.iter().zip(skipped)) {
                 *taps = columns.map(|x| (starts[component.plane] + component.byte(x) - skipped) as u32);
             }
         }
         let length = workspace.blended.len();
         assert!(workspace.taps.as_flattened().as_flattened().iter().all(|&tap| (tap as usize) < length));
 
-        with_simd!(cpu, s => for y in 0..self.size[1] {
+        with_simd!(cpu, s => for y in 0..self.conversion.size[1] {
             let mut filled = 0..0;
-            if self.placed[1].contains(&y) {
-                self.blend(y - self.placed[1].start, &starts, &mut workspace.blended);
+            if self.conversion.placed[1].contains(&y) {
+                self.blend(y - self.conversion.placed[1].start, &starts, &mut workspace.blended);
                 self.sample(s, workspace);
-                filled = self.placed[0].clone();
+                filled = self.conversion.placed[0].clone();
             }
-            match self.dtype {
+            match self.conversion.dtype {
                 DType::F32 => self.write(y, filled, &workspace.lines, bytemuck::cast_slice_mut(output), |value| value),
                 DType::F16 => self.write(y, filled, &workspace.lines, bytemuck::cast_slice_mut(output), half::f16::from_float),
                 DType::I8 => self.write(y, filled, &workspace.lines, output, |value| value.round_ties_even() as i8 as u8),
@@ -152,7 +105,7 @@ impl Conversion<'_> {
     #[inline(always)]
     fn blend(&self, index: usize, starts: &[usize; 4], blended: &mut [f32]) {
         let (lines, fraction) = self.neighbours(1, index);
-        for (number, plane) in self.planes.iter().enumerate() {
+        for (number, plane) in self.conversion.planes.iter().enumerate() {
             let [above, below] =
                 lines.map(|y| &plane.bytes[(y >> plane.line_shift) * plane.stride..][self.span(number)]);
             let values = blended[starts[number]..starts[number + 1]].iter_mut().zip(above);
@@ -170,21 +123,24 @@ impl Conversion<'_> {
 
     #[inline(always)]
     fn sample<S: Simd>(&self, s: S, Workspace { blended, taps, fractions, lines }: &mut Workspace) {
-        for start in (0..self.placed[0].len()).step_by(S::LANES) {
-            let (taps, mut components) = (&taps[start..start + S::LANES], [s.splat(0.0); 3]);
+        for start in (0..self.conversion.placed[0].len()).step_by(S::LANES) {
+            let taps = &taps[start..start + S::LANES];
+            let mut components = [s.splat(0.0); 3];
             // SAFETY: `run` checked every tap, and the other tables are as long as `taps`, which has these lanes.
             unsafe {
                 let fraction = s.load(fractions.as_ptr().add(start));
                 for component in 0..3 {
-                    let (mut left, mut right) = ([0.0; MAX_LANES], [0.0; MAX_LANES]);
+                    let mut left = [0.0; MAX_LANES];
+                    let mut right = [0.0; MAX_LANES];
                     for lane in 0..S::LANES {
                         left[lane] = *blended.get_unchecked(taps[lane][component][0] as usize);
                         right[lane] = *blended.get_unchecked(taps[lane][component][1] as usize);
                     }
-                    let (left, right) = (s.load(left.as_ptr()), s.load(right.as_ptr()));
+                    let left = s.load(left.as_ptr());
+                    let right = s.load(right.as_ptr());
                     components[component] = (right - left).mul_add(fraction, left);
                 }
-                for (channel, line) in self.channels.iter().zip(&mut *lines) {
+                for (channel, line) in self.conversion.channels.iter().zip(&mut *lines) {
                     let mut level = s.splat(channel.bias);
                     for component in 0..3 {
                         level = components[component].mul_add(s.splat(channel.weights[component]), level);
@@ -209,10 +165,14 @@ impl Conversion<'_> {
         output: &mut [T],
         convert: impl Fn(f32) -> T,
     ) {
-        let [width, height] = self.size;
-        let border =
-            |channel: usize| convert(self.border * self.channels[channel].scale + self.channels[channel].shift);
-        if self.channels_last && self.channels.len() == 3 {
+        let [width, height] = self.conversion.size;
+        let border = |channel: usize| {
+            convert(
+                self.conversion.border * self.conversion.channels[channel].scale
+                    + self.conversion.channels[channel].shift,
+            )
+        };
+        if self.conversion.channels_last && self.conversion.channels.len() == 3 {
             let pixels = &mut output.as_chunks_mut::<3>().0[y * width..][..width];
             pixels[..filled.start].fill([0, 1, 2].map(border));
             pixels[filled.end..].fill([0, 1, 2].map(border));
@@ -221,7 +181,7 @@ impl Conversion<'_> {
             }
             return;
         }
-        for channel in 0..self.channels.len() {
+        for channel in 0..self.conversion.channels.len() {
             let line = &mut output[(channel * height + y) * width..][..width];
             line[..filled.start].fill(border(channel));
             line[filled.end..].fill(border(channel));

@@ -2,23 +2,10 @@
 
 use std::sync::OnceLock;
 
-use crate::dtype::Number;
-use crate::kernel::spread;
-use crate::map::Binary;
-use crate::nest::{Loop, Nest};
-use crate::{Address, DType, Fault, Kernel, Layout, MAX_RANK, Outcome, Refusal, Strides, Workers};
-
-/// How each position in the *values* names a position in the *data*.
-///
-/// The indices have the values' axes, each of the same size or size one, and a last axis with one entry for each
-/// of `indexed`. A negative index counts from the end.
-#[derive(Clone, Copy, Debug)]
-pub struct Indexing<'a> {
-    /// The axes of the data that an index chooses.
-    pub indexed: &'a [u32],
-    /// For each axis of the values, the axis of the data that moves with it, or a negative number.
-    pub follows: &'a [i32],
-}
+use edge_kernels_base::nest::{Loop, Nest};
+use edge_kernels_base::number::Number;
+use edge_kernels_base::{Address, Fault, Kernel, Outcome, Workers, spread};
+use edge_vocabulary::{Binary, DType, Indexing, Layout, MAX_RANK, Refusal, Strides};
 
 struct Addressing {
     dtype: DType,
@@ -39,7 +26,8 @@ impl Addressing {
         ordered: bool,
     ) -> Result<Self, Refusal> {
         const MISMATCH: Refusal = "the indices do not fit the data";
-        let (Indexing { indexed, follows }, rank) = (indexing, values.rank());
+        let Indexing { indexed, follows } = indexing;
+        let rank = values.rank();
         require!(data.dtype == values.dtype && indices.dtype == DType::I64, "the types do not match");
         require!(follows.len() == rank && indices.rank() == rank + 1 && indices.dims[rank] == indexed.len(), MISMATCH);
         let followed = follows.iter().filter_map(|&axis| u32::try_from(axis).ok());
@@ -137,7 +125,8 @@ impl Kernel for Gather {
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
-        let (fault, data) = (OnceLock::new(), inputs[0]);
+        let fault = OnceLock::new();
+        let data = inputs[0];
         spread(workers, self.0.outer.len(), self.0.inner.size, &|rows, _| {
             // SAFETY: `run`'s contract; `visit` checks each index, and tasks have separate rows.
             let result = with_word!(self.0.dtype, T => unsafe {
@@ -172,7 +161,8 @@ impl Scatter {
     }
 
     fn combined<T: Number>(&self, old: T, new: T) -> T {
-        let (a, b) = (old.to_double(), new.to_double());
+        let a = old.to_double();
+        let b = new.to_double();
         match self.combine {
             None => new,
             Some(function) if self.addressing.dtype.is_integer() => {

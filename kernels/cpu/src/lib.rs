@@ -1,32 +1,16 @@
-//! CPU kernels. **Internal to `edge-engine`: no stable interface.**
-//!
-//! A kernel is built in two phases. `new` takes plain parameters and the [`Layout`] of each operand, checks
-//! that they agree, and chooses the blocking. [`Kernel::run`] takes the addresses and checks nothing but
-//! indices that come from data. Neither allocates.
+//! The CPU's kernels: those of the crates below it, and the rest. **Internal to `edge-engine`: no stable interface.**
 
 #[macro_use]
-mod codes;
+extern crate edge_kernels_base;
 #[macro_use]
-mod kernel;
+extern crate edge_simd;
 #[macro_use]
-mod simd;
-#[macro_use]
-mod dtype;
-#[macro_use]
-pub mod gemm;
+extern crate edge_vocabulary;
 
-pub mod conv;
 pub mod copy;
-mod cpu;
-mod float_mode;
 pub mod frame;
 pub mod index;
-mod layout;
-pub mod lookup;
 pub mod lrn;
-pub mod map;
-pub mod matmul;
-mod nest;
 pub mod nms;
 pub mod normalize;
 pub mod peak;
@@ -37,8 +21,12 @@ pub mod sample;
 pub mod scan;
 pub mod softmax;
 
-pub use cpu::{Caches, Cpu, KernelSet};
-pub use dtype::DType;
-pub use float_mode::{Subnormals, current_subnormals, in_float_mode};
-pub use kernel::{Address, Fault, Kernel, Outcome, Refusal, Workers};
-pub use layout::{Dims, Layout, MAX_RANK, Strides};
+pub mod conv {
+    pub use edge_kernels_dense::*;
+    pub use edge_kernels_sliding::*;
+}
+
+pub use edge_kernels_base::{Address, Fault, Kernel, Outcome, Workers};
+pub use edge_kernels_elementwise::{Lookup, MAX_SCRATCH_BYTES, Map};
+pub use edge_kernels_gemm::MatMul;
+pub use edge_simd::{Cpu, Subnormals, current_subnormals, in_float_mode};

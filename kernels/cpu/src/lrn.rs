@@ -1,18 +1,9 @@
 //! Local response normalisation over the last axis.
 
-use crate::kernel::spread;
-use crate::nest::Nest;
-use crate::simd::{Arithmetic, MAX_LANES, Simd, Vector, math};
-use crate::{Address, Cpu, Kernel, Layout, Outcome, Refusal, Workers};
-
-/// `x / (bias + alpha * mean of the squares of `size` neighbours) ^ beta`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Response {
-    pub size: usize,
-    pub alpha: f32,
-    pub beta: f32,
-    pub bias: f32,
-}
+use edge_kernels_base::nest::Nest;
+use edge_kernels_base::{Address, Kernel, Outcome, Workers, spread};
+use edge_simd::{Arithmetic, Cpu, MAX_LANES, Simd, Vector, math};
+use edge_vocabulary::{Layout, Refusal, Response};
 
 pub struct Lrn {
     cpu: Cpu,
@@ -57,8 +48,8 @@ impl Lrn {
                     for neighbour in 1..size {
                         sum = sum + s.load(squares.add(at + neighbour));
                     }
-                    let (base, value) =
-                        (sum.mul_add(s.splat(alpha / size as f32), s.splat(bias)), s.load_up_to(source.add(at), count));
+                    let base = sum.mul_add(s.splat(alpha / size as f32), s.splat(bias));
+                    let value = s.load_up_to(source.add(at), count);
                     let result = if beta == 0.75 {
                         let root = base.sqrt();
                         value / (root * root.sqrt())

@@ -1,15 +1,10 @@
 //! Greedy non-maximum suppression.
 
-use crate::rank::float_order;
-use crate::simd::{Arithmetic, MAX_LANES, Simd, Vector};
-use crate::{Address, Cpu, DType, Fault, Kernel, Layout, Outcome, Refusal, Workers};
+use edge_kernels_base::{Address, Fault, Kernel, Outcome, Workers};
+use edge_simd::{Arithmetic, Cpu, MAX_LANES, Simd, Vector};
+use edge_vocabulary::{DType, Layout, Refusal, Suppression};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Suppression {
-    /// Boxes are a centre and a size rather than two opposite corners.
-    pub centred: bool,
-    pub most_per_class: usize,
-}
+use crate::rank::float_order;
 
 /// The inputs are boxes `[batch, boxes, 4]`, scores `[batch, classes, boxes]`, and two scalars: the overlap above
 /// which a box is dropped, and the score that it must exceed. The output is `[capacity, 3]`: batch, class and box.
@@ -90,7 +85,8 @@ unsafe fn is_covered<S: Simd>(
     count: usize,
     limit: f32,
 ) -> bool {
-    let (zero, mut hits) = (s.splat(0.0), s.splat(0.0));
+    let zero = s.splat(0.0);
+    let mut hits = s.splat(0.0);
     s.for_vectors(
         count,
         #[inline(always)]
@@ -134,13 +130,16 @@ impl Nms {
     /// # Safety
     /// As for `run`.
     unsafe fn select(&self, inputs: &[Address], output: Address, scratch: Address) -> Outcome {
-        let (boxes, capacity, mut total) = (self.boxes.dims[1], self.output.dims[0], 0);
+        let boxes = self.boxes.dims[1];
+        let capacity = self.output.dims[0];
+        let mut total = 0;
         let room = scratch.at::<Candidate>(0);
         let kept: [_; FIELDS] =
             std::array::from_fn(|field| room.wrapping_add(boxes).cast::<f32>().wrapping_add(field * boxes));
         // SAFETY: offsets come from the layouts; the scratch holds a candidate and the fields of every box.
         unsafe {
-            let (limit, threshold) = (*inputs[2].at::<f32>(0), *inputs[3].at::<f32>(0));
+            let limit = *inputs[2].at::<f32>(0);
+            let threshold = *inputs[3].at::<f32>(0);
             let classes = if boxes == 0 { 0 } else { self.scores.dims[1] as isize };
             for (batch, class) in
                 (0..self.scores.dims[0] as isize * classes).map(|pair| (pair / classes, pair % classes))
@@ -163,7 +162,8 @@ impl Nms {
                     for (column, value) in (0..).zip([batch as i64, class as i64, i64::from(index)]) {
                         *output.at(total as isize * self.output.strides[0] + column * self.output.strides[1]) = value;
                     }
-                    (count, total) = (count + 1, total + 1);
+                    count = count + 1;
+                    total = total + 1;
                 }
             }
         }

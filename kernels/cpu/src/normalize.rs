@@ -1,9 +1,9 @@
 //! Layer and root-mean-square normalisation over the last axis.
 
-use crate::kernel::spread;
-use crate::nest::Nest;
-use crate::simd::{Arithmetic, Simd, Vector};
-use crate::{Address, Cpu, DType, Kernel, Layout, Outcome, Refusal, Workers};
+use edge_kernels_base::nest::Nest;
+use edge_kernels_base::{Address, Kernel, Outcome, Workers, spread};
+use edge_simd::{Arithmetic, Cpu, Simd, Vector};
+use edge_vocabulary::{DType, Layout, Refusal};
 
 /// The inputs are the data, which may be the output itself, then a scale and a bias along the last axis.
 pub struct Normalize {
@@ -35,8 +35,10 @@ impl Normalize {
     /// Every address is valid for one row.
     #[inline(always)]
     unsafe fn row<S: Simd>(&self, s: S, [source, scale, bias]: [*mut f32; 3], target: *mut f32) {
-        let (zero, length) = (s.splat(0.0), self.length as f32);
-        let (mut sum, mut squares) = (zero, zero);
+        let zero = s.splat(0.0);
+        let length = self.length as f32;
+        let mut sum = zero;
+        let mut squares = zero;
         // SAFETY: the caller's contract.
         unsafe {
             if self.centred {

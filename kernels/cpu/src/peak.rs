@@ -2,8 +2,7 @@
 
 use std::hint::black_box;
 
-use crate::Cpu;
-use crate::simd::{Arithmetic, Simd, Vector};
+use edge_simd::{Arithmetic, Cpu, Simd, Vector};
 
 /// Runs independent multiply-adds on registers alone, and returns how many floating-point operations that was.
 pub fn multiply_adds(cpu: Cpu, rounds: usize) -> f64 {
@@ -14,7 +13,8 @@ pub fn multiply_adds(cpu: Cpu, rounds: usize) -> f64 {
 fn chains<S: Simd>(s: S, rounds: usize) -> f64 {
     // Enough chains to hide the latency on every back end, and few enough to stay in 16 registers.
     const CHAINS: usize = 12;
-    let (factor, term) = (s.splat(black_box(0.5)), s.splat(black_box(1e-9)));
+    let factor = s.splat(black_box(0.5));
+    let term = s.splat(black_box(1e-9));
     let mut sums = [term; CHAINS];
     for sum in &mut sums {
         *sum = s.splat(black_box(1.0));

@@ -1,17 +1,9 @@
 //! The positions of the largest or smallest elements along an axis: ArgMax, ArgMin and TopK.
 
-use crate::dtype::Number;
-use crate::kernel::spread;
-use crate::nest::{Loop, Nest};
-use crate::{Address, DType, Kernel, Layout, Outcome, Refusal, Workers};
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Ranking {
-    pub axis: usize,
-    pub smallest: bool,
-    /// Whether the last of equal elements ranks first.
-    pub last_wins: bool,
-}
+use edge_kernels_base::nest::{Loop, Nest};
+use edge_kernels_base::number::Number;
+use edge_kernels_base::{Address, Kernel, Outcome, Workers, spread};
+use edge_vocabulary::{DType, Layout, Ranking, Refusal};
 
 /// The output holds positions, best first; its size on the axis says how many. NaN ranks above every number.
 pub struct TopK {

@@ -2,16 +2,12 @@
 
 use std::ops::Range;
 
-use crate::dtype::{Flag, Number};
-use crate::kernel::spread;
-use crate::nest::{Loop, Nest, piece};
-use crate::simd::narrow::{Bytes, Halves};
-use crate::simd::{Lanes, Simd, Vector};
-use crate::{Address, Cpu, DType, Dims, Kernel, Layout, Outcome, Refusal, Workers};
-
-coded_enum! {
-    Reduction { Sum = 0, Mean = 1, Max = 2, Min = 3, Product = 4, }
-}
+use edge_kernels_base::nest::{Loop, Nest, piece};
+use edge_kernels_base::number::{Flag, Number};
+use edge_kernels_base::{Address, Kernel, Outcome, Workers, spread};
+use edge_simd::narrow::{Bytes, Halves};
+use edge_simd::{Cpu, Lanes, Simd, Vector};
+use edge_vocabulary::{DType, Dims, Layout, Reduction, Refusal};
 
 /// Outputs that are accumulated side by side.
 const STRIP: usize = 256;
@@ -55,7 +51,8 @@ impl Reduce {
             input.dims.iter().zip(&output.dims).map(|(&from, &to)| if to == 1 { from } else { 1 }).collect();
         let mut kept = Nest::new(&output.dims, [&input.strides, &output.strides]);
         let mut reduced = Nest::new(&reduced_dims, [&input.strides]);
-        let (kept_inner, reduced_inner) = (kept.pop(), reduced.pop());
+        let kept_inner = kept.pop();
+        let reduced_inner = reduced.pop();
         let method = match (kept_inner.strides[0], reduced_inner.strides[0]) {
             (1, _) if gives_floats => Method::Across,
             (_, 1) if gives_floats => Method::Along,
@@ -89,7 +86,8 @@ impl Reduce {
         totals: &mut [f32],
         combine: impl Fn(S::Vector, S::Vector) -> S::Vector + Copy,
     ) {
-        let (identity, Loop { size, strides: [stride] }) = (s.splat(self.identity()), self.reduced_inner);
+        let identity = s.splat(self.identity());
+        let Loop { size, strides: [stride] } = self.reduced_inner;
         // SAFETY: the offsets come from the input's own layout; `totals` is read and written within its length.
         unsafe {
             if self.method == Method::Across {
@@ -113,7 +111,8 @@ impl Reduce {
                 }
                 return;
             }
-            let (lines, group_size) = (self.reduced.len(), GROUP * S::LANES);
+            let lines = self.reduced.len();
+            let group_size = GROUP * S::LANES;
             for (index, result) in totals.iter_mut().enumerate() {
                 let mut total = identity;
                 for line in 0..lines {

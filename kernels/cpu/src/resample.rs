@@ -1,9 +1,9 @@
 //! Interpolation along one axis, from tables. A resize of any mode and rank is a sequence of these.
 
-use crate::kernel::spread;
-use crate::nest::{Loop, Nest};
-use crate::simd::{Arithmetic, Simd};
-use crate::{Address, Cpu, DType, Fault, Kernel, Layout, Outcome, Refusal, Workers};
+use edge_kernels_base::nest::{Loop, Nest};
+use edge_kernels_base::{Address, Fault, Kernel, Outcome, Workers, spread};
+use edge_simd::{Arithmetic, Cpu, Simd};
+use edge_vocabulary::{DType, Layout, Refusal};
 
 /// The inputs are the data, then positions (`int32`) and weights, both `[output size, taps]`.
 pub struct Resample {
@@ -24,14 +24,17 @@ impl Resample {
             input.dtype == DType::F32 && output.dtype == DType::F32 && input.agrees_off(output, axis),
             "the shapes differ"
         );
-        let (output_size, taps) = (output.dims[axis], positions.dims.last().copied().unwrap_or(0));
+        let output_size = output.dims[axis];
+        let taps = positions.dims.last().copied().unwrap_or(0);
         require!(
             positions.is_dense(DType::I32, &[output_size, taps]) && weights.is_dense(DType::F32, &[output_size, taps]),
             "the tables are misshapen"
         );
-        let (mut input_strides, mut table_strides) = (input.strides.clone(), input.strides.clone());
+        let mut input_strides = input.strides.clone();
+        let mut table_strides = input.strides.clone();
         table_strides.fill(0);
-        (input_strides[axis], table_strides[axis]) = (0, taps as isize);
+        input_strides[axis] = 0;
+        table_strides[axis] = taps as isize;
         let mut outer = Nest::new(&output.dims, [&output.strides, &input_strides, &table_strides]);
         let inner = outer.pop();
         Ok(Self {
@@ -53,7 +56,10 @@ impl Resample {
     /// As for `run`, with offsets from `outer` and every position checked. `taps` is this kernel's.
     #[inline(always)]
     unsafe fn row<S: Simd>(&self, s: S, inputs: &[Address], output: Address, offsets: [isize; 3], taps: usize) {
-        let (data, positions, weights, stride) = (inputs[0], inputs[1], inputs[2], self.input_stride);
+        let data = inputs[0];
+        let positions = inputs[1];
+        let weights = inputs[2];
+        let stride = self.input_stride;
         // SAFETY: the caller's contract.
         unsafe {
             let source =

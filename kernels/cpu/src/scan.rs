@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use crate::dtype::{Flag, Number};
-use crate::kernel::spread;
-use crate::nest::{Loop, Nest, piece};
-use crate::simd::Lanes;
-use crate::{Address, Cpu, DType, Kernel, Layout, Outcome, Refusal, Workers};
+use edge_kernels_base::nest::{Loop, Nest, piece};
+use edge_kernels_base::number::{Flag, Number};
+use edge_kernels_base::{Address, Kernel, Outcome, Workers, spread};
+use edge_simd::{Cpu, Lanes};
+use edge_vocabulary::{DType, Layout, Refusal};
 
 /// Sums that advance side by side, so that memory is read in order and no addition waits for the one before it.
 const STRIP: usize = 256;

@@ -1,9 +1,9 @@
 //! Softmax and its logarithm along one axis.
 
-use crate::kernel::spread;
-use crate::nest::{Loop, Nest, piece};
-use crate::simd::{Arithmetic, Simd, Vector, math};
-use crate::{Address, Cpu, Kernel, Layout, Outcome, Refusal, Workers};
+use edge_kernels_base::nest::{Loop, Nest, piece};
+use edge_kernels_base::{Address, Kernel, Outcome, Workers, spread};
+use edge_simd::{Arithmetic, Cpu, Simd, Vector, math};
+use edge_vocabulary::{Layout, Refusal};
 
 /// Independent softmaxes that are computed side by side when the axis is not the innermost.
 const STRIP: usize = 256;
@@ -40,8 +40,11 @@ impl Softmax {
     /// Both addresses are valid for the axis, whose elements are adjacent.
     #[inline(always)]
     unsafe fn along<S: Simd>(&self, s: S, source: *const f32, target: *mut f32) {
-        let (size, zero, lowest) = (self.axis.size, s.splat(0.0), s.splat(f32::NEG_INFINITY));
-        let (mut peak, mut total) = (lowest, zero);
+        let size = self.axis.size;
+        let zero = s.splat(0.0);
+        let lowest = s.splat(f32::NEG_INFINITY);
+        let mut peak = lowest;
+        let mut total = zero;
         // SAFETY: the caller's contract.
         unsafe {
             s.for_vectors(
@@ -80,8 +83,10 @@ impl Softmax {
     /// Both addresses are valid for `width` adjacent values, at most `STRIP`, at each position on the axis.
     #[inline(always)]
     unsafe fn side_by_side<S: Simd>(&self, s: S, source: *const f32, target: *mut f32, width: usize) {
-        let (mut peaks, mut totals) = ([f32::NEG_INFINITY; STRIP], [0f32; STRIP]);
-        let (peaks, totals) = (peaks.as_mut_ptr(), totals.as_mut_ptr());
+        let mut peaks = [f32::NEG_INFINITY; STRIP];
+        let mut totals = [0f32; STRIP];
+        let peaks = peaks.as_mut_ptr();
+        let totals = totals.as_mut_ptr();
         let rows = (0..self.axis.size).map(|index| self.axis.advance([0, 0], index));
         // SAFETY: the caller's contract; `STRIP` is a whole number of vectors.
         unsafe {
@@ -109,7 +114,8 @@ impl Softmax {
                     },
                 );
             }
-            let (scales, shifts) = (totals, peaks);
+            let scales = totals;
+            let shifts = peaks;
             for at in (0..width).step_by(S::LANES) {
                 let (scale, shift) = self.normaliser(s, s.load(totals.add(at)));
                 s.store(scale, scales.add(at));
@@ -120,8 +126,9 @@ impl Softmax {
                     width,
                     #[inline(always)]
                     |at, count| {
-                        let (address, scale, shift) =
-                            (target.offset(to).add(at), s.load(scales.add(at)), s.load(shifts.add(at)));
+                        let address = target.offset(to).add(at);
+                        let scale = s.load(scales.add(at));
+                        let shift = s.load(shifts.add(at));
                         s.store_up_to(s.load_up_to(address, count).mul_add(scale, shift), address, count);
                     },
                 );
@@ -149,8 +156,10 @@ impl Kernel for Softmax {
         let strips = width.div_ceil(STRIP);
         spread(workers, self.outer.len() * strips, 3 * width.min(STRIP) * self.axis.size, &|items, _| {
             with_simd!(self.cpu, s => for item in items {
-                let ([to, from], strip) = (self.outer.offsets(item / strips), piece(item % strips, STRIP, width));
-                let (source, target) = (inputs[0].at(from + strip.start as isize), output.at(to + strip.start as isize));
+                let [to, from] = self.outer.offsets(item / strips);
+                let strip = piece(item % strips, STRIP, width);
+                let source = inputs[0].at(from + strip.start as isize);
+                let target = output.at(to + strip.start as isize);
                 // SAFETY: `run`'s contract; tasks have separate rows.
                 unsafe {
                     match self.across {

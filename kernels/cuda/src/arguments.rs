@@ -1,14 +1,13 @@
 //! What kernels are launched with. Each type mirrors the one of the same name in `device`.
 
-use edge_kernels_cpu::DType;
-use edge_kernels_cpu::frame::{Area, Conversion};
-use edge_kernels_cpu::map::MAX_INPUTS;
+use edge_vocabulary::frame::{Area, Conversion};
+use edge_vocabulary::{DType, MAX_MAP_INPUTS};
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Arguments {
     pub output: u64,
-    pub inputs: [u64; MAX_INPUTS],
+    pub inputs: [u64; MAX_MAP_INPUTS],
     pub fault: u64,
     /// Counted from one.
     pub step: u32,
@@ -50,10 +49,8 @@ impl FrameArguments {
     /// `planes` are the addresses that the GPU reads, in place of the conversion's bytes.
     pub fn new(conversion: &Conversion, planes: [u64; 3], output: u64) -> Self {
         let &Conversion { components, origin, step, border, ref source, ref placed, .. } = conversion;
-        let (starts, ends) = (
-            |area: &Area| area.clone().map(|side| side.start as u32),
-            |area: &Area| area.clone().map(|side| side.end as u32),
-        );
+        let starts = |area: &Area| area.clone().map(|side| side.start as u32);
+        let ends = |area: &Area| area.clone().map(|side| side.end as u32);
         let colour = |channel: usize| {
             let own = conversion.channels.get(channel).copied().unwrap_or_default();
             [own.weights[0], own.weights[1], own.weights[2], own.bias, own.scale, own.shift]

@@ -2,8 +2,7 @@
 
 use std::fmt::Write;
 
-use edge_kernels_cpu::map::{Binary, Function, Instruction, Unary};
-use edge_kernels_cpu::{DType, Layout};
+use edge_vocabulary::{Binary, DType, Function, Instruction, Layout, Unary};
 
 use crate::Kernel;
 use crate::module::File;
@@ -11,7 +10,8 @@ use crate::parameters::{Parameters, float, type_name};
 
 /// An expression for a function of the float `x`.
 pub(crate) fn unary(function: Function, x: &str) -> String {
-    let (a, b) = (float(function.alpha), float(function.beta));
+    let a = float(function.alpha);
+    let b = float(function.beta);
     let library = |name: &str| format!("{name}f({x})");
     match function.kind {
         Unary::Clamp => format!("clamp({x}, {a}, {b})"),
@@ -70,14 +70,15 @@ pub(crate) fn repeating(layout: &Layout) -> Vec<isize> {
 
 /// Operand zero is the output.
 fn over(output: &Layout, inputs: &[Layout]) -> Parameters {
-    let (mut parameters, strides) =
-        (Parameters::default(), [output].into_iter().chain(inputs).map(repeating).collect::<Vec<_>>());
+    let mut parameters = Parameters::default();
+    let strides = [output].into_iter().chain(inputs).map(repeating).collect::<Vec<_>>();
     parameters.offsets("at", &output.dims, &strides.iter().map(Vec::as_slice).collect::<Vec<_>>());
     parameters
 }
 
 pub fn map(program: &[Instruction], saturates: bool, inputs: &[Layout], output: &Layout) -> Kernel {
-    let (mut body, mut is_integer) = (String::new(), Vec::<bool>::new());
+    let mut body = String::new();
+    let mut is_integer = Vec::<bool>::new();
     let value = |index: usize| format!("v{index}");
     let widen = |integer: bool| if integer { "to_integer" } else { "to_float" };
     for (index, &instruction) in program.iter().enumerate() {
@@ -104,7 +105,8 @@ pub fn map(program: &[Instruction], saturates: bool, inputs: &[Layout], output: 
         let _ = write!(body, "\n        const {} v{index} = {expression};", if integer { "Long" } else { "float" });
         is_integer.push(integer);
     }
-    let (name, last) = (type_name(output.dtype), program.len() - 1);
+    let name = type_name(output.dtype);
+    let last = program.len() - 1;
     let store = if saturates && !is_integer[last] { "saturate" } else { "convert" };
     let _ = write!(body, "\n        arguments.out<{name}>()[at0(at)] = {store}<{name}>(v{last});");
     over(output, inputs).each("cuda-map", File::Common, (output.len(), 20 * program.len()), body)
@@ -136,7 +138,8 @@ pub fn reflow(input: &Layout, output: &Layout) -> Kernel {
 }
 
 pub fn interleave(inputs: &[Layout], output: &Layout) -> Kernel {
-    let (mut pairs, word) = (Layout { dims: inputs[0].dims.clone(), ..output.clone() }, word(output.dtype));
+    let mut pairs = Layout { dims: inputs[0].dims.clone(), ..output.clone() };
+    let word = word(output.dtype);
     pairs.strides.last_mut().into_iter().for_each(|stride| *stride = 2);
     let body = format!(
         "auto* to = arguments.out<{word}>() + at0(at); to[0] = arguments.in<{word}>(0)[at1(at)]; to[1] = arguments.in<{word}>(1)[at2(at)];"
@@ -150,8 +153,11 @@ pub fn lookup(input: &Layout, output: &Layout) -> Kernel {
 }
 
 pub fn resample(axis: usize, input: &Layout, taps: usize, output: &Layout) -> Kernel {
-    let (mut parameters, mut data, mut table) = (Parameters::default(), input.strides.to_vec(), vec![0; input.rank()]);
-    (data[axis], table[axis]) = (0, taps as isize);
+    let mut parameters = Parameters::default();
+    let mut data = input.strides.to_vec();
+    let mut table = vec![0; input.rank()];
+    data[axis] = 0;
+    table[axis] = taps as isize;
     parameters.offsets("at", &output.dims, &[&output.strides, &data, &table]);
     let body = format!(
         "float sum = 0;

@@ -1,6 +1,6 @@
 //! Chooses the tile and the instructions of a matrix product.
 
-use edge_kernels_cpu::{DType, Layout};
+use edge_vocabulary::{DType, Layout};
 
 use crate::elementwise::repeating;
 use crate::module::File;
@@ -10,13 +10,13 @@ use crate::{Gpu, Kernel, THREADS};
 /// The rows and columns that a block may compute.
 pub const TILES: [(usize, usize); 7] = [(128, 64), (64, 64), (128, 32), (64, 32), (32, 32), (128, 16), (16, 64)];
 
-pub(crate) struct Product {
+pub(crate) struct TiledProduct {
     pub dtype: DType,
     /// Batches or groups, rows, columns and depth.
     pub sizes: [usize; 4],
 }
 
-impl Product {
+impl TiledProduct {
     /// The kernel's name, the class that holds the sums, and its instructions.
     fn method(&self, gpu: Gpu) -> (&'static str, &'static str, &'static str) {
         match (self.dtype, gpu.architecture) {
@@ -52,7 +52,8 @@ impl Product {
         mut parameters: Parameters,
         template: (&'static str, File),
     ) -> Kernel {
-        let ((name, class, math), [_, m, n, k]) = (self.method(gpu), self.sizes);
+        let (name, class, math) = self.method(gpu);
+        let [_, m, n, k] = self.sizes;
         let (rows, columns) =
             TILES[tile.unwrap_or_else(|| self.best_tile(gpu, if class == "OnCores" { 96 } else { 16 }))];
         let chunks = if k * self.dtype.size() > 32 { 4 } else { 2 };
@@ -64,10 +65,12 @@ impl Product {
 }
 
 pub fn matmul(gpu: Gpu, tile: Option<usize>, [left, right]: [&Layout; 2], output: &Layout) -> Kernel {
-    let (mut parameters, row, column) = (Parameters::default(), output.rank() - 2, output.rank() - 1);
+    let mut parameters = Parameters::default();
+    let row = output.rank() - 2;
+    let column = output.rank() - 1;
     parameters.offsets("batch", &output.dims[..row], &[&output.strides, &repeating(left), &repeating(right)]);
     constants!(parameters, OUTPUT_STRIDE = output.strides[row], LEFT_STRIDE = left.strides[row], ASYMMETRIC = false);
     constants!(parameters, DEPTH_STRIDE = right.strides[row], COLUMN_STRIDE = right.strides[column]);
     let sizes = [output.dims[..row].iter().product(), output.dims[row], output.dims[column], left.dims[column]];
-    Product { dtype: DType::F32, sizes }.kernel(gpu, tile, parameters, ("matmul", File::Gemm))
+    TiledProduct { dtype: DType::F32, sizes }.kernel(gpu, tile, parameters, ("matmul", File::Gemm))
 }

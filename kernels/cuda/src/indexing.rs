@@ -1,9 +1,6 @@
 //! Kernels that read or write at positions that come from data.
 
-use edge_kernels_cpu::index::Indexing;
-use edge_kernels_cpu::map::Binary;
-use edge_kernels_cpu::sample::{Alignment, Sampling};
-use edge_kernels_cpu::{Layout, Refusal};
+use edge_vocabulary::{Alignment, Binary, Indexing, Layout, Refusal, Sampling};
 
 use crate::Kernel;
 use crate::elementwise::{binary, repeating, word};
@@ -16,7 +13,8 @@ const MOST_IN_TURN: usize = 1 << 16;
 /// Adds `locate`, which moves an offset in the data by one tuple of indices. Gives the data's strides over the values.
 fn addressing(parameters: &mut Parameters, indexing: Indexing, data: &Layout, indices: &Layout) -> Vec<isize> {
     let choose = |(place, &axis): (isize, &u32)| {
-        let (at, axis) = (place * indices.strides[indices.rank() - 1], axis as usize);
+        let at = place * indices.strides[indices.rank() - 1];
+        let axis = axis as usize;
         format!(" && choose(arguments, index[{at}], {}, {}, offset)", data.dims[axis], data.strides[axis])
     };
     let all: String = (0..).zip(indexing.indexed).map(choose).collect();
@@ -28,7 +26,8 @@ fn addressing(parameters: &mut Parameters, indexing: Indexing, data: &Layout, in
 }
 
 pub fn gather(indexing: Indexing, [data, indices]: [&Layout; 2], output: &Layout) -> Kernel {
-    let (mut parameters, word) = (Parameters::default(), word(output.dtype));
+    let mut parameters = Parameters::default();
+    let word = word(output.dtype);
     let followed = addressing(&mut parameters, indexing, data, indices);
     parameters.offsets("at", &output.dims, &[&output.strides, &followed, &repeating(indices)]);
     let body = format!(
@@ -70,8 +69,10 @@ pub fn scatter(
 }
 
 pub fn grid_sample(sampling: Sampling, [image, grid]: [&Layout; 2], output: &Layout) -> Kernel {
-    let (mut parameters, last) = (Parameters::default(), image.rank() - 1);
-    let (mut points, mut planes) = (grid.strides.to_vec(), image.strides.to_vec());
+    let mut parameters = Parameters::default();
+    let last = image.rank() - 1;
+    let mut points = grid.strides.to_vec();
+    let mut planes = image.strides.to_vec();
     points[last] = 0;
     planes[1..last].fill(0);
     parameters.offsets("at", &output.dims, &[&output.strides, &points, &planes]);

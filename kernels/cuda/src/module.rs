@@ -34,11 +34,13 @@ pub struct Module {
 impl Module {
     /// The number of the kernel's entry, which equal kernels share.
     pub fn add(&mut self, kernel: Kernel) -> u32 {
-        let (next, Kernel { function, file, parameters, keeps_registers, .. }) = (self.numbers.len() as u32, kernel);
+        let next = self.numbers.len() as u32;
+        let Kernel { function, file, parameters, keeps_registers, .. } = kernel;
         self.files.extend([file, if file == File::Windows { File::Gemm } else { file }]);
         *self.numbers.entry((function, parameters)).or_insert_with_key(|(_, parameters)| {
             let bounds = if keeps_registers { "THREADS, 1" } else { "THREADS" };
-            let (name, start) = (entry_name(next), format!("extern \"C\" __global__ void __launch_bounds__({bounds})"));
+            let name = entry_name(next);
+            let start = format!("extern \"C\" __global__ void __launch_bounds__({bounds})");
             let _ = writeln!(self.entries, "\nstruct P{next} {{\n{parameters}}};");
             let _ = writeln!(
                 self.entries,
@@ -56,7 +58,8 @@ impl Module {
             File::Rows => include_str!("../device/rows.cuh"),
             File::Sampling => include_str!("../device/sampling.cuh"),
         });
-        let (common, frame) = (include_str!("../device/common.cuh"), include_str!("../device/frame.cuh"));
+        let common = include_str!("../device/common.cuh");
+        let frame = include_str!("../device/frame.cuh");
         format!("#include \"{}\"\n{common}{frame}{}{}", HEADER.0, files.collect::<String>(), self.entries)
     }
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::fmt::{Display, Write};
 
-use edge_kernels_cpu::DType;
+use edge_vocabulary::DType;
 
 use crate::module::File;
 use crate::{Kernel, THREADS};
@@ -88,7 +88,8 @@ impl Parameters {
                     _ => runs.push((dims[axis], strides[axis])),
                 }
             }
-            let (mut sum, mut below) = (String::from("0"), 1);
+            let mut sum = String::from("0");
+            let mut below = 1;
             for (index, &(size, stride)) in runs.iter().enumerate() {
                 let wrap = if index + 1 < runs.len() { format!(" % {size}u") } else { String::new() };
                 let _ = write!(sum, " + (int)(at / {below}u{wrap}) * {stride}");

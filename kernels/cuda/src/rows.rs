@@ -1,10 +1,6 @@
 //! Kernels that work along one or more axes.
 
-use edge_kernels_cpu::lrn::Response;
-use edge_kernels_cpu::map::Binary;
-use edge_kernels_cpu::rank::Ranking;
-use edge_kernels_cpu::reduce::Reduction;
-use edge_kernels_cpu::{DType, Layout, Refusal};
+use edge_vocabulary::{Binary, DType, Layout, Ranking, Reduction, Refusal, Response};
 
 use crate::Kernel;
 use crate::elementwise::binary;
@@ -26,7 +22,8 @@ struct Rows {
 impl Rows {
     /// `dims` have size one on the axes that rows run along.
     fn new(dims: &[usize], length: usize, is_adjacent: bool, input: &Layout, output: &Layout) -> Self {
-        let (mut parameters, count) = (Parameters::default(), dims.iter().product());
+        let mut parameters = Parameters::default();
+        let count = dims.iter().product();
         parameters.offsets("row", dims, &[&output.strides, &input.strides]);
         Self {
             parameters,
@@ -58,8 +55,8 @@ pub fn reduce(reduction: Reduction, input: &Layout, output: &Layout) -> Result<K
     let reduced: Vec<_> =
         input.dims.iter().zip(&output.dims).map(|(&from, &to)| if to == 1 { from } else { 1 }).collect();
     let is_adjacent = reduced.iter().zip(&input.strides).any(|(&size, &stride)| size > 1 && stride == 1);
-    let (mut rows, is_integer) =
-        (Rows::new(&output.dims, reduced.iter().product(), is_adjacent, input, output), output.dtype != DType::F32);
+    let mut rows = Rows::new(&output.dims, reduced.iter().product(), is_adjacent, input, output);
+    let is_integer = output.dtype != DType::F32;
     let (lowest, highest) = match input.dtype {
         DType::Bool => (0, 1),
         DType::U8 => (0, 255),
@@ -100,7 +97,8 @@ pub fn normalize(epsilon: f32, centred: bool, input: &Layout, output: &Layout) -
 }
 
 pub fn local_response(response: Response, input: &Layout, output: &Layout) -> Result<Kernel, Refusal> {
-    let (mut rows, Response { size, alpha, beta, bias }) = (Rows::along(input.rank() - 1, input, output), response);
+    let mut rows = Rows::along(input.rank() - 1, input, output);
+    let Response { size, alpha, beta, bias } = response;
     constants!(rows.parameters, SIZE = size);
     [("alpha", alpha), ("beta", beta), ("bias", bias)]
         .into_iter()

@@ -1,10 +1,9 @@
 //! Convolution and pooling.
 
-use edge_kernels_cpu::conv::{Epilogue, Pooling, Quantisation, Window, slot};
-use edge_kernels_cpu::{DType, Layout};
+use edge_vocabulary::{DType, Epilogue, Layout, Pooling, Quantization, Window, slot};
 
 use crate::elementwise::unary;
-use crate::gemm::Product;
+use crate::gemm::TiledProduct;
 use crate::module::File;
 use crate::parameters::{Parameters, constants, type_name};
 use crate::{Gpu, Kernel};
@@ -15,17 +14,21 @@ pub struct Convolution {
     pub groups: usize,
     pub is_depthwise: bool,
     pub epilogue: Epilogue,
-    pub quantisation: Option<Quantisation>,
+    pub quantization: Option<Quantization>,
     /// The largest power of two, in bytes, that the input's address is known to be a multiple of.
     pub input_alignment: usize,
 }
 
 fn geometry(window: &Window, input: &Layout, output: &Layout, residual: &Layout) -> Parameters {
-    let (mut parameters, mut is_padded) = (Parameters::default(), false);
+    let mut parameters = Parameters::default();
+    let mut is_padded = false;
     for (axis, letter) in ["Z", "Y", "X"].into_iter().enumerate() {
-        let (size, step, dilation, pad) =
-            (window.size[axis], window.stride[axis], window.dilation[axis], window.pad[axis]);
-        let (inputs, outputs) = (input.dims[axis + 1], output.dims[axis + 1]);
+        let size = window.size[axis];
+        let step = window.stride[axis];
+        let dilation = window.dilation[axis];
+        let pad = window.pad[axis];
+        let inputs = input.dims[axis + 1];
+        let outputs = output.dims[axis + 1];
         let sizes = [("SIZE", size), ("STEP", step), ("DILATION", dilation), ("IN", inputs), ("OUT", outputs)];
         for (name, value) in sizes
             .map(|(name, size)| (name, size as isize))
@@ -48,12 +51,13 @@ pub fn convolve(
     inputs: &[Layout],
     output: &Layout,
 ) -> Kernel {
-    let &Convolution { ref window, groups, is_depthwise, epilogue, quantisation, input_alignment } = convolution;
-    let (input, has) = (&inputs[slot::INPUT], |slot: usize| !inputs[slot].is_empty());
-    let (residual, is_integer) =
-        (if has(slot::RESIDUAL) { &inputs[slot::RESIDUAL] } else { output }, quantisation.is_some());
-    let (mut parameters, scaling) =
-        (geometry(window, input, output, residual), quantisation.map(|integer| integer.scaling));
+    let &Convolution { ref window, groups, is_depthwise, epilogue, quantization, input_alignment } = convolution;
+    let input = &inputs[slot::INPUT];
+    let has = |slot: usize| !inputs[slot].is_empty();
+    let residual = if has(slot::RESIDUAL) { &inputs[slot::RESIDUAL] } else { output };
+    let is_integer = quantization.is_some();
+    let mut parameters = geometry(window, input, output, residual);
+    let scaling = quantization.map(|integer| integer.scaling);
     let rounding = scaling.and_then(|scaling| scaling.rounding);
     constants!(
         parameters,
@@ -65,8 +69,8 @@ pub fn convolve(
         HAS_RESIDUAL = has(slot::RESIDUAL),
         RESIDUAL_LAST = epilogue.residual_last,
         ROUNDS = rounding.is_some(),
-        ASYMMETRIC = quantisation.is_some_and(|integer| integer.asymmetric),
-        INPUT_ZERO = quantisation.map_or(0, |integer| integer.input_zero),
+        ASYMMETRIC = quantization.is_some_and(|integer| integer.asymmetric),
+        INPUT_ZERO = quantization.map_or(0, |integer| integer.input_zero),
         RESIDUAL_ZERO = scaling.map_or(0, |scaling| scaling.residual_zero),
         OUTPUT_ZERO = scaling.map_or(0, |scaling| scaling.output_zero),
     );
@@ -88,7 +92,9 @@ pub fn convolve(
         format_args!("return {};", epilogue.activation.map_or("x".into(), |function| unary(function, "x"))),
     );
 
-    let (size, channels, pixels) = (input.dtype.size(), input.dims[4], output.len() / output.dims[4]);
+    let size = input.dtype.size();
+    let channels = input.dims[4];
+    let pixels = output.len() / output.dims[4];
     let loads = |channels: usize, elements: usize| {
         let strides = input.strides[..4].iter().map(|stride| stride.unsigned_abs());
         input_alignment >= elements * size && strides.chain([channels]).all(|each| each % elements == 0)
@@ -101,11 +107,14 @@ pub fn convolve(
             INPUT_IN_CHUNKS = loads(per_group, 16 / size),
             WEIGHTS_STRIDE = inputs[slot::WEIGHTS].dims[2]
         );
-        let product =
-            Product { dtype: input.dtype, sizes: [groups, pixels, output.dims[4] / groups, window.taps() * per_group] };
+        let product = TiledProduct {
+            dtype: input.dtype,
+            sizes: [groups, pixels, output.dims[4] / groups, window.taps() * per_group],
+        };
         return product.kernel(gpu, tile, parameters, ("convolve", File::Windows));
     }
-    let (lanes, width) = (if loads(channels, 4) { 4 } else { 1 }, output.dims[3]);
+    let lanes = if loads(channels, 4) { 4 } else { 1 };
+    let width = output.dims[3];
     // Strips save loads, but a small layer needs all the threads that it can get.
     let strip = if output.len() / lanes >= 8192 * gpu.multiprocessors as usize { width.min(4) } else { width.min(2) };
     let threads = pixels / width * width.div_ceil(strip) * channels / lanes;

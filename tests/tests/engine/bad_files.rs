@@ -26,7 +26,8 @@ fn the_usual_impostors_are_named() {
 #[test]
 fn external_data_is_read_only_from_the_model_s_folder() {
     let outer = tempfile::tempdir().unwrap();
-    let (folder, secret) = (outer.path().join("model"), outer.path().join("secret"));
+    let folder = outer.path().join("model");
+    let secret = outer.path().join("secret");
     fs::create_dir(&folder).unwrap();
     for path in [&secret, &folder.join("weights")] {
         fs::write(path, 2.5f32.to_le_bytes()).unwrap();
@@ -35,8 +36,8 @@ fn external_data_is_read_only_from_the_model_s_folder() {
         let mut w = Writer::default();
         let y = node!(w, "Neg", [w.floats(&[1], &[])]);
         let tensor = &mut w.graph.initializer[0];
-        (tensor.data_location, tensor.external_data) =
-            (1, vec![proto::Entry { key: "location".into(), value: location.into() }]);
+        tensor.data_location = 1;
+        tensor.external_data = vec![proto::Entry { key: "location".into(), value: location.into() }];
         fs::write(folder.join("model.onnx"), finish(w, &[&y])).unwrap();
         Model::open(folder.join("model.onnx"))
     };
@@ -59,7 +60,9 @@ fn limits_are_enforced() {
 
     let mut w = writer_for(&[&Tensor::from_fn(&[1], |_| 0.0)]);
     let y = node!(w, "Again", ["x0"]);
-    let (input, output, node) = (vec!["x0".into()], vec![y.clone()], w.graph.node.clone());
+    let input = vec!["x0".into()];
+    let output = vec![y.clone()];
+    let node = w.graph.node.clone();
     w.output(&y);
     let mut model = w.model(OPSET);
     model.functions.push(proto::Function { name: "Again".into(), input, output, node, ..Default::default() });

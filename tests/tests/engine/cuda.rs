@@ -135,9 +135,12 @@ fn an_index_out_of_range_is_an_error_and_the_session_goes_on() {
 fn the_gpu_converts_frames_as_the_cpu_does() {
     let (file, options) = samples::detector();
     let mut session = session(&options.clone().device(Device::Cuda).from_owned(file.clone()).unwrap(), 1);
-    let (mut memory, width, height) = (FrameMemory::new(1 << 16).unwrap(), 101, 57);
+    let mut memory = FrameMemory::new(1 << 16).unwrap();
+    let width = 101;
+    let height = 57;
     Rng::with_seed(0).fill(memory.as_mut_bytes());
-    let (address, bytes) = (memory.device_address(), memory.as_mut_bytes().to_vec());
+    let address = memory.device_address();
+    let bytes = memory.as_mut_bytes().to_vec();
     for format in [PixelFormat::Nv12, PixelFormat::I420, PixelFormat::Uyvy, PixelFormat::Bgr, PixelFormat::Grey] {
         let starts = || (0..format.planes()).map(|plane| 8000 * plane + 1);
         let on_host =

@@ -85,7 +85,7 @@ fn the_forms_of_gelu_are_the_standard_ones() {
 }
 
 #[test]
-fn a_quantised_choice_rescales_both_sides() {
+fn a_quantized_choice_rescales_both_sides() {
     let parts = |w: &mut Writer| {
         let [fine, coarse] = [0.02, 0.05].map(|scale| w.floats(&[], &[scale]));
         let zero = w.constant(DType::U8, &[], &[128u8]);
@@ -104,7 +104,7 @@ fn a_quantised_choice_rescales_both_sides() {
 }
 
 #[test]
-fn a_dynamically_quantised_lstm_is_near_its_float_twin() {
+fn a_dynamically_quantized_lstm_is_near_its_float_twin() {
     let codes = |w: &mut Writer, rows: i64| {
         let values: Vec<_> = (0..2 * rows * 16).map(|at| (at * at % 101 - 50) as i8).collect();
         w.constant(DType::I8, &[2, rows, 16], &values)

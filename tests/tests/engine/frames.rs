@@ -25,7 +25,8 @@ fn pixel(format: PixelFormat, space: ColorSpace, planes: &Planes, x: usize, y: u
         ColorSpace::Bt709 => (1.1644 * (luma - 16.0), [1.7927, 0.2132, 0.5329, 2.1124]),
         _ => (luma, [1.5748, 0.1873, 0.4681, 1.8556]),
     };
-    let (u, v) = (u - 128.0, v - 128.0);
+    let u = u - 128.0;
+    let v = v - 128.0;
     [luma + red * v, luma - green_u * u - green_v * v, luma + blue * u]
 }
 
@@ -36,9 +37,11 @@ fn frames_match_a_plain_conversion() {
         let mut random = Rng::with_seed(case);
         let format = [Nv12, I420, Yuyv, Uyvy, Rgb, Bgr, Rgba, Grey][case as usize % 8];
         let space = pick(&mut random, &[Bt601, Bt601Full, Bt709, Bt709Full]);
-        let ([width, height], size) = ([(); 2].map(|()| random.usize(1..60)), [(); 2].map(|()| random.usize(4..40)));
+        let [width, height] = [(); 2].map(|()| random.usize(1..60));
+        let size = [(); 2].map(|()| random.usize(4..40));
         let plane = |plane: usize| {
-            let ((line, lines), padding) = (format.plane_size(plane, width, height), random.usize(..5));
+            let (line, lines) = format.plane_size(plane, width, height);
+            let padding = random.usize(..5);
             ((0..(line + padding) * lines - padding).map(|_| random.u8(..)).collect(), line + padding)
         };
         let planes: Planes = (0..format.planes()).map(plane).collect();
@@ -51,10 +54,13 @@ fn frames_match_a_plain_conversion() {
         let mut image = ImageOptions::default();
         let (dtype, tolerance) = pick(&mut random, &[(DType::F32, 2e-4), (DType::F16, 1e-3), (DType::U8, 4.5e-3)]);
         if dtype != DType::U8 {
-            (image.mean, image.std) = ([120.0, 110.0, 100.0], [50.0, 60.0, 70.0]);
+            image.mean = [120.0, 110.0, 100.0];
+            image.std = [50.0, 60.0, 70.0];
         }
-        (image.fit, image.bgr) = (pick(&mut random, &[Fit::Stretch, Fit::Crop, Fit::Letterbox]), random.bool());
-        let (channels, is_last) = (pick(&mut random, &[3, 3, 1]), random.bool());
+        image.fit = pick(&mut random, &[Fit::Stretch, Fit::Crop, Fit::Letterbox]);
+        image.bgr = random.bool();
+        let channels = pick(&mut random, &[3, 3, 1]);
+        let is_last = random.bool();
         let shape = if is_last { [2, size[1], size[0], channels] } else { [2, channels, size[1], size[0]] };
         let mut w = Writer::default();
         let y = node!(w, "Gather", [w.input("x", dtype, &signed(&shape)), w.constant(DType::I64, &[], &[1i64])]);

@@ -75,7 +75,8 @@ fn nodes_may_come_in_any_order_but_not_in_a_cycle() {
 fn a_branch_that_the_shapes_forbid_fails_only_when_taken() {
     let inputs = [1.0, -1.0].map(|value| Tensor::from_fn(&[3], |_| value));
     let mut w = writer_for(&[&inputs[0]]);
-    let (mut valid, mut invalid) = (w.branch(), w.branch());
+    let mut valid = w.branch();
+    let mut invalid = w.branch();
     let results = [node!(valid, "Neg", ["x0"]), node!(invalid, "Reshape", ["x0", invalid.integers(&[2])])];
     valid.output(&results[0]);
     invalid.output(&results[1]);
@@ -89,12 +90,16 @@ fn a_branch_that_the_shapes_forbid_fails_only_when_taken() {
 #[test]
 fn local_functions_are_inlined() {
     let x = Tensor::from_fn(&[4], |at| at[0] as f64);
-    let (mut w, mut body) = (writer_for(&[&x]), Writer::default());
-    let (y, square) = (node!(w, "Square", [node!(w, "Square", ["x0"])]), node!(body, "Mul", ["a", "a"]));
+    let mut w = writer_for(&[&x]);
+    let mut body = Writer::default();
+    let y = node!(w, "Square", [node!(w, "Square", ["x0"])]);
+    let square = node!(body, "Mul", ["a", "a"]);
     w.graph.node.iter_mut().for_each(|node| node.domain = "mine".into());
     w.output(&y);
     let mut model = w.model(OPSET);
-    let (input, output, node) = (vec!["a".into()], vec![square], body.graph.node);
+    let input = vec!["a".into()];
+    let output = vec![square];
+    let node = body.graph.node;
     model.functions.push(proto::Function {
         name: "Square".into(),
         domain: "mine".into(),
@@ -137,7 +142,8 @@ fn what_cannot_be_planned_is_refused_by_name() {
     assert_refused(open(&finish(w, &[&y])), &[&y, "no bound", "help:"]);
 
     let mut w = start();
-    let (sizes, ceil) = (|| Ints(&[2]), || Int(1));
+    let sizes = || Ints(&[2]);
+    let ceil = || Int(1);
     let y = node!(
         w,
         "AveragePool",

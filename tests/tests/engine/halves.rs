@@ -43,7 +43,8 @@ fn convolutions_match_plain_loops() {
 fn what_lies_between_layers_stays_in_half_precision() {
     let x = picture(1.0);
     let mut w = writer_for(&[&x]);
-    let (first, window) = (conv(&mut w, "x0", 0.3), || Ints(&[3, 3]));
+    let first = conv(&mut w, "x0", 0.3);
+    let window = || Ints(&[3, 3]);
     let pools =
         ["MaxPool", "AveragePool"].map(|pool| node!(w, pool, [first], kernel_shape = window(), pads = Ints(&[1; 4])));
     let mean = node!(w, "GlobalAveragePool", [first]);

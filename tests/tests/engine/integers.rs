@@ -1,4 +1,4 @@
-//! Quantised graphs against plain loops. Scales are powers of two, so the plain result is exact and every set of
+//! Quantized graphs against plain loops. Scales are powers of two, so the plain result is exact and every set of
 //! kernels must give the very same numbers.
 
 use std::collections::BTreeSet;
@@ -31,7 +31,7 @@ impl Grid {
         x.map(|value| (value / self.scale).round_ties_even().clamp(-zero, 255.0 - zero) * self.scale)
     }
 
-    /// Quantises and dequantises.
+    /// Quantizes and dequantizes.
     fn pass(self, w: &mut Writer, (name, x): (String, Tensor)) -> (String, Tensor) {
         let [scale, zero] = self.parameters(w);
         (node!(w, "DequantizeLinear", [node!(w, "QuantizeLinear", [name, scale, zero]), scale, zero]), self.round(&x))
@@ -40,7 +40,9 @@ impl Grid {
 
 /// Bytes with a scale and a zero point for each position along `axis`, and the numbers that they stand for.
 fn weights(w: &mut Writer, random: &mut Rng, shape: &[usize], axis: usize) -> ([String; 3], Tensor) {
-    let (is_signed, is_symmetric, lowest) = (random.bool(), random.bool(), random.u8(..2));
+    let is_signed = random.bool();
+    let is_symmetric = random.bool();
+    let lowest = random.u8(..2);
     let scales: Vec<_> = (0..shape[axis]).map(|_| 2f32.powi(-random.i32(9..11))).collect();
     let zeros: Vec<_> = (0..shape[axis]).map(|_| if is_symmetric { 128 } else { random.u8(100..160) }).collect();
     let codes = Tensor::from_fn(shape, |_| {
@@ -69,7 +71,8 @@ fn convolutions_give_the_same_integers_as_plain_loops() {
     for case in cases(150) {
         let random = &mut Rng::with_seed(case);
         let (window, [groups, inputs, outputs]) = random_layer(random, case);
-        let (batch, channels) = (random.usize(1..3), groups * outputs);
+        let batch = random.usize(1..3);
+        let channels = groups * outputs;
         let x = Tensor::random(random, &[&[batch, groups * inputs], &window.input[..]].concat(), 3.0);
         let residual = Tensor::random(random, &[&[batch, channels], &window.output()[..]].concat(), 3.0);
         let residual = residual.map(|value| (value * 256.0).round() / 256.0);
@@ -87,9 +90,9 @@ fn convolutions_give_the_same_integers_as_plain_loops() {
         for stage in (0..5).filter(|_| random.bool()).collect::<Vec<_>>() {
             y = match (stage, random.bool()) {
                 (0 | 4, _) => Grid::random(random, -4 - stage / 4).pass(w, y),
-                (1 | 3, is_quantised) => {
+                (1 | 3, is_quantized) => {
                     let addend = ("x1".to_string(), residual.clone());
-                    let addend = if is_quantised { Grid::random(random, -5).pass(w, addend) } else { addend };
+                    let addend = if is_quantized { Grid::random(random, -5).pass(w, addend) } else { addend };
                     (node!(w, "Add", [y.0, addend.0]), sum(&y.1, &addend.1))
                 }
                 (_, true) => (
@@ -111,7 +114,8 @@ fn convolutions_give_the_same_integers_as_plain_loops() {
 
 /// A padded 3x3 convolution of whole numbers, `x` less `zero` being bytes, and its exact result.
 fn whole_numbers(x: &Tensor, zero: u8, real: &Tensor, window: &Window) -> (Vec<u8>, Tensor) {
-    let (mut w, grid) = (writer_for(&[x]), Grid { scale: 1.0, zero, is_signed: false });
+    let mut w = writer_for(&[x]);
+    let grid = Grid { scale: 1.0, zero, is_signed: false };
     let codes: Vec<_> = real.values.iter().map(|&code| code as i8).collect();
     let stored =
         node!(w, "DequantizeLinear", [w.constant(DType::I8, &signed(&real.shape), &codes), w.floats(&[], &[1.0])]);
@@ -129,12 +133,15 @@ fn winograd_gives_the_same_integers_as_plain_loops() {
     let mut kernels = BTreeSet::new();
     for case in cases(12) {
         let random = &mut Rng::with_seed(case);
-        let (rank, zero) = (if case % 4 == 3 { 3 } else { 2 }, random.u8(..));
+        let rank = if case % 4 == 3 { 3 } else { 2 };
+        let zero = random.u8(..);
         let input = [random.usize(2..4), random.usize(7..14), random.usize(9..if rank == 2 { 70 } else { 12 })];
         let pads = (0..2 * rank).map(|_| random.usize(..3)).collect();
-        let (input, sizes) = (input[3 - rank..].to_vec(), [2, 3, 3][3 - rank..].to_vec());
+        let input = input[3 - rank..].to_vec();
+        let sizes = [2, 3, 3][3 - rank..].to_vec();
         let window = Window { input, sizes, strides: vec![1; rank], dilations: vec![1; rank], pads };
-        let (inputs, outputs) = (pick(random, &[32, 40, 56]), pick(random, &[1, 7, 16, 27, 70]));
+        let inputs = pick(random, &[32, 40, 56]);
+        let outputs = pick(random, &[1, 7, 16, 27, 70]);
         let x = Tensor::from_fn(&[&[1 + case as usize % 2, inputs], &window.input[..]].concat(), |_| {
             f64::from(random.u8(..)) - f64::from(zero)
         });
@@ -150,8 +157,8 @@ fn winograd_is_left_out_as_soon_as_a_sum_could_outgrow_it() {
     let window =
         Window { input: vec![12, 12], sizes: vec![3, 3], strides: vec![1, 1], dilations: vec![1, 1], pads: vec![1; 4] };
     for (inputs, code, fits) in [(224, -128.0, true), (224, 127.0, true), (232, -128.0, false)] {
-        let (x, real) =
-            (Tensor::from_fn(&[1, inputs, 12, 12], |_| -128.0), Tensor::from_fn(&[2, inputs, 3, 3], |_| code));
+        let x = Tensor::from_fn(&[1, inputs, 12, 12], |_| -128.0);
+        let real = Tensor::from_fn(&[2, inputs, 3, 3], |_| code);
         let (file, expected) = whole_numbers(&x, 128, &real, &window);
         assert_eq!(check(&file, &[&x], &expected, 0.0, 0).contains("int8-winograd"), fits && has_integer_winograd());
     }
@@ -179,10 +186,8 @@ fn a_bias_too_large_for_the_integers_is_added_as_a_float() {
         let w = &mut writer_for(&[&x]);
         let codes = w.constant(DType::I8, &shape, &vec![100i8; 8 * shape[1] as usize]);
         let stored = node!(w, "DequantizeLinear", [codes, w.floats(&[], &[1e-20])]);
-        let (input, grid) = (
-            Grid { scale: 0.01, zero: 100, is_signed: false }.pass(w, ("x0".into(), x.clone())),
-            Grid { scale: 0.5, zero: 9, is_signed: false },
-        );
+        let input = Grid { scale: 0.01, zero: 100, is_signed: false }.pass(w, ("x0".into(), x.clone()));
+        let grid = Grid { scale: 0.5, zero: 9, is_signed: false };
         let y = node!(w, "Conv", [input.0, stored, w.floats(&[8], &[3.0; 8])], group = Int(group));
         let (y, expected) = grid.pass(w, (y, x.map(|_| 3.0)));
         let file = finish(std::mem::take(w), &[&y]);
@@ -216,10 +221,12 @@ fn what_lies_between_layers_stays_in_bytes() {
     ];
     let mut kernels = BTreeSet::new();
     for case in cases(42) {
-        let (random, build) = (&mut Rng::with_seed(case), builds[case as usize % builds.len()]);
+        let random = &mut Rng::with_seed(case);
+        let build = builds[case as usize % builds.len()];
         let channels = pick(random, &[1, 5, 16, 70]);
         let x = Tensor::random(random, &[1, channels, 6, 6], 3.0);
-        let (w, before) = (&mut writer_for(&[&x]), Grid::random(random, -5));
+        let w = &mut writer_for(&[&x]);
+        let before = Grid::random(random, -5);
         let after = if random.bool() { before } else { Grid::random(random, -4) };
         let (name, rounded) = before.pass(w, ("x0".into(), x.clone()));
         let result = (build(w, &name), in_float(&rounded, &build));
@@ -257,14 +264,14 @@ fn transposed_convolutions_take_bytes() {
 #[test]
 fn a_qoperator_graph_takes_the_integer_kernels() {
     let random = &mut Rng::with_seed(0);
-    let (window, x) = (
-        Window { input: vec![4, 4], sizes: vec![3, 3], strides: vec![1, 1], dilations: vec![1, 1], pads: vec![1; 4] },
-        Tensor::random(random, &[1, 8, 4, 4], 2.0),
-    );
-    let (w, grid) = (&mut writer_for(&[&x]), Grid { scale: 1.0 / 32.0, zero: 120, is_signed: false });
+    let window =
+        Window { input: vec![4, 4], sizes: vec![3, 3], strides: vec![1, 1], dilations: vec![1, 1], pads: vec![1; 4] };
+    let x = Tensor::random(random, &[1, 8, 4, 4], 2.0);
+    let w = &mut writer_for(&[&x]);
+    let grid = Grid { scale: 1.0 / 32.0, zero: 120, is_signed: false };
     let [s, z] = grid.parameters(w);
-    let (bytes, ([codes, scales, zeros], real)) =
-        (node!(w, "QuantizeLinear", ["x0", s, z]), weights(w, random, &[8, 8, 3, 3], 0));
+    let bytes = node!(w, "QuantizeLinear", ["x0", s, z]);
+    let ([codes, scales, zeros], real) = weights(w, random, &[8, 8, 3, 3], 0);
     let y = window.node(w, "QLinearConv", &[&bytes, &s, &z, &codes, &scales, &zeros, &s, &z], &[]);
     let y = node!(w, "QLinearGlobalAveragePool", [node!(w, "QLinearAdd", [y, s, z, bytes, s, z, s, z]), s, z, s, z]);
     let ([codes, scales, zeros], matrix) = weights(w, random, &[5, 8], 0);
@@ -287,7 +294,8 @@ fn a_qoperator_graph_takes_the_integer_kernels() {
 
 #[test]
 fn a_layer_that_cannot_take_bytes_says_why() {
-    let (random, x) = (&mut Rng::with_seed(0), Tensor::from_fn(&[2, 8], |_| 1.0));
+    let random = &mut Rng::with_seed(0);
+    let x = Tensor::from_fn(&[2, 8], |_| 1.0);
     let w = &mut writer_for(&[&x]);
     // The scales run along the sum, so they cannot be taken out of it.
     let ([codes, scales, zeros], real) = weights(w, random, &[8, 6], 0);

@@ -43,7 +43,8 @@ fn check_on_views(
 ) -> BTreeSet<&'static str> {
     let one = |case: u64| {
         let mut random = Rng::with_seed(case);
-        let (shape, axis) = (random_shape(&mut random, 4), random.usize(..4));
+        let shape = random_shape(&mut random, 4);
+        let axis = random.usize(..4);
         let x = Viewed::new(&mut random, &shape);
         let mut w = writer_for(&[&x.stored]);
         let name = x.name(&mut w, "x0");
@@ -157,7 +158,8 @@ fn operations_along_an_axis_match_plain_loops() {
                 (node!(w, "LayerNormalization", [name, scale], epsilon = Float(0.25)), along(3, &normal))
             }
             3 => {
-                let (size, beta) = (random.usize(1..7), pick(random, &[0.75, 0.6]));
+                let size = random.usize(1..7);
+                let beta = pick(random, &[0.75, 0.6]);
                 let response = |line: &[f64], at: usize| {
                     let near = &line[at.saturating_sub((size - 1) / 2)..line.len().min(at + size / 2 + 1)];
                     line[at]
@@ -215,10 +217,8 @@ fn matrix_products_match_plain_loops() {
         let mut random = Rng::with_seed(case);
         let [rows, depth, columns] = [(); 3].map(|()| pick(&mut random, &[1, 3, 7, 17, 70, 130]));
         let [left_batch, right_batch] = [(); 2].map(|()| pick(&mut random, &[1, 2]));
-        let (a, b) = (
-            Viewed::new(&mut random, &[left_batch, rows, depth]),
-            Viewed::new(&mut random, &[right_batch, depth, columns]),
-        );
+        let a = Viewed::new(&mut random, &[left_batch, rows, depth]);
+        let b = Viewed::new(&mut random, &[right_batch, depth, columns]);
         let expected = Tensor::from_fn(&[left_batch.max(right_batch), rows, columns], |at| {
             (0..depth).map(|k| a.seen.at(&[at[0], at[1], k]) * b.seen.at(&[at[0], k, at[2]])).sum()
         });

@@ -159,7 +159,7 @@ fn floats_saturate_as_they_become_integers() {
 }
 
 #[test]
-fn quantising_nan_gives_the_lowest_level() {
+fn quantizing_nan_gives_the_lowest_level() {
     let x = Tensor::from_fn(&[1, 70], |at| if at[1] % 3 == 0 { f64::NAN } else { 2.0 });
     let expected = |lowest: f64| x.map(|value| if value.is_nan() { lowest } else { 12.0 });
     for (dtype, lowest) in [(DType::U8, 0.0), (DType::I8, -128.0), (DType::U16, 0.0), (DType::I16, -32768.0)] {
@@ -168,7 +168,7 @@ fn quantising_nan_gives_the_lowest_level() {
         let y = node!(w, "QuantizeLinear", ["x0", w.floats(&[], &[1.0]), zero]);
         check(&finish(w, &[&y]), &[&x], &expected(lowest), 0.0, 0);
     }
-    // As the residual of an integer layer, which quantises in its own epilogue.
+    // As the residual of an integer layer, which quantizes in its own epilogue.
     let zeros = Tensor::from_fn(&[1, 8], |_| 0.0);
     let mut w = writer_for(&[&x, &zeros]);
     let one = w.floats(&[], &[1.0]);

@@ -34,12 +34,15 @@ fn an_index_out_of_range_is_an_error_and_the_session_goes_on() {
 
 #[test]
 fn sessions_of_one_model_run_side_by_side_on_shared_and_own_pools() {
-    let (model, input) = (open(&samples::sampler()).unwrap(), samples::sampler_input());
+    let model = open(&samples::sampler()).unwrap();
+    let input = samples::sampler_input();
     let expected = run(&mut session(&model, 1), &[&input]).unwrap();
     let shared = PoolOptions::default().threads(2).build().unwrap();
     std::thread::scope(|scope| {
         for pool in [shared.clone(), shared, Pool::single_threaded(), Pool::new().unwrap()] {
-            let (mut session, input, expected) = (model.session(&pool).unwrap(), &input, &expected);
+            let mut session = model.session(&pool).unwrap();
+            let input = &input;
+            let expected = &expected;
             scope.spawn(move || (0..10).for_each(|_| assert_eq!(&run(&mut session, &[input]).unwrap(), expected)));
         }
     });
@@ -65,7 +68,8 @@ fn what_the_system_denies_is_named() {
     assert_refused(options().priority(100).build(), &["1 to 99"]);
 
     // Whether these are granted depends on who runs the tests.
-    let (model, input) = (open(&samples::sampler()).unwrap(), samples::sampler_input());
+    let model = open(&samples::sampler()).unwrap();
+    let input = samples::sampler_input();
     let expected = run(&mut session(&model, 1), &[&input]).unwrap();
     match options().threads(2).priority(1).build() {
         Ok(pool) => assert_eq!(run(&mut model.session(&pool).unwrap(), &[&input]).unwrap(), expected),

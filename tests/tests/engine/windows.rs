@@ -20,7 +20,9 @@ impl Window {
     pub fn random(random: &mut Rng, sizes: &[usize], strides: &[usize]) -> Self {
         let rank = pick(random, &[1, 2, 2, 2, 3]);
         let mut list = |choices: &[usize]| (0..rank).map(|_| pick(random, choices)).collect::<Vec<_>>();
-        let (sizes, strides, dilations) = (list(sizes), list(strides), list(&[1, 1, 1, 1, 2]));
+        let sizes = list(sizes);
+        let strides = list(strides);
+        let dilations = list(&[1, 1, 1, 1, 2]);
         let pads = (0..2 * rank).map(|axis| random.usize(..sizes[axis % rank].min(4))).collect();
         let side = |axis: usize| (sizes[axis] - 1) * dilations[axis] + 1 + random.usize(..[18, 11, 3][rank - 1 - axis]);
         Self { input: (0..rank).map(side).collect(), sizes, strides, dilations, pads }
@@ -56,8 +58,11 @@ impl Window {
 
     /// `weights` are `[outputs, inputs in a group, window..]`.
     pub fn convolve(&self, x: &Tensor, weights: &Tensor) -> Tensor {
-        let (outputs, inputs, pixels) = (weights.shape[0], weights.shape[1], self.input.iter().product::<usize>());
-        let (taps, groups) = (indices(&self.sizes).collect::<Vec<_>>(), x.shape[1] / inputs);
+        let outputs = weights.shape[0];
+        let inputs = weights.shape[1];
+        let pixels = self.input.iter().product::<usize>();
+        let taps = indices(&self.sizes).collect::<Vec<_>>();
+        let groups = x.shape[1] / inputs;
         let flat = |place: Vec<usize>| place.iter().zip(&self.input).fold(0, |at, (place, size)| at * size + place);
         let places =
             |at: Vec<usize>| taps.iter().map(|tap| self.reach(&at, tap, &self.input).map(flat)).collect::<Vec<_>>();
@@ -92,13 +97,16 @@ pub fn layer(
     let combine =
         |a: &Tensor, b: &Tensor, by: fn(f64, f64) -> f64| Tensor::from_fn(&a.shape, |at| by(a.at(at), b.at(at)));
 
-    let (mut w, mut name, mut y) = (writer_for(&[&x, &residual]), "x0".to_string(), x.clone());
+    let mut w = writer_for(&[&x, &residual]);
+    let mut name = "x0".to_string();
+    let mut y = x.clone();
     if random.u8(..4) == 0 {
-        (name, y) = (node!(w, "Add", [name, shift.store(&mut w)]), combine(&y, &shift, |a, b| a + b));
+        name = node!(w, "Add", [name, shift.store(&mut w)]);
+        y = combine(&y, &shift, |a, b| a + b);
     }
     let stored = weights.store(&mut w);
-    (name, y) =
-        (window.node(&mut w, "Conv", &[&name, &stored], &[("group", groups as i64)]), window.convolve(&y, &weights));
+    name = window.node(&mut w, "Conv", &[&name, &stored], &[("group", groups as i64)]);
+    y = window.convolve(&y, &weights);
     for stage in (0..5).filter(|_| random.bool()).collect::<Vec<_>>() {
         (name, y) = match (stage, random.bool()) {
             (0, _) => (node!(w, "Add", [name, bias.store(&mut w)]), combine(&y, &bias, |a, b| a + b)),
@@ -157,7 +165,8 @@ fn in_either_layout(random: &mut Rng, x: &Tensor) -> (Writer, Tensor, String) {
     let last = x.shape.len() - 1;
     let shape = [&x.shape[..1], &x.shape[2..], &x.shape[1..2]].concat();
     let given = Tensor::from_fn(&shape, |at| x.at(&[&at[..1], &at[last..], &at[1..last]].concat()));
-    let (mut w, order) = (writer_for(&[&given]), [0, last].into_iter().chain(1..last).collect::<Vec<_>>());
+    let mut w = writer_for(&[&given]);
+    let order = [0, last].into_iter().chain(1..last).collect::<Vec<_>>();
     let name = node!(w, "Transpose", ["x0"], perm = Ints(&signed(&order)));
     (w, given, name)
 }
@@ -173,10 +182,12 @@ fn light_convolutions_of_planes_match_plain_loops() {
             [&[1, 1, 3][..], &[1, 2, 5], &[1, 2, 3, 9]].map(|choices| pick(random, choices));
         let x = Tensor::random(random, &[&[2, groups * inputs], &window.input[..]].concat(), 1.0);
         let weights = Tensor::random(random, &[&[groups * outputs, inputs], &window.sizes[..]].concat(), 0.3);
-        let (mut w, bias) = (writer_for(&[&x]), Tensor::random(random, &[groups * outputs], 1.0));
+        let mut w = writer_for(&[&x]);
+        let bias = Tensor::random(random, &[groups * outputs], 1.0);
         let stored = [&weights, &bias].map(|tensor| tensor.store(&mut w));
         let sums = window.node(&mut w, "Conv", &["x0", &stored[0], &stored[1]], &[("group", groups as i64)]);
-        let (y, plain) = (node!(w, "Sigmoid", [sums]), window.convolve(&x, &weights));
+        let y = node!(w, "Sigmoid", [sums]);
+        let plain = window.convolve(&x, &weights);
         let expected = Tensor::from_fn(&plain.shape, |at| 1.0 / (1.0 + (-plain.at(at) - bias.values[at[1]]).exp()));
         kernels.extend(check(&finish(w, &[&y]), &[&x], &expected, 1e-5, case));
     }
@@ -189,7 +200,9 @@ fn transposed_convolutions_match_plain_loops() {
         let mut random = Rng::with_seed(case);
         // It runs from this window's output back to its input.
         let window = Window::random(&mut random, &[1, 1, 2, 3, 4], &[1, 2, 3]);
-        let (groups, inputs, outputs) = (random.usize(1..3), random.usize(1..6), random.usize(1..6));
+        let groups = random.usize(1..3);
+        let inputs = random.usize(1..6);
+        let outputs = random.usize(1..6);
         let x = Tensor::random(&mut random, &[&[1, groups * inputs], &window.output()[..]].concat(), 1.0);
         let weights = Tensor::random(&mut random, &[&[groups * inputs, outputs], &window.sizes[..]].concat(), 0.5);
         let side = |axis: usize| {
@@ -213,7 +226,8 @@ fn transposed_convolutions_match_plain_loops() {
             }
         }
         let (mut w, x, name) = in_either_layout(&mut random, &x);
-        let (stored, bias) = (weights.store(&mut w), bias.store(&mut w));
+        let stored = weights.store(&mut w);
+        let bias = bias.store(&mut w);
         let y = window.node(&mut w, "ConvTranspose", &[&name, &stored, &bias], &[("group", groups as i64)]);
         check(&finish(w, &[&y]), &[&x], &expected, 1e-5, case);
     }
@@ -225,7 +239,9 @@ fn pools_match_plain_loops_with_uneven_pads_and_ceil_mode() {
     for case in cases(100) {
         let mut random = Rng::with_seed(case);
         let mut window = Window::random(&mut random, &[1, 2, 3, 5], &[1, 2, 3]);
-        let (is_max, rounds_up, counts_pads) = (random.bool(), random.bool(), random.bool());
+        let is_max = random.bool();
+        let rounds_up = random.bool();
+        let counts_pads = random.bool();
         if !is_max {
             window.dilations.fill(1);
         }
@@ -289,7 +305,8 @@ fn convolutions_with_few_outputs_match_plain_loops() {
 fn joins_that_extend_each_other_copy_nothing() {
     let x = Tensor::random(&mut Rng::with_seed(0), &[1, 2, 6], 1.0);
     let mut w = writer_for(&[&x]);
-    let (mut parts, mut values) = (vec![node!(w, "Neg", ["x0"])], x.map(|value| -value).values);
+    let mut parts = vec![node!(w, "Neg", ["x0"])];
+    let mut values = x.map(|value| -value).values;
     for _ in 0..4 {
         let joined = w.node("Concat", &parts.iter().map(String::as_str).collect::<Vec<_>>(), [("axis", Int(1))]);
         parts.push(node!(w, "Abs", [joined]));
@@ -306,7 +323,8 @@ fn small_groups_match_plain_loops() {
     let mut kernels = BTreeSet::new();
     for case in cases(30) {
         let mut random = Rng::with_seed(case);
-        let (window, size) = (Window::random(&mut random, &[1, 3, 3], &[1, 1, 2]), pick(&mut random, &[4, 8]));
+        let window = Window::random(&mut random, &[1, 3, 3], &[1, 1, 2]);
+        let size = pick(&mut random, &[4, 8]);
         let groups = pick(&mut random, &[2, 3, 4, 12, 32]);
         let (file, [x, residual], expected) = layer(&mut random, &window, [groups, size, size]);
         kernels.extend(check(&file, &[&x, &residual], &expected, 2e-5, case));

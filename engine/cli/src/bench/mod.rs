@@ -6,7 +6,8 @@ mod watch;
 
 use std::io::{self, Write};
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Barrier, LazyLock};
 use std::thread;
 use std::time::Instant;
@@ -59,9 +60,11 @@ pub fn bench(arguments: &Bench) -> Result<()> {
     signal_hook::flag::register_conditional_shutdown(SIGINT, 1, Arc::clone(&STOP))?;
     signal_hook::flag::register(SIGINT, Arc::clone(&STOP))?;
 
-    let (length, tallies) = (Length::of(arguments), runners.iter().map(|_| Tally::default()).collect::<Vec<_>>());
+    let length = Length::of(arguments);
+    let tallies = runners.iter().map(|_| Tally::default()).collect::<Vec<_>>();
     // Threads allocate as they start and end, so all of them meet before and after the part that is counted.
-    let (meeting, cpu_time) = (Barrier::new(count + 1), cpu_time::ProcessTime::now());
+    let meeting = Barrier::new(count + 1);
+    let cpu_time = cpu_time::ProcessTime::now();
     let (process, results) = thread::scope(|scope| {
         let threads: Vec<_> = (runners.iter_mut().zip(&tallies))
             .map(|(runner, tally)| {
@@ -77,11 +80,12 @@ pub fn bench(arguments: &Bench) -> Result<()> {
             .collect();
         allocations::exempt_this_thread();
         meeting.wait();
-        let (before, start) = (allocations::count(), Instant::now());
+        let before = allocations::count();
+        let start = Instant::now();
         meeting.wait();
         let drift = watch::watch(&tallies, length, arguments.duration);
-        let (allocations, cores) =
-            (allocations::count() - before, cpu_time.elapsed().div_duration_f64(start.elapsed()));
+        let allocations = allocations::count() - before;
+        let cores = cpu_time.elapsed().div_duration_f64(start.elapsed());
         meeting.wait();
         let process =
             Process { allocations, cores, drift, peak_rss: peak_rss_bytes(), was_stopped: STOP.load(Relaxed) };

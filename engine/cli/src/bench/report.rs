@@ -22,7 +22,8 @@ pub struct Process {
 
 /// Bins of equal ratio: each one's upper end in milliseconds, and its runs.
 fn histogram(runner: &Runner) -> Vec<(f64, u64)> {
-    let (low, high) = (runner.latencies.min().max(1) as f64, runner.latencies.max().max(1) as f64);
+    let low = runner.latencies.min().max(1) as f64;
+    let high = runner.latencies.max().max(1) as f64;
     let mut bins: Vec<_> = (1..=BARS).map(|bin| (low * (high / low).powf(bin as f64 / BARS as f64) / 1e6, 0)).collect();
     for recorded in runner.latencies.iter_recorded() {
         let bin = bins.partition_point(|&(end, _)| end < recorded.value_iterated_to() as f64 / 1e6);
@@ -74,7 +75,9 @@ fn write_model(out: &mut impl Write, runner: &Runner) -> io::Result<()> {
     writeln!(out, "\nmodel        {name}")?;
     writeln!(out, "input        {}", runner.shapes.join(", "))?;
     writeln!(out, "running on   {}", inspect::running_on(model, *threads))?;
-    let ([p50, p90, p99, max], runs, bins) = (percentiles(runner), runner.latencies.len(), histogram(runner));
+    let [p50, p90, p99, max] = percentiles(runner);
+    let runs = runner.latencies.len();
+    let bins = histogram(runner);
     let median = console::style(format!("p50 {p50:.2} ms")).bold();
     writeln!(
         out,

@@ -1,6 +1,7 @@
 //! Runs one model again and again, freely or at a camera's pace, in constant memory.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
@@ -129,8 +130,8 @@ impl Runner {
         let shapes = (0..model.inputs().len())
             .map(|input| Ok(text::shape(session.input(input)?.shape())))
             .collect::<Result<_>>()?;
-        let (latencies, pacing) =
-            (Histogram::new_with_bounds(1, LONGEST, 3)?, fps.map(|fps| Pacing { fps, dropped: 0, missed: [0; _] }));
+        let latencies = Histogram::new_with_bounds(1, LONGEST, 3)?;
+        let pacing = fps.map(|fps| Pacing { fps, dropped: 0, missed: [0; _] });
         Ok(Self { path, model, session, threads: pool.threads(), shapes, load_ms, first_run: None, latencies, pacing })
     }
 
@@ -150,7 +151,9 @@ impl Runner {
             self.first_run.get_or_insert(start.elapsed());
         }
 
-        let (start, mut frame, mut fastest) = (Instant::now(), 0, Duration::MAX);
+        let start = Instant::now();
+        let mut frame = 0;
+        let mut fastest = Duration::MAX;
         loop {
             let due = self
                 .pacing
@@ -178,7 +181,8 @@ impl Runner {
                 pacing.missed[Cause::of(&record, fastest, period) as usize] += u64::from(latency > period);
                 // A camera keeps only its newest frame.
                 let next = ((start.elapsed().as_secs_f64() * pacing.fps) as u64).max(frame + 1);
-                (pacing.dropped, frame) = (pacing.dropped + next - frame - 1, next);
+                pacing.dropped = pacing.dropped + next - frame - 1;
+                frame = next;
             }
         }
     }
@@ -192,8 +196,10 @@ mod tests {
     fn each_miss_gets_the_cause_that_its_record_shows() {
         let cause = |fastest, [duration, pool_wait, page_faults, preemptions]: [u64; 4]| {
             let mut record = RunRecord::default();
-            (record.duration, record.pool_wait) = (Duration::from_millis(duration), Duration::from_millis(pool_wait));
-            (record.page_faults, record.preemptions) = (page_faults, preemptions);
+            record.duration = Duration::from_millis(duration);
+            record.pool_wait = Duration::from_millis(pool_wait);
+            record.page_faults = page_faults;
+            record.preemptions = preemptions;
             Cause::of(&record, Duration::from_millis(fastest), Duration::from_millis(10))
         };
         let records = [

@@ -24,9 +24,11 @@ pub struct Window {
 pub fn watch(tallies: &[Tally], length: Length, duration: Option<Duration>) -> Vec<Window> {
     let style =
         ProgressStyle::with_template("{bar:40} {percent}%, {msg}").unwrap_or_else(|_| ProgressStyle::default_bar());
-    let (bar, start, step) =
-        (ProgressBar::new(1000).with_style(style), Instant::now(), duration.map(|time| time / WINDOWS));
-    let (mut windows, mut seen) = (Vec::new(), vec![(0, 0); tallies.len()]);
+    let bar = ProgressBar::new(1000).with_style(style);
+    let start = Instant::now();
+    let step = duration.map(|time| time / WINDOWS);
+    let mut windows = Vec::new();
+    let mut seen = vec![(0, 0); tallies.len()];
     loop {
         let is_finished = tallies.iter().all(|tally| tally.is_finished.load(SeqCst));
         let due = step.map(|step| step * (windows.len() as u32 + 1)).filter(|_| windows.len() + 1 < WINDOWS as usize);
@@ -36,7 +38,8 @@ pub fn watch(tallies: &[Tally], length: Length, duration: Option<Duration>) -> V
                     std::mem::replace(seen, (tally.runs.load(Relaxed), tally.nanoseconds.load(Relaxed)));
                 (seen.0 > runs).then(|| (seen.1 - nanoseconds) as f64 / (seen.0 - runs) as f64 / 1e6)
             };
-            let (health, latency_ms) = (Machine::this().health(), tallies.iter().zip(&mut seen).map(mean).collect());
+            let health = Machine::this().health();
+            let latency_ms = tallies.iter().zip(&mut seen).map(mean).collect();
             windows.push(Window {
                 seconds: start.elapsed().as_secs_f64(),
                 latency_ms,

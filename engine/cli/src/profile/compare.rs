@@ -57,9 +57,11 @@ fn line_up(profiles: [&Profile; 2]) -> Vec<Pair> {
     let [own, other] = profiles.map(|profile| {
         profile.steps.iter().map(|step| (step.class, &step.shape, step.multiply_adds)).collect::<Vec<_>>()
     });
-    let (mut pairs, [first, second]) = (Vec::new(), profiles.map(|profile| &profile.steps));
+    let mut pairs = Vec::new();
+    let [first, second] = profiles.map(|profile| &profile.steps);
     for operation in capture_diff_slices(Algorithm::Myers, &own, &other) {
-        let (own, other) = (&first[operation.old_range()], &second[operation.new_range()]);
+        let own = &first[operation.old_range()];
+        let other = &second[operation.new_range()];
         if matches!(operation, DiffOp::Equal { .. }) {
             pairs.extend(own.iter().zip(other).map(|(a, b)| Pair::new([Some(a), Some(b)])));
         } else {
@@ -75,7 +77,8 @@ fn line_up(profiles: [&Profile; 2]) -> Vec<Pair> {
 }
 
 pub fn compare(own: &Profile, other: &Profile) -> Comparison {
-    let (layers, mut differences) = (line_up([own, other]), Vec::new());
+    let layers = line_up([own, other]);
+    let mut differences = Vec::new();
     let mut note = |kind, holds: &dyn Fn(&Pair) -> bool, text: &dyn Fn(String) -> String| {
         let nodes: Vec<_> = layers
             .iter()
@@ -123,7 +126,9 @@ mod tests {
         let own = Profile { steps: (0..6).map(layer).collect(), ..Profile::default() };
         assert!(compare(&own, &own).differences.is_empty());
         let mut other = own.clone();
-        (other.steps[1].tiny_weights, other.steps[2].weight_magnitude, other.steps[5].time_ms) = (0.5, Some(1e-9), 3.0);
+        other.steps[1].tiny_weights = 0.5;
+        other.steps[2].weight_magnitude = Some(1e-9);
+        other.steps[5].time_ms = 3.0;
         other.steps.remove(3);
         let found: Vec<_> = compare(&own, &other)
             .differences

@@ -94,7 +94,8 @@ fn tiny_weights(profile: &Profile) -> Option<Finding> {
 }
 
 fn dominant_layers(profile: &Profile) -> Option<Finding> {
-    let (mut steps, layers) = (profile.costliest(), profile.steps_where(|step| step.multiply_adds > 0).len());
+    let mut steps = profile.costliest();
+    let layers = profile.steps_where(|step| step.multiply_adds > 0).len();
     steps.retain(|step| step.multiply_adds > 0);
     steps.truncate(layers / 10);
     let count = (1..=steps.len()).find(|&count| share(&steps[..count]) >= 0.45)?;
@@ -171,14 +172,15 @@ fn leaving_int8(profile: &Profile) -> Option<Finding> {
         "It leaves 8 bits {exits} times, and the steps in floating point take {} of the time.",
         percent(share(&steps))
     );
-    let advice = "Quantise the float model again with a smaller budget, or see in inspect why each step is float.";
+    let advice = "Quantize the float model again with a smaller budget, or see in inspect why each step is float.";
     let command = "edge-run quantize FLOAT.onnx --calibration PHOTOS -o int8.onnx --float-budget 2".into();
     (exits >= 4 && share(&steps) >= 0.25)
         .then(|| Finding::new("the INT8 model keeps leaving 8 bits", &steps, evidence, advice, command))
 }
 
 fn useless_batch(profile: &Profile) -> Option<Finding> {
-    let (alone, each) = (profile.trial(Change::BatchOfOne)?, profile.latency_ms / profile.batch as f64);
+    let alone = profile.trial(Change::BatchOfOne)?;
+    let each = profile.latency_ms / profile.batch as f64;
     let evidence = format!("In a batch of {}, each item takes {each:.2} ms; alone it takes {alone:.2}.", profile.batch);
     let advice = "Run the items one at a time: the first result comes sooner, in less memory.";
     (each > 0.95 * alone).then(|| {
@@ -217,28 +219,26 @@ fn busy_cores(profile: &Profile) -> Option<Finding> {
 }
 
 fn slow_governor(profile: &Profile) -> Option<Finding> {
-    let (governor, clock, allowed) =
-        (profile.health.governor.as_deref()?, profile.health.clock?, profile.health.allowed_clock?);
+    let governor = profile.health.governor.as_deref()?;
+    let clock = profile.health.clock?;
+    let allowed = profile.health.allowed_clock?;
     let evidence =
         format!("Under load, the governor {governor:?} ran the core at {clock} MHz of the {allowed} allowed.");
     let command = "echo performance | sudo tee /sys/devices/system/cpu/cpufreq/policy*/scaling_governor";
-    let (advice, loss) = (
-        "Choose the performance governor; on a Jetson, run jetson_clocks.",
-        1.0 - f64::from(clock) / f64::from(allowed),
-    );
+    let advice = "Choose the performance governor; on a Jetson, run jetson_clocks.";
+    let loss = 1.0 - f64::from(clock) / f64::from(allowed);
     (governor != "performance" && loss > 0.25)
         .then(|| Finding::of_all("a slow governor", loss, evidence, advice, command))
 }
 
 fn low_power_mode(profile: &Profile) -> Option<Finding> {
-    let (allowed, top, offline) =
-        (profile.health.allowed_clock?, profile.health.top_clock?, profile.health.offline_cores);
+    let allowed = profile.health.allowed_clock?;
+    let top = profile.health.top_clock?;
+    let offline = profile.health.offline_cores;
     let evidence =
         format!("The clock is limited to {allowed} MHz of {top}, with {} switched off.", counted(offline, "core"));
-    let (advice, loss) = (
-        "On a Jetson, choose the highest power mode that the supply allows.",
-        1.0 - f64::from(allowed) / f64::from(top),
-    );
+    let advice = "On a Jetson, choose the highest power mode that the supply allows.";
+    let loss = 1.0 - f64::from(allowed) / f64::from(top);
     (loss > 0.15 && !profile.health.is_throttled)
         .then(|| Finding::of_all("a low power mode", loss, evidence, advice, "sudo nvpmodel -q"))
 }
@@ -250,16 +250,16 @@ fn throttling(profile: &Profile) -> Option<Finding> {
         .clock
         .zip(profile.health.top_clock)
         .map_or(0.5, |(clock, top)| 1.0 - f64::from(clock) / f64::from(top));
-    let (evidence, advice) =
-        (format!("The system is lowering the clock{heat}."), "Cool the board, and check its power supply.");
+    let evidence = format!("The system is lowering the clock{heat}.");
+    let advice = "Cool the board, and check its power supply.";
     profile.health.is_throttled.then(|| {
         Finding::of_all("thermal throttling", loss, evidence, advice, profile.command("bench", "--duration 5m"))
     })
 }
 
 fn debug_build(profile: &Profile) -> Option<Finding> {
-    let (evidence, advice) =
-        ("This edge-run was built without optimisation.".into(), "Its times say nothing about the model.");
+    let evidence = "This edge-run was built without optimisation.".into();
+    let advice = "Its times say nothing about the model.";
     profile.is_debug_build.then(|| Finding::of_all("a debug build", 1.0, evidence, advice, "cargo build --release"))
 }
 
@@ -321,7 +321,8 @@ mod tests {
     }
 
     fn slow_down(step: &mut Step, time_ms: f64) {
-        (step.time_ms, step.roofline_ms) = (time_ms, 0.8 * time_ms);
+        step.time_ms = time_ms;
+        step.roofline_ms = 0.8 * time_ms;
     }
 
     fn trial(profile: &mut Profile, change: Change, latency_ms: f64) {
@@ -393,7 +394,7 @@ mod tests {
     }
 
     #[test]
-    fn only_an_onnx_file_is_sent_to_the_quantiser() {
+    fn only_an_onnx_file_is_sent_to_the_quantizer() {
         for is_compiled in [false, true] {
             let findings = findings_after(|profile| {
                 profile.is_compiled = is_compiled;
@@ -406,7 +407,8 @@ mod tests {
     #[test]
     fn the_largest_comes_first_with_its_layers_and_a_command_that_a_shell_takes() {
         let findings = findings_after(|profile| {
-            (profile.model, profile.steps[3].tiny_weights) = ("it's mine.onnx".into(), 0.5);
+            profile.model = "it's mine.onnx".into();
+            profile.steps[3].tiny_weights = 0.5;
             slow_down(&mut profile.steps[20], 30.0);
         });
         assert!(findings[0].title == "post-processing dominates" && findings[1].nodes == ["layer3"]);

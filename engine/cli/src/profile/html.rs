@@ -67,9 +67,10 @@ impl Page<'_> {
     }
 
     fn timeline(&self) -> String {
-        let (spans, lanes) = (spans(self.profile), lane_names(self.profile));
-        let (end, bottom) =
-            (spans.iter().map(|span| span.start + span.length).fold(1e-3, f64::max), 26.0 * lanes.len() as f64);
+        let spans = spans(self.profile);
+        let lanes = lane_names(self.profile);
+        let end = spans.iter().map(|span| span.start + span.length).fold(1e-3, f64::max);
+        let bottom = 26.0 * lanes.len() as f64;
         let names = lanes.iter().enumerate().map(|(lane, name)| label(0.0, 26.0 * lane as f64 + 16.0, "start", name));
         let ticks = (0..=5).map(|tick| {
             label(
@@ -86,7 +87,8 @@ impl Page<'_> {
     }
 
     fn roofline(&self) -> String {
-        let (profile, (left, right)) = (self.profile, (-1, 4));
+        let profile = self.profile;
+        let (left, right) = (-1, 4);
         let steps = || profile.steps.iter().filter(|step| step.multiply_adds > 0 && step.roofline_ms > 0.0);
         let top = steps()
             .map(|step| step.gflops)
@@ -103,7 +105,8 @@ impl Page<'_> {
                 .map(move |power| (f64::from(power - low) / f64::from(high - low), 10f64.powi(power).to_string()))
         };
         let roofs = profile.peaks.iter().map(|peak| {
-            let (slope, start) = (peak.gbytes_per_second, (10f64.powi(top - 3) / peak.gbytes_per_second).max(0.1));
+            let slope = peak.gbytes_per_second;
+            let start = (10f64.powi(top - 3) / peak.gbytes_per_second).max(0.1);
             let [a, b, c] = [at(start, start * slope), at(peak.gflops / slope, peak.gflops), at(1e4, peak.gflops)];
             format!(r#"<polyline points="{},{} {},{} {},{}"/>"#, a.0, a.1, b.0, b.1, c.0, c.1)
                 + &label(c.0, c.1 + 14.0, "end", &format!("{} {}", peak.device, peak.precision))
@@ -122,10 +125,8 @@ impl Page<'_> {
 
     fn arena(&self) -> String {
         let Profile { buffers, steps, .. } = self.profile;
-        let (count, top) = (
-            steps.len().max(1) as f64,
-            buffers.iter().map(|buffer| buffer.offset + buffer.bytes).max().unwrap_or(0).max(1) as f64,
-        );
+        let count = steps.len().max(1) as f64;
+        let top = buffers.iter().map(|buffer| buffer.offset + buffer.bytes).max().unwrap_or(0).max(1) as f64;
         let quarters = || (0..=4).map(|quarter| f64::from(quarter) / 4.0);
         let blocks = buffers.iter().map(|buffer| {
             let [first, last] = buffer.steps;

@@ -67,15 +67,18 @@ fn buffers(plan: &Plan) -> Vec<Buffer> {
 
 pub fn measure(path: &Path, common: &Common) -> Result<Profile> {
     let request = Request::new(path, common)?;
-    let (model, pool) = (request.options.open(path)?, request.pool()?);
+    let model = request.options.open(path)?;
+    let pool = request.pool()?;
     let mut session = model.session(&pool)?;
     let batch = request.fill(&model, &mut session)?;
-    let (infos, position) = (model.steps_at(batch).unwrap_or_default(), model.batches().position(|own| own == batch));
+    let infos = model.steps_at(batch).unwrap_or_default();
+    let position = model.batches().position(|own| own == batch);
     let plan = &model.program().plans[position.unwrap_or(0)];
     session.run()?;
 
     // In turns, so that a machine whose speed drifts treats both alike.
-    let (mut plain, mut times) = (Vec::new(), vec![Vec::new(); infos.len()]);
+    let mut plain = Vec::new();
+    let mut times = vec![Vec::new(); infos.len()];
     let contention = Contention::start();
     repeat(3.0, || {
         session.record(0, false)?;

@@ -157,7 +157,8 @@ pub fn profile(arguments: &arguments::Profile) -> Result<()> {
     if !arguments.quick && other.is_none() {
         profile.trials = trials::run(&profile, model, common);
     }
-    let (findings, comparison) = (findings::find(&profile), other.map(|other| compare::compare(&profile, &other)));
+    let findings = findings::find(&profile);
+    let comparison = other.map(|other| compare::compare(&profile, &other));
     if let Some(path) = &arguments.trace {
         edge_compiler::replace_file(path, |mut file| file.write_all(trace::trace(&profile).to_string().as_bytes()))?;
     }
@@ -167,7 +168,8 @@ pub fn profile(arguments: &arguments::Profile) -> Result<()> {
 
     let mut out = io::BufWriter::new(io::stdout().lock());
     if arguments.json {
-        let (mut report, totals) = (serde_json::to_value(&profile)?, profile.totals().into_iter());
+        let mut report = serde_json::to_value(&profile)?;
+        let totals = profile.totals().into_iter();
         report["steps_ms"] = profile.steps_ms().into();
         report["share_of_limit"] = profile.share_of_limit().into();
         report["totals"] = totals

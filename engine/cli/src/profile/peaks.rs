@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use edge_compiler::onnx::Writer;
 use edge_engine::{Device, Options, Precision};
-use edge_kernels_cpu::DType;
+use edge_vocabulary::DType;
 
 use super::{Peak, Profile};
 use crate::arguments::Common;
@@ -17,8 +17,10 @@ const PRODUCT: [i64; 3] = [960, 256, 256];
 const STREAM: i64 = 8 << 20;
 
 fn product(rows: i64, is_integer: bool) -> Vec<u8> {
-    let (mut w, [_, depth, columns]) = (Writer::default(), PRODUCT);
-    let (count, one) = ((depth * columns) as usize, w.floats(&[], &[1.0]));
+    let mut w = Writer::default();
+    let [_, depth, columns] = PRODUCT;
+    let count = (depth * columns) as usize;
+    let one = w.floats(&[], &[1.0]);
     let operands = if is_integer {
         let bytes =
             [w.input("x", DType::U8, &[rows, depth]), w.constant(DType::I8, &[depth, columns], &vec![1i8; count])];
@@ -43,7 +45,8 @@ fn stream() -> Vec<u8> {
 fn rates(file: Vec<u8>, options: &Options, common: &Common) -> Result<[f64; 2]> {
     const RUNS: usize = 8;
     let model = options.from_owned(file)?;
-    let (mut session, steps) = (model.session(&setup::pool_options(common).build()?)?, model.steps());
+    let mut session = model.session(&setup::pool_options(common).build()?)?;
+    let steps = model.steps();
     let main = (0..steps.len()).max_by_key(|&step| steps[step].multiply_adds).unwrap_or(0);
     session.touch_memory();
     session.record(RUNS, true)?;
@@ -75,9 +78,10 @@ pub fn add_rooflines(profile: &mut Profile, common: &Common) -> Result<()> {
         else {
             continue;
         };
-        let (arithmetic, memory) = (step.gflops / peak.gflops, step.gbytes_per_second / peak.gbytes_per_second);
-        (step.roofline_ms, step.limit) =
-            (step.time_ms * arithmetic.max(memory), if arithmetic > memory { "arithmetic" } else { "memory" });
+        let arithmetic = step.gflops / peak.gflops;
+        let memory = step.gbytes_per_second / peak.gbytes_per_second;
+        step.roofline_ms = step.time_ms * arithmetic.max(memory);
+        step.limit = if arithmetic > memory { "arithmetic" } else { "memory" };
     }
     Ok(())
 }

@@ -20,7 +20,8 @@ pub fn lane_names(profile: &Profile) -> Vec<String> {
 }
 
 pub fn spans(profile: &Profile) -> Vec<Span<'_>> {
-    let (mut spans, mut now) = (Vec::new(), 0.0);
+    let mut spans = Vec::new();
+    let mut now = 0.0;
     for step in &profile.steps {
         // A GPU tells how long a step took, not when, so steps are laid end to end.
         if step.device == "cuda" {

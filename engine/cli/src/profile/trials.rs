@@ -15,7 +15,7 @@ use crate::setup::{Request, image_request};
 
 const SECONDS: f64 = 0.7;
 
-/// The inputs that were profiled, as the quantiser's only sample. Ranges have no bearing on speed.
+/// The inputs that were profiled, as the quantizer's only sample. Ranges have no bearing on speed.
 struct OneSample<'a>(&'a Request, &'a Model);
 
 impl Host for OneSample<'_> {
@@ -36,8 +36,9 @@ fn with_shapes(
     model: &Model,
     change: impl Fn(&mut Vec<usize>),
 ) -> Result<(Options, edge_compiler::Options)> {
-    let (mut session, mut options, mut compiling) =
-        (model.session(&Pool::single_threaded())?, request.options.clone(), edge_compiler::Options::default());
+    let mut session = model.session(&Pool::single_threaded())?;
+    let mut options = request.options.clone();
+    let mut compiling = edge_compiler::Options::default();
     request.fill(model, &mut session)?;
     for input in model.inputs() {
         let mut shape = session.input(&*input.name)?.shape().to_vec();
@@ -87,7 +88,8 @@ fn attempt(change: Change, profile: &Profile, path: &Path, common: &Common) -> R
 }
 
 pub fn run(profile: &Profile, path: &Path, common: &Common) -> Vec<Trial> {
-    let (is_on_cpu, all) = (profile.device == "cpu", Pool::new().map_or(1, |pool| pool.threads()));
+    let is_on_cpu = profile.device == "cpu";
+    let all = Pool::new().map_or(1, |pool| pool.threads());
     // A compiled file has its precision fixed.
     let is_float = !profile.is_compiled
         && profile.precision == "fp32"

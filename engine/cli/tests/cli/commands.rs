@@ -87,7 +87,8 @@ fn inspect_lists_steps_and_capacities() {
 
 #[test]
 fn names_from_a_model_cannot_steer_the_terminal() {
-    let (folder, name) = (Folder::new(), "x\u{1b}[2J\nforged");
+    let folder = Folder::new();
+    let name = "x\u{1b}[2J\nforged";
     let mut w = Writer::default();
     let result = node!(w, "Relu", [w.input(name, DType::F32, &[4])]);
     w.graph.node[0].name = name.into();

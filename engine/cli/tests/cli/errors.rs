@@ -34,7 +34,8 @@ fn a_wrong_input_is_told_apart_by_name_shape_and_type() {
 
 #[test]
 fn unsupported_operators_are_listed_at_once() {
-    let (folder, mut w) = (Folder::new(), Writer::default());
+    let folder = Folder::new();
+    let mut w = Writer::default();
     let first = node!(w, "Det", [w.input("x", DType::F32, &[2, 2])]);
     let second = node!(w, "Bernoulli", [first]);
     folder.write("odd.onnx", finish(w, &[&second]));

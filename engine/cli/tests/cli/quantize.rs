@@ -2,7 +2,8 @@ use crate::*;
 
 /// `net.onnx` convolves the sum of its inputs.
 fn with_network(inputs: &[&str]) -> Folder {
-    let (mut w, folder) = (Writer::default(), Folder::new());
+    let mut w = Writer::default();
+    let folder = Folder::new();
     let inputs: Vec<_> = inputs.iter().map(|name| w.input(name, DType::F32, &[-1, 3, 8, 8])).collect();
     let sum = w.node("Sum", &inputs.iter().map(String::as_str).collect::<Vec<_>>(), []);
     let y = node!(w, "Conv", [sum, Tensor::random(&mut Rng::with_seed(0), &[8, 3, 8, 8], 0.1).store(&mut w)]);
@@ -28,7 +29,7 @@ fn a_folder_of_photos_is_enough_and_the_file_remembers_their_preprocessing() {
     assert!(!folder.path("unscaled.onnx").exists());
     let text = folder.output("quantize net.onnx --calibration photos -o int8.onnx --std 1");
     assert!(
-        ["skipped 2 other files", "size ", "latency ", "quantised    1 of 1 layer"]
+        ["skipped 2 other files", "size ", "latency ", "quantized    1 of 1 layer"]
             .iter()
             .all(|part| text.contains(part)),
         "{text}"
@@ -37,8 +38,8 @@ fn a_folder_of_photos_is_enough_and_the_file_remembers_their_preprocessing() {
 
 #[test]
 fn each_of_several_inputs_has_a_subfolder() {
-    let (folder, command) =
-        (with_network(&["left", "right:0"]), "quantize net.onnx --calibration . -o int8.onnx --std 1");
+    let folder = with_network(&["left", "right:0"]);
+    let command = "quantize net.onnx --calibration . -o int8.onnx --std 1";
     folder.assert_error(command, &["2 inputs", "left"]);
     ["left", "right_0"].iter().for_each(|name| std::fs::create_dir(folder.path(name)).unwrap());
     folder.assert_error(command, &["no picture or .npy file"]);

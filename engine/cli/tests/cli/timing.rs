@@ -54,7 +54,8 @@ fn several_models_keep_their_own_paces_and_an_impossible_one_is_missed() {
 
 #[test]
 fn a_long_run_shows_its_drift_and_limits_make_it_a_gate() {
-    let (folder, command) = (Folder::new(), "bench model.onnx --shape 1x3x8x8");
+    let folder = Folder::new();
+    let command = "bench model.onnx --shape 1x3x8x8";
     let report = folder.json(&format!("{command} --duration 120ms --max-p99 1e6 --max-memory 64GiB"));
     let in_bins: u64 = report["histogram"].as_array().unwrap().iter().map(|bin| bin["runs"].as_u64().unwrap()).sum();
     assert!(
@@ -69,7 +70,8 @@ fn a_long_run_shows_its_drift_and_limits_make_it_a_gate() {
 
 #[test]
 fn boards_are_listed_as_the_manual_has_them() {
-    let (text, manual) = (Folder::new().output("boards"), include_str!("../../../../docs/boards.md"));
+    let text = Folder::new().output("boards");
+    let manual = include_str!("../../../../docs/boards.md");
     let table: Vec<_> = text.lines().take_while(|line| !line.is_empty()).map(|line| &line[2..]).collect();
     assert!(
         table.len() > 10 && table.iter().all(|row| manual.contains(row)),

@@ -1,9 +1,9 @@
 //! Picks the CUDA kernel for a step.
 
-use edge_kernels_cpu::{DType, Layout, Refusal};
 use edge_kernels_cuda::{self as cuda, Convolution, Gpu, Kernel};
 use edge_plan::op::{Packing, window_of};
 use edge_plan::{Memory, Op, Operand, Plan, Step, decode};
+use edge_vocabulary::{DType, Layout, Refusal};
 
 /// Whether the step may as well run with every count at its capacity: no result within the counts would change, and
 /// every operand would stay in its buffer.
@@ -14,7 +14,8 @@ fn works_at_capacity(plan: &Plan, step: &Step) -> bool {
     };
     let counted_below =
         |operand: &Operand, end: usize| operand.counted.iter().all(|counted| (counted.axis as usize) < end);
-    let (output, rank) = (&step.output, step.output.dims.len());
+    let output = &step.output;
+    let rank = step.output.dims.len();
     let sums_are_whole = match &step.op {
         Some(Op::Conv(conv)) => {
             let end = if conv.window.is_empty() { 4 } else { 1 };
@@ -58,7 +59,7 @@ pub(super) fn build(gpu: Gpu, tile: Option<usize>, plan: &Plan, step: &Step) -> 
                 groups: conv.groups as usize,
                 is_depthwise: conv.packing() == Packing::Depthwise,
                 epilogue: decode::epilogue(conv)?,
-                quantisation: conv.integer.map(decode::quantisation).transpose()?,
+                quantization: conv.integer.map(decode::quantization).transpose()?,
                 input_alignment: 1 << (start | Memory::ALIGNMENT).trailing_zeros(),
             };
             cuda::convolve(gpu, tile, &convolution, &inputs, output)

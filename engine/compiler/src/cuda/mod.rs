@@ -7,6 +7,7 @@ mod nvrtc;
 use edge_boards::Cuda;
 use edge_kernels_cuda::{Gpu, Module, THREADS};
 use edge_plan::{Launch, Op, Plan, Program, Result, Step};
+
 pub use nvrtc::nvrtc_version;
 
 use crate::graph::Graph;
@@ -14,7 +15,8 @@ use crate::graph::Graph;
 /// Gives a launch to each step that is to run on the GPU, and a reason to the others.
 pub fn assign_steps(plan: &mut Plan, gpu: Gpu, graph: &mut Graph) {
     let is_heavy = |step: &Step| matches!(step.op, Some(Op::Conv(_) | Op::MatMul(())));
-    let (last_heavy, mut is_in_tail) = (plan.steps.iter().rposition(is_heavy), false);
+    let last_heavy = plan.steps.iter().rposition(is_heavy);
+    let mut is_in_tail = false;
     for index in 0..plan.steps.len() {
         let found = match kernels::build(gpu, None, plan, &plan.steps[index]) {
             Ok(_) if is_in_tail => Err("it follows a step on the CPU, and is too small to go back for"),
@@ -41,7 +43,9 @@ pub fn specialise(program: &mut Program, cuda: Cuda, tile: &dyn Fn(usize, usize)
                 let kernel = kernels::build(cuda.gpu, tile(number, index), plan, &plan.steps[index]);
                 let kernel =
                     kernel.map_err(|refusal| error!(Unsupported, "{:?}: {refusal}", plan.steps[index].nodes))?;
-                let (name, blocks, most_blocks) = (kernel.name.into(), kernel.blocks as u32, kernel.most_blocks as u32);
+                let name = kernel.name.into();
+                let blocks = kernel.blocks as u32;
+                let most_blocks = kernel.most_blocks as u32;
                 plan.steps[index].launch =
                     Some(Launch { entry: module.add(kernel), name, threads: THREADS as u32, blocks, most_blocks });
             }

@@ -119,8 +119,8 @@ fn compile_with(nvrtc: &'static Nvrtc, source: &str, Cuda { gpu, version: driver
     let architecture = gpu.architecture;
     let cuda_version = nvrtc.version;
     // A driver takes no PTX from a later toolkit. From CUDA 11 on, it takes cubins from all of its major version.
-    let (takes_ptx, takes_cubin) =
-        (cuda_version <= driver, cuda_version >= 11_010 && cuda_version / 1000 <= driver / 1000);
+    let takes_ptx = cuda_version <= driver;
+    let takes_cubin = cuda_version >= 11_010 && cuda_version / 1000 <= driver / 1000;
     let mut code = GpuCode { architecture, cuda_version, ..GpuCode::default() };
     let run = |kind: &str, architecture: u32| Compilation::run(nvrtc, source, &format!("{kind}_{architecture}"));
     if takes_cubin && let Some(compiled) = run("sm", architecture)? {

@@ -3,9 +3,9 @@
 use std::rc::Rc;
 
 use bytemuck::Pod;
-use edge_kernels_cpu::DType;
 use edge_plan::limits::{MAX_ELEMENTS, MAX_RANK};
 use edge_plan::{Result, WeightSummary};
+use edge_vocabulary::DType;
 use prost::bytes::Bytes;
 
 use super::{Codes, Op, Size, Strided, fixed_shape, shape_text};
@@ -131,7 +131,8 @@ impl Constant {
 
     /// Of the float32 elements that are stored, in or outside this view.
     pub fn summary(&self) -> WeightSummary {
-        let (words, mut sums) = (self.bytes.as_chunks().0, [0u64; 3]);
+        let words = self.bytes.as_chunks().0;
+        let mut sums = [0u64; 3];
         // In pieces whose sums fit narrow lanes.
         for piece in words.chunks(1 << 16) {
             let magnitudes = piece.iter().map(|&word| u32::from_le_bytes(word) & !(1 << 31));
@@ -182,7 +183,8 @@ impl Constant {
     /// Fills `target` with the elements in row-major order.
     pub fn write_bytes(&self, target: &mut [u8]) {
         fn gather<const N: usize>(constant: &Constant, target: &mut [u8]) {
-            let (source, mut slots) = (constant.bytes.as_chunks::<N>().0, target.as_chunks_mut::<N>().0.iter_mut());
+            let source = constant.bytes.as_chunks::<N>().0;
+            let mut slots = target.as_chunks_mut::<N>().0.iter_mut();
             constant.visit(|offset| slots.next().into_iter().for_each(|slot| *slot = source[offset]));
         }
         match self.dtype.size() {

@@ -1,7 +1,7 @@
 //! A convolution, or a product with a constant matrix, with all that has been fused into it.
 
-use edge_kernels_cpu::map::Function;
 use edge_plan::op::Axis;
+use edge_vocabulary::Function;
 
 use super::{Constant, Grid, Size, Span};
 
@@ -50,7 +50,8 @@ impl Filter {
 
     /// The first input channel of each of an output channel's taps.
     fn taps(&self, output: usize) -> Constant {
-        let (layout, mut shape) = (&self.weights.layout, self.weights.layout.shape.clone());
+        let layout = &self.weights.layout;
+        let mut shape = self.weights.layout.shape.clone();
         shape[..3].fill(Size::ONE);
         let mut spans = Span::along(shape.len(), 0, (output / self.group_outputs()).into(), 1);
         spans[1].start = (output % self.group_outputs()).into();
@@ -62,7 +63,8 @@ impl Filter {
     }
 
     fn read_with(&self, output: usize, values: &mut [f32], convert: impl Fn(usize, f32) -> f32) {
-        let (stride, mut taps) = (self.weights.layout.strides[2], values.chunks_mut(self.group_inputs()));
+        let stride = self.weights.layout.strides[2];
+        let mut taps = values.chunks_mut(self.group_inputs());
         self.taps(output).visit(|offset| {
             for (input, value) in taps.next().unwrap_or_default().iter_mut().enumerate() {
                 *value = convert(input, self.weights.element((offset as i64 + input as i64 * stride) as usize));
@@ -72,20 +74,23 @@ impl Filter {
 
     /// Writes one output channel's scaled weights, by tap and then by input channel.
     pub fn read(&self, output: usize, values: &mut [f32]) {
-        let (scale, first) = (self.output_scale(output), output / self.group_outputs() * self.group_inputs());
+        let scale = self.output_scale(output);
+        let first = output / self.group_outputs() * self.group_inputs();
         match &self.input_scales {
             Some(scales) => self.read_with(output, values, |input, weight| scale * weight * scales[first + input]),
             None => self.read_with(output, values, |_, weight| scale * weight),
         }
     }
 
-    /// As `read`, for the bytes that the weights were dequantised from, if the channel's all have one scale.
+    /// As `read`, for the bytes that the weights were dequantized from, if the channel's all have one scale.
     pub fn read_codes(&self, output: usize, codes: &mut [i8]) -> Option<Channel> {
         let known = self.weights.codes.as_ref().filter(|_| self.input_scales.is_none())?;
-        let ((scale, zero), mut weights) = (known.at(self.taps(output).layout.offset as usize), vec![0.0; codes.len()]);
+        let (scale, zero) = known.at(self.taps(output).layout.offset as usize);
+        let mut weights = vec![0.0; codes.len()];
         self.read_with(output, &mut weights, |_, weight| weight);
         // Adding this leaves the nearest integer in a float's low bits.
-        let (rounder, mut is_exact) = (1.5 * (1 << 23) as f32 + f32::from(zero), true);
+        let rounder = 1.5 * (1 << 23) as f32 + f32::from(zero);
+        let mut is_exact = true;
         for (code, weight) in codes.iter_mut().zip(weights) {
             *code = (weight / scale + rounder).to_bits() as i8;
             is_exact &= (f32::from(*code) - f32::from(zero)) * scale == weight;
@@ -112,7 +117,7 @@ impl Channel {
 #[derive(Clone, Copy)]
 pub struct Integer {
     pub input: Grid,
-    /// The model quantises the sums before it adds the residual.
+    /// The model quantizes the sums before it adds the residual.
     pub rounding: Option<Grid>,
     pub residual: Option<Grid>,
     pub output: Option<Grid>,

@@ -29,11 +29,12 @@ pub(super) fn evaluate(node: Node, counts: Counts) -> Result<Constant> {
     let nodes = vec![Node { guard: None, keeps_subnormals, ..node }];
     let graph = Graph { nodes, outputs: vec![(String::new(), value)], counts, ..Graph::default() };
 
-    let mut weights = lower::Weights::new()?;
+    let mut weights = lower::WeightStore::new()?;
     let mut plan = lower::lower(&graph, Target::PORTABLE, &mut weights, &|_| None, true)?;
     memory::place(&mut plan, false)?;
     let outputs = vec![Port { dtype: dtype as i32, ..Port::default() }];
-    let (program, weights) = (Program { outputs, plans: vec![plan], ..Program::default() }, weights.finish());
+    let program = Program { outputs, plans: vec![plan], ..Program::default() };
+    let weights = weights.finish();
     let model = Model::new(edge_plan::verify(program, weights.len())?, weights.into(), Cpu::portable())?;
 
     let mut session = Arc::new(model).untouched_session(&Pool::single_threaded())?;

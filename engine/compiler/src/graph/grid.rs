@@ -1,10 +1,10 @@
 //! How integers stand for real numbers.
 
-use edge_kernels_cpu::map::{Function, Unary};
+use edge_vocabulary::{Function, Unary};
 
 use super::Op;
 
-/// The byte `b` stands for `(b - zero) * scale`. Inside the graph all quantised tensors are unsigned: a signed one
+/// The byte `b` stands for `(b - zero) * scale`. Inside the graph all quantized tensors are unsigned: a signed one
 /// has 128 added to its bytes and to its zero point.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Grid {
@@ -23,7 +23,7 @@ impl Grid {
         Op::Unary(Function::new(kind, self.scale, self.zero.into()))
     }
 
-    /// The grid of an operation that is `kind`, which is to quantise or to dequantise.
+    /// The grid of an operation that is `kind`, which is to quantize or to dequantize.
     pub fn of(op: &Op, kind: Unary) -> Option<Self> {
         match op {
             Op::Unary(function) if function.kind == kind => {
@@ -34,7 +34,7 @@ impl Grid {
     }
 }
 
-/// The signed bytes that a constant was dequantised from. The element that is stored at `offset` has the scale and
+/// The signed bytes that a constant was dequantized from. The element that is stored at `offset` has the scale and
 /// the zero point at `offset / run`, wrapped around.
 pub struct Codes {
     pub scales: Vec<f32>,

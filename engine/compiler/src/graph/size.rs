@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use edge_kernels_cpu::map::Binary;
 use edge_plan::Count;
+use edge_vocabulary::Binary;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Size {
@@ -38,7 +38,8 @@ impl Size {
 
     /// The same integer, with what else is known about its bounds.
     pub fn within(self, min: i64, max: i64) -> Self {
-        let (min, max) = (self.min.max(min), self.max.min(max));
+        let min = self.min.max(min);
+        let max = self.max.min(max);
         match self.count {
             None => self,
             Some(_) if min >= max => Self::of(max),
@@ -108,7 +109,8 @@ impl Counts {
         if min == max {
             return Size::of(min);
         }
-        let (left, right) = (self.entry(a), self.entry(b));
+        let left = self.entry(a);
+        let right = self.entry(b);
         Size { count: Some(self.intern(Count { initial: 0, function: Some(function as i32), left, right })), min, max }
     }
 

@@ -33,7 +33,8 @@ pub struct Strided {
 impl Strided {
     /// Without gaps, with the axes in `order` from the outermost to the innermost.
     pub fn dense_in(shape: &[Size], order: &[usize]) -> Self {
-        let (mut strides, mut stride) = (vec![0; shape.len()], 1);
+        let mut strides = vec![0; shape.len()];
+        let mut stride = 1;
         for &axis in order.iter().rev() {
             strides[axis] = stride;
             stride *= shape[axis].max.max(1);
@@ -96,7 +97,8 @@ impl Strided {
 
     /// Inserts axes of size one before `position` until there are `rank`.
     pub fn widen(&self, position: usize, rank: usize) -> Self {
-        let (mut wide, added) = (self.clone(), rank - self.shape.len());
+        let mut wide = self.clone();
+        let added = rank - self.shape.len();
         wide.shape.splice(position..position, vec![Size::ONE; added]);
         wide.strides.splice(position..position, vec![0; added]);
         wide
@@ -119,7 +121,8 @@ impl Strided {
         // Equal capacities say nothing of the counts. If all groups but one are seen to agree, that one must too.
         let mut has_doubtful_group = false;
         for (from, to) in reshape_groups(&self.shape, shape)? {
-            let (from, to) = (real_axes(&self.shape, from), real_axes(shape, to));
+            let from = real_axes(&self.shape, from);
+            let to = real_axes(shape, to);
             // Room is left for a counted axis's capacity, so only the outermost of a group may fall short of it.
             let inner_fixed = |shape: &[Size], axes: &[usize]| axes[1..].iter().all(|&axis| shape[axis].is_fixed());
             let adjoins = |pair: &[usize]| self.strides[pair[0]] == self.strides[pair[1]] * self.shape[pair[1]].max;
@@ -152,19 +155,26 @@ fn real_axes(shape: &[Size], axes: Range<usize>) -> Vec<usize> {
 pub fn reshape_groups(from: &[Size], to: &[Size]) -> Option<Vec<(Range<usize>, Range<usize>)>> {
     let skip_ones =
         |shape: &[Size], start: usize| start + shape[start..].iter().take_while(|&&size| size == Size::ONE).count();
-    let (mut groups, mut a, mut b) = (Vec::new(), skip_ones(from, 0), skip_ones(to, 0));
+    let mut groups = Vec::new();
+    let mut a = skip_ones(from, 0);
+    let mut b = skip_ones(to, 0);
     while a < from.len() || b < to.len() {
-        let (starts, mut products) = ((a, b), (from.get(a)?.max, to.get(b)?.max));
-        (a, b) = (a + 1, b + 1);
+        let starts = (a, b);
+        let mut products = (from.get(a)?.max, to.get(b)?.max);
+        a = a + 1;
+        b = b + 1;
         while products.0 != products.1 {
             if products.0 < products.1 {
-                (products.0, a) = (products.0 * from.get(a)?.max, a + 1);
+                products.0 = products.0 * from.get(a)?.max;
+                a = a + 1;
             } else {
-                (products.1, b) = (products.1 * to.get(b)?.max, b + 1);
+                products.1 = products.1 * to.get(b)?.max;
+                b = b + 1;
             }
         }
         groups.push((starts.0..a, starts.1..b));
-        (a, b) = (skip_ones(from, a), skip_ones(to, b));
+        a = skip_ones(from, a);
+        b = skip_ones(to, b);
     }
     Some(groups)
 }

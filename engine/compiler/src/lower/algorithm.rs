@@ -1,7 +1,7 @@
 //! Chooses between direct and Winograd convolution, from the layer's sizes and the kind of processor.
 
-use edge_kernels_cpu::KernelSet;
-use edge_kernels_cpu::conv::{Tiles, Window, Winograd};
+use edge_kernels_cpu::conv::{Tiles, Winograd};
+use edge_vocabulary::{KernelSet, Window};
 
 /// What transforming one channel of one point costs, on the way in or out, in multiply-adds.
 const PRODUCTS_PER_POINT: f64 = 14.0;
@@ -36,10 +36,12 @@ impl LayerSizes {
 
     /// The [`Choice`] that needs no timing.
     pub fn estimate(&self, kernels: KernelSet) -> Option<usize> {
-        let (depth, outputs) = ((self.window.size[0] * self.inputs) as f64, self.outputs as f64);
+        let depth = (self.window.size[0] * self.inputs) as f64;
+        let outputs = self.outputs as f64;
         // Arithmetic and memory overlap, but not fully.
         let cost = |products: usize, weights: usize| {
-            let (products, reading) = (products as f64, weights as f64 * products_per_weight(kernels));
+            let products = products as f64;
+            let reading = weights as f64 * products_per_weight(kernels);
             (products.max(reading) + 0.4 * products.min(reading)) * depth * outputs
         };
         let mut best = (None, cost(9 * self.size.iter().product::<usize>(), 9));

@@ -1,12 +1,10 @@
 //! Lowers convolutions, and packs their weights.
 
 use bytemuck::Pod;
-use edge_kernels_cpu::DType;
 use edge_kernels_cpu::conv::transform_weights;
-use edge_kernels_cpu::gemm::Panels;
-use edge_kernels_cpu::map::Function;
 use edge_plan::op::{self, Axis, Packing, window_of};
 use edge_plan::{Op as StepOp, Operand, Result};
+use edge_vocabulary::{DType, Function, Panels};
 use half::slice::HalfFloatSliceExt;
 
 use super::algorithm::LayerSizes;
@@ -31,8 +29,9 @@ impl Phase {
     fn sizes(&self) -> Option<LayerSizes> {
         let mut size = [1; 3];
         size.iter_mut().rev().zip(self.shape.iter().skip(2).rev()).for_each(|(size, own)| *size = own.capacity());
-        let (window, inputs, outputs) =
-            (window_of(&self.window).ok()?, self.filter.group_inputs(), self.filter.outputs());
+        let window = window_of(&self.window).ok()?;
+        let inputs = self.filter.group_inputs();
+        let outputs = self.filter.outputs();
         let is_plain = self.filter.groups() == 1 && self.shape.iter().all(|size| size.is_fixed());
         is_plain.then_some(LayerSizes { window, inputs, outputs, size })
     }
@@ -40,8 +39,10 @@ impl Phase {
     /// On one axis of a transposed convolution, the outputs `first`, `first + stride`.. meet only some of the taps,
     /// and in reverse. Taking those alone multiplies no inserted zeros.
     fn split(&self, index: usize, first: i64) -> Self {
-        let (mut phase, axis) = (self.clone(), self.window[index]);
-        let (stride, dilation) = (i64::from(axis.stride), i64::from(axis.dilation));
+        let mut phase = self.clone();
+        let axis = self.window[index];
+        let stride = i64::from(axis.stride);
+        let dilation = i64::from(axis.dilation);
         let distance = |tap: i64| first + i64::from(axis.pad_before) - tap * dilation;
         let taps: Vec<_> = (0..i64::from(axis.size)).rev().filter(|&tap| distance(tap) % stride == 0).collect();
         let outputs = (self.shape[index + 2].max - first + stride - 1) / stride;
@@ -54,8 +55,8 @@ impl Phase {
             pad_before: taps.first().map_or(outputs, |&last| -distance(last) / stride) as i32,
             pad_after: 0,
         };
-        (phase.spans[index + 2], phase.shape[index + 2]) =
-            (Span { start: Size::of(first), step: stride }, Size::of(outputs));
+        phase.spans[index + 2] = Span { start: Size::of(first), step: stride };
+        phase.shape[index + 2] = Size::of(outputs);
 
         let layout = &self.filter.weights.layout;
         let mut kept = layout.shape.clone();
@@ -72,7 +73,8 @@ impl Phase {
 }
 
 fn phases(conv: &Conv, node: &Node) -> Vec<Phase> {
-    let (shape, spans) = (&node.shape, vec![Span::WHOLE; node.shape.len()]);
+    let shape = &node.shape;
+    let spans = vec![Span::WHOLE; node.shape.len()];
     let mut phases = vec![Phase {
         window: conv.window.clone(),
         filter: conv.filter.clone(),
@@ -98,7 +100,7 @@ fn phases(conv: &Conv, node: &Node) -> Vec<Phase> {
 }
 
 /// The parts of a step that depend on its precision.
-pub(super) struct Layer {
+pub(super) struct PackedLayer {
     /// The weights, the bias, and the padding or the scales.
     pub operands: [Operand; 3],
     pub activation: Option<Function>,
@@ -107,7 +109,8 @@ pub(super) struct Layer {
 
 impl Lowering<'_> {
     pub(super) fn conv(&mut self, conv: &Conv, node: &Node, is_planar: bool, home: &View) -> Result<()> {
-        let (rank, axis) = (node.shape.len(), conv.channel_axis(node.shape.len()));
+        let rank = node.shape.len();
+        let axis = conv.channel_axis(node.shape.len());
         let as_image =
             |view: View| view.map(|layout| layout.widen(usize::from(conv.form != Form::MatMul), 5)).operand();
         let thinned = if is_planar { None } else { self.thinned(conv, node)? };
@@ -121,7 +124,8 @@ impl Lowering<'_> {
         let residual = node.inputs.get(1).map(|residual| self.innermost(residual, axis)).transpose()?;
         let slopes = self.vector(conv.slopes.as_deref(), DType::F32)?;
 
-        let (output, summary) = (home.map(|layout| layout.move_last(axis)), conv.filter.weights.summary());
+        let output = home.map(|layout| layout.move_last(axis));
+        let summary = conv.filter.weights.summary();
         for mut phase in phases(conv, node) {
             let sizes = phase.sizes().filter(|sizes| sizes.suit_winograd() && conv.integer.is_none());
             let packing = match sizes.and_then(|sizes| (self.choice)(&sizes)) {
@@ -169,10 +173,12 @@ impl Lowering<'_> {
         if whole.layout.is_unit(1) || self.rearranged.contains_key(&(id, 1, self.guard)) {
             return Ok(None);
         }
-        let (mut conv, mut shape) = (conv.clone(), whole.layout.shape.clone());
+        let mut conv = conv.clone();
+        let mut shape = whole.layout.shape.clone();
         let mut spans = vec![Span::WHOLE; shape.len()];
         for (index, axis) in (2..).zip(&mut conv.window).filter(|(_, axis)| skips(axis)) {
-            (spans[index].step, shape[index]) = (std::mem::replace(&mut axis.stride, 1).into(), node.shape[index]);
+            spans[index].step = std::mem::replace(&mut axis.stride, 1).into();
+            shape[index] = node.shape[index];
         }
         let copy = self.temporary(whole.dtype, with_innermost(&shape, 1));
         self.copy(&whole.map(|layout| layout.slice(&spans, &shape)), &copy);
@@ -184,8 +190,9 @@ impl Lowering<'_> {
         Ok(self.store(&if dtype == DType::F16 { floats.to_halves() } else { floats }, None)?.operand())
     }
 
-    fn float_layer(&mut self, conv: &Conv, filter: &Filter, packing: Packing, dtype: DType) -> Result<Layer> {
-        let (bias, padding) = (self.vector(conv.bias.as_deref(), dtype)?, self.vector(conv.padding.as_deref(), dtype)?);
+    fn float_layer(&mut self, conv: &Conv, filter: &Filter, packing: Packing, dtype: DType) -> Result<PackedLayer> {
+        let bias = self.vector(conv.bias.as_deref(), dtype)?;
+        let padding = self.vector(conv.padding.as_deref(), dtype)?;
         let key = (filter.input_scales.is_none() && filter.output_scales.is_none())
             .then(|| (filter.weights.identity(), packing, dtype.size()));
         let weights = match (key.as_ref().and_then(|key| self.packed.get(key)), packing) {
@@ -207,12 +214,13 @@ impl Lowering<'_> {
             }
         };
         self.packed.extend(key.map(|key| (key, weights.clone())));
-        Ok(Layer { operands: [weights.operand(), bias, padding], activation: conv.activation, integer: None })
+        Ok(PackedLayer { operands: [weights.operand(), bias, padding], activation: conv.activation, integer: None })
     }
 
     /// Depthwise weights are one panel as wide as all the channels.
     pub(super) fn panels(&self, filter: &Filter, dtype: DType) -> Panels {
-        let (columns, depth) = (filter.outputs(), filter.depth());
+        let columns = filter.outputs();
+        let depth = filter.depth();
         if filter.is_depthwise() {
             return Panels { groups: 1, columns, depth, width: columns, interleave: 1 };
         }
@@ -226,7 +234,8 @@ impl Lowering<'_> {
     }
 
     fn pack_points(&mut self, filter: &Filter, tile: usize, dtype: DType) -> Result<View> {
-        let (columns, depth) = (filter.outputs(), filter.depth());
+        let columns = filter.outputs();
+        let depth = filter.depth();
         let mut taps = vec![0.0; columns * depth];
         taps.chunks_exact_mut(depth).enumerate().for_each(|(output, values)| filter.read(output, values));
         let panels = Panels::new(self.target.kernels, dtype, [(tile + 2).pow(2), columns, depth / 9]);

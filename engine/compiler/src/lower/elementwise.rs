@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 
-use edge_kernels_cpu::DType;
-use edge_kernels_cpu::map::{Function, MAX_INPUTS, MAX_INSTRUCTIONS};
 use edge_plan::op::{self, Action, Instruction};
 use edge_plan::{Op as StepOp, Result};
+use edge_vocabulary::{DType, Function, MAX_INSTRUCTIONS, MAX_MAP_INPUTS};
 
 use super::homes::Users;
 use super::{Lowering, View};
@@ -22,7 +21,8 @@ pub(super) fn inlined(graph: &Graph, users: &[Users]) -> Vec<bool> {
         let own = if node.dtype == DType::F32 { 1 } else { 2 };
         let mut cost = (own + node.inputs.len(), node.inputs.iter().filter(|input| input.scalar().is_none()).count());
         for input in node.inputs.iter().filter_map(Value::node) {
-            let (producer, readers) = (&graph.nodes[input], &users[input]);
+            let producer = &graph.nodes[input];
+            let readers = &users[input];
             let is_private = readers.outputs.is_empty() && readers.nodes.iter().all(|&(user, _)| user == id);
             if producer.op.is_elementwise()
                 && is_private
@@ -32,8 +32,9 @@ pub(super) fn inlined(graph: &Graph, users: &[Users]) -> Vec<bool> {
                 && !(producer.has_doubles() || node.has_doubles())
             {
                 let joined = (cost.0 - 1 + costs[input].0, (cost.1 + costs[input].1).saturating_sub(1));
-                if joined.0 <= MAX_INSTRUCTIONS && joined.1 <= MAX_INPUTS {
-                    (cost, inlined[input]) = (joined, true);
+                if joined.0 <= MAX_INSTRUCTIONS && joined.1 <= MAX_MAP_INPUTS {
+                    cost = joined;
+                    inlined[input] = true;
                 }
             }
         }
@@ -83,7 +84,7 @@ impl Lowering<'_> {
                 Some(id) => {
                     let known = program.computed.get(&id).copied();
                     let value = known.map_or_else(|| self.compute(id, false, home, program), Ok)?;
-                    // A quantised value is a whole number in a float.
+                    // A quantized value is a whole number in a float.
                     let is_float = !input.dtype.is_integer() || matches!(self.graph.nodes[id].op, Op::Unary(_));
                     let dtype = if wants_float { DType::F32 } else { input.dtype };
                     if is_float == wants_float { value } else { program.push(Action::Cast(dtype as i32), &[value]) }

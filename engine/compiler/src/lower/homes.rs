@@ -58,7 +58,8 @@ struct Offers(Vec<Option<Offer>>);
 impl Lowering<'_> {
     pub(super) fn choose_homes(&mut self, users: &[Users], outputs: &[View], optimise: bool) -> Vec<Option<View>> {
         let nodes = &self.graph.nodes;
-        let (mut homes, mut offers) = (vec![None; nodes.len()], vec![Offers::default(); nodes.len()]);
+        let mut homes = vec![None; nodes.len()];
+        let mut offers = vec![Offers::default(); nodes.len()];
         for (id, node) in nodes.iter().enumerate().rev().filter(|&(id, _)| users[id].is_alive) {
             let ports = users[id]
                 .outputs
@@ -80,7 +81,8 @@ impl Lowering<'_> {
     }
 
     fn accepts(&self, id: usize, users: &Users, offer: &Offer) -> bool {
-        let (node, layout) = (&self.graph.nodes[id], &offer.view.layout);
+        let node = &self.graph.nodes[id];
+        let layout = &offer.view.layout;
         let innermost = self.natural[id].order().pop();
         layout.shape == node.shape
             && layout.shifts.is_empty()

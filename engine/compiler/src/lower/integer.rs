@@ -1,29 +1,32 @@
 //! Packs an integer convolution's weights, and works out the numbers that turn its sums into results.
 
 use bytemuck::Pod;
-use edge_kernels_cpu::DType;
-use edge_kernels_cpu::conv::Quantisation;
-use edge_kernels_cpu::map::{Function, Unary};
 use edge_plan::op::{self, Scaling};
 use edge_plan::{Operand, Result};
+use edge_vocabulary::{DType, Function, Quantization, Unary};
 
 use super::Lowering;
-use super::conv::Layer;
+use super::conv::PackedLayer;
 use crate::graph::{Conv, Filter, Grid, Integer};
 
 impl Lowering<'_> {
     /// `filter` is the layer's own, or the part of it that one phase uses.
-    pub(super) fn integer_layer(&mut self, conv: &Conv, integer: Integer, filter: &Filter) -> Result<Layer> {
+    pub(super) fn integer_layer(&mut self, conv: &Conv, integer: Integer, filter: &Filter) -> Result<PackedLayer> {
         // Where the activation commutes with scaling, all is computed in steps of the output, which saves a pass.
         let commutes = conv.activation.is_none_or(|function| matches!(function.kind, Unary::Clamp | Unary::LeakyRelu));
         let unit = integer.output.filter(|_| commutes).map_or(1.0, |grid| grid.scale);
 
-        let (outputs, depth, is_depthwise) = (filter.outputs(), filter.depth(), filter.is_depthwise());
-        let (mut scales, mut bias, mut narrow_weights) = (vec![0.0; 2 * outputs], vec![0; 3 * outputs], true);
+        let outputs = filter.outputs();
+        let depth = filter.depth();
+        let is_depthwise = filter.is_depthwise();
+        let mut scales = vec![0.0; 2 * outputs];
+        let mut bias = vec![0; 3 * outputs];
+        let mut narrow_weights = true;
         let mut light_weights = true;
         let mut read = |output: usize, codes: &mut [i8]| {
             let channel = filter.read_codes(output, codes).expect("the pass that made it integer has read these");
-            let (scale, zero) = (integer.input.scale * channel.scale, i32::from(channel.zero));
+            let scale = integer.input.scale * channel.scale;
+            let zero = i32::from(channel.zero);
             let sum = codes.iter().fold(0i32, |sum, &code| sum.wrapping_add(code.into()));
             // The depthwise kernel takes the zero point off each input itself.
             let offset = if is_depthwise { 0 } else { sum.wrapping_sub(zero.wrapping_mul(depth as i32)) };
@@ -41,14 +44,17 @@ impl Lowering<'_> {
             let rest = if rest.abs() > finest_visible { rest as f32 } else { 0.0 };
             let steps = steps as i32;
             bias[output] = steps.wrapping_sub(offset.wrapping_mul(integer.input.zero.into()));
-            (bias[outputs + output], bias[2 * outputs + output]) = (sum, zero);
+            bias[outputs + output] = sum;
+            bias[2 * outputs + output] = zero;
             let step = integer.rounding.map_or(unit, |grid| grid.scale);
-            (scales[output], scales[outputs + output]) = (scale / step, rest / step);
+            scales[output] = scale / step;
+            scales[outputs + output] = rest / step;
             narrow_weights &= !codes.contains(&i8::MIN);
-            light_weights &= codes.iter().map(|code| u64::from(code.unsigned_abs())).sum::<u64>() < Quantisation::LIGHT;
+            light_weights &= codes.iter().map(|code| u64::from(code.unsigned_abs())).sum::<u64>() < Quantization::LIGHT;
             zero
         };
-        let (panels, mut codes) = (self.panels(filter, DType::I8), vec![0; depth]);
+        let panels = self.panels(filter, DType::I8);
+        let mut codes = vec![0; depth];
         let weights = if is_depthwise {
             self.store_panels(panels, true, DType::I32, |output, centred: &mut [i32]| {
                 let zero = read(output, &mut codes);
@@ -57,7 +63,8 @@ impl Lowering<'_> {
         } else {
             self.store_panels(panels, false, DType::I8, |output, codes| _ = read(output, &mut codes[..depth]))?
         };
-        let (asymmetric, rows) = (bias[2 * outputs..].iter().any(|&zero| zero != 0), if is_depthwise { 1 } else { 3 });
+        let asymmetric = bias[2 * outputs..].iter().any(|&zero| zero != 0);
+        let rows = if is_depthwise { 1 } else { 3 };
         let bias = self.store_rows(DType::I32, &bias[..rows * outputs], outputs)?;
         let rows = if scales[outputs..].iter().all(|&rest| rest == 0.0) { 1 } else { 2 };
         let scales = self.store_rows(DType::F32, &scales[..rows * outputs], outputs)?;
@@ -77,7 +84,7 @@ impl Lowering<'_> {
             Unary::Clamp => Function::new(Unary::Clamp, function.alpha / unit, function.beta / unit),
             _ => function,
         });
-        Ok(Layer { operands: [weights.operand(), bias, scales], activation, integer: Some(step) })
+        Ok(PackedLayer { operands: [weights.operand(), bias, scales], activation, integer: Some(step) })
     }
 
     fn store_rows<T: Pod>(&mut self, dtype: DType, values: &[T], length: usize) -> Result<Operand> {

@@ -18,14 +18,14 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use edge_boards::Target;
-use edge_kernels_cpu::DType;
-use edge_kernels_cpu::map::Binary;
 use edge_plan::op::{Packing, Pool};
 use edge_plan::{Buffer, Op as StepOp, Operand, Plan, Region, Result, Step};
+use edge_vocabulary::{Binary, DType};
 
 use self::algorithm::Choice;
 use self::view::View;
-pub use self::weights::Weights;
+
+pub use self::weights::WeightStore;
 use crate::graph::{Counts, Graph, Node, Op, Origin, Size, Span, Strided, Value};
 
 /// The identity of a constant, its packing, and the size of an element.
@@ -35,7 +35,7 @@ struct Lowering<'a> {
     graph: &'a Graph,
     target: Target,
     choice: Choice<'a>,
-    weights: &'a mut Weights,
+    weights: &'a mut WeightStore,
     plan: Plan,
     counts: Counts,
     /// For each node: its layout if it had a buffer to itself, where it is to be written, and where it now is.
@@ -57,7 +57,7 @@ struct Lowering<'a> {
     keeps_subnormals: bool,
 }
 
-pub fn lower(graph: &Graph, target: Target, weights: &mut Weights, choice: Choice, optimise: bool) -> Result<Plan> {
+pub fn lower(graph: &Graph, target: Target, weights: &mut WeightStore, choice: Choice, optimise: bool) -> Result<Plan> {
     let uses = graph.uses();
     let users = homes::users(graph, &uses);
     let mut planar = match target.cuda {
@@ -83,18 +83,22 @@ pub fn lower(graph: &Graph, target: Target, weights: &mut Weights, choice: Choic
         reason: None,
         keeps_subnormals: false,
     };
-    let (inputs, outputs) =
-        (lowering.ports(&graph.inputs, Region::Input), lowering.ports(&graph.outputs, Region::Output));
+    let inputs = lowering.ports(&graph.inputs, Region::Input);
+    let outputs = lowering.ports(&graph.outputs, Region::Output);
     lowering.homes = lowering.choose_homes(&users, &outputs, optimise);
     for (id, node) in graph.nodes.iter().enumerate() {
         if uses[id].is_some() && !lowering.inlined[id] {
-            (lowering.names, lowering.guard, lowering.reason) = (node.names.clone(), node.guard, node.reason);
+            lowering.names = node.names.clone();
+            lowering.guard = node.guard;
+            lowering.reason = node.reason;
             lowering.keeps_subnormals = node.keeps_subnormals;
             lowering.views[id] = Some(lowering.node(id, node, &inputs)?);
         }
     }
     for ((name, value), port) in graph.outputs.iter().zip(&outputs) {
-        (lowering.names, lowering.guard, lowering.reason) = (vec![name.as_str().into()], None, None);
+        lowering.names = vec![name.as_str().into()];
+        lowering.guard = None;
+        lowering.reason = None;
         lowering.deliver(value, port)?;
     }
     let operands = |ports: &[View]| ports.iter().map(View::operand).collect();
@@ -193,7 +197,8 @@ impl Lowering<'_> {
         if is_packed(&value.shape) {
             return self.copy_value(value, port);
         }
-        let (from, flat) = (self.view(value, None)?, Strided::row_major(&[self.counts.product(&value.shape)]));
+        let from = self.view(value, None)?;
+        let flat = Strided::row_major(&[self.counts.product(&value.shape)]);
         self.emit(StepOp::Reflow(()), vec![from.operand()], port.map(|_| flat).operand());
         Ok(())
     }
@@ -258,7 +263,8 @@ impl Lowering<'_> {
 
     /// Where each input of a join lies in its result.
     fn parts(&mut self, join: &Node, axis: usize, whole: &View) -> Vec<View> {
-        let (mut start, mut shape) = (Size::ZERO, join.shape.clone());
+        let mut start = Size::ZERO;
+        let mut shape = join.shape.clone();
         let place = |part: &Value| {
             shape[axis] = part.shape[axis];
             let view = whole.map(|layout| layout.slice(&Span::along(shape.len(), axis, start, 1), &shape));
@@ -269,7 +275,8 @@ impl Lowering<'_> {
     }
 
     fn step(&mut self, op: &StepOp, inner: Option<usize>, node: &Node, home: &View) -> Result<()> {
-        let (mut inputs, mut output) = (Vec::new(), home.clone());
+        let mut inputs = Vec::new();
+        let mut output = home.clone();
         for (slot, input) in node.inputs.iter().enumerate() {
             match (op, inner, slot) {
                 (StepOp::Scatter(_), _, 0) => self.copy_value(input, home)?,
@@ -283,7 +290,8 @@ impl Lowering<'_> {
             output.layout = output.layout.move_last(axis);
         }
         if let StepOp::Pool(_) = op {
-            (inputs[0].layout, output.layout) = (inputs[0].layout.widen(1, 5), output.layout.widen(1, 5));
+            inputs[0].layout = inputs[0].layout.widen(1, 5);
+            output.layout = output.layout.widen(1, 5);
         }
         let mut output =
             if matches!(op, StepOp::ReadCount(()) | StepOp::Fail(_)) { Operand::default() } else { output.operand() };

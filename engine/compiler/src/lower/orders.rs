@@ -31,7 +31,8 @@ pub(super) fn natural_layouts(graph: &Graph, uses: &[Option<usize>], planar: &mu
 
 /// None for row-major.
 fn natural(node: &Node, layouts: &[Strided]) -> Option<Strided> {
-    let (shape, rank) = (&node.shape, node.shape.len());
+    let shape = &node.shape;
+    let rank = node.shape.len();
     let layout_of = |value: &Value| value.node().map(|id| &layouts[id]);
     let like_largest = |inputs: &[Value]| {
         let largest = inputs.iter().filter_map(layout_of).min_by_key(|layout| Reverse(layout.stored_elements()))?;

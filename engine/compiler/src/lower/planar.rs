@@ -2,10 +2,9 @@
 //! input and output would both have to be rearranged.
 
 use edge_kernels_cpu::conv::MOST_PLANAR_DEPTH;
-use edge_kernels_cpu::gemm::Panels;
-use edge_kernels_cpu::{DType, KernelSet};
 use edge_plan::Op as StepOp;
 use edge_plan::op::Axis;
+use edge_vocabulary::{DType, KernelSet, Panels};
 
 use super::homes::Users;
 use crate::graph::{Form, Graph, Node, Op, Size};
@@ -17,11 +16,12 @@ const CACHED_DEPTH: f64 = 128.0;
 
 /// For each node, whether it should keep its input's planes if it gets any.
 pub(super) fn preferring_planes(graph: &Graph, users: &[Users], set: KernelSet) -> Vec<bool> {
-    let (mut prefers, mut needs_channels_last) = (vec![false; graph.nodes.len()], vec![false; graph.nodes.len()]);
+    let mut prefers = vec![false; graph.nodes.len()];
+    let mut needs_channels_last = vec![false; graph.nodes.len()];
     for (id, node) in graph.nodes.iter().enumerate().rev().filter(|&(id, _)| users[id].is_alive) {
         let is_followed = users[id].nodes.iter().any(|&(user, _)| needs_channels_last[user]);
         let is_layer = matches!(node.op, Op::Conv(_) | Op::Step { op: StepOp::Pool(_), .. });
-        prefers[id] = Layer::of(node).is_some_and(|layer| {
+        prefers[id] = PlanarCandidate::of(node).is_some_and(|layer| {
             (!is_followed || layer.groups * layer.outputs <= FEW_CHANNELS) && layer.is_cheaper_on_planes(set)
         });
         needs_channels_last[id] = is_followed || (is_layer && !prefers[id]);
@@ -30,7 +30,7 @@ pub(super) fn preferring_planes(graph: &Graph, users: &[Users], set: KernelSet) 
 }
 
 /// A pooling counts as a depthwise convolution.
-struct Layer<'a> {
+struct PlanarCandidate<'a> {
     window: &'a [Axis],
     is_transposed: bool,
     groups: usize,
@@ -41,7 +41,7 @@ struct Layer<'a> {
     sizes: [&'a [Size]; 2],
 }
 
-impl<'a> Layer<'a> {
+impl<'a> PlanarCandidate<'a> {
     /// None if the planar kernels cannot compute it.
     fn of(node: &'a Node) -> Option<Self> {
         let [input] = &node.inputs[..] else { return None };
@@ -72,21 +72,28 @@ impl<'a> Layer<'a> {
     fn is_cheaper_on_planes(&self, set: KernelSet) -> bool {
         let product = |value: fn(&Axis) -> u32| self.window.iter().map(|axis| f64::from(value(axis))).product::<f64>();
         let [read, written] = self.sizes.map(|sizes| sizes.iter().map(|size| size.max as f64).product::<f64>());
-        let (inputs, outputs, lanes) = (self.inputs as f64, self.outputs as f64, set.lanes() as f64);
-        let (mut taps, stride) = (product(|axis| axis.size), f64::from(self.window[self.window.len() - 1].stride));
-        let (mut width, mut steps) = (self.sizes[1][self.window.len() - 1].max as f64, [stride, 1.0]);
+        let inputs = self.inputs as f64;
+        let outputs = self.outputs as f64;
+        let lanes = set.lanes() as f64;
+        let mut taps = product(|axis| axis.size);
+        let stride = f64::from(self.window[self.window.len() - 1].stride);
+        let mut width = self.sizes[1][self.window.len() - 1].max as f64;
+        let mut steps = [stride, 1.0];
         // The share of the outputs that meet any tap. The others are filled in one pass.
         let mut reached = 1.0;
         if self.is_transposed {
             reached = product(|axis| axis.size.min(axis.stride)) / product(|axis| axis.stride);
-            (taps, width, steps) = (taps / product(|axis| axis.stride), width / stride, [1.0, stride]);
+            taps = taps / product(|axis| axis.stride);
+            width = width / stride;
+            steps = [1.0, stride];
         } else if taps == 1.0 && read == written {
             width = written;
         }
         // Every other value is still read in vectors. Wider steps, and all stores with gaps, go one value at a time.
         let copy = |step: f64| if step == 1.0 { 3.0 / lanes } else { 2.0 };
         let misses = if taps * inputs > CACHED_DEPTH { 4.0 / lanes } else { 0.0 };
-        let (gather, scatter) = (misses + if steps[0] == 2.0 { 0.6 } else { copy(steps[0]) }, copy(steps[1]));
+        let gather = misses + if steps[0] == 2.0 { 0.6 } else { copy(steps[0]) };
+        let scatter = copy(steps[1]);
         let on_planes = taps * inputs * (gather + 10.0 / width + 0.6 * outputs / lanes) + outputs * scatter * reached;
 
         let is_depthwise = self.groups > 1 && self.inputs == 1 && self.outputs == 1;

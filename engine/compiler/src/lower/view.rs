@@ -1,7 +1,7 @@
 //! A tensor's place in a buffer.
 
-use edge_kernels_cpu::DType;
 use edge_plan::{Counted, Operand, Shift};
+use edge_vocabulary::DType;
 
 use crate::graph::Strided;
 

@@ -3,19 +3,19 @@
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hasher};
 
-use edge_kernels_cpu::DType;
 use edge_plan::{Buffer, Memory, Region, Result};
+use edge_vocabulary::DType;
 
 use super::{Lowering, View};
 use crate::graph::{Constant, Op, Size, Span, Strided, fixed_shape};
 
-pub struct Weights {
+pub struct WeightStore {
     memory: Memory,
     /// Offsets, by length and by a hash of some of the contents.
     stored: HashMap<(usize, u64), Vec<usize>>,
 }
 
-impl Weights {
+impl WeightStore {
     pub fn new() -> Result<Self> {
         Ok(Self { memory: Memory::zeroed(0)?, stored: HashMap::new() })
     }
@@ -26,11 +26,13 @@ impl Weights {
 
     /// Lets `write` fill `length` zeroed bytes, and returns their offset.
     fn add(&mut self, length: usize, write: impl FnOnce(&mut [u8])) -> Result<usize> {
-        let (end, offset) = (self.memory.len(), self.memory.len().next_multiple_of(Memory::ALIGNMENT));
+        let end = self.memory.len();
+        let offset = self.memory.len().next_multiple_of(Memory::ALIGNMENT);
         self.memory.resize(offset + length)?;
         write(&mut self.memory[offset..]);
 
-        let (bytes, mut hasher) = (&self.memory[offset..], DefaultHasher::new());
+        let bytes = &self.memory[offset..];
+        let mut hasher = DefaultHasher::new();
         bytes.chunks(64).step_by(length / 4096 + 1).for_each(|sample| hasher.write(sample));
         let alike = self.stored.entry((length, hasher.finish())).or_default();
         if let Some(&known) = alike.iter().find(|&&known| self.memory[known..known + length] == *bytes) {

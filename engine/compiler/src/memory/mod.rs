@@ -44,7 +44,8 @@ fn overwrite_dying_inputs(plan: &mut Plan) {
                 && readers.all(|(slot, operand)| op.may_overwrite(slot) && *operand == same_view)
         };
         if let Some(input) = step.inputs.iter().filter_map(|operand| operand.buffer).find(can_take) {
-            (merged[output as usize], step.output.buffer) = (input, Some(input));
+            merged[output as usize] = input;
+            step.output.buffer = Some(input);
             lifetimes[input as usize] = lifetimes[input as usize].map(|(first, _)| (first, dies));
         }
     }
@@ -52,7 +53,8 @@ fn overwrite_dying_inputs(plan: &mut Plan) {
 
 fn drop_unused_buffers(plan: &mut Plan) {
     let lifetimes = lifetimes(plan);
-    let (mut kept, mut numbers) = (Vec::new(), Vec::new());
+    let mut kept = Vec::new();
+    let mut numbers = Vec::new();
     for (buffer, lifetime) in plan.buffers.iter().zip(lifetimes) {
         numbers.push(kept.len() as u32);
         if lifetime.is_some() || matches!(buffer.region(), Region::Input | Region::Output) {
@@ -71,7 +73,8 @@ pub fn place(plan: &mut Plan, overwrite: bool) -> Result<()> {
         overwrite_dying_inputs(plan);
     }
     drop_unused_buffers(plan);
-    let (lifetimes, mut is_shared) = (lifetimes(plan), vec![false; plan.buffers.len()]);
+    let lifetimes = lifetimes(plan);
+    let mut is_shared = vec![false; plan.buffers.len()];
     for operand in plan.steps.iter().filter(|step| step.launch.is_none()).flat_map(|step| step.operands()) {
         operand.buffer.into_iter().for_each(|buffer| is_shared[buffer as usize] = true);
     }
@@ -83,7 +86,8 @@ pub fn place(plan: &mut Plan, overwrite: bool) -> Result<()> {
         let (buffers, blocks): (Vec<_>, Vec<_>) = buffers
             .filter(|((buffer, _), is_shared)| buffer.region() == Region::Arena && **is_shared == shared)
             .filter_map(|((buffer, lifetime), _)| {
-                let ((first, last), bytes) = ((*lifetime)?, buffer.bytes.next_multiple_of(Memory::ALIGNMENT as u64));
+                let (first, last) = (*lifetime)?;
+                let bytes = buffer.bytes.next_multiple_of(Memory::ALIGNMENT as u64);
                 Some((buffer, Block { first, last, bytes }))
             })
             .unzip();

@@ -153,7 +153,8 @@ fn pack_in_order(blocks: &[Block], order: &[usize], neighbours: &[Vec<u32>]) -> 
         let mut taken: Vec<_> = placed.map(|other| (offsets[other], offsets[other] + blocks[other].bytes)).collect();
         taken.sort_unstable();
 
-        let (mut top, mut tightest) = (0, None);
+        let mut top = 0;
+        let mut tightest = None;
         for (start, end) in taken {
             if start >= top + block.bytes && tightest.is_none_or(|(gap, _)| start - top < gap) {
                 tightest = Some((start - top, top));

@@ -3,8 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
 
-use edge_kernels_cpu::DType;
 use edge_plan::Result;
+use edge_vocabulary::DType;
 
 use super::import::{Importer, Scope, Typed};
 use super::operators::{Import, Operator};

@@ -3,9 +3,9 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use edge_kernels_cpu::DType;
 use edge_plan::Result;
 use edge_plan::limits::{MAX_NESTING, MAX_NODES};
+use edge_vocabulary::DType;
 
 use super::call::Call;
 use super::inputs::Binding;
@@ -102,7 +102,8 @@ fn import_recording(
     capacities: &BTreeMap<String, usize>,
     record: Option<&RefCell<Record>>,
 ) -> Result<Graph> {
-    let (functions, builder) = (source.functions(), Builder::default());
+    let functions = source.functions();
+    let builder = Builder::default();
     let importer = Importer {
         builder,
         source,
@@ -181,7 +182,8 @@ impl<'a> Importer<'a> {
 
     /// Imports a branch, which sees the names around it.
     pub fn subgraph(&self, graph: &'a proto::Graph, outer: &Scope<'a, '_>) -> Result<Vec<Typed>> {
-        let (attributes, prefix) = (outer.attributes.clone(), outer.prefix.clone());
+        let attributes = outer.attributes.clone();
+        let prefix = outer.prefix.clone();
         self.graph(
             graph,
             &mut Scope {

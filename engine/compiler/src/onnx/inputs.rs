@@ -46,7 +46,7 @@ impl Source {
         Some(declared(self.inputs().into_iter().find(|input| input.name == name)?)?.iter().map(fixed).collect())
     }
 
-    pub fn declared_type(&self, name: &str) -> Option<edge_kernels_cpu::DType> {
+    pub fn declared_type(&self, name: &str) -> Option<edge_vocabulary::DType> {
         super::tensor::dtype(self.inputs().into_iter().find(|input| input.name == name)?.tensor_type()?.elem_type).ok()
     }
 }
@@ -125,7 +125,8 @@ fn example_size(dimensions: &[Dimension], axis: usize) -> usize {
 }
 
 fn infer(input: &ValueInfo, symbols: &HashMap<&str, Sizes>) -> Result<Vec<Sizes>> {
-    let (name, shown_name) = (&input.name, input.name.escape_debug());
+    let name = &input.name;
+    let shown_name = input.name.escape_debug();
     let dimensions = declared(input).ok_or_else(|| {
         error!(
             InvalidArgument,

@@ -17,7 +17,9 @@ pub(crate) fn producers_first(nodes: &[proto::Node]) -> Vec<&proto::Node> {
     let outputs =
         nodes.iter().enumerate().rev().flat_map(|(index, node)| node.output.iter().map(move |name| (&**name, index)));
     let producers: HashMap<_, _> = outputs.filter(|(name, _)| !name.is_empty()).collect();
-    let (mut order, mut met, mut pending) = (Vec::new(), vec![false; nodes.len()], Vec::new());
+    let mut order = Vec::new();
+    let mut met = vec![false; nodes.len()];
+    let mut pending = Vec::new();
     for first in 0..nodes.len() {
         if !std::mem::replace(&mut met[first], true) {
             pending.push((first, reads(&nodes[first])));

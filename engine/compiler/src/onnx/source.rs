@@ -142,8 +142,10 @@ impl Source {
                 OPSETS.end()
             ));
         }
-        let (mut functions, mut visited) = (self.functions(), HashSet::new());
-        let (mut pending, mut missing) = (vec![&self.graph.node], BTreeMap::<String, Vec<&str>>::new());
+        let mut functions = self.functions();
+        let mut visited = HashSet::new();
+        let mut pending = vec![&self.graph.node];
+        let mut missing = BTreeMap::<String, Vec<&str>>::new();
         while let Some(nodes) = pending.pop() {
             for node in nodes {
                 let key = [&*node.domain, &*node.op_type, &*node.overload];

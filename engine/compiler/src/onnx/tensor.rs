@@ -1,7 +1,7 @@
 //! ONNX's element types and tensors.
 
-use edge_kernels_cpu::DType;
 use edge_plan::Result;
+use edge_vocabulary::DType;
 use prost::Message;
 use prost::bytes::Bytes;
 
@@ -96,7 +96,8 @@ pub(super) fn bring_in(tensor: &mut proto::Tensor, source: &Source) -> Result<()
     if tensor.data_location == 1 {
         let dims: Vec<_> = tensor.dims.iter().map(|&size| size as usize).collect();
         tensor.raw_data = external(tensor, &dims, Some(source))?;
-        (tensor.data_location, tensor.external_data) = (0, Vec::new());
+        tensor.data_location = 0;
+        tensor.external_data = Vec::new();
     }
     Ok(())
 }
@@ -114,7 +115,8 @@ fn external(tensor: &proto::Tensor, dims: &[usize], source: Option<&Source>) -> 
     let whole = dims.iter().fold(dtype(tensor.data_type)?.size(), |bytes, &size| bytes.saturating_mul(size));
     // Some tools write a length of zero for one that they leave open.
     let length = number("length")?.filter(|&length| length > 0).unwrap_or(whole);
-    let (file, start) = (source.external_file(location)?, number("offset")?.unwrap_or(0));
+    let file = source.external_file(location)?;
+    let start = number("offset")?.unwrap_or(0);
     ensure!(
         start.saturating_add(length) <= file.len(),
         InvalidModel,

@@ -1,7 +1,7 @@
 //! Rewrites an older model in opset 13, the first that has a scale for each channel. It keeps the model's meaning.
 
-use edge_kernels_cpu::DType;
 use edge_plan::Result;
+use edge_vocabulary::DType;
 
 use super::Attribute::{Int, Text};
 use super::proto::{Graph, Node};

@@ -1,6 +1,6 @@
-//! Writes ONNX nodes: those of the quantiser, of the built-in benchmark network, and of the tests' graphs.
+//! Writes ONNX nodes: those of the quantizer, of the built-in benchmark network, and of the tests' graphs.
 
-use edge_kernels_cpu::DType;
+use edge_vocabulary::DType;
 use prost::Message;
 
 use super::proto::{self, attribute_type};
@@ -85,7 +85,8 @@ impl Writer {
     }
 
     pub fn constant<T: bytemuck::Pod>(&mut self, dtype: DType, shape: &[i64], values: &[T]) -> String {
-        let (name, raw_data) = (self.fresh("constant"), bytemuck::cast_slice(values).to_vec().into());
+        let name = self.fresh("constant");
+        let raw_data = bytemuck::cast_slice(values).to_vec().into();
         self.graph.initializer.push(proto::Tensor {
             name: name.clone(),
             data_type: code(dtype),

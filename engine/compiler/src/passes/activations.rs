@@ -2,7 +2,7 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-use edge_kernels_cpu::map::{Binary, Function, Unary};
+use edge_vocabulary::{Binary, Function, Unary};
 
 use super::{Matcher, Rewrite, either_way};
 use crate::graph::{Node, Op, Value};
@@ -11,12 +11,12 @@ use crate::graph::{Node, Op, Value};
 const MAX_DEPTH: usize = 4;
 
 /// A number times some tensors, however the multiplications were grouped.
-struct Product<'a> {
+struct Factors<'a> {
     coefficient: f32,
     factors: Vec<&'a Value>,
 }
 
-impl<'a> Product<'a> {
+impl<'a> Factors<'a> {
     fn of(matcher: &Matcher<'a>, value: &'a Value, depth: usize) -> Self {
         let inner = matcher.sole(value).filter(|_| depth > 0).and_then(|node| Self::of_node(matcher, node, depth - 1));
         inner.unwrap_or_else(|| match value.scalar() {
@@ -52,7 +52,7 @@ fn near(value: f32, expected: f32) -> bool {
 }
 
 pub(super) fn gated<'a>(matcher: &Matcher<'a>, node: &Node) -> Rewrite {
-    let product = Product::of_node(matcher, node, MAX_DEPTH)?;
+    let product = Factors::of_node(matcher, node, MAX_DEPTH)?;
     either_way(product.factors.as_slice().try_into().ok()?).find_map(|[x, gate]: [&Value; 2]| {
         let (function, coefficient) = read_gate(matcher, x, gate)?;
         (near(product.coefficient, coefficient) && x.shape == node.shape)
@@ -62,7 +62,7 @@ pub(super) fn gated<'a>(matcher: &Matcher<'a>, node: &Node) -> Rewrite {
 
 /// The function that `coefficient * x * gate` is, and that coefficient.
 fn read_gate(matcher: &Matcher, x: &Value, gate: &Value) -> Option<(Function, f32)> {
-    let product = |value| Product::of(matcher, value, MAX_DEPTH);
+    let product = |value| Factors::of(matcher, value, MAX_DEPTH);
     if let Some((_, argument)) = matcher.unary(gate, Unary::Sigmoid) {
         return Some((Function::new(Unary::Swish, product(argument).times(x, 1)?, 0.0), 1.0));
     }

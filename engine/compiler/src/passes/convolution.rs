@@ -1,9 +1,7 @@
 //! Fuses a convolution with its neighbours: padding and batch norms before it; and after it batch norms, biases,
 //! residuals and activations.
 
-use edge_kernels_cpu::DType;
-use edge_kernels_cpu::conv::Window;
-use edge_kernels_cpu::map::Binary;
+use edge_vocabulary::{Binary, DType, Window};
 
 use super::{Affine, Matcher, Rewrite, affine, either_way, merge_into, operands, per_channel};
 use crate::graph::{Conv, Form, Node, Op, Span, Value};
@@ -47,7 +45,8 @@ pub(super) fn absorb_zero_padding<'a>(conv: &mut Conv, pad: &'a Node, zero: f64)
         let widened = |own: i32, extra: i64| {
             Some(i64::from(own) + extra).filter(|&pad| pad <= Window::LIMIT as i64).map(|pad| pad as i32)
         };
-        (axis.pad_before, axis.pad_after) = (widened(axis.pad_before, before)?, widened(axis.pad_after, after)?);
+        axis.pad_before = widened(axis.pad_before, before)?;
+        axis.pad_after = widened(axis.pad_after, after)?;
     }
     (spans[..2] == [Span::WHOLE; 2]).then_some(x)
 }
@@ -114,7 +113,8 @@ pub(super) fn absorb_after(matcher: &Matcher, node: &Node) -> Rewrite {
         return Some((Op::Conv(Box::new(Conv { activation: Some(function), ..(**conv).clone() })), inputs.clone()));
     }
     if let Some([x, slopes]) = operands(node, Binary::Prelu) {
-        let ((conv, inputs), slopes) = (linear(x)?, Some(per_channel(slopes, &node.shape, channel_axis(x)?)?));
+        let (conv, inputs) = linear(x)?;
+        let slopes = Some(per_channel(slopes, &node.shape, channel_axis(x)?)?);
         return Some((Op::Conv(Box::new(Conv { slopes, ..(**conv).clone() })), inputs.clone()));
     }
     // Of two convolutions the later takes the sum, so that neither's input must stay alive longer.

@@ -2,9 +2,8 @@
 //!
 //! A guard is added to a tensor, bounds it, or is chosen in its place. A tiny factor is a weight, and no guard.
 
-use edge_kernels_cpu::DType;
-use edge_kernels_cpu::map::{Binary, Unary};
 use edge_plan::Op as StepOp;
+use edge_vocabulary::{Binary, DType, Unary};
 
 use crate::graph::{Constant, Graph, Node, Op, Origin, Value};
 

@@ -5,9 +5,8 @@
 
 use std::collections::HashMap;
 
-use edge_kernels_cpu::DType;
-use edge_kernels_cpu::map::{Binary, Function, Unary};
 use edge_plan::{Op as StepOp, Result};
+use edge_vocabulary::{Binary, DType, Function, Unary};
 
 use crate::graph::{Conv, Form, Graph, Node, Op, Origin, Value, may_compute_coordinates};
 use crate::{Options, Precision};
@@ -39,10 +38,12 @@ pub fn choose_precisions(graph: &mut Graph, options: &Options) -> Result<()> {
     if !graph.nodes.iter().any(|node| matches!(&node.op, Op::Conv(conv) if asked(conv))) {
         return Ok(());
     }
-    let (uses, count) = (graph.uses(), graph.nodes.len());
+    let uses = graph.uses();
+    let count = graph.nodes.len();
     let living = || (0..count).filter(|&id| uses[id].is_some());
 
-    let (mut is_half, mut is_large) = (vec![false; count], vec![false; count]);
+    let mut is_half = vec![false; count];
+    let mut is_large = vec![false; count];
     for id in living() {
         let node = &mut graph.nodes[id];
         is_large[id] = node.inputs.iter().filter_map(Value::node).any(|input| is_large[input]);
@@ -54,7 +55,8 @@ pub fn choose_precisions(graph: &mut Graph, options: &Options) -> Result<()> {
             _ => continue,
         };
         is_large[id] = reason == Some(OVERFLOWS) || (is_large[id] && !matches!(node.op, Op::Conv(_)));
-        (is_half[id], node.reason) = (reason.is_none(), reason.or(node.reason));
+        is_half[id] = reason.is_none();
+        node.reason = reason.or(node.reason);
     }
 
     let is_guarded = super::guards::involved(graph, |_| half::f16::MIN_POSITIVE.into());
@@ -84,7 +86,8 @@ pub fn choose_precisions(graph: &mut Graph, options: &Options) -> Result<()> {
 
 /// Why a layer keeps float32.
 fn objection(conv: &Conv, node: &Node) -> Option<&'static str> {
-    let (filter, mut weights) = (&conv.filter, vec![0.0; conv.filter.depth()]);
+    let filter = &conv.filter;
+    let mut weights = vec![0.0; conv.filter.depth()];
     let magnitude = |values: &[f32]| values.iter().fold(0.0, |most: f32, value| most.max(value.abs()));
     let largest = (0..filter.outputs()).fold(0.0, |most: f32, output| {
         filter.read(output, &mut weights);
@@ -161,8 +164,8 @@ fn convert(graph: &mut Graph, uses: &[Option<usize>], is_half: &[bool]) {
     let mut converter = Converter::default();
     for (id, mut node) in std::mem::take(&mut graph.nodes).into_iter().enumerate().filter(|&(id, _)| uses[id].is_some())
     {
-        let (takes_any, carried) =
-            (reads_any(&node), if matches!(node.op, Op::Conv(_)) { 2 } else { carried_inputs(&node).len() });
+        let takes_any = reads_any(&node);
+        let carried = if matches!(node.op, Op::Conv(_)) { 2 } else { carried_inputs(&node).len() };
         for (slot, input) in node.inputs.iter_mut().enumerate() {
             let dtype = if is_half[id] && slot < carried { DType::F16 } else { input.dtype };
             *input = converter.value(input, (!takes_any).then_some(dtype));
@@ -202,7 +205,8 @@ impl Converter {
             Origin::Constant(_) => return old.clone(),
             Origin::Node(id) => self.ids[id],
         };
-        let (node, value) = (&self.nodes[id], self.nodes[id].value(id));
+        let node = &self.nodes[id];
+        let value = self.nodes[id].value(id);
         let Some(dtype) = dtype.filter(|&dtype| dtype != node.dtype) else { return value };
         let conversion = Node {
             op: if dtype == DType::F16 { SATURATE } else { Op::Cast },

@@ -1,7 +1,6 @@
-//! Makes a convolution between quantised tensors read, and write, their bytes.
+//! Makes a convolution between quantized tensors read, and write, their bytes.
 
-use edge_kernels_cpu::DType;
-use edge_kernels_cpu::map::{Binary, Unary};
+use edge_vocabulary::{Binary, DType, Unary};
 
 use super::convolution::absorb_zero_padding;
 use super::{Matcher, Rewrite, either_way, operands};
@@ -17,7 +16,7 @@ fn dequantized<'a>(nodes: &'a [Node], value: &Value) -> Option<(&'a Value, Grid)
 fn check<'a>(nodes: &'a [Node], conv: &Conv, input: &Value) -> Result<(&'a Value, Grid), &'static str> {
     let (bytes, grid) = dequantized(nodes, input)
         .filter(|_| conv.padding.is_none())
-        .ok_or("its input is not quantised to 8 bits with one constant scale")?;
+        .ok_or("its input is not quantized to 8 bits with one constant scale")?;
     let mut codes = vec![0; conv.filter.depth()];
     for output in 0..conv.filter.outputs() {
         let channel = conv
@@ -49,7 +48,8 @@ pub(super) fn take_bytes(matcher: &Matcher, node: &Node) -> Rewrite {
 
 pub(super) fn absorb_padding(matcher: &Matcher, node: &Node) -> Rewrite {
     let (Op::Conv(conv), mut inputs) = (&node.op, node.inputs.clone()) else { return None };
-    let (zero, mut conv) = (conv.integer?.input.zero, conv.clone());
+    let zero = conv.integer?.input.zero;
+    let mut conv = conv.clone();
     inputs[0] = absorb_zero_padding(&mut conv, matcher.sole(&inputs[0])?, zero.into())?.clone();
     Some((Op::Conv(conv), inputs))
 }
@@ -60,7 +60,7 @@ pub(super) fn give_bytes(matcher: &Matcher, node: &Node) -> Rewrite {
     with(conv, Integer { output, ..conv.integer? }, inputs.clone())
 }
 
-/// A sum one of whose terms is a layer's quantised result. The layer keeps that rounding, and adds the other term.
+/// A sum one of whose terms is a layer's quantized result. The layer keeps that rounding, and adds the other term.
 pub(super) fn absorb_sum(matcher: &Matcher, node: &Node) -> Rewrite {
     let mut terms = operands(node, Binary::Add).filter(|terms| terms.iter().all(|term| term.shape == node.shape))?;
     terms.sort_by_key(|term| std::cmp::Reverse(dequantized(matcher.nodes, term).and_then(|(bytes, _)| bytes.node())));
@@ -73,23 +73,24 @@ pub(super) fn absorb_sum(matcher: &Matcher, node: &Node) -> Rewrite {
     })
 }
 
-/// Says why each layer that the model quantises in some way is computed in floating point.
+/// Says why each layer that the model quantizes in some way is computed in floating point.
 pub(super) fn explain(graph: &mut Graph) {
     for (id, _) in graph.uses().into_iter().enumerate().filter(|(_, uses)| uses.is_some()) {
-        let (nodes, node) = (&graph.nodes, &graph.nodes[id]);
+        let nodes = &graph.nodes;
+        let node = &graph.nodes[id];
         let reason = match &node.op {
             Op::Conv(conv) if conv.integer.is_none() && conv.filter.weights.codes.is_some() => {
                 check(nodes, conv, &node.inputs[0]).err()
             }
             Op::Step { op: edge_plan::Op::MatMul(()), .. } if node.dtype == DType::F32 => {
-                let is_quantised = node.inputs.iter().all(|input| dequantized(nodes, input).is_some());
-                is_quantised.then_some("integer products need constant weights")
+                let is_quantized = node.inputs.iter().all(|input| dequantized(nodes, input).is_some());
+                is_quantized.then_some("integer products need constant weights")
             }
             _ => None,
         };
         if reason.is_some() {
             graph.nodes[id].reason = reason;
-            graph.note("some quantised layers are computed in floating point: edge-run inspect gives the reasons");
+            graph.note("some quantized layers are computed in floating point: edge-run inspect gives the reasons");
         }
     }
 }

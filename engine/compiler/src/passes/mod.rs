@@ -10,7 +10,7 @@ mod normalization;
 mod pixels;
 mod shuffle;
 
-use edge_kernels_cpu::map::{Binary, Function, Unary};
+use edge_vocabulary::{Binary, Function, Unary};
 
 pub use self::guards::keep_subnormal_guards;
 pub use self::halves::choose_precisions;
@@ -131,8 +131,9 @@ fn either_way<T: Copy>([a, b]: [T; 2]) -> impl Iterator<Item = [T; 2]> {
 
 /// The finite values of a constant that, broadcast to `shape`, varies only along `axis`.
 fn per_channel(value: &Value, shape: &[Size], axis: usize) -> Option<Vec<f32>> {
-    let constant = value.constant().filter(|constant| constant.dtype == edge_kernels_cpu::DType::F32)?;
-    let (channels, wide) = (shape[axis].fixed()?, constant.layout.widen(0, shape.len()));
+    let constant = value.constant().filter(|constant| constant.dtype == edge_vocabulary::DType::F32)?;
+    let channels = shape[axis].fixed()?;
+    let wide = constant.layout.widen(0, shape.len());
     if value.capacity() == 0 || (0..shape.len()).any(|each| each != axis && wide.strides[each] != 0) {
         return None;
     }

@@ -1,9 +1,8 @@
 //! Recognises softmax, layer normalisation and RMS normalisation in their spelt-out forms.
 
-use edge_kernels_cpu::map::{Binary, Unary};
-use edge_kernels_cpu::reduce::Reduction;
 use edge_plan::Op as StepOp;
 use edge_plan::op::{Normalize, Softmax};
+use edge_vocabulary::{Binary, Reduction, Unary};
 
 use super::{Affine, Matcher, Rewrite, either_way, operands};
 use crate::graph::{Constant, Node, Op, Value};

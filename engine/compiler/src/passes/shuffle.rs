@@ -1,7 +1,7 @@
 //! Turns a join of two halves and the channel shuffle after it into one interleaving pass.
 
-use edge_kernels_cpu::DType;
 use edge_plan::Op as StepOp;
+use edge_vocabulary::DType;
 
 use super::{Matcher, Rewrite};
 use crate::graph::{Node, Op, Size};

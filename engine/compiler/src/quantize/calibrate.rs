@@ -16,7 +16,7 @@ const WATCHED_ELEMENTS: usize = 64 << 20;
 pub(super) struct Calibration {
     /// By tensor.
     pub grids: HashMap<String, Grid>,
-    /// For each layer, what its outputs lose on average once it is quantised.
+    /// For each layer, what its outputs lose on average once it is quantized.
     pub shifts: Vec<Vec<f32>>,
 }
 
@@ -28,7 +28,8 @@ fn watch(
     (stage, tensors): (&'static str, &[&str]),
     mut look: impl FnMut(usize, &[usize], &[f32]),
 ) -> Result<()> {
-    let (mut parts, mut elements) = (vec![0], 0);
+    let mut parts = vec![0];
+    let mut elements = 0;
     for (index, &name) in tensors.iter().enumerate() {
         elements += network.elements[name];
         if elements > WATCHED_ELEMENTS || index + 1 == tensors.len() {
@@ -53,7 +54,7 @@ fn watch(
 
 pub(super) fn calibrate(source: &Source, network: &Network, runner: &Runner) -> Result<Calibration> {
     let nodes = &source.graph.node;
-    let leaders = network.quantised_tensors(nodes, &|_| true);
+    let leaders = network.quantized_tensors(nodes, &|_| true);
     let in_order =
         source.input_names().into_iter().chain(nodes.iter().flat_map(|node| &node.output).map(String::as_str));
     let tensors: Vec<_> = in_order.filter(|name| leaders.contains_key(name)).collect();
@@ -90,7 +91,9 @@ pub(super) fn calibrate(source: &Source, network: &Network, runner: &Runner) -> 
 fn sums(values: &[f32], Grid { scale, zero }: Grid) -> [f32; 2] {
     /// Adding this rounds a small float.
     const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
-    let (low, high, mut lanes) = (-f32::from(zero), f32::from(255 - zero), [[0.0; 8]; 2]);
+    let low = -f32::from(zero);
+    let high = f32::from(255 - zero);
+    let mut lanes = [[0.0; 8]; 2];
     for chunk in values.chunks(8) {
         for (lane, &value) in chunk.iter().enumerate() {
             lanes[0][lane] += value;
@@ -102,7 +105,9 @@ fn sums(values: &[f32], Grid { scale, zero }: Grid) -> [f32; 2] {
 
 /// `means` are each input channel's, from [`sums`].
 fn shifts(layer: &Layer, means: &[[f64; 2]]) -> Vec<f32> {
-    let (weights, taps, mut shifts) = (&layer.weights, layer.dims[2], vec![0.0; layer.outputs()]);
+    let weights = &layer.weights;
+    let taps = layer.dims[2];
+    let mut shifts = vec![0.0; layer.outputs()];
     let floats = weights.floats.floats();
     for ((output, input, place), (exact, codes)) in
         layer.connections().zip(floats.chunks(taps).zip(weights.codes.chunks(taps)))

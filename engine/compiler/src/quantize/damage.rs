@@ -1,4 +1,4 @@
-//! What quantising one layer alone does to the network's last layers, and which layers therefore stay as they are.
+//! What quantizing one layer alone does to the network's last layers, and which layers therefore stay as they are.
 //! The last layers stand in for the outputs, which thresholds and NMS make hard to compare.
 
 use edge_plan::Result;
@@ -26,7 +26,8 @@ pub(super) fn measure(
     calibration: &Calibration,
     runner: &Runner,
 ) -> Result<Vec<f64>> {
-    let (layers, heads) = (&network.layers, network.heads(&source.graph.node));
+    let layers = &network.layers;
+    let heads = network.heads(&source.graph.node);
     let trial = layers.len() as f64 * layers.iter().map(|layer| layer.multiply_adds).sum::<f64>();
     let most = if runner.samples_differ_in_shape() { MOST_SHAPES } else { MOST_SAMPLES };
     let samples = runner.some_samples(((WORK / trial) as usize).clamp(1, most));
@@ -41,7 +42,8 @@ pub(super) fn measure(
         }
         Ok::<_, edge_plan::Error>(results)
     };
-    let (exact, mut damages) = (results(source.clone())?, Vec::new());
+    let exact = results(source.clone())?;
+    let mut damages = Vec::new();
     for layer in 0..layers.len() {
         let rough = results(rewrite(source, network, calibration, &|other| other == layer))?;
         let errors =
@@ -62,7 +64,8 @@ pub(super) fn costs(layers: &[Layer]) -> Vec<[f64; 2]> {
 
 /// Keeps the layers that do the most damage for their cost.
 pub(super) fn keep_worst(layers: &[Layer], damages: &[f64], budget: f64, is_kept: &mut [bool]) {
-    let (costs, mut spent) = (costs(layers), [0.0; 2]);
+    let costs = costs(layers);
+    let mut spent = [0.0; 2];
     let ratio = |layer: usize| 2.0 * damages[layer] / (costs[layer][0] + costs[layer][1]);
     let mut worst: Vec<_> = (0..damages.len())
         .filter(|&layer| !is_kept[layer] && damages[layer] >= LEAST_SHARE && ratio(layer) >= LEAST_RATIO)
@@ -71,7 +74,8 @@ pub(super) fn keep_worst(layers: &[Layer], damages: &[f64], budget: f64, is_kept
     for layer in worst {
         let with = [0, 1].map(|kind| spent[kind] + costs[layer][kind]);
         if with.iter().all(|&share| share <= budget) {
-            (spent, is_kept[layer]) = (with, true);
+            spent = with;
+            is_kept[layer] = true;
         }
     }
 }

@@ -1,9 +1,9 @@
-//! Finds the layers that can be quantised, and the tensors that must then share a grid.
+//! Finds the layers that can be quantized, and the tensors that must then share a grid.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use edge_kernels_cpu::DType;
 use edge_plan::Result;
+use edge_vocabulary::DType;
 
 use crate::Options;
 use crate::graph::{Constant, Value};
@@ -26,7 +26,7 @@ pub(super) struct Layer {
     pub dims: [usize; 3],
     pub is_transposed: bool,
     pub groups: usize,
-    pub weights: Weights,
+    pub weights: LayerWeights,
     /// None if the node has no place for a bias with one value for each output.
     pub bias: Option<Vec<f32>>,
     /// The share of a sum over all taps that an average output gets.
@@ -35,7 +35,7 @@ pub(super) struct Layer {
 }
 
 /// Symmetric, with a scale for each position along the first axis or, if transposed, the second.
-pub(super) struct Weights {
+pub(super) struct LayerWeights {
     pub floats: Constant,
     pub codes: prost::bytes::Bytes,
     pub scales: Vec<f32>,
@@ -56,7 +56,8 @@ impl Layer {
     pub fn connections(&self) -> impl Iterator<Item = (usize, usize, usize)> {
         let [rows, columns, _] = self.dims;
         (0..rows * columns).map(move |index| {
-            let (row, column) = (index / columns, index % columns);
+            let row = index / columns;
+            let column = index % columns;
             let other = row / (rows / self.groups) * columns + column;
             if self.is_transposed { (other, row, column) } else { (row, other, row) }
         })
@@ -66,8 +67,11 @@ impl Layer {
         let input = |index: usize| values.get(node.input.get(index)?);
         let integer = |name: &str, default: i64| node.attribute(name).map_or(default, |attribute| attribute.i());
         let float = |name: &str| node.attribute(name).map_or(1.0, |attribute| attribute.f());
-        let (x, floats, y) = (input(0)?, input(1)?.constant()?, values.get(node.output.first()?)?);
-        let (shape, is_fixed) = (floats.dims(), x.node().is_some() && x.shape.iter().all(|size| size.is_fixed()));
+        let x = input(0)?;
+        let floats = input(1)?.constant()?;
+        let y = values.get(node.output.first()?)?;
+        let shape = floats.dims();
+        let is_fixed = x.node().is_some() && x.shape.iter().all(|size| size.is_fixed());
         let (is_transposed, axis, gain) = match (&*node.qualified_type(), shape.len()) {
             _ if !is_fixed || y.capacity() == 0 => return None,
             ("Conv", _) => (false, 1, 1.0),
@@ -87,12 +91,13 @@ impl Layer {
             dims: [shape[0], shape[1], shape[2..].iter().product()],
             is_transposed,
             groups: integer("group", 1) as usize,
-            weights: Weights { floats: floats.clone(), codes: Default::default(), scales: Vec::new() },
+            weights: LayerWeights { floats: floats.clone(), codes: Default::default(), scales: Vec::new() },
             bias: None,
             gain,
             multiply_adds: 0.0,
         };
-        let (outputs, size) = (layer.outputs(), shape.iter().product::<usize>());
+        let outputs = layer.outputs();
+        let size = shape.iter().product::<usize>();
         if crate::graph::may_compute_coordinates(outputs, size / outputs, layer.dims[2], shape.len() == 2) {
             return None;
         }
@@ -109,7 +114,8 @@ impl Layer {
 
     /// None if a weight is not finite.
     fn round_weights(&mut self) -> Option<()> {
-        let (floats, taps) = (self.weights.floats.floats(), self.dims[2]);
+        let floats = self.weights.floats.floats();
+        let taps = self.dims[2];
         floats.iter().all(|weight| weight.is_finite()).then_some(())?;
         let mut scales = vec![0f32; self.dims[usize::from(self.is_transposed)]];
         for ((.., place), run) in self.connections().zip(floats.chunks(taps)) {
@@ -122,7 +128,8 @@ impl Layer {
         let code = |weight: &f32, scale: f32| (weight / scale).round_ties_even().clamp(-127.0, 127.0) as i8 as u8;
         let runs = self.connections().zip(floats.chunks(taps)).map(|((.., place), run)| (scales[place], run));
         let codes: Vec<_> = runs.flat_map(|(scale, run)| run.iter().map(move |weight| code(weight, scale))).collect();
-        (self.weights.codes, self.weights.scales) = (codes.into(), scales);
+        self.weights.codes = codes.into();
+        self.weights.scales = scales;
         Some(())
     }
 }
@@ -140,14 +147,14 @@ fn moved_inputs(node: &Node) -> &[String] {
 }
 
 impl Network {
-    /// Leaves the source in an opset that can be quantised, with its nodes in order.
+    /// Leaves the source in an opset that can be quantized, with its nodes in order.
     pub fn read(source: &mut Source, options: &Options) -> Result<Self> {
         source.check_operators()?;
-        let is_quantised = |node: &Node| node.op_type.starts_with("QLinear") || node.op_type == "DequantizeLinear";
+        let is_quantized = |node: &Node| node.op_type.starts_with("QLinear") || node.op_type == "DequantizeLinear";
         ensure!(
-            !source.graph.node.iter().any(is_quantised),
+            !source.graph.node.iter().any(is_quantized),
             InvalidArgument,
-            "it is quantised already\nhelp: give the float model"
+            "it is quantized already\nhelp: give the float model"
         );
         let binding = onnx::bind(source, &options.shapes)?.swap_remove(0);
         let mut record = onnx::record(source, &binding, &options.capacities)?;
@@ -170,7 +177,7 @@ impl Network {
         if let Some(name) = options.keep_fp32.iter().find(|&name| layers.iter().all(|layer| layer.name != *name)) {
             return Err(error!(
                 InvalidArgument,
-                "no layer that could be quantised is named {name:?}\nhelp: edge-run inspect lists the nodes"
+                "no layer that could be quantized is named {name:?}\nhelp: edge-run inspect lists the nodes"
             ));
         }
         let is_activation = |value: &Value| {
@@ -183,7 +190,7 @@ impl Network {
 
     /// The inputs of some layers, with all that is moved into those, each with the name of the first in its group.
     /// A group shares one grid, so that its bytes move as they are.
-    pub fn quantised_tensors<'a>(
+    pub fn quantized_tensors<'a>(
         &'a self,
         nodes: &'a [Node],
         is_chosen: &dyn Fn(usize) -> bool,
@@ -206,7 +213,8 @@ impl Network {
 
     /// For each node, whether one of some layers is that node or depends on it.
     pub fn leads_to(&self, nodes: &[Node], is_chosen: &dyn Fn(usize) -> bool) -> Vec<bool> {
-        let (mut leads, mut needed) = (vec![false; nodes.len()], HashSet::new());
+        let mut leads = vec![false; nodes.len()];
+        let mut needed = HashSet::new();
         self.layers.iter().enumerate().for_each(|(index, layer)| leads[layer.node] = is_chosen(index));
         for (node, leads) in nodes.iter().zip(&mut leads).rev() {
             *leads |= node.output.iter().any(|name| needed.contains(&**name));

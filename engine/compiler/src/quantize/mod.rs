@@ -1,7 +1,7 @@
 //! Turns a float model into standard QDQ ONNX, from samples of its inputs.
 //!
-//! `layers` finds what can be quantised. `calibrate` runs the float model to choose each activation's grid and to
-//! measure the shifts that rounding causes. `damage` quantises one layer at a time to find those that must stay in
+//! `layers` finds what can be quantized. `calibrate` runs the float model to choose each activation's grid and to
+//! measure the shifts that rounding causes. `damage` quantizes one layer at a time to find those that must stay in
 //! floating point, and `rewrite` writes the model.
 
 mod calibrate;
@@ -16,6 +16,7 @@ mod unfuse;
 use edge_plan::Result;
 use edge_runtime::{Pool, Session};
 use prost::Message;
+
 pub use report::{Agreement, Kept, Report};
 
 use self::layers::Network;
@@ -23,7 +24,7 @@ use self::runner::Runner;
 use crate::onnx::Source;
 use crate::{Options, ShapeSpec};
 
-/// What the quantiser needs of its caller.
+/// What the quantizer needs of its caller.
 pub trait Host {
     fn samples(&self) -> usize;
 

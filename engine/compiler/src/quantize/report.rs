@@ -1,4 +1,4 @@
-//! Compares the quantised model with the float one.
+//! Compares the quantized model with the float one.
 
 use std::time::Instant;
 
@@ -18,7 +18,7 @@ pub struct Report {
     pub float_bytes: usize,
     pub layers: usize,
     pub kept: Vec<Kept>,
-    /// The median of the float model, then of the quantised one.
+    /// The median of the float model, then of the quantized one.
     pub milliseconds: [f64; 2],
     pub samples: usize,
     pub outputs: Vec<Agreement>,
@@ -41,7 +41,7 @@ pub struct Agreement {
     pub same_shapes: usize,
     /// For an output that is one row of scores: the samples in which both have the same best.
     pub same_best: Option<usize>,
-    /// In all samples together, from the float model and from the quantised one.
+    /// In all samples together, from the float model and from the quantized one.
     pub elements: [usize; 2],
 }
 
@@ -63,7 +63,9 @@ pub(super) struct Difference {
 impl Difference {
     pub fn with(mut self, exact: &[f32], rough: &[f32]) -> Self {
         for (exact, rough) in exact.iter().zip(rough).map(|(&exact, &rough)| (f64::from(exact), f64::from(rough))) {
-            (self.count, self.sum, self.squares) = (self.count + 1.0, self.sum + exact, self.squares + exact * exact);
+            self.count = self.count + 1.0;
+            self.sum = self.sum + exact;
+            self.squares = self.squares + exact * exact;
             self.squared_errors += (exact - rough).powi(2);
         }
         self
@@ -81,7 +83,7 @@ fn numbers(output: &Output) -> Vec<f32> {
     output.to_numbers().into_iter().map(|number| number as f32).collect()
 }
 
-/// `sources` are the user's own model and the quantised one.
+/// `sources` are the user's own model and the quantized one.
 pub(super) fn compare(
     sources: [&Source; 2],
     network: &Network,
@@ -111,11 +113,13 @@ pub(super) fn compare(
         }
         for (position, agreement) in outputs.iter_mut().enumerate() {
             let pair = [sessions[0].output(position)?, sessions[1].output(position)?];
-            let (exact, rough, shape) = (numbers(&pair[0]), numbers(&pair[1]), pair[0].shape());
+            let exact = numbers(&pair[0]);
+            let rough = numbers(&pair[1]);
+            let shape = pair[0].shape();
             agreement.elements = [agreement.elements[0] + exact.len(), agreement.elements[1] + rough.len()];
             if shape == pair[1].shape() {
-                (agreement.difference, agreement.same_shapes) =
-                    (agreement.difference.with(&exact, &rough), agreement.same_shapes + 1);
+                agreement.difference = agreement.difference.with(&exact, &rough);
+                agreement.same_shapes = agreement.same_shapes + 1;
             }
             let is_row = exact.len() > 1 && shape.contains(&exact.len()) && agreement.same_best.is_some() == (done > 0);
             let best = |scores: &[f32]| (0..scores.len()).max_by(|&a, &b| scores[a].total_cmp(&scores[b]));

@@ -3,10 +3,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use edge_kernels_cpu::DType;
+use edge_vocabulary::DType;
 
 use super::calibrate::Calibration;
-use super::layers::{Layer, Network, Weights};
+use super::layers::{Layer, LayerWeights, Network};
 use crate::graph::Grid;
 use crate::onnx::Attribute::Int;
 use crate::onnx::proto::{Graph, Node};
@@ -19,12 +19,16 @@ pub(super) fn rewrite(
     is_chosen: &dyn Fn(usize) -> bool,
 ) -> Source {
     let nodes = &source.graph.node;
-    let (tensors, leads) = (network.quantised_tensors(nodes, is_chosen), network.leads_to(nodes, is_chosen));
+    let tensors = network.quantized_tensors(nodes, is_chosen);
+    let leads = network.leads_to(nodes, is_chosen);
     let layers: HashMap<_, _> = network.layers.iter().enumerate().map(|(index, layer)| (layer.node, index)).collect();
-    let (mut writer, mut rounded, mut stored) = (Writer::beside(&source.graph, "int8"), HashMap::new(), HashMap::new());
+    let mut writer = Writer::beside(&source.graph, "int8");
+    let mut rounded = HashMap::new();
+    let mut stored = HashMap::new();
     for (position, node) in nodes.iter().enumerate() {
-        let (mut node, layer) = (node.clone(), layers.get(&position).copied());
-        // Whatever leads to a quantised layer reads the bytes too, so that the floats are never stored.
+        let mut node = node.clone();
+        let layer = layers.get(&position).copied();
+        // Whatever leads to a quantized layer reads the bytes too, so that the floats are never stored.
         if layer.map_or(leads[position], is_chosen) {
             for name in &mut node.input {
                 if let Some((&tensor, _)) = tensors.get_key_value(&**name) {
@@ -51,14 +55,16 @@ pub(super) fn rewrite(
 }
 
 fn round(writer: &mut Writer, tensor: &str, grid: Grid) -> String {
-    let (scale, zero) = (writer.floats(&[], &[grid.scale]), writer.constant(DType::U8, &[], &[grid.zero]));
+    let scale = writer.floats(&[], &[grid.scale]);
+    let zero = writer.constant(DType::U8, &[], &[grid.zero]);
     let bytes = writer.node("QuantizeLinear", &[tensor, &scale, &zero], []);
     writer.node("DequantizeLinear", &[&bytes, &scale, &zero], [])
 }
 
 fn store_weights(writer: &mut Writer, layer: &Layer) -> String {
-    let Weights { floats, codes, scales } = &layer.weights;
-    let (shape, count) = (floats.dims().iter().map(|&size| size as i64).collect::<Vec<_>>(), [scales.len() as i64]);
+    let LayerWeights { floats, codes, scales } = &layer.weights;
+    let shape = floats.dims().iter().map(|&size| size as i64).collect::<Vec<_>>();
+    let count = [scales.len() as i64];
     let inputs = [
         writer.constant(DType::I8, &shape, codes),
         writer.floats(&count, scales),

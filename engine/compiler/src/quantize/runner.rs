@@ -88,7 +88,8 @@ impl<'a> Runner<'a> {
 
     /// At most so many of the samples, evenly spread.
     pub fn some_samples(&self, most: usize) -> Vec<usize> {
-        let (all, count) = (self.host.samples(), most.min(self.host.samples()));
+        let all = self.host.samples();
+        let count = most.min(self.host.samples());
         (0..count).map(|index| index * all / count).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! Spells out the layers that ONNX Runtime has fused with their activations, so that they can be quantised.
+//! Spells out the layers that ONNX Runtime has fused with their activations, so that they can be quantized.
 
 use crate::onnx::Attribute::Float;
 use crate::onnx::Writer;

@@ -20,7 +20,8 @@ pub(super) fn check(plan: &Plan) -> Check<usize> {
     let mut written = vec![false; plan.buffers.len()];
     // From each living buffer's start to its end.
     let mut alive = BTreeMap::new();
-    let (mut alive_bytes, mut most_bytes) = (0, 0);
+    let mut alive_bytes = 0;
+    let mut most_bytes = 0;
     for step in &plan.steps {
         require(
             step.inputs.iter().filter_map(in_arena).all(|(index, _)| written[index]),

@@ -8,8 +8,7 @@
 mod lifetimes;
 mod overlap;
 
-use edge_kernels_cpu::map::{Binary, MAX_INPUTS};
-use edge_kernels_cpu::{DType, Layout, Refusal};
+use edge_vocabulary::{Binary, DType, Layout, MAX_MAP_INPUTS, Refusal};
 
 use crate::limits::{MAX_BYTES, MAX_NODES, MAX_PLANS};
 use crate::{Buffer, Memory, Operand, Plan, Port, Program, Region, Result, Step, error};
@@ -144,7 +143,7 @@ fn check_operand(plan: &Plan, operand: &Operand) -> Check<Layout> {
 
 fn check_step(plan: &Plan, step: &Step) -> Check {
     let op = step.op.as_ref().ok_or("the kind of step is unknown")?;
-    require(step.inputs.len() <= MAX_INPUTS, "there are too many inputs")?;
+    require(step.inputs.len() <= MAX_MAP_INPUTS, "there are too many inputs")?;
     let written = if let crate::Op::WriteCount(count) = op { Some(*count) } else { None };
     let mut counts = [step.sets, step.guard, written].into_iter().flatten();
     require(counts.all(|count| (count as usize) < plan.counts.len()), "a count does not exist")?;

@@ -1,6 +1,6 @@
 //! Proofs that strided views share no element. They may fail to find one, but never give a wrong one.
 
-use edge_kernels_cpu::Layout;
+use edge_vocabulary::Layout;
 
 use crate::operand::reach;
 
@@ -61,7 +61,7 @@ pub(super) fn are_disjoint(a: (i64, &Layout), b: (i64, &Layout)) -> bool {
 mod tests {
     use std::collections::HashSet;
 
-    use edge_kernels_cpu::DType;
+    use edge_vocabulary::DType;
 
     use super::*;
 
@@ -81,7 +81,8 @@ mod tests {
         };
         let mut proofs = 0;
         for _ in 0..20_000 {
-            let (a, b) = (view(), view());
+            let a = view();
+            let b = view();
             let own: HashSet<_> = addresses(a.0, &a.1).into_iter().collect();
             assert!(!is_injective(&a.1) || own.len() == a.1.len(), "{a:?}");
             if are_disjoint((a.0, &a.1), (b.0, &b.1)) {

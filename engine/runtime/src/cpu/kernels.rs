@@ -1,16 +1,13 @@
 //! Picks the kernel for a step. Nothing here allocates, since steps with counted sizes come here on every run.
 
 use edge_kernels_cpu::conv::{
-    Conv, Depthwise, PlanarConv, PlanarPool, Pool, QuantisedConv, QuantisedDepthwise, QuantisedWinograd, SmallGroups,
-    WideningConv, Winograd,
+    ChannelsLastPool, Conv, Depthwise, PlanarConv, PlanarPool, QuantizedConv, QuantizedDepthwise, QuantizedWinograd,
+    SmallGroups, WideningConv, Winograd,
 };
 use edge_kernels_cpu::copy::{Interleave, Reflow, StridedCopy};
 use edge_kernels_cpu::index::{Gather, NonZero, Scatter};
-use edge_kernels_cpu::lookup::Lookup;
 use edge_kernels_cpu::lrn::Lrn;
-use edge_kernels_cpu::map::Map;
-use edge_kernels_cpu::matmul::MatMul;
-use edge_kernels_cpu::nms::{Nms, Suppression};
+use edge_kernels_cpu::nms::Nms;
 use edge_kernels_cpu::normalize::Normalize;
 use edge_kernels_cpu::rank::TopK;
 use edge_kernels_cpu::reduce::Reduce;
@@ -18,10 +15,11 @@ use edge_kernels_cpu::resample::Resample;
 use edge_kernels_cpu::sample::{GridSample, RoiAlign};
 use edge_kernels_cpu::scan::CumulativeSum;
 use edge_kernels_cpu::softmax::Softmax;
-use edge_kernels_cpu::{Cpu, Kernel, Layout, Refusal};
-use edge_plan::decode::{self, indexing, pooling, quantisation};
+use edge_kernels_cpu::{Cpu, Kernel, Lookup, Map, MatMul};
+use edge_plan::decode::{self, indexing, pooling, quantization};
 use edge_plan::op::{self, Packing, window_of};
 use edge_plan::{Op, Step};
+use edge_vocabulary::{Layout, Refusal, Suppression};
 
 /// Takes a kernel of whichever type was picked.
 pub(super) trait Receiver {
@@ -39,24 +37,25 @@ pub(super) fn build<R: Receiver>(
     let pair = |first, second| [first, second];
     Ok(match (step.op.as_ref().ok_or("the kind of step is unknown")?, inputs) {
         (Op::Conv(conv), _) => {
-            let (window, epilogue) = (window_of(&conv.window)?, decode::epilogue(conv)?);
+            let window = window_of(&conv.window)?;
+            let epilogue = decode::epilogue(conv)?;
             let packing = Packing::try_from(conv.packing).map_err(|_| "the weights are packed in an unknown way")?;
             let groups = conv.groups as usize;
-            match (packing, conv.integer.map(quantisation).transpose()?) {
+            match (packing, conv.integer.map(quantization).transpose()?) {
                 (Packing::Panels, Some(integer)) => {
                     // A run with counted sizes must not outgrow the scratch that was planned for the largest.
                     let is_fixed = step.inputs.iter().chain([&step.output]).all(|operand| operand.counted.is_empty());
                     let tiled = is_fixed
-                        .then(|| QuantisedWinograd::new(cpu, (window, groups), epilogue, integer, inputs, output));
+                        .then(|| QuantizedWinograd::new(cpu, (window, groups), epilogue, integer, inputs, output));
                     match tiled.transpose()?.flatten() {
                         Some(kernel) => to.receive(kernel),
                         None => {
-                            to.receive(QuantisedConv::new(cpu, (window, groups), epilogue, integer, inputs, output)?)
+                            to.receive(QuantizedConv::new(cpu, (window, groups), epilogue, integer, inputs, output)?)
                         }
                     }
                 }
                 (Packing::Depthwise, Some(integer)) => {
-                    to.receive(QuantisedDepthwise::new(cpu, window, epilogue, integer, inputs, output)?)
+                    to.receive(QuantizedDepthwise::new(cpu, window, epilogue, integer, inputs, output)?)
                 }
                 (_, Some(_)) => return Err("integer weights cannot be packed in this way"),
                 (Packing::Panels, _) if cpu.set().widens(output.dtype) => {
@@ -78,7 +77,7 @@ pub(super) fn build<R: Receiver>(
             to.receive(PlanarPool::new(cpu, window_of(&pool.window)?, pooling(pool)?, input, output)?)
         }
         (Op::Pool(pool), [input]) => {
-            to.receive(Pool::new(cpu, window_of(&pool.window)?, pooling(pool)?, input, output)?)
+            to.receive(ChannelsLastPool::new(cpu, window_of(&pool.window)?, pooling(pool)?, input, output)?)
         }
         (Op::Map(map), _) => to.receive(Map::new(cpu, &decode::program(map)?, map.saturates, inputs, output)?),
         (Op::Copy(()), [input]) => to.receive(StridedCopy::new(cpu, input, output)?),

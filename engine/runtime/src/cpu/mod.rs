@@ -5,14 +5,13 @@ mod repack;
 
 use std::ops::Range;
 
-use edge_kernels_cpu::map::{MAX_INPUTS, MAX_SCRATCH_BYTES};
-use edge_kernels_cpu::{
-    Address, Cpu, DType, Fault, Kernel, Layout, Outcome, Refusal, Subnormals, Workers, in_float_mode,
-};
+use edge_kernels_cpu::{Address, Cpu, Fault, Kernel, MAX_SCRATCH_BYTES, Outcome, Subnormals, Workers, in_float_mode};
 use edge_plan::limits::MAX_BYTES;
 use edge_plan::{Buffer, Op, Operand, Plan, Program, Region, Result, Step, ensure, error, inline_error};
+use edge_vocabulary::{DType, Layout, MAX_MAP_INPUTS, Refusal};
 
 use self::kernels::{Receiver, build};
+
 pub(crate) use self::repack::Repacked;
 
 /// Positions in a session's table of regions. The inputs, then the outputs, follow these.
@@ -23,7 +22,7 @@ pub(crate) mod base {
     pub const PORTS: usize = 3;
 }
 
-type List<T> = heapless::Vec<T, MAX_INPUTS>;
+type List<T> = heapless::Vec<T, MAX_MAP_INPUTS>;
 
 /// An operand's first element: a position in the table of regions, and bytes from there.
 #[derive(Clone, Copy)]
@@ -143,7 +142,8 @@ impl Executor {
             let (Some(buffer), false) = (operand.buffer, counts.is_none() && operand.is_dynamic()) else {
                 return Ok((operand.layout()?, Place { base: base::ARENA, offset: 0 }));
             };
-            let (buffer, counts) = (&plan.buffers[buffer as usize], counts.unwrap_or_default());
+            let buffer = &plan.buffers[buffer as usize];
+            let counts = counts.unwrap_or_default();
             let layout = operand.counted_layout(counts)?;
             let offset = operand.locate(&layout, buffer, counts)?;
             Ok::<_, Refusal>((layout, Place { base: self.base(buffer), offset }))
@@ -152,7 +152,7 @@ impl Executor {
         let mut operands = Operands { layouts: List::new(), inputs: List::new(), output_layout, output };
         for (slot, input) in step.inputs.iter().enumerate() {
             let (layout, place) = match own_weights {
-                Some(own) if slot == edge_kernels_cpu::conv::slot::WEIGHTS => own.clone(),
+                Some(own) if slot == edge_vocabulary::slot::WEIGHTS => own.clone(),
                 _ => one(input)?,
             };
             operands.layouts.extend([layout]);

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use edge_kernels_cpu::conv::slot;
-use edge_kernels_cpu::gemm::Panels;
-use edge_kernels_cpu::{Cpu, DType, Layout};
+use edge_kernels_cpu::Cpu;
 use edge_plan::op::Packing;
 use edge_plan::{Buffer, Memory, Op, Operand, Plan, Region, Result, Step, error, verify_derived_weights};
+use edge_vocabulary::{DType, Layout, Panels, slot};
 
 #[derive(Default)]
 pub(crate) struct Repacked {
@@ -38,9 +37,12 @@ impl Repacked {
         else {
             return Err(misshapen());
         };
-        let (dtype, interleave) = (layout.dtype, layout.dims.get(4).copied().unwrap_or(1).max(1));
-        let (columns, depth) = (features as usize / conv.groups.max(1) as usize, steps * interleave);
-        let (old, sizes) = (Panels { groups, columns, depth, width, interleave }, [groups, columns, depth]);
+        let dtype = layout.dtype;
+        let interleave = layout.dims.get(4).copied().unwrap_or(1).max(1);
+        let columns = features as usize / conv.groups.max(1) as usize;
+        let depth = steps * interleave;
+        let old = Panels { groups, columns, depth, width, interleave };
+        let sizes = [groups, columns, depth];
         let new = match step.inputs[slot::INPUT].dims.last().filter(|_| conv.packing == Packing::Panels as i32) {
             Some(&channels) => Panels::for_direct(cpu.set(), dtype, sizes, channels as usize / groups),
             None => Panels::new(cpu.set(), dtype, sizes),
@@ -82,8 +84,8 @@ impl Repacked {
 
         let mut memory = Memory::zeroed(self.bytes)?;
         for (&Move { start, element_bytes: size, old, new }, &offset) in &self.moves {
-            let (source, target) =
-                (&weights[start..][..old.values() * size], &mut memory[offset..][..new.values() * size]);
+            let source = &weights[start..][..old.values() * size];
+            let target = &mut memory[offset..][..new.values() * size];
             match size {
                 1 => rearrange::<u8>(source, old, target, new),
                 2 => rearrange::<u16>(source, old, target, new),

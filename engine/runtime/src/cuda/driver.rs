@@ -148,7 +148,10 @@ impl Driver {
                 Unsupported,
                 "there is no CUDA driver: libcuda.so was not found\nhelp: use --device cpu; in a container, start it with the NVIDIA runtime"
             );
-            let (call, mut device, mut version, mut context) = (Functions::find()?, 0, 0, Handle::NULL);
+            let call = Functions::find()?;
+            let mut device = 0;
+            let mut version = 0;
+            let mut context = Handle::NULL;
             (call.init)(0).check("start")?;
             (call.version)(&raw mut version).check("tell its version")?;
             (call.device)(&raw mut device, 0).check("find a GPU")?;
@@ -179,7 +182,8 @@ impl Driver {
     pub fn with<T>(&self, work: impl FnOnce(&Functions) -> T) -> T {
         // SAFETY: the context is valid. If it could not be pushed, the calls in `work` fail and say so.
         let is_pushed = unsafe { (self.call.push_context)(self.context) }.0 == 0;
-        let (result, mut popped) = (work(&self.call), Handle::NULL);
+        let result = work(&self.call);
+        let mut popped = Handle::NULL;
         if is_pushed {
             // SAFETY: this pops what was pushed above.
             let _ = unsafe { (self.call.pop_context)(&raw mut popped) };

@@ -14,7 +14,8 @@ pub(crate) struct Allocation {
 impl Allocation {
     /// For the GPU alone.
     pub fn on_device(bytes: usize) -> Result<Self> {
-        let (driver, mut address) = (Driver::get()?, 0);
+        let driver = Driver::get()?;
+        let mut address = 0;
         // SAFETY: it only writes the address.
         driver.with(|call| unsafe { (call.allocate)(&raw mut address, bytes.max(1)) }).check("allocate memory")?;
         Ok(Self { driver, address })
@@ -33,7 +34,8 @@ impl Allocation {
     /// Zeroed memory that the CPU may touch whenever this stream is idle, whatever other streams do.
     pub fn shared(stream: &Stream, bytes: usize) -> Result<Self> {
         const ATTACH_HOST: u32 = 2;
-        let (driver, mut address) = (Driver::get()?, 0);
+        let driver = Driver::get()?;
+        let mut address = 0;
         // Attached to all streams, even briefly, it would fault the CPU during any kernel on a Jetson before Thor.
         driver
             // SAFETY: it only writes the address.
@@ -65,7 +67,8 @@ impl FrameMemory {
     /// Allocates zeroed, pinned memory. Fails without a CUDA driver.
     pub fn new(bytes: usize) -> Result<Self> {
         const MAPPED: u32 = 2;
-        let (driver, mut host) = (Driver::get()?, 0);
+        let driver = Driver::get()?;
+        let mut host = 0;
         // SAFETY: the calls only write addresses, and the memory has `bytes`.
         driver.with(|call| unsafe {
             (call.allocate_pinned)(&raw mut host, bytes.max(1), MAPPED).check("allocate pinned memory")?;
@@ -89,7 +92,7 @@ impl FrameMemory {
 
 impl Drop for FrameMemory {
     fn drop(&mut self) {
-        // SAFETY: `Frame::on_device` requires that it outlive the runs that read it, and a slot waits for its stream.
+        // SAFETY: `Frame::on_device` requires that it outlive the runs that read it, and a bank waits for its stream.
         let _ = self.driver.with(|call| unsafe { (call.free_pinned)(self.host) });
     }
 }

@@ -59,7 +59,9 @@ pub(crate) struct Kernels {
 
 impl Kernels {
     pub fn new(program: &Program, code: &GpuCode, weights: &[u8]) -> Result<Self> {
-        let (driver, is_cubin, start) = (Driver::get()?, takes_cubin(code)?, Instant::now());
+        let driver = Driver::get()?;
+        let is_cubin = takes_cubin(code)?;
+        let start = Instant::now();
         let image = if is_cubin { code.cubin.clone() } else { [code.ptx.as_bytes(), b"\0"].concat() };
         let mut handle = Handle::NULL;
         // SAFETY: the driver parses the image. It was just compiled, or the caller trusts its file and named the device.
@@ -72,7 +74,8 @@ impl Kernels {
             );
         }
         let find = |name: &str| {
-            let (name, mut function) = (CString::new(name).unwrap_or_default(), Handle::NULL);
+            let name = CString::new(name).unwrap_or_default();
+            let mut function = Handle::NULL;
             // SAFETY: the module is loaded.
             driver
                 .with(|call| unsafe { (call.function)(&raw mut function, handle, name.as_ptr()) })
@@ -106,7 +109,8 @@ impl Kernels {
     /// # Safety
     /// The addresses stay valid for the sizes in the arguments until the stream is idle.
     pub unsafe fn convert_frame(&self, stream: &Stream, arguments: &FrameArguments) -> Result<()> {
-        let (pixels, threads) = (arguments.size[0] * arguments.size[1], THREADS as u32);
+        let pixels = arguments.size[0] * arguments.size[1];
+        let threads = THREADS as u32;
         // SAFETY: the caller's contract.
         unsafe { stream.launch(self.frame_entry, pixels.div_ceil(threads), threads, arguments) }
     }

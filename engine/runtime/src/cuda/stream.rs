@@ -2,7 +2,8 @@
 
 use std::ffi::c_void;
 use std::ptr::{from_ref, null, null_mut};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use edge_plan::Result;
@@ -25,7 +26,8 @@ pub(crate) struct Graph(&'static Driver, Handle);
 impl Stream {
     pub fn new() -> Result<Self> {
         const NON_BLOCKING: u32 = 1;
-        let (driver, mut handle) = (Driver::get()?, Handle::NULL);
+        let driver = Driver::get()?;
+        let mut handle = Handle::NULL;
         // SAFETY: it only writes the handle.
         driver.with(|call| unsafe { (call.create_stream)(&raw mut handle, NON_BLOCKING) }).check("make a stream")?;
         Ok(Self { driver, handle, is_busy: AtomicBool::new(false) })
@@ -99,11 +101,13 @@ impl Stream {
     /// The launches that `record` makes, as one graph. None of them runs.
     pub fn capture(&self, record: impl FnOnce() -> Result<()>) -> Result<Graph> {
         const THIS_THREAD: u32 = 1;
-        let (mut graph, mut instance) = (Handle::NULL, Handle::NULL);
+        let mut graph = Handle::NULL;
+        let mut instance = Handle::NULL;
         // SAFETY: the stream is valid, and the capture ends whatever `record` returns.
         self.driver.with(|call| unsafe {
             (call.begin_capture)(self.handle, THIS_THREAD).check("record a graph")?;
-            let (recorded, ended) = (record(), (call.end_capture)(self.handle, &raw mut graph));
+            let recorded = record();
+            let ended = (call.end_capture)(self.handle, &raw mut graph);
             let made = recorded.and(ended.check("record a graph")).and_then(|()| {
                 (call.instantiate)(&raw mut instance, graph, null_mut(), null_mut(), 0).check("build a graph")
             });
@@ -141,7 +145,8 @@ pub(crate) struct Event(&'static Driver, Handle);
 
 impl Event {
     pub fn new() -> Result<Self> {
-        let (driver, mut handle) = (Driver::get()?, Handle::NULL);
+        let driver = Driver::get()?;
+        let mut handle = Handle::NULL;
         // SAFETY: it only writes the handle.
         driver.with(|call| unsafe { (call.create_event)(&raw mut handle, 0) }).check("make an event")?;
         Ok(Self(driver, handle))

@@ -164,18 +164,18 @@ mod tests {
     use super::*;
 
     /// Plain memory for each thread. Loom fails on an access that the crew has not ordered.
-    struct Slots([UnsafeCell<u32>; 3]);
+    struct Cells([UnsafeCell<u32>; 3]);
     // SAFETY: that the accesses are ordered is what the tests check.
-    unsafe impl Sync for Slots {}
+    unsafe impl Sync for Cells {}
 
-    impl Slots {
+    impl Cells {
         fn raise(&self, thread: usize) -> u32 {
             // SAFETY: as above.
             self.0[thread].with_mut(|count| unsafe { count.replace(*count + 1) })
         }
     }
 
-    fn with_helpers(helpers: usize, poster: fn(&Crew, &Slots)) {
+    fn with_helpers(helpers: usize, poster: fn(&Crew, &Cells)) {
         let mut model = loom::model::Builder::new();
         model.preemption_bound = Some(if helpers == 1 { 5 } else { 2 });
         model.check(move || {
@@ -185,7 +185,7 @@ mod tests {
                 loom::thread::spawn(move || crew.serve(thread))
             };
             let threads: Vec<_> = (1..=helpers).map(start).collect();
-            poster(&crew, &Slots([0; 3].map(UnsafeCell::new)));
+            poster(&crew, &Cells([0; 3].map(UnsafeCell::new)));
             crew.stop();
             threads.into_iter().for_each(|thread| thread.join().unwrap());
         });
@@ -194,13 +194,13 @@ mod tests {
     #[test]
     fn a_shared_job_runs_at_most_once_on_each_helper_and_ends_before_its_poster_goes_on() {
         for helpers in [1, 2] {
-            with_helpers(helpers, |crew, slots| {
+            with_helpers(helpers, |crew, cells| {
                 for job in 0..2 {
-                    let before = [1, 2].map(|thread| slots.raise(thread));
+                    let before = [1, 2].map(|thread| cells.raise(thread));
                     // SAFETY: only this thread posts.
-                    unsafe { crew.share(&|thread| _ = slots.raise(thread)) };
-                    assert_eq!(slots.raise(0), 2 * job + 1);
-                    assert!((1..3).all(|thread| slots.raise(thread) - before[thread - 1] <= 2));
+                    unsafe { crew.share(&|thread| _ = cells.raise(thread)) };
+                    assert_eq!(cells.raise(0), 2 * job + 1);
+                    assert!((1..3).all(|thread| cells.raise(thread) - before[thread - 1] <= 2));
                 }
             });
         }
@@ -208,11 +208,11 @@ mod tests {
 
     #[test]
     fn a_delegated_job_runs_exactly_once() {
-        with_helpers(1, |crew, slots| {
+        with_helpers(1, |crew, cells| {
             for job in 0..2 {
                 // SAFETY: only this thread posts.
-                unsafe { crew.delegate(&|thread| _ = slots.raise(thread)) };
-                assert_eq!(slots.raise(1), 2 * job + 1);
+                unsafe { crew.delegate(&|thread| _ = cells.raise(thread)) };
+                assert_eq!(cells.raise(1), 2 * job + 1);
             }
         });
     }

@@ -4,7 +4,8 @@ mod crew;
 mod turns;
 
 use std::ffi::CString;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -286,7 +287,8 @@ mod tests {
     fn every_thread_flushes_subnormals_and_the_caller_gets_its_mode_back() {
         let pinned = PoolOptions::default().cores(&system::allowed_cores()[..1]);
         for options in [PoolOptions::default(), pinned] {
-            let (pool, seen) = (options.threads(4).build().unwrap(), Mutex::new(Vec::new()));
+            let pool = options.threads(4).build().unwrap();
+            let seen = Mutex::new(Vec::new());
             // No task ends before all have begun, so each is on a thread of its own.
             let all_begun = Barrier::new(4);
             pool.run(Address(std::ptr::null_mut()), 0, None, &mut |workers| {

@@ -5,13 +5,13 @@ mod run;
 
 use std::sync::Arc;
 
-use edge_kernels_cpu::Dims;
 use edge_kernels_cpu::frame::Workspace;
 use edge_plan::{Memory, Operand, Plan, Result, inline_error, require_room};
+use edge_vocabulary::Dims;
 
+use crate::bank::Bank;
 use crate::cuda::Allocation;
 use crate::record::Recorder;
-use crate::slot::Slot;
 use crate::tensor::find;
 use crate::twins::{Difference, Twin};
 use crate::{Input, Key, Model, Output, Pool};
@@ -22,7 +22,7 @@ use crate::{Input, Key, Model, Output, Pool};
 /// A session may move between threads. To run a model on several threads at once, give each its own session.
 pub struct Session {
     /// First, so that the GPU has finished before anything is freed.
-    slots: Vec<Slot>,
+    banks: Vec<Bank>,
     _device_arena: Option<Allocation>,
     model: Arc<Model>,
     pool: Pool,
@@ -34,11 +34,11 @@ pub struct Session {
     /// For each input, how its two copies on a GPU differ.
     differences: Vec<Difference>,
     plan: usize,
-    /// The slot whose inputs the caller fills.
+    /// The bank whose inputs the caller fills.
     filling: usize,
-    /// The slot of the run that has begun, and its next segment.
+    /// The bank of the run that has begun, and its next segment.
     in_flight: Option<(usize, usize)>,
-    /// The slot of the last run, if that succeeded, and the counts that it ended with.
+    /// The bank of the last run, if that succeeded, and the counts that it ended with.
     finished: Option<usize>,
     final_counts: Vec<i64>,
     recorder: Option<Recorder>,
@@ -62,7 +62,7 @@ impl Model {
         let device_arena = self.gpu.as_ref().map(|_| Allocation::on_device(self.device_arena_bytes())).transpose()?;
         let counts = vec![0; program.plans.iter().map(|plan| plan.counts.len()).max().unwrap_or(0)];
         Ok(Session {
-            slots: (0..self.slots()).map(|_| Slot::new(self, device_arena.as_ref())).collect::<Result<_>>()?,
+            banks: (0..self.banks()).map(|_| Bank::new(self, device_arena.as_ref())).collect::<Result<_>>()?,
             _device_arena: device_arena,
             model: Arc::clone(self),
             pool: pool.clone(),
@@ -99,14 +99,14 @@ impl Session {
         let ports = &self.model.program().inputs;
         let index = find(ports, key, "input")?;
         let (shape, bytes) = extent(&self.current_plan().inputs[index], &[])?;
-        let (before, rest) = self.slots.split_at_mut(self.filling);
-        let (slot, after) = rest.split_first_mut().expect("`filling` names a slot");
+        let (before, rest) = self.banks.split_at_mut(self.filling);
+        let (bank, after) = rest.split_first_mut().expect("`filling` names a bank");
         Ok(Input {
             port: &ports[index],
             shape,
-            area: &mut slot.inputs[index],
+            area: &mut bank.inputs[index],
             bytes,
-            gpu: self.model.gpu.as_ref().zip(slot.stream.as_ref()),
+            gpu: self.model.gpu.as_ref().zip(bank.stream.as_ref()),
             other: before.first().or(after.first()).and_then(|other| other.twin(index)),
             difference: &mut self.differences[index],
             cpu: self.model.cpu,
@@ -116,7 +116,7 @@ impl Session {
 
     /// On a GPU, calls `work` with each input's difference, its bytes, the copy that is being filled, and the other.
     fn each_pair(&mut self, work: impl Fn(&mut Difference, usize, Twin, Twin) -> Result<()>) -> Result<()> {
-        let [first, second] = &self.slots[..] else { return Ok(()) };
+        let [first, second] = &self.banks[..] else { return Ok(()) };
         let (own, other) = if self.filling == 0 { (first, second) } else { (second, first) };
         let views = &self.model.program().plans[self.plan].inputs;
         for (input, difference) in self.differences.iter_mut().enumerate() {
@@ -131,16 +131,16 @@ impl Session {
     pub fn output(&self, key: impl Key) -> Result<Output<'_>> {
         let ports = &self.model.program().outputs;
         let index = find(ports, key, "output")?;
-        let Some(slot) = self.finished.map(|slot| &self.slots[slot]) else {
+        let Some(bank) = self.finished.map(|bank| &self.banks[bank]) else {
             return Err(inline_error!(
                 InvalidArgument,
                 "output {:?} is read before a run has succeeded",
                 ports[index].name
             ));
         };
-        slot.settle()?;
+        bank.settle()?;
         let (shape, bytes) = extent(&self.current_plan().outputs[index], &self.final_counts)?;
-        Ok(Output { port: &ports[index], shape, bytes: &slot.outputs[index][..bytes] })
+        Ok(Output { port: &ports[index], shape, bytes: &bank.outputs[index][..bytes] })
     }
 
     /// Switches to another of the batch sizes that the model was compiled for. A new session has the smallest.
@@ -148,7 +148,8 @@ impl Session {
     pub fn set_batch(&mut self, batch: usize) -> Result<()> {
         let plans = &self.model.program().plans;
         let plan = plans.iter().position(|plan| plan.batch as usize == batch).ok_or_else(|| {
-            let (first, last) = (plans[0].batch, plans[plans.len() - 1].batch);
+            let first = plans[0].batch;
+            let last = plans[plans.len() - 1].batch;
             inline_error!(
                 InvalidArgument,
                 "the model has plans for batches {first} to {last}, not {batch}\nhelp: compile it with a range, as in --shape NAME=1..{batch}x3x256x192"
@@ -169,7 +170,8 @@ impl Session {
     /// type and shape. Until then it keeps its contents, which are zero in a new session.
     pub fn tie(&mut self, output: impl Key, input: impl Key) -> Result<()> {
         let program = self.model.program();
-        let (output, input) = (find(&program.outputs, output, "output")?, find(&program.inputs, input, "input")?);
+        let output = find(&program.outputs, output, "output")?;
+        let input = find(&program.inputs, input, "input")?;
         for (from, to) in program.plans.iter().map(|plan| (&plan.outputs[output], &plan.inputs[input])) {
             if (from.dtype, &from.dims) != (to.dtype, &to.dims) || from.is_dynamic() {
                 return Err(inline_error!(

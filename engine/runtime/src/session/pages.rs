@@ -12,9 +12,9 @@ const PAGE: usize = 4096;
 
 impl Session {
     fn own_memory(&mut self) -> impl Iterator<Item = &mut [u8]> {
-        let slots = self.slots.iter_mut().filter(|slot| slot.settle().is_ok());
+        let banks = self.banks.iter_mut().filter(|bank| bank.settle().is_ok());
         let areas =
-            slots.flat_map(|slot| [&mut slot.arena].into_iter().chain(&mut slot.inputs).chain(&mut slot.outputs));
+            banks.flat_map(|bank| [&mut bank.arena].into_iter().chain(&mut bank.inputs).chain(&mut bank.outputs));
         areas.map(|area| &mut **area).chain([&mut *self.scratch]).chain(self.workspace.areas())
     }
 

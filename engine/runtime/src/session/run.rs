@@ -47,7 +47,7 @@ impl Session {
     /// next run. They keep their contents.
     pub fn submit(&mut self) -> Result<()> {
         self.begin(true)?;
-        self.filling = (self.filling + 1) % self.slots.len();
+        self.filling = (self.filling + 1) % self.banks.len();
         self.advance(Until::Launched).map(drop)
     }
 
@@ -76,19 +76,20 @@ impl Session {
         prepared.inspect_err(|_| self.finished = None)?;
         self.recorder.iter_mut().for_each(Recorder::begin);
         reset_counts(&self.model.program().plans[self.plan], &mut self.counts);
-        (self.in_flight, self.finished) = (Some((self.filling, 0)), self.finished.filter(|&slot| slot != self.filling));
+        self.in_flight = Some((self.filling, 0));
+        self.finished = self.finished.filter(|&bank| bank != self.filling);
         Ok(())
     }
 
     /// Whether the run has ended.
     fn advance(&mut self, until: Until) -> Result<bool> {
-        let Some((slot, next)) = self.in_flight.take() else { return Ok(true) };
-        let result = match self.run_segments(slot, next, until) {
+        let Some((bank, next)) = self.in_flight.take() else { return Ok(true) };
+        let result = match self.run_segments(bank, next, until) {
             Ok(Some(next)) => {
-                self.in_flight = Some((slot, next));
+                self.in_flight = Some((bank, next));
                 return Ok(false);
             }
-            Ok(None) => self.conclude(slot),
+            Ok(None) => self.conclude(bank),
             Err(cause) => Err(cause),
         };
         self.finished = self.finished.filter(|_| result.is_ok());
@@ -98,14 +99,14 @@ impl Session {
     }
 
     /// Returns the segment to go on with, if it stops short of the end.
-    fn run_segments(&mut self, slot: usize, first: usize, until: Until) -> Result<Option<usize>> {
+    fn run_segments(&mut self, bank: usize, first: usize, until: Until) -> Result<Option<usize>> {
         let deadline = if let Until::Deadline(at) = until { Some(at) } else { None };
         for next in first.. {
-            let own = &mut self.slots[slot];
+            let own = &mut self.banks[bank];
             let segment =
                 own.segments[self.plan].get(next).map(|segment| (segment.steps.clone(), segment.graph.is_some()));
             if let Some((_, true)) = segment {
-                self.launch_segment(slot, next)?;
+                self.launch_segment(bank, next)?;
                 continue;
             }
             let must_not_wait = until == Until::Launched && own.stream.is_some() && next > 0;
@@ -113,24 +114,25 @@ impl Session {
                 return Ok(Some(next));
             }
             let Some((steps, _)) = segment else { break };
-            self.run_on_cpu(slot, steps)?;
+            self.run_on_cpu(bank, steps)?;
         }
         Ok(None)
     }
 
-    fn launch_segment(&mut self, slot: usize, segment: usize) -> Result<()> {
-        let (slot, plan) = (&self.slots[slot], &self.model.program().plans[self.plan]);
-        let segment = &slot.segments[self.plan][segment];
+    fn launch_segment(&mut self, bank: usize, segment: usize) -> Result<()> {
+        let bank = &self.banks[bank];
+        let plan = &self.model.program().plans[self.plan];
+        let segment = &bank.segments[self.plan][segment];
         let is_taken = plan.steps[segment.steps.start].guard.is_none_or(|guard| self.counts[guard as usize] != 0);
-        let (Some(stream), Some(graph), true) = (&slot.stream, &segment.graph, is_taken) else { return Ok(()) };
+        let (Some(stream), Some(graph), true) = (&bank.stream, &segment.graph, is_taken) else { return Ok(()) };
         let Some(recorder) = self.recorder.as_mut().filter(|recorder| !recorder.events.is_empty()) else {
-            // SAFETY: the graph is this slot's, and every access to the slot's memory settles the stream first.
+            // SAFETY: the graph is this bank's, and every access to the bank's memory settles the stream first.
             return unsafe { stream.launch_graph(graph) };
         };
         stream.mark(&recorder.events[segment.steps.start])?;
         for step in segment.steps.clone() {
             // SAFETY: as above.
-            unsafe { slot.launch(&self.model, plan, step) }?;
+            unsafe { bank.launch(&self.model, plan, step) }?;
             stream.mark(&recorder.events[step + 1])?;
         }
         stream.settle()?;
@@ -140,14 +142,17 @@ impl Session {
         Ok(())
     }
 
-    /// The slot's stream is idle.
-    fn run_on_cpu(&mut self, slot: usize, steps: Range<usize>) -> Result<()> {
+    /// The bank's stream is idle.
+    fn run_on_cpu(&mut self, bank: usize, steps: Range<usize>) -> Result<()> {
         let Self { model, counts, recorder, .. } = self;
-        let (plan, executor) = (&model.program().plans[self.plan], &model.executors[self.plan]);
-        let (bases, scratch_bytes, mut result) =
-            (self.slots[slot].bases(plan), self.scratch.len() / self.pool.threads(), Ok(()));
+        let plan = &model.program().plans[self.plan];
+        let executor = &model.executors[self.plan];
+        let bases = self.banks[bank].bases(plan);
+        let scratch_bytes = self.scratch.len() / self.pool.threads();
+        let mut result = Ok(());
         let (lanes, mut note) = recorder.as_mut().and_then(Recorder::stopwatch).unzip();
-        let (steps, outcome) = (&steps, &mut result);
+        let steps = &steps;
+        let outcome = &mut result;
         let waited = self.pool.run(Address(self.scratch.address()), scratch_bytes, lanes, &mut move |workers| {
             let mut watch = note.as_mut().map(|note| (note, Instant::now()));
             let after_step = &mut |step| {
@@ -167,17 +172,17 @@ impl Session {
         result
     }
 
-    /// Makes a slot's outputs the session's, and hands the state on to the next run.
-    fn conclude(&mut self, slot: usize) -> Result<()> {
+    /// Makes a bank's outputs the session's, and hands the state on to the next run.
+    fn conclude(&mut self, bank: usize) -> Result<()> {
         self.final_counts.copy_from_slice(&self.counts);
-        self.finished = Some(slot);
+        self.finished = Some(bank);
         for input in 0..self.ties.len() {
             let Some(output) = self.ties[input] else { continue };
             // A state that the caller replaced after `submit` is the newer one, as it is on the CPU.
-            if slot != self.filling && self.differences[input].is_replaced() {
+            if bank != self.filling && self.differences[input].is_replaced() {
                 continue;
             }
-            let source = self.slots[slot].outputs[output].address();
+            let source = self.banks[bank].outputs[output].address();
             let target = self.input(input)?.bytes_to_replace()?;
             // SAFETY: `tie` checked that the two have one size in every plan; they are separate, and both streams idle.
             unsafe { target.as_mut_ptr().copy_from_nonoverlapping(source, target.len()) };

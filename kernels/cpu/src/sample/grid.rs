@@ -1,26 +1,9 @@
 //! Sampling at a grid of normalised coordinates.
 
-use crate::kernel::spread;
-use crate::nest::Nest;
-use crate::simd::{Arithmetic, Lanes};
-use crate::{Address, Cpu, Kernel, Layout, Outcome, Refusal, Workers};
-
-coded_enum! {
-    Interpolation { Linear = 0, Nearest = 1, Cubic = 2, }
-}
-
-coded_enum! {
-    /// What lies outside the image.
-    Border { Zeros = 0, Edge = 1, Reflection = 2, }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Sampling {
-    pub interpolation: Interpolation,
-    pub border: Border,
-    /// Whether -1 and 1 are the centres of the corner pixels rather than their outer edges.
-    pub align_corners: bool,
-}
+use edge_kernels_base::nest::Nest;
+use edge_kernels_base::{Address, Kernel, Outcome, Workers, spread};
+use edge_simd::{Arithmetic, Cpu, Lanes};
+use edge_vocabulary::{Border, Interpolation, Layout, Refusal, Sampling};
 
 /// An offset in the image and its weight.
 type Taps<const N: usize> = heapless::Vec<(isize, f32), N>;
@@ -73,7 +56,8 @@ impl GridSample {
         } else {
             ((coordinate + 1.0) * size - 1.0) / 2.0
         };
-        let (floor, fraction) = (position.floor(), position - position.floor());
+        let floor = position.floor();
+        let fraction = position - position.floor();
         let cubic = |distance: f32| match distance {
             ..=1.0 => (1.25 * distance - 2.25) * distance * distance + 1.0,
             _ => -0.75 * (((distance - 5.0) * distance + 8.0) * distance - 4.0),

@@ -3,5 +3,5 @@
 mod grid;
 mod roi;
 
-pub use grid::{Border, GridSample, Interpolation, Sampling};
-pub use roi::{Alignment, RoiAlign};
+pub use grid::GridSample;
+pub use roi::RoiAlign;

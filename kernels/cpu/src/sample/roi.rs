@@ -1,18 +1,8 @@
 //! Pooling of bilinear samples over regions of interest.
 
-use crate::kernel::spread;
-use crate::simd::{Arithmetic, Simd};
-use crate::{Address, Cpu, DType, Fault, Kernel, Layout, Outcome, Refusal, Workers};
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Alignment {
-    pub maximum: bool,
-    /// Shifts coordinates by half a pixel, and lets a region be smaller than one.
-    pub half_pixel: bool,
-    /// Samples on each axis of a bin; zero takes one for each pixel.
-    pub samples: usize,
-    pub scale: f32,
-}
+use edge_kernels_base::{Address, Fault, Kernel, Outcome, Workers, spread};
+use edge_simd::{Arithmetic, Cpu, Simd};
+use edge_vocabulary::{Alignment, DType, Layout, Refusal};
 
 /// The inputs are the image `[batch, height, width, channels]`, regions `[count, 4]` and their batches `[count]`.
 pub struct RoiAlign {
@@ -71,7 +61,8 @@ impl RoiAlign {
         axis: usize,
         Samples { start, step, count }: Samples,
     ) -> impl Iterator<Item = [(isize, f32); 2]> + Clone {
-        let (size, stride) = (self.image.dims[axis], self.image.strides[axis]);
+        let size = self.image.dims[axis];
+        let stride = self.image.strides[axis];
         let first = if self.alignment.samples > 0 { 0 } else { (((-2.0 - start) / step) as usize).min(count) };
         let most = if self.alignment.samples > 0 { count } else { 2 * size + 8 };
         let positions = (first..count).take(most).map(move |sample| start + (sample as f32 + 0.5) * step);
@@ -86,7 +77,9 @@ impl RoiAlign {
     /// `image` starts one batch of the image, and `target` is valid for its channels.
     #[inline(always)]
     unsafe fn bin<S: Simd>(&self, s: S, image: *const f32, [down, across]: [Samples; 2], target: *mut f32) {
-        let (rows, columns, channels) = (self.taps(1, down), self.taps(2, across), self.image.dims[3]);
+        let rows = self.taps(1, down);
+        let columns = self.taps(2, across);
+        let channels = self.image.dims[3];
         let samples = down.count as f32 * across.count as f32;
         let all_inside = samples > 0.0 && rows.clone().count() == down.count && columns.clone().count() == across.count;
         // SAFETY: the caller's contract; `taps` gives only pixels of the image.
@@ -122,7 +115,9 @@ impl Kernel for RoiAlign {
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
-        let (dims, strides, size) = (&self.output.dims, &self.output.strides, self.image.dims[0]);
+        let dims = &self.output.dims;
+        let strides = &self.output.strides;
+        let size = self.image.dims[0];
         // SAFETY: there is a batch for each region.
         let batch = |region: usize| unsafe { *inputs[2].at::<i64>(region as isize * self.batch_stride) };
         if let Some(index) = (0..dims[0]).map(batch).find(|&index| index as u64 >= size as u64) {
@@ -130,7 +125,9 @@ impl Kernel for RoiAlign {
         }
         spread(workers, dims[0] * dims[1] * dims[2], 100 + 4 * dims[3], &|bins, _| {
             with_simd!(self.cpu, s => for bin in bins {
-                let (region, y, x) = (bin / dims[2] / dims[1], bin / dims[2] % dims[1], bin % dims[2]);
+                let region = bin / dims[2] / dims[1];
+                let y = bin / dims[2] % dims[1];
+                let x = bin % dims[2];
                 let corner = |field: isize| inputs[1].at::<f32>(region as isize * self.region_strides[0] + field * self.region_strides[1]);
                 let target = output.at(region as isize * strides[0] + y as isize * strides[1] + x as isize * strides[2]);
                 // SAFETY: `run`'s contract; the batch is checked, and tasks have separate bins.

@@ -1,9 +1,7 @@
 //! Element-wise operations and reductions.
 
-use edge_kernels_cpu::DType;
-use edge_kernels_cpu::map::{Binary, Function, Unary};
-use edge_kernels_cpu::reduce::Reduction;
 use edge_plan::{Op as StepOp, Result};
+use edge_vocabulary::{Binary, DType, Function, Reduction, Unary};
 
 use super::Builder;
 use crate::graph::{Constant, Op, Size, Value};

@@ -1,8 +1,7 @@
 //! Branches and checks that are decided while running.
 
-use edge_kernels_cpu::DType;
-use edge_kernels_cpu::map::Binary;
 use edge_plan::{ErrorKind, Op as StepOp, Result};
+use edge_vocabulary::{Binary, DType};
 
 use super::Builder;
 use crate::graph::{Node, Op, Size, Value, shape_text};
@@ -36,7 +35,8 @@ impl Builder {
             return build(condition != 0);
         }
         let guards = [condition, self.size(Binary::Equal, condition, Size::ZERO)].map(|holds| self.guard_for(holds));
-        let (outer_guard, name) = (self.guard.get(), self.name.borrow().clone());
+        let outer_guard = self.guard.get();
+        let name = self.name.borrow().clone();
         let mut results = Vec::new();
         for (guard, taken) in guards.into_iter().zip([true, false]) {
             let first_node = self.graph.borrow().nodes.len();

@@ -1,9 +1,8 @@
 //! Operations that read or write at given positions.
 
-use edge_kernels_cpu::DType;
-use edge_kernels_cpu::map::Binary;
 use edge_plan::op::{Indexing, TopK};
 use edge_plan::{Op as StepOp, Result};
+use edge_vocabulary::{Binary, DType};
 
 use super::Builder;
 use crate::graph::{Constant, Op, Shape, Size, Value, shape_text};
@@ -136,7 +135,8 @@ impl Builder {
 
     /// The positions of the best `count` elements along the axis, best first.
     pub fn rank_elements(&self, x: &Value, ranking: TopK, count: Size) -> Result<Value> {
-        let (mut shape, axis) = (x.shape.clone(), ranking.axis as usize);
+        let mut shape = x.shape.clone();
+        let axis = ranking.axis as usize;
         self.require(
             self.size(Binary::LessEqual, count, shape[axis]),
             "there are fewer elements than it is to choose",

@@ -1,9 +1,8 @@
 //! Matrix products and convolutions.
 
-use edge_kernels_cpu::DType;
-use edge_kernels_cpu::reduce::Reduction;
 use edge_plan::op::Axis;
 use edge_plan::{Op as StepOp, Result};
+use edge_vocabulary::{DType, Reduction};
 
 use super::Builder;
 use crate::graph::{Constant, Conv, Form, Op, Shape, Size, Span, Value, fixed_shape, shape_text};
@@ -36,8 +35,11 @@ impl Builder {
             return self.squeeze(&product, &[product.rank() - 2]);
         }
         let rank = a.rank().max(b.rank());
-        let (left, right) = (self.widen(a, 0, rank)?, self.widen(b, 0, rank)?);
-        let (depth, other_depth, columns) = (left.shape[rank - 1], right.shape[rank - 2], right.shape[rank - 1]);
+        let left = self.widen(a, 0, rank)?;
+        let right = self.widen(b, 0, rank)?;
+        let depth = left.shape[rank - 1];
+        let other_depth = right.shape[rank - 2];
+        let columns = right.shape[rank - 1];
         if depth != other_depth && depth.is_fixed() && other_depth.is_fixed() {
             return Err(misfit());
         }
@@ -64,7 +66,9 @@ impl Builder {
         self.require_float(x)?;
         self.require_float(weights)?;
         let dims = self.dims(weights)?;
-        let (groups, group_outputs, group_inputs) = (dims[0], dims[1], dims[2]);
+        let groups = dims[0];
+        let group_outputs = dims[1];
+        let group_inputs = dims[2];
         ensure!(
             x.shape[1] == Size::from(groups * group_inputs) && weights.capacity() > 0,
             InvalidModel,
@@ -108,7 +112,9 @@ impl Builder {
         window: &[Axis],
         shape: Shape,
     ) -> Result<Value> {
-        let (mut x, mut weights, mut window) = (x.clone(), weights.clone(), window.to_vec());
+        let mut x = x.clone();
+        let mut weights = weights.clone();
+        let mut window = window.to_vec();
         let zero = Constant::number(DType::F32, 0.0).into();
         for (index, axis) in window.iter_mut().enumerate().filter(|_| form == Form::Transposed) {
             let mut spread = x.shape.clone();

@@ -4,16 +4,17 @@ mod arithmetic;
 mod control;
 mod indexing;
 mod linear;
-mod quantisation;
+mod quantization;
 mod shapes;
 mod sizes;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use edge_kernels_cpu::DType;
 use edge_plan::Result;
 use edge_plan::limits::MAX_NODES;
+use edge_vocabulary::DType;
+
 pub use indexing::Addresses;
 
 use super::constant::check_shape;

@@ -1,7 +1,7 @@
 //! Operations that rearrange, cut and join tensors.
 
-use edge_kernels_cpu::map::Binary;
 use edge_plan::Result;
+use edge_vocabulary::Binary;
 
 use super::Builder;
 use crate::graph::constant::check_shape;
@@ -164,7 +164,9 @@ impl Builder {
 
     /// Repeats each position `times[axis]` times: in a row if `adjacent`, and otherwise tile after tile.
     pub fn repeat(&self, x: &Value, times: &[Size], adjacent: bool) -> Result<Value> {
-        let (mut narrow, mut wide, mut result) = (Vec::new(), Vec::new(), Vec::new());
+        let mut narrow = Vec::new();
+        let mut wide = Vec::new();
+        let mut result = Vec::new();
         for (&size, &times) in x.shape.iter().zip(times) {
             let pair = if adjacent { [(size, size), (Size::ONE, times)] } else { [(Size::ONE, times), (size, size)] };
             for (from, to) in pair.into_iter().filter(|&(_, to)| to != Size::ONE) {
@@ -235,7 +237,9 @@ impl Builder {
 
     /// Surrounds `x` with `fill`. Each axis has a pad before and a pad after; a negative one crops.
     pub fn pad(&self, x: &Value, pads: &[[Size; 2]], fill: &Value) -> Result<Value> {
-        let (mut kept, mut spans, mut shape) = (x.clone(), Vec::new(), Vec::new());
+        let mut kept = x.clone();
+        let mut spans = Vec::new();
+        let mut shape = Vec::new();
         for (axis, &[before, after]) in pads.iter().enumerate() {
             let total = self.size(Binary::Add, x.shape[axis], self.size(Binary::Add, before, after));
             check_shape(&[total])?;

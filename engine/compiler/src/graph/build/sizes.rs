@@ -2,10 +2,8 @@
 
 use std::rc::Rc;
 
-use edge_kernels_cpu::DType;
-use edge_kernels_cpu::map::Binary;
-use edge_kernels_cpu::reduce::Reduction;
 use edge_plan::{Op as StepOp, Result};
+use edge_vocabulary::{Binary, DType, Reduction};
 
 use super::Builder;
 use crate::graph::{Constant, Node, Op, Size, Value};
@@ -65,7 +63,8 @@ impl Builder {
         );
         let flat = self.cast(&self.flatten(value)?, DType::I64)?;
         let read = |index: usize| {
-            let (element, count) = (self.narrow(&flat, 0, index, 1)?, self.graph.borrow_mut().counts.measured());
+            let element = self.narrow(&flat, 0, index, 1)?;
+            let count = self.graph.borrow_mut().counts.measured();
             let node = self.node(Op::step(StepOp::ReadCount(())), vec![element], DType::I64, vec![Size::ZERO]);
             self.append(Node { sets: Some(count), ..node })?;
             let (min, max) = if value.dtype == DType::Bool { (0, 1) } else { (i64::MIN, i64::MAX) };
@@ -92,7 +91,8 @@ impl Builder {
         let Some(lists) = inputs.iter().map(small).collect::<Option<Vec<_>>>() else { return Ok(None) };
 
         // To see where an operation moves elements, it is folded on their positions.
-        let (pool, mut positions) = (lists.concat(), Vec::new());
+        let pool = lists.concat();
+        let mut positions = Vec::new();
         for (input, end) in
             inputs.iter().zip(lists.iter().scan(0, |end, list| Some(std::mem::replace(end, *end + list.len()))))
         {

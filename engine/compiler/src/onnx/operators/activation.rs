@@ -1,8 +1,7 @@
 //! Activation functions.
 
-use edge_kernels_cpu::DType;
-use edge_kernels_cpu::map::{Binary, Function, Unary};
 use edge_plan::Result;
+use edge_vocabulary::{Binary, DType, Function, Unary};
 
 use super::elementwise::unary;
 use super::{Call, Operator, one};
@@ -11,7 +10,8 @@ use crate::graph::Value;
 pub(super) const OPERATORS: &[Operator] = &[
     one("Celu", |c| {
         let alpha = c.float("alpha", 1.0)?;
-        let (x, bend) = (c.input(0)?, f64::from(alpha));
+        let x = c.input(0)?;
+        let bend = f64::from(alpha);
         let negative = c.mul(c.sub(c.unary(Unary::Exp, &c.div(x, bend)?)?, 1.0)?, bend)?;
         c.select(&c.less(x, 0.0)?, negative, x)
     }),
@@ -47,7 +47,8 @@ fn clip(c: &Call) -> Result<Value> {
         let widest = if x.dtype == DType::F64 { f32::INFINITY } else { f32::MAX };
         return c.clamp(x, c.float("min", -widest)?, c.float("max", widest)?);
     }
-    let (low, high) = (c.optional(1), c.optional(2));
+    let low = c.optional(1);
+    let high = c.optional(2);
     let known = |bound: Option<&Value>, open: f32| bound.map_or(Some(open), Value::scalar);
     if let (DType::F32, Some(low), Some(high)) = (x.dtype, known(low, f32::NEG_INFINITY), known(high, f32::INFINITY)) {
         return c.clamp(x, low, high);
@@ -57,8 +58,9 @@ fn clip(c: &Call) -> Result<Value> {
 }
 
 fn shrink(c: &Call) -> Result<Value> {
-    let (x, bias, lambda) =
-        (c.to_floats(c.input(0)?)?, f64::from(c.float("bias", 0.0)?), f64::from(c.float("lambd", 0.5)?));
+    let x = c.to_floats(c.input(0)?)?;
+    let bias = f64::from(c.float("bias", 0.0)?);
+    let lambda = f64::from(c.float("lambd", 0.5)?);
     let above = c.select(&c.less(lambda, &x)?, c.sub(&x, bias)?, 0.0)?;
     c.cast(&c.select(&c.less(&x, -lambda)?, c.add(&x, bias)?, above)?, c.input(0)?.dtype)
 }

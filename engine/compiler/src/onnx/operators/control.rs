@@ -1,7 +1,7 @@
 //! Branches, and operators that pass their input on.
 
-use edge_kernels_cpu::DType;
 use edge_plan::Result;
+use edge_vocabulary::DType;
 
 use super::{Call, Operator, one, several};
 use crate::graph::{Constant, Value};
@@ -14,7 +14,8 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 fn dropout(c: &Call) -> Result<Vec<Value>> {
-    let (x, _ratio) = (c.input(0)?, c.optional(1));
+    let x = c.input(0)?;
+    let _ratio = c.optional(1);
     c.irrelevant(&["ratio", "seed"]);
     ensure!(
         c.known_integer(2)?.unwrap_or(0) == 0,

@@ -1,8 +1,8 @@
 //! Convolution, and the operators that undo its window.
 
-use edge_kernels_cpu::map::Binary;
 use edge_plan::Result;
 use edge_plan::op::Axis;
+use edge_vocabulary::Binary;
 
 use super::window::{self, AutoPad};
 use super::{Call, Operator, one};
@@ -20,13 +20,13 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 /// A forward convolution's attributes.
-pub(super) struct Layer {
+pub(super) struct ConvAttributes {
     pub groups: usize,
     window: Vec<Axis>,
     output: Vec<usize>,
 }
 
-impl Layer {
+impl ConvAttributes {
     pub fn new(c: &Call, x: &Value, weights: &Value) -> Result<Self> {
         let (window, output) = window::sliding(c, &window::spatial_dims(c, x)?, &kernel_shape(c, weights)?, false)?;
         Ok(Self { groups: c.positive("group", Some(1))?, window, output })
@@ -43,7 +43,7 @@ impl Layer {
 }
 
 pub(super) fn forward(c: &Call) -> Result<Value> {
-    let layer = Layer::new(c, c.input(0)?, c.input(1)?)?;
+    let layer = ConvAttributes::new(c, c.input(0)?, c.input(1)?)?;
     with_bias(c, layer.apply(c, c.input(0)?, &layer.grouped(c, c.input(1)?)?)?)
 }
 
@@ -68,13 +68,13 @@ fn with_bias(c: &Call, result: Value) -> Result<Value> {
 }
 
 fn transposed(c: &Call) -> Result<Value> {
-    let (x, weights) = (c.input(0)?, c.input(1)?);
-    let (input, mut window) = (window::spatial_dims(c, x)?, window::explicit(c, &kernel_shape(c, weights)?)?);
-    let (extra, auto_pad, stated) = (
-        window::list(c, "output_padding", input.len(), 0)?,
-        window::auto_pad(c)?,
-        c.integers("output_shape")?.unwrap_or_default(),
-    );
+    let x = c.input(0)?;
+    let weights = c.input(1)?;
+    let input = window::spatial_dims(c, x)?;
+    let mut window = window::explicit(c, &kernel_shape(c, weights)?)?;
+    let extra = window::list(c, "output_padding", input.len(), 0)?;
+    let auto_pad = window::auto_pad(c)?;
+    let stated = c.integers("output_shape")?.unwrap_or_default();
     ensure!(
         window.len() == input.len() && (stated.is_empty() || stated.len() >= input.len()),
         InvalidModel,
@@ -105,8 +105,9 @@ fn transposed(c: &Call) -> Result<Value> {
 
 /// Adds each column's values back where a window over the image would have read them.
 fn columns_to_image(c: &Call) -> Result<Value> {
-    let (x, image, block) =
-        (c.input(0)?, required(c.known_integers(1)?, "image shape")?, required(c.known_integers(2)?, "block shape")?);
+    let x = c.input(0)?;
+    let image = required(c.known_integers(1)?, "image shape")?;
+    let block = required(c.known_integers(2)?, "block shape")?;
     let image_dims: Vec<_> = image.iter().map(|&size| size.clamp(0, i32::MAX.into()) as usize).collect();
     let pixels = image_dims.iter().fold(1usize, |pixels, &size| pixels.saturating_mul(size));
     let numbers = c.reshape_to(&c.positions(pixels.into(), 0, 1)?, &[&[1, 1], &image_dims[..]].concat())?;

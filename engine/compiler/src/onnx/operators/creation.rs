@@ -1,8 +1,7 @@
 //! Operators that make tensors from little or nothing.
 
-use edge_kernels_cpu::DType;
-use edge_kernels_cpu::map::Binary;
 use edge_plan::Result;
+use edge_vocabulary::{Binary, DType};
 
 use super::{Call, Operator, one};
 use crate::graph::{Constant, Size, Value};
@@ -45,15 +44,18 @@ fn eye(c: &Call) -> Result<Value> {
 }
 
 fn triangle(c: &Call) -> Result<Value> {
-    let (x, edge) = (c.input(0)?, c.optional(1).cloned().unwrap_or_else(|| Constant::number(DType::I64, 0.0).into()));
+    let x = c.input(0)?;
+    let edge = c.optional(1).cloned().unwrap_or_else(|| Constant::number(DType::I64, 0.0).into());
     let diagonals = diagonals(c, x)?;
     let outside = if c.flag("upper", true)? { c.less(diagonals, edge)? } else { c.less(edge, diagonals)? };
     c.select(&outside, 0.0, x)
 }
 
 fn one_hot(c: &Call) -> Result<Value> {
-    let (indices, values) = (c.cast(c.input(0)?, DType::I64)?, c.input(2)?);
-    let (depth, axis) = (required(c.known_integer(1)?, "depth")?, c.axis(-1, indices.rank() + 1)?);
+    let indices = c.cast(c.input(0)?, DType::I64)?;
+    let values = c.input(2)?;
+    let depth = required(c.known_integer(1)?, "depth")?;
+    let axis = c.axis(-1, indices.rank() + 1)?;
     let from_end = if c.opset < 11 { indices.clone() } else { c.add(&indices, depth as f64)? };
     let indices = c.select(&c.less(&indices, 0.0)?, from_end, &indices)?;
     let hot = c.equal(c.unsqueeze(&indices, axis)?, c.positions(Size::of(depth), axis, indices.rank() + 1)?)?;
@@ -63,9 +65,11 @@ fn one_hot(c: &Call) -> Result<Value> {
 fn range(c: &Call) -> Result<Value> {
     // Sums are formed in float32 or wider, which is what the default asks.
     c.irrelevant(&["stash_type"]);
-    let (start, step) = (c.input(0)?, c.input(2)?);
+    let start = c.input(0)?;
+    let step = c.input(2)?;
     let length = if start.dtype.is_integer() {
-        let (first, end) = (only(&c.sizes_of(start)?)?, only(&c.sizes_of(c.input(1)?)?)?);
+        let first = only(&c.sizes_of(start)?)?;
+        let end = only(&c.sizes_of(c.input(1)?)?)?;
         let step = required(c.known_integer(2)?, "step")?;
         ensure!(step != 0 && step != i64::MIN, InvalidModel, "its step is {step}");
         c.size_steps(

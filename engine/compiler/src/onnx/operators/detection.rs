@@ -1,8 +1,8 @@
 //! Operators that choose elements, and those whose number of results depends on the data.
 
-use edge_kernels_cpu::DType;
 use edge_plan::op::{Nms, TopK};
 use edge_plan::{Op as StepOp, Result};
+use edge_vocabulary::DType;
 
 use super::{Call, Operator, one, several};
 use crate::graph::{Constant, Size, Value};
@@ -28,7 +28,8 @@ fn compress(c: &Call) -> Result<Value> {
 }
 
 fn suppress(c: &Call) -> Result<Value> {
-    let (boxes, scores) = (c.input(0)?, c.input(1)?);
+    let boxes = c.input(0)?;
+    let scores = c.input(1)?;
     let &[batches, classes, candidates] = &scores.shape[..] else {
         return Err(error!(InvalidModel, "its scores do not have three axes"));
     };
@@ -43,7 +44,8 @@ fn suppress(c: &Call) -> Result<Value> {
 }
 
 fn top_k(c: &Call) -> Result<Vec<Value>> {
-    let (x, axis) = (c.input(0)?, c.axis(-1, c.input(0)?.rank())?);
+    let x = c.input(0)?;
+    let axis = c.axis(-1, c.input(0)?.rank())?;
     let count = if c.opset < 10 { Size::of(required(c.integer("k")?, "k")?) } else { only(&c.sizes_of(c.input(1)?)?)? };
     // Sorted results are a valid answer when any order is allowed.
     c.irrelevant(&["sorted"]);

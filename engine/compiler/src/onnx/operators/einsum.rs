@@ -1,7 +1,7 @@
 //! Einstein summation, as a chain of matrix products.
 
-use edge_kernels_cpu::reduce::Reduction;
 use edge_plan::Result;
+use edge_vocabulary::Reduction;
 
 use super::{Call, Operator, one};
 use crate::graph::{Size, Value};
@@ -32,7 +32,8 @@ fn parse(text: &str, ellipsis_axes: usize) -> Result<Vec<Label>> {
 fn einsum(c: &Call) -> Result<Value> {
     let equation: String = required(c.text("equation")?, "equation")?.split_whitespace().collect();
     let (left, right) = equation.split_once("->").map_or((&*equation, None), |(left, right)| (left, Some(right)));
-    let (inputs, mut operands) = (c.all_inputs()?, Vec::new());
+    let inputs = c.all_inputs()?;
+    let mut operands = Vec::new();
     ensure!(
         left.split(',').count() == inputs.len() && inputs.len() <= 64,
         InvalidModel,
@@ -57,10 +58,8 @@ fn einsum(c: &Call) -> Result<Value> {
 
     let mut result: Option<Term> = None;
     for (index, value) in inputs.iter().enumerate() {
-        let (term, needed) = (
-            diagonals(c, value.clone(), operands[index].clone())?,
-            [&output[..], &operands[index + 1..].concat()].concat(),
-        );
+        let term = diagonals(c, value.clone(), operands[index].clone())?;
+        let needed = [&output[..], &operands[index + 1..].concat()].concat();
         result = Some(match result {
             Some(so_far) => multiply(c, so_far, term, &needed)?,
             None => term,
@@ -78,7 +77,8 @@ impl Term {
 
     /// One axis for each group of labels. Every axis that is left out has size one.
     fn arranged(&self, c: &Call, groups: &[&[Label]]) -> Result<Value> {
-        let (wanted, mut order) = (groups.concat(), (0..self.labels.len()).collect::<Vec<_>>());
+        let wanted = groups.concat();
+        let mut order = (0..self.labels.len()).collect::<Vec<_>>();
         order.sort_by_key(|&axis| wanted.iter().position(|&label| label == self.labels[axis]));
         let size = |group: &&[Label]| c.size_product(&group.iter().map(|&label| self.size(label)).collect::<Vec<_>>());
         c.reshape(&c.transpose(&self.value, &order)?, groups.iter().map(size).collect())
@@ -107,8 +107,10 @@ fn sum_out(c: &Call, term: Term, kept: &[Label]) -> Result<Term> {
 fn multiply(c: &Call, a: Term, b: Term, needed: &[Label]) -> Result<Term> {
     let long =
         |term: &Term| term.labels.iter().copied().filter(|&label| term.size(label) != Size::ONE).collect::<Vec<_>>();
-    let (kept_in_a, kept_in_b) = ([needed, &long(&b)].concat(), [needed, &long(&a)].concat());
-    let (a, b) = (sum_out(c, a, &kept_in_a)?, sum_out(c, b, &kept_in_b)?);
+    let kept_in_a = [needed, &long(&b)].concat();
+    let kept_in_b = [needed, &long(&a)].concat();
+    let a = sum_out(c, a, &kept_in_a)?;
+    let b = sum_out(c, b, &kept_in_b)?;
     let (shared, rows): (Vec<_>, Vec<_>) = long(&a).into_iter().partition(|label| long(&b).contains(label));
     let columns: Vec<_> = long(&b).into_iter().filter(|label| !shared.contains(label)).collect();
     let (batch, depth): (Vec<_>, Vec<_>) = shared.into_iter().partition(|label| needed.contains(label));

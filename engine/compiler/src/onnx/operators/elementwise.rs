@@ -1,8 +1,7 @@
 //! Arithmetic, comparisons, logic and casts.
 
-use edge_kernels_cpu::DType;
-use edge_kernels_cpu::map::{Binary, Function, Unary};
 use edge_plan::Result;
+use edge_vocabulary::{Binary, DType, Function, Unary};
 
 use super::{Call, Operator, one};
 use crate::graph::{Constant, Value};
@@ -98,7 +97,8 @@ fn sign(c: &Call) -> Result<Value> {
 }
 
 fn power(c: &Call) -> Result<Value> {
-    let (base, exponent) = (c.input(0)?, c.input(1)?);
+    let base = c.input(0)?;
+    let exponent = c.input(1)?;
     let work = match (base.dtype, exponent.dtype) {
         (a, b) if a.is_integer() && b.is_integer() => DType::I64,
         (DType::F64, _) | (_, DType::F64) => DType::F64,

@@ -1,8 +1,8 @@
 //! The operators that ONNX Runtime's optimiser leaves in the files that it saves. Each is spelt out, and the passes
 //! fuse it again.
 
-use edge_kernels_cpu::map::{Function, Unary};
 use edge_plan::Result;
+use edge_vocabulary::{Function, Unary};
 
 use super::{Call, Operator, convolution, linear, normalization, one, recurrent, several};
 use crate::graph::Value;

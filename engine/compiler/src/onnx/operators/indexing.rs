@@ -1,8 +1,7 @@
 //! Gathering and scattering.
 
-use edge_kernels_cpu::DType;
-use edge_kernels_cpu::map::Binary;
 use edge_plan::Result;
+use edge_vocabulary::{Binary, DType};
 
 use super::{Call, Operator, one};
 use crate::graph::{Addresses, Constant, Size, Span, Value};
@@ -41,7 +40,8 @@ fn reduction(c: &Call) -> Result<(Option<Binary>, bool)> {
 }
 
 fn scatter(c: &Call, addresses: fn(&Call) -> Result<Addresses>) -> Result<Value> {
-    let (data, (combine, averages)) = (c.input(0)?, reduction(c)?);
+    let data = c.input(0)?;
+    let (combine, averages) = reduction(c)?;
     let result = c.scatter_at(data, addresses(c)?, c.input(2)?, combine)?;
     if !averages {
         return Ok(result);
@@ -60,7 +60,9 @@ fn scatter(c: &Call, addresses: fn(&Call) -> Result<Addresses>) -> Result<Value>
 }
 
 fn scatter_tuples(c: &Call) -> Result<Value> {
-    let (data, indices, values) = (c.input(0)?, c.input(1)?, c.input(2)?);
+    let data = c.input(0)?;
+    let indices = c.input(1)?;
+    let values = c.input(2)?;
     let slice = indices
         .constant()
         .filter(|constant| constant.dtype.is_integer() && indices.capacity() > 0)
@@ -73,29 +75,36 @@ fn scatter_tuples(c: &Call) -> Result<Value> {
 
 /// The slice whose elements the indices list in order, if there is one. PyTorch exports slice assignment so.
 fn as_slice(indices: &Constant, data: &[Size]) -> Option<(Vec<Span>, Vec<Size>)> {
-    let (dims, layout) = (indices.dims(), &indices.layout);
+    let dims = indices.dims();
+    let layout = &indices.layout;
     let (&width, lead) = dims.split_last().filter(|&(&width, _)| width <= data.len())?;
     let coordinate = |offset: i64, axis: usize| {
         indices.integer_at((layout.offset + offset + axis as i64 * layout.strides[lead.len()]) as usize)
     };
-    let (mut spans, mut shape) = (vec![Span::WHOLE; data.len()], data.to_vec());
+    let mut spans = vec![Span::WHOLE; data.len()];
+    let mut shape = data.to_vec();
     for axis in 0..width {
-        (spans[axis].start, shape[axis]) = (Size::of(coordinate(0, axis)), Size::ONE);
+        spans[axis].start = Size::of(coordinate(0, axis));
+        shape[axis] = Size::ONE;
     }
     // Each axis of the indices must move along one axis of the data, later than the one before it did.
     let mut next_axis = 0;
     for (&size, &stride) in lead.iter().zip(&layout.strides).filter(|&(&size, _)| size > 1) {
         let axis = (next_axis..width).find(|&axis| coordinate(stride, axis) != coordinate(0, axis))?;
-        (spans[axis].step, shape[axis], next_axis) =
-            (coordinate(stride, axis).checked_sub(coordinate(0, axis))?, size.into(), axis + 1);
+        spans[axis].step = coordinate(stride, axis).checked_sub(coordinate(0, axis))?;
+        shape[axis] = size.into();
+        next_axis = axis + 1;
     }
     for axis in 0..width {
-        let (Span { start, step }, size) = (spans[axis], data[axis].fixed()?);
+        let Span { start, step } = spans[axis];
+        let size = data[axis].fixed()?;
         let last = step.checked_mul(shape[axis].max - 1)?.checked_add(start.max)?;
         ((0..size).contains(&start.max) && (0..size).contains(&last)).then_some(())?;
     }
 
-    let (mut position, mut axis, mut is_slice) = (vec![0; width], 0, true);
+    let mut position = vec![0; width];
+    let mut axis = 0;
+    let mut is_slice = true;
     indices.visit(|offset| {
         is_slice &= indices.integer_at(offset) == spans[axis].start.max + position[axis] * spans[axis].step;
         axis += 1;

@@ -18,8 +18,9 @@ pub(super) fn transposed_product(c: &Call, a: &Value, b: &Value) -> Result<Value
 }
 
 pub(super) fn gemm(c: &Call) -> Result<Value> {
-    let (product, alpha, beta) =
-        (transposed_product(c, c.input(0)?, c.input(1)?)?, c.float("alpha", 1.0)?, c.float("beta", 1.0)?);
+    let product = transposed_product(c, c.input(0)?, c.input(1)?)?;
+    let alpha = c.float("alpha", 1.0)?;
+    let beta = c.float("beta", 1.0)?;
     let is_whole = [alpha, beta].iter().all(|factor| factor.fract() == 0.0);
     ensure!(is_whole || !product.dtype.is_integer(), Unsupported, "it scales integers by a fraction");
     let scaled = c.mul(product, f64::from(alpha))?;

@@ -1,10 +1,9 @@
 //! Normalisations. Most are spelt out here, and fused again by the same passes that serve exporters' spellings.
 
-use edge_kernels_cpu::DType;
-use edge_kernels_cpu::map::Unary;
-use edge_kernels_cpu::reduce::Reduction::{Max, Mean, Sum};
 use edge_plan::op::{Lrn, Softmax, TopK};
 use edge_plan::{Op as StepOp, Result};
+use edge_vocabulary::Reduction::{Max, Mean, Sum};
+use edge_vocabulary::{DType, Unary};
 
 use super::shape::as_matrix;
 use super::{Call, Operator, one, several};
@@ -21,7 +20,8 @@ pub(super) const OPERATORS: &[Operator] = &[
         })
     }),
     one("InstanceNormalization", |c| {
-        let (x, rank) = (c.input(0)?, c.input(0)?.rank());
+        let x = c.input(0)?;
+        let rank = c.input(0)?.rank();
         let (unit, ..) = standardise(c, x, &(2..rank).collect::<Vec<_>>(), epsilon(c)?)?;
         c.add(c.mul(unit, c.along(c.input(1)?, 1, rank)?)?, c.along(c.input(2)?, 1, rank)?)
     }),
@@ -30,7 +30,8 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("LogSoftmax", |c| softmax(c, c.input(0)?, c.opset, true)),
     one("LpNormalization", lp_norm),
     one("RMSNormalization", |c| {
-        let (x, axes) = (c.input(0)?, trailing_axes(c)?);
+        let x = c.input(0)?;
+        let axes = trailing_axes(c)?;
         c.mul(c.div(x, deviation(c, x, &axes, epsilon(c)?)?)?, c.input(1)?)
     }),
     one("Softmax", |c| softmax(c, c.input(0)?, c.opset, false)),
@@ -46,7 +47,8 @@ fn batch_norm(c: &Call) -> Result<Value> {
     );
     let scale =
         c.div(c.input(1)?, c.unary(Unary::Sqrt, &c.add(c.input(4)?, f64::from(c.float("epsilon", 1e-5)?))?)?)?;
-    let (x, shift) = (c.input(0)?, c.sub(c.input(2)?, c.mul(c.input(3)?, &scale)?)?);
+    let x = c.input(0)?;
+    let shift = c.sub(c.input(2)?, c.mul(c.input(3)?, &scale)?)?;
     let per_channel = c.flag("spatial", true)? && x.rank() > 1;
     let spread = |values: &Value| if per_channel { c.along(values, 1, x.rank()) } else { Ok(values.clone()) };
     c.add(c.mul(x, spread(&scale)?)?, spread(&shift)?)
@@ -83,7 +85,8 @@ fn layer_norm(c: &Call) -> Result<Vec<Value>> {
 }
 
 fn group_norm(c: &Call) -> Result<Value> {
-    let (x, groups) = (c.input(0)?, c.positive("num_groups", None)?);
+    let x = c.input(0)?;
+    let groups = c.positive("num_groups", None)?;
     let members = c.fixed(x.shape[axis_in(1, x.rank())?])? / groups;
     let grouped = c.reshape(x, [&[x.shape[0], groups.into(), members.into()], &x.shape[2..]].concat())?;
     let (unit, ..) = standardise(c, &grouped, &(2..grouped.rank()).collect::<Vec<_>>(), epsilon(c)?)?;
@@ -95,7 +98,8 @@ fn group_norm(c: &Call) -> Result<Value> {
 }
 
 fn lp_norm(c: &Call) -> Result<Value> {
-    let (x, axes) = (c.input(0)?, [c.axis(-1, c.input(0)?.rank())?]);
+    let x = c.input(0)?;
+    let axes = [c.axis(-1, c.input(0)?.rank())?];
     let norm = match c.integer("p")?.unwrap_or(2) {
         1 => c.reduce(Sum, &c.abs(x)?, &axes)?,
         2 => c.unary(Unary::Sqrt, &c.reduce(Sum, &c.mul(x, x)?, &axes)?)?,
@@ -105,7 +109,8 @@ fn lp_norm(c: &Call) -> Result<Value> {
 }
 
 fn local_response(c: &Call) -> Result<Value> {
-    let (x, size) = (c.input(0)?, c.positive("size", None)? as u32);
+    let x = c.input(0)?;
+    let size = c.positive("size", None)? as u32;
     let lrn = Lrn { size, alpha: c.float("alpha", 1e-4)?, beta: c.float("beta", 0.75)?, bias: c.float("bias", 1.0)? };
     c.require_float(x)?;
     c.push(Op::Step { op: StepOp::Lrn(lrn), inner: Some(axis_in(1, x.rank())?) }, [x], DType::F32, x.shape.clone())

@@ -1,9 +1,8 @@
 //! Pooling.
 
-use edge_kernels_cpu::DType;
-use edge_kernels_cpu::reduce::Reduction;
 use edge_plan::op::{Axis, Pool, TopK};
 use edge_plan::{Op as StepOp, Result};
+use edge_vocabulary::{DType, Reduction};
 
 use super::{Call, Operator, one, several, window};
 use crate::graph::{Constant, Op, Size, Value, fixed_shape};
@@ -36,9 +35,11 @@ fn pool(c: &Call, x: &Value, whole: Pool, output: &[usize]) -> Result<Value> {
     };
     // Wide windows that overlap cost less one axis at a time.
     let taps: f64 = whole.window.iter().map(|axis| f64::from(axis.size)).product();
-    let (mut separate_taps, mut pixels) = (0.0, 1.0);
+    let mut separate_taps = 0.0;
+    let mut pixels = 1.0;
     for axis in &whole.window {
-        (separate_taps, pixels) = (separate_taps + pixels * f64::from(axis.size + 2), pixels * f64::from(axis.stride));
+        separate_taps = separate_taps + pixels * f64::from(axis.size + 2);
+        pixels = pixels * f64::from(axis.stride);
     }
     // With few channels, only the last axis leaves vectors part empty, so it goes last, when least is left.
     let is_narrow = x.shape[1].capacity() <= 8 && taps > 4.0;
@@ -50,18 +51,18 @@ fn pool(c: &Call, x: &Value, whole: Pool, output: &[usize]) -> Result<Value> {
         axes.reverse();
     }
     axes.into_iter().try_fold(x.clone(), |x, index| {
-        let (mut window, mut shape) = (
-            vec![Axis { size: 1, stride: 1, dilation: 1, pad_before: 0, pad_after: 0 }; output.len()],
-            x.shape.clone(),
-        );
+        let mut window = vec![Axis { size: 1, stride: 1, dilation: 1, pad_before: 0, pad_after: 0 }; output.len()];
+        let mut shape = x.shape.clone();
         let does_nothing = window[index] == whole.window[index] && shape[index + 2] == output[index].into();
-        (window[index], shape[index + 2]) = (whole.window[index], output[index].into());
+        window[index] = whole.window[index];
+        shape[index + 2] = output[index].into();
         if does_nothing { Ok(x) } else { step(&x, Pool { window, ..whole }, shape) }
     })
 }
 
 pub(super) fn average(c: &Call, x: &Value) -> Result<Value> {
-    let ((window, output), counts_padding) = (sliding(c)?, c.flag("count_include_pad", false)?);
+    let (window, output) = sliding(c)?;
+    let counts_padding = c.flag("count_include_pad", false)?;
     // ONNX's reference counts the taps past the padding, and ONNX Runtime does not. Undilated, PyTorch settles it.
     let is_disputed = |((axis, &outputs), input): ((&Axis, &usize), &Size)| {
         let reach = (outputs as i64 - 1) * i64::from(axis.stride) + window::extent(axis);
@@ -76,7 +77,9 @@ pub(super) fn average(c: &Call, x: &Value) -> Result<Value> {
 }
 
 fn max_pool(c: &Call) -> Result<Vec<Value>> {
-    let (x, (window, output), by_columns) = (c.input(0)?, sliding(c)?, c.flag("storage_order", false)?);
+    let x = c.input(0)?;
+    let (window, output) = sliding(c)?;
+    let by_columns = c.flag("storage_order", false)?;
     let largest = |x: &Value| pool(c, x, Pool { window: window.clone(), ..Pool::default() }, &output);
     let mut results = vec![match x.dtype {
         DType::U8 | DType::I8 => c.signed_as(&largest(&c.unsigned(x)?)?, x.dtype)?,

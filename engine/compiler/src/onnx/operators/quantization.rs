@@ -1,14 +1,12 @@
-//! Quantised operators. With constant scales they become the graph's own quantising and dequantising, which the
+//! Quantized operators. With constant scales they become the graph's own quantizing and dequantizing, which the
 //! passes turn into integer kernels. With computed ones they are exact, but run on the FP32 kernels.
 
 use std::rc::Rc;
 
-use edge_kernels_cpu::DType;
-use edge_kernels_cpu::map::Unary;
-use edge_kernels_cpu::reduce::Reduction;
 use edge_plan::Result;
+use edge_vocabulary::{DType, Reduction, Unary};
 
-use super::convolution::Layer;
+use super::convolution::ConvAttributes;
 use super::{Call, Operator, one, several};
 use crate::graph::{Codes, Constant, Grid, Size, Value};
 
@@ -45,7 +43,7 @@ fn to_grid(c: &Call, scaled: &Value, zero: &Value, dtype: DType) -> Result<Value
     ensure!(
         dtype.is_integer() && dtype.size() <= 2,
         Unsupported,
-        "it quantises to {dtype}, and integers of 8 and 16 bits are supported"
+        "it quantizes to {dtype}, and integers of 8 and 16 bits are supported"
     );
     let lowest = dtype.limits().0 as f64;
     let level = c.add(c.unary(Unary::Round, scaled)?, c.cast(zero, DType::F32)?)?;
@@ -73,7 +71,8 @@ impl Parameters {
     }
 
     fn grid(&self) -> Option<Grid> {
-        let (scale, (low, _)) = (self.scale.scalar()?, range_of(self.zero.dtype).ok()?);
+        let scale = self.scale.scalar()?;
+        let (low, _) = range_of(self.zero.dtype).ok()?;
         let zero = (self.zero.constant()?.uniform()? - f64::from(low)) as u8;
         (scale.is_normal() && scale > 0.0).then_some(Grid { scale, zero })
     }
@@ -102,7 +101,8 @@ impl Parameters {
 
     /// For row-major weights. Whoever uses the codes checks them against the values.
     fn codes(&self, x: &Value) -> Option<Codes> {
-        let (scales, (low, _)) = (self.scale.constant()?.floats(), range_of(x.dtype).ok()?);
+        let scales = self.scale.constant()?.floats();
+        let (low, _) = range_of(x.dtype).ok()?;
         let zeros: Vec<_> = self.zero.constant()?.floats().iter().map(|zero| (zero - low - 128.0) as i8).collect();
         let axis = self.scale.shape.iter().rposition(|&size| size != Size::ONE).map_or(0, |axis| axis + 1);
         let run = x.shape.get(axis..)?.iter().map(|size| size.capacity()).product();
@@ -112,7 +112,8 @@ impl Parameters {
 
 /// Those of QuantizeLinear or DequantizeLinear: for the whole tensor, along the node's axis, or in blocks on it.
 fn parameters(c: &Call, x: &Value, dtype: DType) -> Result<Parameters> {
-    let (block, _axis) = (c.integer("block_size")?.unwrap_or(0), c.integer("axis")?);
+    let block = c.integer("block_size")?.unwrap_or(0);
+    let _axis = c.integer("axis")?;
     Parameters::arranged(c, 1, dtype, |values| {
         let axis = c.axis(1, x.rank())?;
         if block <= 0 {
@@ -126,7 +127,8 @@ fn parameters(c: &Call, x: &Value, dtype: DType) -> Result<Parameters> {
 fn quantize(c: &Call) -> Result<Value> {
     // The first concerns 8-bit floats, and the division is always done in float32, the widest type there is.
     c.irrelevant(&["saturate", "precision"]);
-    let (x, stated) = (c.cast(c.input(0)?, DType::F32)?, c.dtype("output_dtype")?);
+    let x = c.cast(c.input(0)?, DType::F32)?;
+    let stated = c.dtype("output_dtype")?;
     parameters(c, &x, stated.unwrap_or(DType::U8))?.quantize(c, &x)
 }
 
@@ -144,7 +146,7 @@ pub(super) fn real(c: &Call, index: usize, axis: usize) -> Result<(Value, Value)
     Ok((parameters.dequantize(c, x)?, parameters.scale))
 }
 
-/// Quantises an operator's result with the scale at `index` and the zero point after it.
+/// Quantizes an operator's result with the scale at `index` and the zero point after it.
 pub(super) fn result(c: &Call, y: &Value, index: usize, dtype: DType) -> Result<Value> {
     Parameters::read(c, index, dtype, (0, 0))?.quantize(c, y)
 }
@@ -159,16 +161,15 @@ fn suits_integers(c: &Call) -> bool {
 
 fn linear_conv(c: &Call) -> Result<Value> {
     let rank = c.input(0)?.rank();
-    let (scale, bias) = (
-        c.mul(c.input(1)?, c.along(c.input(4)?, 1, rank)?)?,
-        c.optional(8).map(|bias| c.along(bias, 1, rank)).transpose()?,
-    );
+    let scale = c.mul(c.input(1)?, c.along(c.input(4)?, 1, rank)?)?;
+    let bias = c.optional(8).map(|bias| c.along(bias, 1, rank)).transpose()?;
     if !suits_integers(c) {
         let sums = integer_conv(c, [0, 2], [3, 5])?;
         return requantize(c, &bias.map_or(Ok(sums.clone()), |bias| c.add(&sums, bias))?, scale);
     }
-    let ((x, _), (weights, _)) = (real(c, 0, 0)?, real(c, 3, 0)?);
-    let layer = Layer::new(c, &x, &weights)?;
+    let (x, _) = real(c, 0, 0)?;
+    let (weights, _) = real(c, 3, 0)?;
+    let layer = ConvAttributes::new(c, &x, &weights)?;
     let y = layer.apply(c, &x, &layer.grouped(c, &weights)?)?;
     result(c, &bias.map_or(Ok(y.clone()), |bias| c.add(&y, c.mul(c.cast(&bias, DType::F32)?, scale)?))?, 6, DType::U8)
 }
@@ -190,7 +191,7 @@ fn quantize_dynamically(c: &Call, x: &Value) -> Result<Vec<Value>> {
     Ok(vec![to_grid(c, &c.div(x, &scale)?, &zero, DType::U8)?, scale, c.cast(&zero, DType::U8)?])
 }
 
-/// What is left of a tensor once it has been quantised dynamically.
+/// What is left of a tensor once it has been quantized dynamically.
 pub(super) fn round_dynamically(c: &Call, x: &Value) -> Result<Value> {
     let [bytes, scale, zero] = &quantize_dynamically(c, x)?[..] else { unreachable!("it gives three results") };
     Parameters { scale: scale.clone(), zero: zero.clone() }.dequantize(c, bytes)
@@ -220,8 +221,10 @@ fn exact_sum(c: &Call, size: usize, piece: usize, part: impl Fn(usize, usize) ->
 }
 
 fn integer_matmul(c: &Call, left: [usize; 2], right: [usize; 2]) -> Result<Value> {
-    let (a, b) = (centred(c, left, |zero| per_row(c, zero))?, centred(c, right, |zero| Ok(zero.clone()))?);
-    let (across, down) = (crate::onnx::call::axis_in(-1, a.rank())?, b.rank().saturating_sub(2));
+    let a = centred(c, left, |zero| per_row(c, zero))?;
+    let b = centred(c, right, |zero| Ok(zero.clone()))?;
+    let across = crate::onnx::call::axis_in(-1, a.rank())?;
+    let down = b.rank().saturating_sub(2);
     ensure!(b.shape.get(down) == Some(&a.shape[across]), InvalidModel, "its matrices' sizes do not match");
     exact_sum(c, c.fixed(a.shape[across])?, EXACT_TERMS, |start, length| {
         c.matmul(&c.narrow(&a, across, start, length)?, &c.narrow(&b, down, start, length)?)
@@ -231,10 +234,11 @@ fn integer_matmul(c: &Call, left: [usize; 2], right: [usize; 2]) -> Result<Value
 fn integer_conv(c: &Call, data: [usize; 2], weights: [usize; 2]) -> Result<Value> {
     let x = centred(c, data, |zero| c.reshape(zero, Vec::new()))?;
     let weights = centred(c, weights, |zero| c.along(zero, 0, x.rank()))?;
-    let layer = Layer::new(c, &x, &weights)?;
+    let layer = ConvAttributes::new(c, &x, &weights)?;
     let weights = layer.grouped(c, &weights)?;
     let dims = c.dims(&weights)?;
-    let (channels, taps) = (dims[2], dims[3..].iter().product::<usize>());
+    let channels = dims[2];
+    let taps = dims[3..].iter().product::<usize>();
     ensure!(taps <= EXACT_TERMS, Unsupported, "its window has {taps} taps, and up to {EXACT_TERMS} are supported");
 
     let with_channels = |channels: &[Size]| [&x.shape[..1], channels, &x.shape[2..]].concat();

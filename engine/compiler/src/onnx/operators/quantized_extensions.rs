@@ -1,10 +1,8 @@
-//! The operators that ONNX Runtime's quantiser adds to a QOperator graph. Each is its float twin between a
-//! dequantisation and a quantisation.
+//! The operators that ONNX Runtime's quantizer adds to a QOperator graph. Each is its float twin between a
+//! dequantization and a quantization.
 
-use edge_kernels_cpu::DType;
-use edge_kernels_cpu::map::{Binary, Function, Unary};
-use edge_kernels_cpu::reduce::Reduction;
 use edge_plan::Result;
+use edge_vocabulary::{Binary, DType, Function, Reduction, Unary};
 
 use super::quantization::{Parameters, real, result};
 use super::{Call, Operator, linear, normalization, one, pooling};
@@ -42,7 +40,7 @@ fn of_image(c: &Call, function: impl Fn(&Value) -> Result<Value>) -> Result<Valu
     ensure!(
         !c.flag("channels_last", false)?,
         Unsupported,
-        "channels_last is not supported\nhelp: use the quantiser's own file, not one that was optimised afterwards"
+        "channels_last is not supported\nhelp: use the quantizer's own file, not one that was optimised afterwards"
     );
     of_one(c, function)
 }
@@ -53,8 +51,10 @@ fn concat(c: &Call) -> Result<Value> {
 }
 
 fn gemm(c: &Call) -> Result<Value> {
-    let ((a, a_scale), (b, b_scale)) = (real(c, 0, 0)?, real(c, 3, usize::from(!c.flag("transB", false)?))?);
-    let (mut y, alpha) = (linear::transposed_product(c, &a, &b)?, c.float("alpha", 1.0)?);
+    let (a, a_scale) = real(c, 0, 0)?;
+    let (b, b_scale) = real(c, 3, usize::from(!c.flag("transB", false)?))?;
+    let mut y = linear::transposed_product(c, &a, &b)?;
+    let alpha = c.float("alpha", 1.0)?;
     if let Some(bias) = c.optional(6) {
         y = c.add(y, c.mul(c.cast(bias, DType::F32)?, c.mul(a_scale, c.flatten(&b_scale)?)?)?)?;
     }

@@ -1,8 +1,7 @@
 //! Recurrent layers, unrolled over their sequence. The inputs' share of every gate is one product up front.
 
-use edge_kernels_cpu::DType;
-use edge_kernels_cpu::map::{Function, Unary};
 use edge_plan::Result;
+use edge_vocabulary::{DType, Function, Unary};
 
 use super::quantization::round_dynamically;
 use super::{Call, Operator, several};
@@ -24,7 +23,7 @@ const LSTM_ACTIVATIONS: &[&str] = &["Sigmoid", "Tanh", "Tanh"];
 struct Matrices {
     of_input: Value,
     of_state: Value,
-    /// What they multiply is first quantised to its own range.
+    /// What they multiply is first quantized to its own range.
     are_dynamic: bool,
 }
 
@@ -35,7 +34,7 @@ impl Matrices {
 
     /// These are stored transposed, with a scale for each direction or for each of its columns.
     fn quantized(c: &Call) -> Result<Self> {
-        c.note("dynamically quantised recurrent layers use the FP32 kernels");
+        c.note("dynamically quantized recurrent layers use the FP32 kernels");
         let matrix = |index: usize, parameters: usize| {
             let spread = |index: usize| c.widen(c.input(index)?, c.input(index)?.rank().min(1), 3);
             let centred = c.sub(c.cast(c.input(index)?, DType::F32)?, c.cast(&spread(parameters + 1)?, DType::F32)?)?;
@@ -74,10 +73,8 @@ fn activations(c: &Call, defaults: &[&str], directions: usize) -> Result<Vec<Act
     let names =
         c.texts("activations")?.unwrap_or_else(|| defaults.repeat(directions).into_iter().map(String::from).collect());
     ensure!(names.len() >= defaults.len() * directions, InvalidModel, "it has too few activations");
-    let (mut alphas, mut betas) = (
-        c.floats("activation_alpha")?.unwrap_or_default().into_iter(),
-        c.floats("activation_beta")?.unwrap_or_default().into_iter(),
-    );
+    let mut alphas = c.floats("activation_alpha")?.unwrap_or_default().into_iter();
+    let mut betas = c.floats("activation_beta")?.unwrap_or_default().into_iter();
     Ok(names.iter().map(|name| Activation::new(name, || alphas.next(), || betas.next())).collect())
 }
 
@@ -101,7 +98,8 @@ impl Activation {
     }
 
     pub fn apply(&self, c: &Call, x: &Value) -> Result<Value> {
-        let (alpha, beta) = (f64::from(self.alpha), f64::from(self.beta));
+        let alpha = f64::from(self.alpha);
+        let beta = f64::from(self.beta);
         let plain = |kind| c.unary(Function::new(kind, self.alpha, self.beta), x);
         match &*self.name {
             "relu" => c.clamp(x, 0.0, f32::INFINITY),
@@ -147,7 +145,8 @@ fn rnn(c: &Call, cell: &Cell, x: &Value, states: &[Value]) -> Result<Vec<Value>>
 fn gru(c: &Call, cell: &Cell, x: &Value, states: &[Value]) -> Result<Vec<Value>> {
     let hidden = &states[0];
     let both = cell.activate(c, 0, &c.add(cell.recur(c, hidden, 0, 2)?, cell.gates(c, x, 0, 2)?)?)?;
-    let (update, reset) = (cell.gates(c, &both, 0, 1)?, cell.gates(c, &both, 1, 1)?);
+    let update = cell.gates(c, &both, 0, 1)?;
+    let reset = cell.gates(c, &both, 1, 1)?;
     let recalled = if c.flag("linear_before_reset", false)? {
         c.mul(cell.recur(c, hidden, 2, 1)?, reset)?
     } else {
@@ -202,7 +201,8 @@ fn unroll(
     let activations = activations(c, default_activations, reversals.len())?;
     let zeros = |shape: &[Size]| c.broadcast(&Constant::number(x.dtype, 0.0).into(), shape);
 
-    let (mut sequences, mut finals) = (Vec::new(), vec![Vec::new(); state_count]);
+    let mut sequences = Vec::new();
+    let mut finals = vec![Vec::new(); state_count];
     for (direction, &reversed) in reversals.iter().enumerate() {
         let own = |stacked: &Value| c.squeeze(&c.narrow(stacked, 0, direction, 1)?, &[0]);
         let biases = c.optional(3).map_or_else(|| zeros(&[(2 * width).into()]), own)?;
@@ -220,7 +220,8 @@ fn unroll(
         let initial = |index: usize| {
             c.optional(5 + index).map_or_else(|| zeros(&[batch, hidden.into()]), |given| own(&turned(given)?))
         };
-        let (mut states, mut outputs) = ((0..state_count).map(initial).collect::<Result<Vec<_>>>()?, Vec::new());
+        let mut states = (0..state_count).map(initial).collect::<Result<Vec<_>>>()?;
+        let mut outputs = Vec::new();
         for time in (0..length).map(|step| if reversed { length - 1 - step } else { step }) {
             let next = advance(c, &cell, &c.squeeze(&c.narrow(&projected, 0, time, 1)?, &[0])?, &states)?;
             // Past its own length, a sequence keeps its states and gives zeros.

@@ -1,10 +1,9 @@
 //! Reductions and running sums.
 
-use edge_kernels_cpu::DType;
-use edge_kernels_cpu::map::Unary;
-use edge_kernels_cpu::reduce::Reduction::{self, Max, Mean, Min, Product, Sum};
 use edge_plan::op::{CumulativeSum, TopK};
 use edge_plan::{Op as StepOp, Result};
+use edge_vocabulary::Reduction::{self, Max, Mean, Min, Product, Sum};
+use edge_vocabulary::{DType, Unary};
 
 use super::{Call, Operator, one};
 use crate::graph::{Op, Size, Value};
@@ -37,7 +36,8 @@ pub(super) const OPERATORS: &[Operator] = &[
 
 /// The axes are an input from opset `since` on.
 fn reduce(c: &Call, since: i64, formula: impl Fn(&Value, &[usize]) -> Result<Value>) -> Result<Value> {
-    let (x, empty_means_none) = (c.input(0)?, c.flag("noop_with_empty_axes", false)?);
+    let x = c.input(0)?;
+    let empty_means_none = c.flag("noop_with_empty_axes", false)?;
     let axes = match c.moved_integers("axes", 1, since)?.unwrap_or_default() {
         axes if axes.is_empty() && !empty_means_none => (0..x.rank()).collect(),
         axes => axes_in(&axes, x.rank())?,
@@ -58,13 +58,15 @@ fn in_floats(c: &Call, formula: impl Fn(&Value, &[usize]) -> Result<Value>) -> R
 }
 
 fn position_of_extreme(c: &Call, smallest: bool) -> Result<Value> {
-    let (x, axis) = (c.input(0)?, c.axis(0, c.input(0)?.rank())?);
+    let x = c.input(0)?;
+    let axis = c.axis(0, c.input(0)?.rank())?;
     let ranking = TopK { axis: axis as u32, smallest, last_wins: c.flag("select_last_index", false)? };
     drop_axes(c, c.rank_elements(x, ranking, Size::ONE)?, &[axis])
 }
 
 fn cumulative_sum(c: &Call) -> Result<Value> {
-    let (x, reversed) = (c.input(0)?, c.flag("reverse", false)?);
+    let x = c.input(0)?;
+    let reversed = c.flag("reverse", false)?;
     let axis = axis_in(required(c.known_integer(1)?, "axis")?, x.rank())?;
     let turn = |x: &Value| if reversed { c.reverse(x, axis) } else { Ok(x.clone()) };
     let sum = StepOp::CumulativeSum(CumulativeSum { axis: axis as u32, exclusive: c.flag("exclusive", false)? });

@@ -1,8 +1,7 @@
 //! Resizing. Every convention is worked out here into tables of positions and weights, one axis at a time.
 
-use edge_kernels_cpu::DType;
-use edge_kernels_cpu::map::Unary;
 use edge_plan::{Op as StepOp, Result};
+use edge_vocabulary::{DType, Unary};
 
 use super::{Call, Operator, one};
 use crate::graph::{Constant, Op, Size, Value};
@@ -71,7 +70,9 @@ impl Stretch {
 
     /// Where an output position lies in the input.
     fn source(&self, convention: Convention, position: usize) -> f64 {
-        let (x, last, output) = (position as f64, self.input as f64 - 1.0, self.output as f64);
+        let x = position as f64;
+        let last = self.input as f64 - 1.0;
+        let output = self.output as f64;
         let unscale = |x: f64| x * self.scale.1 / self.scale.0;
         let (start, end) = self.region;
         match convention {
@@ -110,8 +111,8 @@ fn stretches(c: &Call, x: &Value, convention: Convention) -> Result<Vec<Stretch>
 
     let mut stretches = Vec::new();
     for (index, &axis) in axes.iter().enumerate() {
-        let (size, scale) =
-            (sizes.as_ref().map(|sizes| sizes[index]), scales.as_ref().and_then(|scales| scales.get(index).copied()));
+        let size = sizes.as_ref().map(|sizes| sizes[index]);
+        let scale = scales.as_ref().and_then(|scales| scales.get(index).copied());
         let region = region.as_ref().map_or((0.0, 1.0), |region| (region[index].into(), region[index + given].into()));
         if region == (0.0, 1.0)
             && common_scale.is_none()
@@ -168,7 +169,8 @@ fn resize(c: &Call) -> Result<Value> {
         antialias: c.flag("antialias", false)?,
         excludes_outside: c.flag("exclude_outside", false)?,
     };
-    let (outside, stretches) = (f64::from(c.float("extrapolation_value", 0.0)?), stretches(c, x, convention)?);
+    let outside = f64::from(c.float("extrapolation_value", 0.0)?);
+    let stretches = stretches(c, x, convention)?;
 
     let mut result = if mode == Mode::Nearest {
         nearest(c, x, &stretches, convention, rounding)?
@@ -197,15 +199,16 @@ fn nearest(
     convention: Convention,
     rounding: fn(f64) -> f64,
 ) -> Result<Value> {
-    let (mut result, mut times) = (x.clone(), vec![Size::ONE; x.rank()]);
+    let mut result = x.clone();
+    let mut times = vec![Size::ONE; x.rank()];
     for stretch in stretches {
         let early_rounding = if stretch.output < stretch.input { f64::ceil } else { f64::floor };
         let rounding = if c.opset < 11 { early_rounding } else { rounding };
         let position = |position| {
             (rounding(stretch.rounded_source(convention, position).into()) as i64).clamp(0, stretch.input as i64 - 1)
         };
-        let (positions, factor) =
-            ((0..stretch.output).map(position).collect::<Vec<_>>(), stretch.output / stretch.input);
+        let positions = (0..stretch.output).map(position).collect::<Vec<_>>();
+        let factor = stretch.output / stretch.input;
         if factor * stretch.input == stretch.output
             && positions.iter().enumerate().all(|(index, &position)| position as usize == index / factor)
         {
@@ -238,7 +241,9 @@ impl Filter {
         let narrowing = if self.antialias { (stretch.scale.0 / stretch.scale.1).min(1.0) } else { 1.0 };
         let reach = (if self.cubic.is_some() { 2.0 } else { 1.0 } / narrowing).ceil() as i32 as i64;
         c.check_table(stretch.output.saturating_mul(2 * reach as usize))?;
-        let (mut positions, mut weights, last) = (Vec::new(), Vec::new(), stretch.input as i64 - 1);
+        let mut positions = Vec::new();
+        let mut weights = Vec::new();
+        let last = stretch.input as i64 - 1;
         for source in (0..stretch.output).map(|position| stretch.source(convention, position)) {
             let floor = i64::from(source.floor() as i32);
             let taps = floor + 1 - reach..=floor + reach;

@@ -1,9 +1,8 @@
 //! Sampling at coordinates that come from data.
 
-use edge_kernels_cpu::DType;
-use edge_kernels_cpu::sample::{Border, Interpolation};
 use edge_plan::op::{GridSample, RoiAlign};
 use edge_plan::{Op as StepOp, Result};
+use edge_vocabulary::{Border, DType, Interpolation};
 
 use super::{Call, Operator, one};
 use crate::graph::{Constant, Op, Size, Value};
@@ -15,13 +14,17 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 fn affine_grid(c: &Call) -> Result<Value> {
-    let (transforms, size, align_corners) = (c.input(0)?, c.sizes_of(c.input(1)?)?, c.flag("align_corners", false)?);
+    let transforms = c.input(0)?;
+    let size = c.sizes_of(c.input(1)?)?;
+    let align_corners = c.flag("align_corners", false)?;
     ensure!(matches!(size.len(), 4 | 5) && transforms.rank() == 3, InvalidModel, "it is for two or three spatial axes");
-    let (spatial, rank) = (&size[2..], size.len() - 1);
+    let spatial = &size[2..];
+    let rank = size.len() - 1;
     let points = [spatial, &[Size::ONE]].concat();
     let mut coordinates = Vec::new();
     for (axis, &length) in spatial.iter().enumerate().rev() {
-        let (steps, length) = (c.cast(&c.positions(length, axis, rank)?, DType::F32)?, c.fixed(length)? as f64);
+        let steps = c.cast(&c.positions(length, axis, rank)?, DType::F32)?;
+        let length = c.fixed(length)? as f64;
         let (step, start) =
             if align_corners { (2.0 / (length - 1.0).max(1.0), -1.0) } else { (2.0 / length, 1.0 / length - 1.0) };
         coordinates.push(c.broadcast(&c.add(c.mul(steps, step)?, start)?, &points)?);
@@ -36,7 +39,8 @@ fn affine_grid(c: &Call) -> Result<Value> {
 
 fn grid_sample(c: &Call) -> Result<Value> {
     use Interpolation::{Cubic, Linear, Nearest};
-    let (image, grid) = (c.input(0)?, c.input(1)?);
+    let image = c.input(0)?;
+    let grid = c.input(1)?;
     ensure!(image.rank() >= 3 && grid.rank() == image.rank(), InvalidModel, "the grid does not fit the image");
     let interpolation = c.choice(
         "mode",
@@ -57,7 +61,9 @@ fn grid_sample(c: &Call) -> Result<Value> {
 }
 
 fn roi_align(c: &Call) -> Result<Value> {
-    let (image, regions, batches) = (c.input(0)?, c.input(1)?, c.cast(c.input(2)?, DType::I64)?);
+    let image = c.input(0)?;
+    let regions = c.input(1)?;
+    let batches = c.cast(c.input(2)?, DType::I64)?;
     ensure!(image.rank() == 4 && regions.rank() == 2, InvalidModel, "the regions do not fit the image");
     let alignment = RoiAlign {
         maximum: c.choice("mode", &[("avg", false), ("max", true)])?,

@@ -1,7 +1,7 @@
 //! Operators that read or change a tensor's shape.
 
-use edge_kernels_cpu::map::Binary;
 use edge_plan::Result;
+use edge_vocabulary::Binary;
 
 use super::{Call, Operator, one};
 use crate::graph::{Shape, Size, Value, shape_text};
@@ -11,14 +11,16 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("DepthToSpace", depth_to_space),
     one("Expand", |c| c.broadcast(c.input(0)?, &c.common_shape(&c.input(0)?.shape, &c.sizes_of(c.input(1)?)?)?)),
     one("Flatten", |c| {
-        let (x, axis) = (c.input(0)?, c.integer("axis")?.unwrap_or(1));
+        let x = c.input(0)?;
+        let axis = c.integer("axis")?.unwrap_or(1);
         as_matrix(c, x, if axis == x.rank() as i64 { x.rank() } else { c.axis(1, x.rank())? })
     }),
     one("Reshape", reshape),
     one("Shape", |c| {
         let shape = &c.input(0)?.shape;
         let bound = |name, default: usize| {
-            let (rank, given) = (shape.len() as i64, c.integer(name)?.unwrap_or(default as i64));
+            let rank = shape.len() as i64;
+            let given = c.integer(name)?.unwrap_or(default as i64);
             Ok((if given < 0 { given + rank } else { given }).clamp(0, rank) as usize)
         };
         c.sizes_tensor(shape.get(bound("start", 0)?..bound("end", shape.len())?).unwrap_or_default())
@@ -27,12 +29,14 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("SpaceToDepth", space_to_depth),
     one("Squeeze", squeeze).note("Without axes, it keeps those whose size depends on the data."),
     one("Tile", |c| {
-        let (x, times) = (c.input(0)?, c.sizes_of(c.input(1)?)?);
+        let x = c.input(0)?;
+        let times = c.sizes_of(c.input(1)?)?;
         ensure!(times.len() == x.rank(), InvalidModel, "it has {} repeats for {} axes", times.len(), x.rank());
         c.repeat(x, &times, false)
     }),
     one("Transpose", |c| {
-        let (x, rank) = (c.input(0)?, c.input(0)?.rank());
+        let x = c.input(0)?;
+        let rank = c.input(0)?.rank();
         c.transpose(x, &c.integers("perm")?.map_or(Ok((0..rank).rev().collect()), |order| axes_in(&order, rank))?)
     }),
     one("Unsqueeze", unsqueeze),
@@ -44,7 +48,9 @@ pub(super) fn as_matrix(c: &Call, x: &Value, axis: usize) -> Result<Value> {
 }
 
 fn reshape(c: &Call) -> Result<Value> {
-    let (x, mut shape, keeps_zero) = (c.input(0)?, c.sizes_of(c.input(1)?)?, c.flag("allowzero", false)?);
+    let x = c.input(0)?;
+    let mut shape = c.sizes_of(c.input(1)?)?;
+    let keeps_zero = c.flag("allowzero", false)?;
     let misfit = |shape: &[Size]| {
         error!(InvalidModel, "a tensor of shape {} cannot take the shape {}", shape_text(&x.shape), shape_text(shape))
     };
@@ -55,7 +61,8 @@ fn reshape(c: &Call) -> Result<Value> {
     }
     if let Some(free) = shape.iter().position(|&size| size == Size::of(-1)) {
         // Sizes on both sides cancel, so the answer holds even where one of them is a count of zero.
-        let (mut remaining, mut others) = (x.shape.clone(), Shape::new());
+        let mut remaining = x.shape.clone();
+        let mut others = Shape::new();
         for (_, &size) in shape.iter().enumerate().filter(|&(axis, _)| axis != free) {
             match remaining.iter().position(|&own| own == size) {
                 Some(twin) => _ = remaining.remove(twin),
@@ -87,9 +94,11 @@ fn squeeze(c: &Call) -> Result<Value> {
 }
 
 fn unsqueeze(c: &Call) -> Result<Value> {
-    let (x, axes) = (c.input(0)?, required(c.moved_integers("axes", 1, 13)?, "list of axes")?);
+    let x = c.input(0)?;
+    let axes = required(c.moved_integers("axes", 1, 13)?, "list of axes")?;
     ensure!(axes.len() <= edge_plan::limits::MAX_RANK, Unsupported, "it adds {} axes", axes.len());
-    let (mut axes, mut shape) = (axes_in(&axes, x.rank() + axes.len())?, x.shape.clone());
+    let mut axes = axes_in(&axes, x.rank() + axes.len())?;
+    let mut shape = x.shape.clone();
     axes.sort_unstable();
     axes.into_iter().for_each(|axis| shape.insert(axis, Size::ONE));
     c.reshape(x, shape)

@@ -1,7 +1,7 @@
 //! Cutting, joining and padding.
 
-use edge_kernels_cpu::map::Binary;
 use edge_plan::Result;
+use edge_vocabulary::Binary;
 
 use super::{Call, Operator, one, several};
 use crate::graph::{Constant, Size, Span, Value};
@@ -19,8 +19,8 @@ pub(super) const OPERATORS: &[Operator] = &[
 
 fn slice(c: &Call) -> Result<Value> {
     let x = c.input(0)?;
-    let (starts, ends) =
-        (required(c.moved_sizes("starts", 1, 10)?, "start")?, required(c.moved_sizes("ends", 2, 10)?, "end")?);
+    let starts = required(c.moved_sizes("starts", 1, 10)?, "start")?;
+    let ends = required(c.moved_sizes("ends", 2, 10)?, "end")?;
     let axes =
         axes_in(&c.moved_integers("axes", 3, 10)?.unwrap_or_else(|| (0..starts.len() as i64).collect()), x.rank())?;
     let steps = c.known_integers(4)?.unwrap_or_else(|| vec![1; starts.len()]);
@@ -30,10 +30,12 @@ fn slice(c: &Call) -> Result<Value> {
         "its starts, ends, axes and steps do not agree"
     );
 
-    let (mut spans, mut shape) = (vec![Span::WHOLE; x.rank()], x.shape.clone());
+    let mut spans = vec![Span::WHOLE; x.rank()];
+    let mut shape = x.shape.clone();
     for (index, &axis) in axes.iter().enumerate() {
         let size = x.shape[axis];
-        let (step, last) = (steps[index].clamp(-size.max - 1, size.max + 1), c.size(Binary::Sub, size, Size::ONE));
+        let step = steps[index].clamp(-size.max - 1, size.max + 1);
+        let last = c.size(Binary::Sub, size, Size::ONE);
         let clamp = |value: Size, low: Size, high: Size| c.size(Binary::Min, c.size(Binary::Max, value, low), high);
         let position = |given: Size, low: i64, high: Size| {
             let near = clamp(given, Size::of(-size.max - 1), Size::of(size.max));
@@ -49,17 +51,20 @@ fn slice(c: &Call) -> Result<Value> {
             let start = position(starts[index], 0, last);
             (start, c.size(Binary::Sub, start, position(ends[index], -1, last)))
         };
-        (spans[axis], shape[axis]) = (Span { start, step }, c.size_steps(length, step.abs()).within(0, size.max));
+        spans[axis] = Span { start, step };
+        shape[axis] = c.size_steps(length, step.abs()).within(0, size.max);
     }
     c.slice(x, spans, shape)
 }
 
 fn split(c: &Call) -> Result<Vec<Value>> {
-    let (x, parts) = (c.input(0)?, c.positive("num_outputs", Some(c.wanted as i64))?);
+    let x = c.input(0)?;
+    let parts = c.positive("num_outputs", Some(c.wanted as i64))?;
     let axis = c.axis(0, x.rank())?;
     let size = x.shape[axis];
     let lengths = c.moved_sizes("split", 1, 13)?.filter(|lengths| !lengths.is_empty()).unwrap_or_else(|| {
-        let (each, mut left) = (c.size_steps(size, parts as i64), size);
+        let each = c.size_steps(size, parts as i64);
+        let mut left = size;
         let mut take = || {
             let length = c.size(Binary::Min, each, left);
             left = c.size(Binary::Max, c.size(Binary::Sub, left, length), Size::ZERO);
@@ -67,7 +72,8 @@ fn split(c: &Call) -> Result<Vec<Value>> {
         };
         (0..parts.min(c.wanted.max(1))).map(|_| take()).collect()
     });
-    let (mut start, mut pieces) = (Size::ZERO, Vec::new());
+    let mut start = Size::ZERO;
+    let mut pieces = Vec::new();
     for length in lengths {
         let end = c.size(Binary::Add, start, length.within(0, size.max));
         c.require(c.size(Binary::LessEqual, Size::ZERO, length), "a part has a negative length")?;
@@ -90,7 +96,8 @@ fn pad(c: &Call) -> Result<Value> {
         &[("constant", None), ("edge", Some(edge)), ("reflect", Some(reflect)), ("wrap", Some(i64::rem_euclid))],
     )?;
 
-    let (x, given) = (c.input(0)?, required(c.moved_sizes("pads", 1, 11)?, "list of pads")?);
+    let x = c.input(0)?;
+    let given = required(c.moved_sizes("pads", 1, 11)?, "list of pads")?;
     let number = if c.opset < 11 { c.float("value", 0.0)? } else { 0.0 };
     let fill = c
         .optional(2)
@@ -111,7 +118,9 @@ fn pad(c: &Call) -> Result<Value> {
     let mut result = c.pad(x, &crops, &fill)?;
     for (axis, pair) in pads.iter().enumerate().filter(|(_, pair)| pair.iter().any(|pad| pad.max > 0)) {
         let [before, after] = pair.map(|pad| c.fixed(c.size(Binary::Max, pad, Size::ZERO)));
-        let (before, after, size) = (before?, after?, c.fixed(result.shape[axis])? as i64);
+        let before = before?;
+        let after = after?;
+        let size = c.fixed(result.shape[axis])? as i64;
         c.check_table(before.saturating_add(after))?;
         ensure!(size > 0, InvalidModel, "an empty axis has nothing to pad with");
         let positions: Vec<_> =

@@ -1,8 +1,8 @@
 //! The attributes that convolutions and pools share.
 
-use edge_kernels_cpu::conv::Window;
 use edge_plan::Result;
 use edge_plan::op::Axis;
+use edge_vocabulary::Window;
 
 use super::Call;
 use crate::graph::Value;
@@ -60,8 +60,9 @@ pub(super) fn explicit(c: &Call, sizes: &[i64]) -> Result<Vec<Axis>> {
         InvalidModel,
         "its window {sizes:?} is out of range"
     );
-    let (strides, dilations, pads) =
-        (list(c, "strides", rank, 1)?, list(c, "dilations", rank, 1)?, list(c, "pads", 2 * rank, 0)?);
+    let strides = list(c, "strides", rank, 1)?;
+    let dilations = list(c, "dilations", rank, 1)?;
+    let pads = list(c, "pads", 2 * rank, 0)?;
     let axis = |index: usize| Axis {
         size: sizes[index] as u32,
         stride: strides[index] as u32,
@@ -93,7 +94,9 @@ pub(super) fn share_pad(axis: &mut Axis, total: i64, extra_before: bool) {
 /// A sliding window, and its output's spatial sizes. `rounds_up` keeps a last, partial window.
 pub(super) fn sliding(c: &Call, input: &[i64], sizes: &[i64], rounds_up: bool) -> Result<(Vec<Axis>, Vec<usize>)> {
     ensure!(sizes.len() == input.len(), InvalidModel, "its window {sizes:?} does not match the input");
-    let (mut window, auto_pad, mut output) = (explicit(c, sizes)?, auto_pad(c)?, Vec::new());
+    let mut window = explicit(c, sizes)?;
+    let auto_pad = auto_pad(c)?;
+    let mut output = Vec::new();
     for (axis, &size) in window.iter_mut().zip(input) {
         let stride = i64::from(axis.stride);
         match auto_pad {

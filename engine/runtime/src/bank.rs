@@ -1,0 +1,188 @@
+//! One set of inputs and outputs, with the memory and the graphs of a run on them. A session on a GPU has two, so
+//! that the CPU can fill one while the GPU works on the other.
+
+use std::ops::{Deref, DerefMut, Range};
+use std::time::Instant;
+
+use edge_kernels_cpu::Address;
+use edge_kernels_cuda::{Arguments, Fault};
+use edge_plan::{Memory, Operand, Plan, Region, Result};
+
+use crate::Model;
+use crate::cpu::base;
+use crate::cuda::{Allocation, FrameMemory, Graph, Stream};
+use crate::twins::Twin;
+
+/// Up to this size, caching gains less than the upkeep of managed memory costs at each launch, as NVIDIA's guide to
+/// Tegra says of small buffers.
+const MOST_PINNED_BYTES: usize = 4096;
+
+/// A region that the CPU can reach. If a GPU shares it, the CPU may touch it only while the bank's stream is idle.
+pub(crate) enum Area {
+    Plain(Memory),
+    Managed(Allocation, usize),
+    Pinned(FrameMemory),
+}
+
+impl Area {
+    fn new(stream: Option<&Stream>, bytes: usize) -> Result<Self> {
+        match stream.filter(|stream| !stream.reads_plain_memory()) {
+            None => Memory::zeroed(bytes).map(Self::Plain),
+            Some(_) if bytes <= MOST_PINNED_BYTES => FrameMemory::new(bytes).map(Self::Pinned),
+            Some(stream) => Ok(Self::Managed(Allocation::shared(stream, bytes)?, bytes)),
+        }
+    }
+
+    pub fn address(&self) -> *mut u8 {
+        match self {
+            Self::Plain(memory) => memory.address(),
+            Self::Managed(memory, _) => memory.address as *mut u8,
+            Self::Pinned(memory) => memory.host as *mut u8,
+        }
+    }
+
+    pub fn device_address(&self) -> u64 {
+        match self {
+            Self::Plain(_) | Self::Managed(..) => self.address() as u64,
+            Self::Pinned(memory) => memory.device_address(),
+        }
+    }
+
+    /// Unlike `len`, it makes no reference to memory that the GPU may be using.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Plain(memory) => memory.len(),
+            Self::Managed(_, bytes) => *bytes,
+            Self::Pinned(memory) => memory.bytes,
+        }
+    }
+}
+
+impl Deref for Area {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: it owns these initialised bytes.
+        unsafe { std::slice::from_raw_parts(self.address(), self.bytes()) }
+    }
+}
+
+impl DerefMut for Area {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as for `deref`, and the borrow is exclusive.
+        unsafe { std::slice::from_raw_parts_mut(self.address(), self.bytes()) }
+    }
+}
+
+/// Consecutive steps on one device. Those on the GPU share a guard, and are one graph.
+pub(crate) struct Segment {
+    pub steps: Range<usize>,
+    pub graph: Option<Graph>,
+}
+
+pub(crate) struct Bank {
+    /// First, so that it is idle before the memory is freed.
+    pub stream: Option<Stream>,
+    /// For each plan.
+    pub segments: Vec<Vec<Segment>>,
+    /// The arena, less the part that is the GPU's own.
+    pub arena: Area,
+    pub inputs: Vec<Area>,
+    pub outputs: Vec<Area>,
+    fault: Area,
+    /// Of the GPU's own part of the arena, which the banks share.
+    device_arena: u64,
+    /// The start of each region, in the order that the CPU's executor names them.
+    bases: Vec<Address>,
+}
+
+impl Bank {
+    pub fn new(model: &Model, device_arena: Option<&Allocation>) -> Result<Self> {
+        let program = model.program();
+        let stream = device_arena.map(|_| Stream::new()).transpose()?;
+        let area = |bytes| Area::new(stream.as_ref(), bytes);
+        let arena = area(model.shared_arena_bytes())?;
+        let fault = area(size_of::<Fault>())?;
+        let mut inputs = model.port_bytes().map(area).collect::<Result<Vec<_>>>()?;
+        let shared = [arena.address(), model.weights.address().cast_mut(), model.repacked.address()];
+        let bases = shared.into_iter().chain(inputs.iter().map(Area::address)).map(Address).collect();
+        let outputs = inputs.split_off(program.inputs.len());
+        let device_arena = device_arena.map_or(0, |arena| arena.address);
+        let mut bank = Self { stream, segments: Vec::new(), arena, inputs, outputs, fault, device_arena, bases };
+        bank.segments = program.plans.iter().map(|plan| bank.divide(model, plan)).collect::<Result<_>>()?;
+        Ok(bank)
+    }
+
+    fn divide(&self, model: &Model, plan: &Plan) -> Result<Vec<Segment>> {
+        let device = |step: &edge_plan::Step| step.launch.as_ref().map(|_| step.guard);
+        let mut end = 0;
+        let segment = |chunk: &[edge_plan::Step]| {
+            let steps = end..end + chunk.len();
+            end = steps.end;
+            // SAFETY: the graph is launched only on this bank's stream, and is dropped with the bank.
+            let record = || steps.clone().try_for_each(|step| unsafe { self.launch(model, plan, step) });
+            let graph = self.stream.as_ref().filter(|_| chunk[0].launch.is_some()).map(|stream| stream.capture(record));
+            Ok(Segment { graph: graph.transpose()?, steps })
+        };
+        plan.steps.chunk_by(|a, b| device(a) == device(b)).map(segment).collect()
+    }
+
+    /// Launches one step, if it is the GPU's.
+    ///
+    /// # Safety
+    /// The bank was made for this model, whose plan this is, and the CPU leaves its memory alone until it has settled.
+    pub unsafe fn launch(&self, model: &Model, plan: &Plan, index: usize) -> Result<()> {
+        let step = &plan.steps[index];
+        let (Some(kernels), Some(stream), Some(launch)) = (&model.gpu, &self.stream, &step.launch) else {
+            return Ok(());
+        };
+        let address = |operand: &Operand| {
+            let Some(buffer) = operand.buffer.map(|buffer| &plan.buffers[buffer as usize]) else { return 0 };
+            let start = match buffer.region() {
+                Region::Arena if buffer.offset < plan.device_bytes => self.device_arena,
+                Region::Arena => self.arena.device_address().wrapping_sub(plan.device_bytes),
+                Region::Weights => kernels.weights.address,
+                Region::Input => self.inputs[buffer.port as usize].device_address(),
+                Region::Output => self.outputs[buffer.port as usize].device_address(),
+            };
+            start
+                .wrapping_add(buffer.offset)
+                .wrapping_add_signed(operand.offset.wrapping_mul(operand.dtype().size() as i64))
+        };
+        let inputs = std::array::from_fn(|bank| step.inputs.get(bank).map_or(0, address));
+        let output = address(&step.output);
+        let fault = self.fault.device_address();
+        // SAFETY: the caller's contract; the verifier has placed each operand within its region.
+        unsafe {
+            kernels.launch(stream, launch, Arguments { output, inputs, fault, step: index as u32 + 1, first_block: 0 })
+        }
+    }
+
+    /// This bank's copy of an input, if it is on a GPU.
+    pub fn twin(&self, input: usize) -> Option<Twin<'_>> {
+        Some(Twin { area: &self.inputs[input], stream: self.stream.as_ref()? })
+    }
+
+    pub fn bases(&mut self, plan: &Plan) -> &[Address] {
+        self.bases[base::ARENA] = Address(self.arena.address().wrapping_sub(plan.device_bytes as usize));
+        &self.bases
+    }
+
+    /// Waits until the CPU may touch the bank's memory.
+    pub fn settle(&self) -> Result<()> {
+        self.stream.as_ref().map_or(Ok(()), Stream::settle)
+    }
+
+    /// As `settle`, but false if the deadline comes first, and an error if a kernel met a bad index.
+    pub fn finish_by(&mut self, plan: &Plan, deadline: Option<Instant>) -> Result<bool> {
+        let Some(stream) = &self.stream else { return Ok(true) };
+        if !stream.settle_by(deadline)? {
+            return Ok(false);
+        }
+        // SAFETY: the area is aligned and holds a fault, and the stream is idle.
+        let fault = unsafe { &mut *self.fault.address().cast::<Fault>() };
+        let Some(step) = plan.steps.get((fault.step as usize).wrapping_sub(1)) else { return Ok(true) };
+        let Fault { index, size, .. } = std::mem::take(fault);
+        Err(crate::cpu::explain(step, edge_kernels_cpu::Fault::IndexOutOfRange { index, size: size as usize }))
+    }
+}

@@ -1,0 +1,136 @@
+//! Turns a panel's integer sums into the output.
+
+use std::ops::Range;
+
+use edge_kernels_base::Address;
+use edge_kernels_base::block::Block;
+use edge_kernels_elementwise::epilogue::{Finish, round};
+use edge_simd::Cpu;
+use edge_simd::narrow::{Levels, Narrow};
+use edge_vocabulary::{DType, slot};
+
+pub(super) struct Requantizer {
+    cpu: Cpu,
+    finish: Finish,
+    /// Of the output, if its epilogue is simple enough for one pass.
+    levels: Option<Levels>,
+}
+
+impl Requantizer {
+    pub fn new(cpu: Cpu, finish: Finish) -> Self {
+        let fits =
+            if finish.add_first { finish.residual.dtype == DType::U8 } else { finish.scaling.rounding.is_none() };
+        Self { cpu, finish, levels: finish.levels().filter(|_| fits) }
+    }
+
+    /// # Safety
+    /// As for `Kernel::run`, and no other task has these pixels and channels.
+    /// `sums` has a row of whole vectors for each pixel, and `channels` lie within one panel.
+    #[inline(never)]
+    pub unsafe fn apply(
+        &self,
+        inputs: &[Address],
+        output: Address,
+        sums: *mut i32,
+        pixels: Range<usize>,
+        channels: Range<usize>,
+    ) {
+        // SAFETY: the caller's contract; a panel is at most four vectors wide.
+        with_simd!(self.cpu, s => unsafe {
+            match vectors_for(s, channels.len()) {
+                1 => self.rows::<_, 1>(s, inputs, output, sums, pixels, channels),
+                2 => self.rows::<_, 2>(s, inputs, output, sums, pixels, channels),
+                3 => self.rows::<_, 3>(s, inputs, output, sums, pixels, channels),
+                _ => self.rows::<_, 4>(s, inputs, output, sums, pixels, channels),
+            }
+        });
+    }
+
+    /// # Safety
+    /// As for `apply`, and `VECTORS` is the fewest that hold the channels.
+    #[inline(always)]
+    unsafe fn rows<S: Narrow, const VECTORS: usize>(
+        &self,
+        s: S,
+        inputs: &[Address],
+        output: Address,
+        sums: *mut i32,
+        pixels: Range<usize>,
+        channels: Range<usize>,
+    ) {
+        if VECTORS > S::PANEL_VECTORS {
+            return;
+        }
+        let finish = &self.finish;
+        let width = VECTORS * S::LANES;
+        let count = channels.len();
+        // SAFETY: the caller's contract; only the last vector of the scales and of the residual can be partial.
+        unsafe {
+            let mut scales = [s.splat(0.0); VECTORS];
+            for v in 0..VECTORS {
+                scales[v] = s.load_up_to(
+                    inputs[slot::SCALES].at((channels.start + v * S::LANES) as isize),
+                    count - v * S::LANES,
+                );
+            }
+            let Some(levels) = self.levels else {
+                for row in 0..pixels.len() {
+                    let values = scaled(s, sums.add(row * width), scales);
+                    for v in 0..VECTORS {
+                        s.store(values[v], sums.add(row * width + v * S::LANES).cast());
+                    }
+                }
+                return finish.complete(inputs, output, Block::rows(sums.cast(), width as isize), pixels, channels);
+            };
+            let scaling = finish.scaling;
+            let adds = finish.add_first;
+            for ([target, residual], rows) in finish.lines(inputs, output, pixels, channels.start) {
+                // The count is a constant in the usual case.
+                macro_rules! line {
+                    ($count:expr, $adds:expr) => {
+                        for (index, row) in rows.enumerate() {
+                            let mut values = scaled(s, sums.add(row * width), scales);
+                            for v in (0..VECTORS).filter(|_| $adds) {
+                                let lanes = if v + 1 < VECTORS { S::LANES } else { $count - v * S::LANES };
+                                let addend = s.load_bytes(
+                                    residual.at::<u8>(index, 0).add(v * S::LANES),
+                                    lanes,
+                                    scaling.residual_zero,
+                                );
+                                if let Some(rounding) = scaling.rounding {
+                                    values[v] = round(s, rounding, values[v]);
+                                }
+                                values[v] = values[v] + addend * s.splat(scaling.residual_scale);
+                            }
+                            s.store_bytes(values, levels, target.at(index, 0), $count);
+                        }
+                    };
+                }
+                match (count == width, adds) {
+                    (true, false) => line!(width, false),
+                    (true, true) => line!(width, true),
+                    (false, _) => line!(count, adds),
+                }
+            }
+        }
+    }
+}
+
+/// # Safety
+/// `sums` is valid for `VECTORS` vectors.
+#[inline(always)]
+unsafe fn scaled<S: Narrow, const VECTORS: usize>(
+    s: S,
+    sums: *const i32,
+    mut scales: [S::Vector; VECTORS],
+) -> [S::Vector; VECTORS] {
+    for v in 0..VECTORS {
+        // SAFETY: the caller's contract.
+        scales[v] = s.to_floats(unsafe { s.load_words(sums.add(v * S::LANES), S::LANES) }) * scales[v];
+    }
+    scales
+}
+
+fn vectors_for<S: Narrow>(_: S, count: usize) -> usize {
+    count.div_ceil(S::LANES)
+}

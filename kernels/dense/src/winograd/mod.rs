@@ -1,0 +1,405 @@
+//! Convolution with a 3x3 window and stride one in height and width, in 2.25 or 4 times fewer multiplications.
+//!
+//! A block of tiles is transformed into *points*, each a matrix of tiles by channels in a shelf of the scratch. Each
+//! point is multiplied by its own weights, into the shelf that the one before it has just left, so the block stays in
+//! cache. The products are then transformed back. Taps in depth are summed directly, as further channels.
+//!
+//! The last point on an axis adds only to the last output, so a tile that the edge cuts short skips it.
+
+pub(super) mod tiles;
+mod transforms;
+
+use std::ops::Range;
+use std::ptr::null;
+
+use edge_vocabulary::DType;
+
+use self::tiles::{Corner, Tiles, across};
+use self::transforms::{MAX_SIDE, backward, forward};
+
+pub use self::transforms::transform_weights;
+use super::blocks::has_padding;
+use edge_kernels_base::Address;
+use edge_kernels_base::Kernel;
+use edge_kernels_base::Outcome;
+use edge_kernels_base::Workers;
+use edge_kernels_base::block::Block;
+use edge_kernels_base::geometry::Geometry;
+use edge_kernels_base::geometry::Image;
+use edge_kernels_base::nest::piece;
+use edge_kernels_elementwise::convert::copy_run;
+use edge_kernels_elementwise::epilogue::Finish;
+use edge_kernels_elementwise::epilogue::Registers;
+use edge_kernels_gemm::SLICE_VALUES;
+use edge_kernels_gemm::tile::FloatProduct;
+use edge_simd::Arithmetic;
+use edge_simd::Cpu;
+use edge_simd::Floats;
+use edge_simd::Lanes;
+use edge_simd::MAX_LANES;
+use edge_simd::Tiling;
+use edge_vocabulary::Epilogue;
+use edge_vocabulary::Layout;
+use edge_vocabulary::Panels;
+use edge_vocabulary::Refusal;
+use edge_vocabulary::Window;
+use edge_vocabulary::slot;
+
+/// Weights are [`Panels`] with one group for each point, whose depth runs over taps in depth, then input channels.
+/// A residual that is added first may be the output itself.
+pub struct Winograd {
+    cpu: Cpu,
+    tiles: Tiles,
+    panels: Panels,
+    finish: Finish,
+    residual: Image,
+    has_padding: bool,
+    block_tiles: usize,
+}
+
+const MAX_BLOCK_TILES: usize = 60;
+
+/// The type that points are kept and multiplied in.
+type Point<L> = <<L as Floats>::Tiling as Lanes>::Element;
+
+/// The rows of the first shelf that take part in: most points, the last across, the last down, and the last of all.
+type Rows<L> = [heapless::Vec<*mut Point<L>, MAX_BLOCK_TILES>; 4];
+
+/// One task's scratch.
+struct Shelves<L: Floats> {
+    start: *mut Point<L>,
+    row: usize,
+    stride: usize,
+    /// What is read outside the input.
+    outside: *mut L::Element,
+    /// What is written outside the output.
+    spare: *mut L::Element,
+}
+
+impl Winograd {
+    /// Fewer would not fill a vector of every back end.
+    pub const MIN_CHANNELS: usize = MAX_LANES;
+
+    pub fn new(
+        cpu: Cpu,
+        window: Window,
+        tile: usize,
+        epilogue: Epilogue,
+        inputs: &[Layout],
+        output: &Layout,
+    ) -> Result<Self, Refusal> {
+        require!(inputs.len() == slot::COUNT, "a convolution takes six inputs");
+        let geometry = Geometry::new(window, &inputs[slot::INPUT], output)?;
+        let channels = geometry.input.channels;
+        let columns = geometry.output.channels;
+        require!(
+            matches!(tile, 2 | 4) && Tiles::suit(&window) && channels >= Self::MIN_CHANNELS && columns > 0,
+            "the tile, the window or the channels do not suit Winograd"
+        );
+        let groups = (tile + 2) * (tile + 2);
+        let depth = window.size[0] * channels;
+        let dtype = geometry.float_type()?;
+        let residual = &inputs[slot::RESIDUAL];
+        let panels = Panels::new(cpu.set(), dtype, [groups, columns, depth]);
+        require!(inputs[slot::WEIGHTS].is_dense(dtype, &panels.dims()), "the weights are misshapen");
+        let has_padding = has_padding(inputs)?;
+        let finish = Finish::for_floats(cpu, epilogue, inputs, output, Registers::AddAndClamp)?;
+        let residual = Image::new(if residual.is_empty() { output } else { residual })?;
+
+        // Weights that do not stay in L2 are streamed once for each block, which must be long enough to hide that.
+        let tile_bytes = groups * depth.max(columns) * point_bytes(cpu, dtype);
+        let weights_stay = panels.values() * dtype.size() <= cpu.caches().l2 * 5 / 8;
+        let block_tiles =
+            if weights_stay { cpu.caches().l2 / 4 / tile_bytes } else { usize::MAX }.clamp(12, MAX_BLOCK_TILES);
+        Ok(Self { cpu, tiles: Tiles::new(geometry, tile), panels, finish, residual, has_padding, block_tiles })
+    }
+
+    /// Room for a slice of weights that must be widened.
+    fn slice_bytes(&self) -> usize {
+        if self.cpu.set().widens(self.tiles.geometry.input.dtype) { SLICE_VALUES * size_of::<f32>() } else { 0 }
+    }
+
+    /// The values in one tile's row of a shelf, and in a shelf. An odd number of lines spreads shelves over the cache.
+    fn shelf_size(&self, columns: usize, tiles: usize) -> (usize, usize) {
+        let row = self.panels.depth.max(columns).next_multiple_of(MAX_LANES);
+        (
+            row,
+            (row * tiles).next_multiple_of(2 * MAX_LANES)
+                | (64 / point_bytes(self.cpu, self.tiles.geometry.input.dtype)),
+        )
+    }
+
+    /// # Safety
+    /// As for `Kernel::run`, and no other task has these tiles and panels.
+    #[inline(always)]
+    unsafe fn compute<L: Floats, const TILE: usize>(
+        &self,
+        l: L,
+        (inputs, output): (&[Address], Address),
+        tiles: Range<usize>,
+        panels: Range<usize>,
+        scratch: Address,
+    ) {
+        let Panels { groups, columns, width, .. } = self.panels;
+        let own = panels.start * width..columns.min(panels.end * width);
+        let channels = self.tiles.geometry.input.channels;
+        let (row, stride) = self.shelf_size(own.len(), self.block_tiles.min(tiles.len()));
+        let start = scratch.skip(self.slice_bytes() as isize).at::<Point<L>>(0);
+        let outside = start.wrapping_add((groups + 1) * stride).cast::<L::Element>();
+        let shelves = Shelves::<L> { start, row, stride, outside, spare: outside.wrapping_add(row) };
+        // SAFETY: `scratch_bytes` counts these areas for the longest block and the most columns.
+        unsafe {
+            shelves.spare.write_bytes(0, row);
+            if self.has_padding {
+                outside.copy_from_nonoverlapping(inputs[slot::PADDING].at(0), channels);
+            } else {
+                outside.write_bytes(0, channels);
+            }
+            for block in tiles::blocks(tiles, self.block_tiles, L::Tiling::TILE_ROWS) {
+                let mut rows = Rows::<L>::default();
+                l.enter(
+                    #[inline(always)]
+                    || {
+                        for (index, tile) in block.clone().enumerate() {
+                            let corner = self.tiles.corner(tile);
+                            self.scatter::<L, TILE>(l, inputs[slot::INPUT], corner, &shelves, index);
+                            let [is_short, is_narrow] = self.tiles.inside::<TILE>(corner).map(|size| size < TILE);
+                            for (rows, skips) in
+                                rows.iter_mut().zip([false, is_narrow, is_short, is_short || is_narrow])
+                            {
+                                if !skips {
+                                    rows.push_unchecked(start.add(index * row));
+                                }
+                            }
+                        }
+                    },
+                );
+                self.multiply(l, (inputs[slot::WEIGHTS], scratch), &rows, &panels, stride);
+                l.enter(
+                    #[inline(always)]
+                    || {
+                        for (index, tile) in block.enumerate() {
+                            self.gather::<L, TILE>(
+                                l,
+                                (inputs, output),
+                                self.tiles.corner(tile),
+                                &shelves,
+                                index,
+                                own.clone(),
+                            );
+                        }
+                    },
+                );
+            }
+        }
+    }
+
+    /// Transforms one tile of the input into row `index` of every shelf but the first.
+    ///
+    /// # Safety
+    /// As for `compute`.
+    #[inline(always)]
+    unsafe fn scatter<L: Floats, const TILE: usize>(
+        &self,
+        l: L,
+        input: Address,
+        corner: Corner,
+        shelves: &Shelves<L>,
+        index: usize,
+    ) {
+        let geometry = &self.tiles.geometry;
+        let side = TILE + 2;
+        let channels = self.tiles.geometry.input.channels;
+        for plane in 0..geometry.window.size[0] {
+            let sources = self.tiles.sources::<_, TILE>(input, corner, plane, shelves.outside);
+            // The last vector overlaps the one before it.
+            for channel in (0..channels).step_by(L::LANES).map(|channel| channel.min(channels - L::LANES)) {
+                // SAFETY: each source has `channels` values, and each shelf a row of the whole depth for this tile.
+                unsafe {
+                    let mut columns = [[l.splat(0.0); MAX_SIDE]; MAX_SIDE];
+                    for x in 0..side {
+                        for y in 0..side {
+                            columns[x][y] = l.load(sources[y][x].add(channel));
+                        }
+                        columns[x] = forward::<L, TILE>(l, columns[x]);
+                    }
+                    let mut target = shelves.start.add(index * shelves.row + plane * channels + channel);
+                    for y in 0..side {
+                        let points = forward::<L, TILE>(l, across(&columns, y));
+                        for x in 0..side {
+                            target = target.add(shelves.stride);
+                            l.tiling().store(points[x], target);
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for `compute`.
+    #[inline(always)]
+    unsafe fn multiply<L: Floats>(
+        &self,
+        l: L,
+        (weights, slice): (Address, Address),
+        rows: &Rows<L>,
+        panels: &Range<usize>,
+        stride: usize,
+    ) {
+        let Panels { groups, columns, depth, width, .. } = self.panels;
+        let per_point = self.panels.per_group();
+        let slice_depth = depth.div_ceil(depth.div_ceil(SLICE_VALUES / width)).next_multiple_of(4);
+        let at = |point: usize, panel: usize, k: usize| {
+            weights.at::<L::Element>((((point * per_point + panel) * depth + k) * width) as isize)
+        };
+        for (point, panel) in (0..groups).flat_map(|point| panels.clone().map(move |panel| (point, panel))) {
+            let points_across = self.tiles.side + 2;
+            let rows =
+                &rows[usize::from((point + 1) % points_across == 0) + 2 * usize::from(point + points_across >= groups)];
+            let table = rows.as_ptr();
+            let rows = rows.len();
+            for part in (0..depth.div_ceil(slice_depth)).map(|slice| piece(slice, slice_depth, depth)) {
+                let mut weights = at(point, panel, part.start).cast::<Point<L>>();
+                if L::WIDENS {
+                    // SAFETY: the scratch starts with room for a slice.
+                    unsafe { copy_run(l, l.tiling(), weights.cast(), slice.at(0), part.len() * width) };
+                    weights = slice.at(0);
+                }
+                let product = FloatProduct {
+                    rows,
+                    sources: table.cast(),
+                    table_stride: 0,
+                    source_offset: (point + 1) * stride + part.start,
+                    runs: 1,
+                    run_length: part.len(),
+                    weights,
+                    upcoming: if part.end < depth || panel + 1 < panels.end {
+                        at(point, panel, part.end).cast()
+                    } else {
+                        at((point + 1) % groups, panels.start, 0).cast()
+                    },
+                    columns: width.min(columns - panel * width).next_multiple_of(L::LANES),
+                    bias: null(),
+                    addends: if part.start == 0 { null() } else { table.cast() },
+                    targets: table,
+                    target_offset: point * stride + (panel - panels.start) * width,
+                    clamp: None,
+                };
+                // SAFETY: rows of a shelf are whole vectors long, and hold both the depth and this task's columns.
+                unsafe { product.run(l.tiling()) };
+            }
+        }
+    }
+
+    /// Transforms row `index` of every shelf but the last into some channels of one tile of the output.
+    ///
+    /// # Safety
+    /// As for `compute`.
+    #[inline(always)]
+    unsafe fn gather<L: Floats, const TILE: usize>(
+        &self,
+        l: L,
+        (inputs, output): (&[Address], Address),
+        corner: Corner,
+        shelves: &Shelves<L>,
+        index: usize,
+        channels: Range<usize>,
+    ) {
+        let Geometry { window, output: image, .. } = &self.tiles.geometry;
+        let finish = &self.finish;
+        let side = TILE + 2;
+        let [n, z, top] = corner.line;
+        let [_, down, step] = window.dilation;
+        let [height, width] = self.tiles.inside::<TILE>(corner);
+        let mut places = [[[shelves.spare; 2]; TILE]; TILE];
+        for y in 0..height {
+            for x in 0..width {
+                let line = [n, z, top + y * down];
+                let column = corner.x + x * step;
+                let channel = channels.start as isize;
+                places[y][x] = [
+                    output.at(image.offset(line, column) + channel),
+                    inputs[slot::RESIDUAL].at(self.residual.offset(line, column) + channel),
+                ];
+            }
+        }
+        let (low, high) = finish.clamp.unwrap_or((f32::NEG_INFINITY, f32::INFINITY));
+        // SAFETY: each place has this task's channels, and shelves are read in the whole vectors that were written.
+        unsafe {
+            l.for_vectors(
+                channels.len(),
+                #[inline(always)]
+                |channel, count| {
+                    let mut source = shelves.start.add(index * shelves.row + channel);
+                    let mut lines = [[l.splat(0.0); 4]; MAX_SIDE];
+                    for y in 0..side {
+                        let mut points = [l.splat(0.0); MAX_SIDE];
+                        for x in 0..side {
+                            points[x] = l.tiling().load(source);
+                            source = source.add(shelves.stride);
+                        }
+                        lines[y] = backward::<L, TILE>(l, points);
+                    }
+                    let mut bias = l.splat(0.0);
+                    if finish.has_bias {
+                        bias = l.load_up_to(inputs[slot::BIAS].at((channels.start + channel) as isize), count);
+                    }
+                    for x in 0..TILE {
+                        let sums = backward::<L, TILE>(l, across(&lines, x));
+                        for y in 0..TILE {
+                            let [target, residual] = places[y][x];
+                            let mut sum = sums[y] + bias;
+                            if finish.residual_in_registers {
+                                sum = sum + l.load_up_to(residual.add(channel), count);
+                            }
+                            l.store_up_to(
+                                sum.at_least(l.splat(low)).at_most(l.splat(high)),
+                                target.add(channel),
+                                count,
+                            );
+                        }
+                    }
+                },
+            );
+            for y in 0..if width > 0 && finish.has_pass() { height } else { 0 } {
+                let block = |which: usize, image: &Image| Block {
+                    start: places[y][0][which].cast(),
+                    row_stride: image.pixel_stride() * step as isize,
+                    column_stride: 1,
+                };
+                finish.apply_to_line(inputs, [block(0, image), block(1, &self.residual)], width, channels.clone());
+            }
+        }
+    }
+}
+
+fn point_bytes(cpu: Cpu, dtype: DType) -> usize {
+    if cpu.set().widens(dtype) { size_of::<f32>() } else { dtype.size() }
+}
+
+impl Kernel for Winograd {
+    fn name(&self) -> &'static str {
+        if self.tiles.side == 2 { "winograd-2x2" } else { "winograd-4x4" }
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        let tiles = self.block_tiles.min(self.tiles.count());
+        let (row, stride) = self.shelf_size(self.panels.columns, tiles);
+        self.slice_bytes()
+            + ((self.panels.groups + 1) * stride + 2 * row) * point_bytes(self.cpu, self.tiles.geometry.input.dtype)
+    }
+
+    unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
+        self.tiles.each(workers, self.block_tiles, self.panels.per_group(), &|tiles, panels, scratch| {
+            // SAFETY: tasks have separate tiles or separate panels.
+            with_floats!(self.cpu, self.tiles.geometry.input.dtype, l => unsafe {
+                match self.tiles.side {
+                    2 => self.compute::<_, 2>(l, (inputs, output), tiles, panels, scratch),
+                    _ => self.compute::<_, 4>(l, (inputs, output), tiles, panels, scratch),
+                }
+            });
+        });
+        Ok(None)
+    }
+}

@@ -1,0 +1,135 @@
+//! Cuts an output into square tiles, and shares them out.
+
+use std::ops::Range;
+
+use edge_kernels_base::geometry::Geometry;
+use edge_kernels_base::{Address, Workers, share};
+use edge_vocabulary::Window;
+
+use super::transforms::MAX_SIDE;
+
+pub struct Tiles {
+    pub(crate) geometry: Geometry,
+    /// Outputs along one side of a tile.
+    pub(super) side: usize,
+    /// Tiles down and across one plane of the output.
+    grid: [usize; 2],
+}
+
+/// A tile's first output pixel. With a dilation, its pixels lie that far apart.
+#[derive(Clone, Copy)]
+pub(crate) struct Corner {
+    pub line: [usize; 3],
+    pub x: usize,
+}
+
+impl Tiles {
+    pub fn suit(window: &Window) -> bool {
+        window.size[1..] == [3, 3] && window.stride[1..] == [1, 1]
+    }
+
+    /// How many there are along an axis of the output.
+    pub fn along(size: usize, dilation: usize, side: usize) -> usize {
+        size.div_ceil(dilation * side) * dilation.min(size)
+    }
+
+    pub(crate) fn new(geometry: Geometry, side: usize) -> Self {
+        let along = |axis: usize| Self::along(geometry.output.size[axis + 1], geometry.window.dilation[axis], side);
+        Self { geometry, side, grid: [1, 2].map(along) }
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.geometry.output.size[0] * self.geometry.output.size[1] * self.grid[0] * self.grid[1]
+    }
+
+    #[inline(always)]
+    pub(crate) fn corner(&self, index: usize) -> Corner {
+        let Geometry { window, output, .. } = &self.geometry;
+        let band = index / self.grid[1];
+        let planes = output.size[1];
+        let start = |axis: usize, tile: usize| match window.dilation[axis] {
+            1 => tile * self.side,
+            dilation => {
+                let phases = dilation.min(output.size[axis + 1]);
+                tile / phases * dilation * self.side + tile % phases
+            }
+        };
+        let plane = band / self.grid[0];
+        Corner {
+            line: [plane / planes, plane % planes, start(1, band % self.grid[0])],
+            x: start(2, index % self.grid[1]),
+        }
+    }
+
+    /// The height and width of the part of a tile that lies in the output.
+    #[inline(always)]
+    pub(crate) fn inside<const SIDE: usize>(&self, corner: Corner) -> [usize; 2] {
+        let Geometry { window, output, .. } = &self.geometry;
+        let count = |axis: usize, start: usize| {
+            (0..SIDE).filter(|index| start + index * window.dilation[axis] < output.size[axis + 1]).count()
+        };
+        [count(1, corner.line[2]), count(2, corner.x)]
+    }
+
+    /// The input pixels under a tile, for one tap in depth.
+    #[inline(always)]
+    pub(crate) fn sources<E, const SIDE: usize>(
+        &self,
+        input: Address,
+        corner: Corner,
+        plane: usize,
+        outside: *const E,
+    ) -> [[*const E; MAX_SIDE]; MAX_SIDE] {
+        let geometry = &self.geometry;
+        let mut sources = [[outside; MAX_SIDE]; MAX_SIDE];
+        for y in 0..SIDE + 2 {
+            let Some(line) = geometry.input_line(corner.line, plane, y) else { continue };
+            for x in 0..SIDE + 2 {
+                let column = geometry.window.position(2, corner.x, x);
+                if (column as usize) < geometry.input.width() {
+                    sources[y][x] = input.at(line + column * geometry.input.pixel_stride());
+                }
+            }
+        }
+        sources
+    }
+
+    /// Calls `work(tiles, panels, scratch)` for tasks that cover the output once.
+    pub(crate) fn each(
+        &self,
+        workers: &dyn Workers,
+        block_tiles: usize,
+        panels: usize,
+        work: &(dyn Fn(Range<usize>, Range<usize>, Address) + Sync),
+    ) {
+        let tiles = self.count();
+        let threads = workers.threads();
+        // Dividing the tiles repeats the reading of the weights; dividing the panels repeats the input's transform.
+        let blocks = tiles.div_ceil(block_tiles);
+        let panel_parts = if blocks < threads { (threads / blocks.max(1)).min(panels) } else { 1 };
+        let tile_parts = match threads / panel_parts {
+            1 => 1,
+            threads => blocks.next_multiple_of(threads).min(4 * threads),
+        };
+        let tile_parts = tile_parts.min(tiles);
+        workers.each(tile_parts * panel_parts, &|task, scratch| {
+            work(share(tiles, tile_parts, task / panel_parts), share(panels, panel_parts, task % panel_parts), scratch);
+        });
+    }
+}
+
+/// Cuts tiles into blocks of near-equal length, at most `most`. All but the last are whole multiples of `unit`.
+#[inline(always)]
+pub(crate) fn blocks(tiles: Range<usize>, most: usize, unit: usize) -> impl Iterator<Item = Range<usize>> {
+    let units = tiles.len().div_ceil(unit);
+    let count = units.div_ceil(most / unit);
+    (0..count)
+        .map(move |block| share(units, count, block))
+        .map(move |own| tiles.start + own.start * unit..tiles.end.min(tiles.start + own.end * unit))
+}
+
+/// Element `index` of each line.
+#[inline(always)]
+pub(crate) fn across<V: Copy, const N: usize>(lines: &[[V; N]; MAX_SIDE], index: usize) -> [V; MAX_SIDE] {
+    [lines[0][index], lines[1][index], lines[2][index], lines[3][index], lines[4][index], lines[5][index]]
+}

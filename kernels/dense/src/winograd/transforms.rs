@@ -1,0 +1,90 @@
+//! The one-dimensional transforms of F(2, 3) and F(4, 3) (Lavin and Gray 2016). A tile takes one on each axis.
+//!
+//! F(4, 3) evaluates at 0, ±√½, ±√2 and infinity. Points whose product is one keep the constants near one, and so the
+//! rounding errors small.
+
+use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
+
+use edge_simd::{Arithmetic, Lanes};
+
+const NEAR: f32 = FRAC_1_SQRT_2 as f32;
+const FAR: f32 = SQRT_2 as f32;
+/// Inputs along one side of the larger tile.
+pub(super) const MAX_SIDE: usize = 6;
+
+/// The weights of the three taps at each point.
+fn tap_weights(tile: usize) -> &'static [[f64; 3]] {
+    const fn at(point: f64, scale: f64) -> [f64; 3] {
+        [1.0 / scale, point / scale, point * point / scale]
+    }
+    const LAST: [f64; 3] = [0.0, 0.0, 1.0];
+    match tile {
+        2 => const { &[at(0.0, 1.0), at(1.0, 2.0), at(-1.0, 2.0), LAST] },
+        _ => {
+            const {
+                &[
+                    at(0.0, 1.0),
+                    at(FRAC_1_SQRT_2, -1.5),
+                    at(-FRAC_1_SQRT_2, -1.5),
+                    at(SQRT_2, 6.0),
+                    at(-SQRT_2, 6.0),
+                    LAST,
+                ]
+            }
+        }
+    }
+}
+
+/// Writes one point's weights for one output channel. `taps` is `[planes, 3, 3, channels]`, and `result`
+/// `[planes, channels]`.
+pub fn transform_weights(tile: usize, point: usize, channels: usize, taps: &[f32], result: &mut [f32]) {
+    let down = tap_weights(tile)[point / (tile + 2)];
+    let across = tap_weights(tile)[point % (tile + 2)];
+    for (plane, result) in taps.chunks_exact(9 * channels).zip(result.chunks_exact_mut(channels)) {
+        result.fill(0.0);
+        for (tap, weights) in plane.chunks_exact(channels).enumerate() {
+            let factor = (down[tap / 3] * across[tap % 3]) as f32;
+            if factor != 0.0 {
+                result.iter_mut().zip(weights).for_each(|(sum, weight)| *sum += factor * weight);
+            }
+        }
+    }
+}
+
+/// From `TILE + 2` inputs to as many points.
+#[inline(always)]
+pub(super) fn forward<S: Lanes, const TILE: usize>(s: S, d: [S::Vector; MAX_SIDE]) -> [S::Vector; MAX_SIDE] {
+    if TILE == 2 {
+        return [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[3] - d[1], d[4], d[5]];
+    }
+    let near_even = d[2].mul_add(s.splat(-2.0), d[4]);
+    let near_odd = d[1].mul_add(s.splat(-2.0), d[3]);
+    let far_even = d[2].mul_add(s.splat(-0.5), d[4]);
+    let far_odd = d[1].mul_add(s.splat(-0.5), d[3]);
+    [
+        d[2].mul_add(s.splat(-2.5), d[0] + d[4]),
+        near_odd.mul_add(s.splat(NEAR), near_even),
+        near_odd.mul_add(s.splat(-NEAR), near_even),
+        far_odd.mul_add(s.splat(FAR), far_even),
+        far_odd.mul_add(s.splat(-FAR), far_even),
+        d[3].mul_add(s.splat(-2.5), d[1] + d[5]),
+    ]
+}
+
+/// From `TILE + 2` points to `TILE` outputs.
+#[inline(always)]
+pub(super) fn backward<S: Lanes, const TILE: usize>(s: S, m: [S::Vector; MAX_SIDE]) -> [S::Vector; 4] {
+    let near_sum = m[1] + m[2];
+    let near_difference = m[1] - m[2];
+    if TILE == 2 {
+        return [m[0] + near_sum, near_difference + m[3], m[4], m[5]];
+    }
+    let far_sum = m[3] + m[4];
+    let far_difference = m[3] - m[4];
+    [
+        m[0] + near_sum + far_sum,
+        far_difference.mul_add(s.splat(FAR), near_difference * s.splat(NEAR)),
+        far_sum.mul_add(s.splat(2.0), near_sum * s.splat(0.5)),
+        far_difference.mul_add(s.splat(2.0 * FAR), near_difference.mul_add(s.splat(0.5 * NEAR), m[5])),
+    ]
+}

@@ -1,0 +1,296 @@
+//! What follows a convolution's sums: the residual, the activation, and the conversion to the output's type.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use edge_kernels_base::Address;
+use edge_kernels_base::block::{Block, Extent, each_vector};
+use edge_kernels_base::geometry::{Image, join_lines};
+use edge_kernels_base::nest::piece;
+use edge_simd::narrow::{HALF_MAX, Levels, Narrow};
+use edge_simd::{Arithmetic, Cpu, Vector};
+use edge_vocabulary::{Binary, DType, Epilogue, Function, Layout, Refusal, Requantization, Rounding, Unary, slot};
+
+use crate::{convert, float};
+
+#[inline(always)]
+pub fn round<S: Narrow>(s: S, rounding: Rounding, x: S::Vector) -> S::Vector {
+    x.round().at_least(s.splat(rounding.low)).at_most(s.splat(rounding.high)) * s.splat(rounding.scale)
+}
+
+/// What a kernel can do before its sums leave the registers.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Registers {
+    Nothing,
+    Clamp,
+    AddAndClamp,
+}
+
+/// An epilogue, divided between the registers and a pass over each finished block while it is in cache.
+#[derive(Clone, Copy, Debug)]
+pub struct Finish {
+    cpu: Cpu,
+    pub has_bias: bool,
+    /// Their lines are joined where both allow it.
+    pub output: Image,
+    pub residual: Image,
+    pub residual_in_registers: bool,
+    pub clamp: Option<(f32, f32)>,
+    pub scaling: Requantization,
+    /// A second row of scales holds what is added to the scaled sums.
+    pub has_offsets: bool,
+    pub add_first: bool,
+    has_slopes: bool,
+    activation: Option<Function>,
+    add_last: bool,
+}
+
+/// Floats in the stack's buffer for a pass over float16.
+const WIDENED: usize = 2048;
+
+impl Finish {
+    pub fn for_floats(
+        cpu: Cpu,
+        epilogue: Epilogue,
+        inputs: &[Layout],
+        output: &Layout,
+        registers: Registers,
+    ) -> Result<Self, Refusal> {
+        let bias = &inputs[slot::BIAS];
+        let mut finish = Self::new(cpu, epilogue, Requantization::NONE, inputs, output)?;
+        require!(bias.is_empty() || bias.is_dense(output.dtype, &output.dims[4..]), "the bias is misshapen");
+        require!(finish.residual.dtype == output.dtype, "the residual has another type");
+        if registers == Registers::AddAndClamp {
+            finish.residual_in_registers = std::mem::take(&mut finish.add_first);
+        }
+        if registers != Registers::Nothing && !finish.add_first && !finish.has_slopes {
+            let clamp = finish.activation.take_if(|function| function.kind == Unary::Clamp);
+            finish.clamp = clamp.map(|function| (function.alpha, function.beta));
+        }
+        if output.dtype == DType::F16 {
+            let (low, high) = finish.clamp.unwrap_or((-HALF_MAX, HALF_MAX));
+            finish.clamp = Some((low.clamp(-HALF_MAX, HALF_MAX), high.clamp(-HALF_MAX, HALF_MAX)));
+        }
+        Ok(finish)
+    }
+
+    /// Leaves everything to [`Self::complete`].
+    pub fn new(
+        cpu: Cpu,
+        epilogue: Epilogue,
+        scaling: Requantization,
+        inputs: &[Layout],
+        output: &Layout,
+    ) -> Result<Self, Refusal> {
+        let slopes = &inputs[slot::SLOPES];
+        let has_residual = !inputs[slot::RESIDUAL].is_empty();
+        let residual = if has_residual { &inputs[slot::RESIDUAL] } else { output };
+        require!(residual.dims == output.dims, "the residual is misshapen");
+        let mut output = Image::new(output)?;
+        let mut residual = Image::new(residual)?;
+        require!(slopes.is_empty() || slopes.is_dense(DType::F32, &[output.channels]), "the slopes are misshapen");
+        require!(
+            [output, residual].iter().all(|image| matches!(image.dtype, DType::F32 | DType::F16 | DType::U8)),
+            "the output or the residual is neither floats nor bytes"
+        );
+        join_lines([&mut output, &mut residual]);
+        Ok(Self {
+            cpu,
+            has_bias: !inputs[slot::BIAS].is_empty(),
+            output,
+            residual,
+            residual_in_registers: false,
+            clamp: None,
+            scaling,
+            has_offsets: false,
+            add_first: has_residual && !epilogue.residual_last,
+            has_slopes: !slopes.is_empty(),
+            activation: epilogue.activation,
+            add_last: has_residual && epilogue.residual_last,
+        })
+    }
+
+    /// The levels of an output of bytes, if storing them is all that follows a residual that is added first.
+    pub fn levels(&self) -> Option<Levels> {
+        let Requantization { output_scale, output_zero: zero, .. } = self.scaling;
+        let whole = Function::new(Unary::Clamp, -255.0, 255.0);
+        let clamp = Some(self.activation.unwrap_or(whole)).filter(|function| function.kind == Unary::Clamp)?;
+        let [low, high] = [clamp.alpha, clamp.beta].map(|bound| (bound.round_ties_even() + f32::from(zero)) as u8);
+        let is_plain = self.output.dtype == DType::U8
+            && output_scale == 1.0
+            && !(self.has_offsets || self.has_slopes || self.add_last);
+        is_plain.then_some(Levels { zero, low: low.min(high), high })
+    }
+
+    /// For each line that some pixels cross: the output, the residual, and the pixels' places among those given.
+    #[inline(always)]
+    pub fn lines(
+        &self,
+        inputs: &[Address],
+        output: Address,
+        pixels: Range<usize>,
+        channel: usize,
+    ) -> impl Iterator<Item = ([Block; 2], Range<usize>)> {
+        let residual = inputs[slot::RESIDUAL];
+        let mut done = 0;
+        self.output.segments(pixels).map(move |(line, xs)| {
+            done += xs.len();
+            let blocks = [
+                self.output.block(output, line, xs.start, channel),
+                self.residual.block(residual, line, xs.start, channel),
+            ];
+            (blocks, done - xs.len()..done)
+        })
+    }
+
+    /// Applies what the registers did not, in place, to some pixels and channels of a float output.
+    ///
+    /// # Safety
+    /// As for `Kernel::run`, and no other task touches that part of the output.
+    #[inline(always)]
+    pub unsafe fn apply(&self, inputs: &[Address], output: Address, pixels: Range<usize>, channels: Range<usize>) {
+        if self.has_pass() {
+            for (blocks, rows) in self.lines(inputs, output, pixels, channels.start) {
+                // SAFETY: the caller's contract.
+                unsafe { self.apply_to_line(inputs, blocks, rows.len(), channels.clone()) };
+            }
+        }
+    }
+
+    pub fn has_pass(&self) -> bool {
+        self.add_first || self.has_slopes || self.activation.is_some() || self.add_last
+    }
+
+    /// # Safety
+    /// As for `apply`. The blocks start at the first of `channels`, in so many pixels of the output and the residual.
+    #[inline(never)]
+    pub unsafe fn apply_to_line(
+        &self,
+        inputs: &[Address],
+        [target, residual]: [Block; 2],
+        pixels: usize,
+        channels: Range<usize>,
+    ) {
+        // SAFETY: the caller's contract; each piece of float16 fits the buffer.
+        with_simd!(self.cpu, s => unsafe {
+            if self.output.dtype == DType::F32 {
+                return self.functions(s, inputs, [target, residual], Extent { rows: pixels, columns: channels.len() }, channels.start);
+            }
+            let mut buffer = MaybeUninit::<[f32; WIDENED]>::uninit();
+            let width = channels.len().clamp(1, WIDENED);
+            for rows in (0..pixels.div_ceil(WIDENED / width)).map(|index| piece(index, WIDENED / width, pixels)) {
+                for columns in (0..channels.len().div_ceil(width)).map(|index| piece(index, width, channels.len())) {
+                    let [target, residual] = [target, residual].map(|block| Block { start: block.at::<u16>(rows.start, columns.start).cast(), ..block });
+                    let values = Block::rows(buffer.as_mut_ptr().cast(), columns.len() as isize);
+                    let extent = Extent { rows: rows.len(), columns: columns.len() };
+                    convert::widen(s, target, values, extent);
+                    self.functions(s, inputs, [values, residual], extent, channels.start + columns.start);
+                    convert::to_halves(s, values, target, extent, HALF_MAX);
+                }
+            }
+        });
+    }
+
+    /// Applies the whole epilogue to floats in scratch, one row for each pixel, and stores them in the output.
+    ///
+    /// # Safety
+    /// As for `apply`, and `values` is valid for those pixels and channels.
+    #[inline(never)]
+    pub unsafe fn complete(
+        &self,
+        inputs: &[Address],
+        output: Address,
+        values: Block,
+        pixels: Range<usize>,
+        channels: Range<usize>,
+    ) {
+        let Requantization { rounding, output_scale, output_zero, .. } = self.scaling;
+        with_simd!(self.cpu, s => for ([target, residual], rows) in self.lines(inputs, output, pixels, channels.start) {
+            let values = Block::rows(values.at(rows.start, 0), values.row_stride);
+            let extent = Extent { rows: rows.len(), columns: channels.len() };
+            // SAFETY: the caller's contract; `new` checked the output's type.
+            unsafe {
+                if self.has_offsets {
+                    let offsets = inputs[slot::SCALES].at((self.output.channels + channels.start) as isize);
+                    float::binary(s, Binary::Add, [values, Block::rows(offsets, 0)], values, extent);
+                }
+                if let Some(rounding) = rounding {
+                    each_vector(s, [values], values, extent, #[inline(always)] |[x]| round(s, rounding, x));
+                }
+                self.functions(s, inputs, [values, residual], extent, channels.start);
+                match self.output.dtype {
+                    DType::F32 => each_vector(s, [values], target, extent, #[inline(always)] |[x]| x),
+                    DType::F16 => convert::to_halves(s, values, target, extent, HALF_MAX),
+                    _ => convert::to_bytes(s, values, target, extent, output_scale, Levels::around(output_zero)),
+                }
+            }
+        });
+    }
+
+    /// # Safety
+    /// `values` holds float32 for `extent`, and `residual` is the matching part of the residual, if there is one.
+    #[inline(always)]
+    unsafe fn functions<S: Narrow>(
+        &self,
+        s: S,
+        inputs: &[Address],
+        [values, residual]: [Block; 2],
+        extent: Extent,
+        channel: usize,
+    ) {
+        let Requantization { residual_scale, residual_zero, .. } = self.scaling;
+        // SAFETY: the blocks lie in operands whose shapes `new` checked, and each is used only if present.
+        unsafe {
+            let add = || {
+                s.enter(
+                    #[inline(always)]
+                    || {
+                        convert::add_scaled(
+                            s,
+                            (self.residual.dtype, residual),
+                            values,
+                            extent,
+                            residual_scale,
+                            residual_zero,
+                        )
+                    },
+                )
+            };
+            if self.add_first {
+                add();
+            }
+            if self.has_slopes {
+                let slopes = Block::rows(inputs[slot::SLOPES].at(channel as isize), 0);
+                float::binary(s, Binary::Prelu, [values, slopes], values, extent);
+            }
+            if let Some(function) = self.activation {
+                float::unary(s, function, values, values, extent);
+            }
+            if self.add_last {
+                add();
+            }
+        }
+    }
+}
+
+/// Checks what all the integer convolutions ask of their operands. `bias_rows` are the leading sizes of the bias.
+pub fn finish_integers(
+    cpu: Cpu,
+    epilogue: Epilogue,
+    scaling: Requantization,
+    bias_rows: usize,
+    inputs: &[Layout],
+    output: &Layout,
+) -> Result<Finish, Refusal> {
+    let mut finish = Finish::new(cpu, epilogue, scaling, inputs, output)?;
+    let channels = finish.output.channels;
+    let has_offsets = inputs[slot::SCALES].is_dense(DType::F32, &[2, channels]);
+    require!(
+        inputs[slot::INPUT].dtype == DType::U8
+            && inputs[slot::BIAS].is_dense(DType::I32, &[bias_rows, channels])
+            && (has_offsets || inputs[slot::SCALES].is_dense(DType::F32, &[1, channels])),
+        "the input, bias or scales of an integer convolution are misshapen"
+    );
+    finish.has_offsets = has_offsets;
+    Ok(finish)
+}

@@ -1,0 +1,17 @@
+//! The register-tiled products under convolution and matrix multiplication.
+//!
+//! **Internal to `edge-engine`: no stable interface.**
+
+#[macro_use]
+extern crate edge_simd;
+#[macro_use]
+extern crate edge_vocabulary;
+
+pub mod dot;
+mod matmul;
+pub mod tile;
+
+pub use matmul::MatMul;
+
+/// Weights in the slice of a panel that stays in L1 while a block of rows passes over it.
+pub const SLICE_VALUES: usize = 8192;

@@ -1,0 +1,218 @@
+//! Batched products of two matrices that are both computed at run time.
+
+use std::ops::Range;
+use std::ptr::null;
+
+use edge_kernels_base::nest::{Nest, piece};
+use edge_kernels_base::{Address, Kernel, Outcome, Workers, share, spread, task_count};
+use edge_simd::{Cpu, Simd};
+use edge_vocabulary::{DType, Layout, Refusal};
+
+use crate::tile::FloatProduct;
+
+/// Floats in the slice of the right operand that is packed at a time, and stays in L1.
+const PACKED_VALUES: usize = 4096;
+/// Rows that use a packed slice before the next is packed.
+const BLOCK_ROWS: usize = 480;
+
+/// `[.., rows, depth]` times `[.., depth, columns]`, all of one rank, with broadcast batch axes. The left operand's
+/// and the output's last axes are adjacent; the right operand may have any layout. Float64 takes a plain loop.
+pub struct MatMul {
+    cpu: Cpu,
+    dtype: DType,
+    /// Strides of the output, the left and the right operand.
+    batches: Nest<3>,
+    rows: usize,
+    depth: usize,
+    columns: usize,
+    output_stride: isize,
+    left_stride: isize,
+    /// Along the depth, then along the columns.
+    right_strides: [isize; 2],
+}
+
+impl MatMul {
+    pub fn new(cpu: Cpu, [left, right]: [&Layout; 2], output: &Layout) -> Result<Self, Refusal> {
+        let rank = output.rank();
+        let dtype = output.dtype;
+        require!(matches!(dtype, DType::F32 | DType::F64), "a product takes float32 or float64");
+        require!(
+            rank >= 2 && [left, right].iter().all(|layout| layout.dtype == dtype && layout.rank() == rank),
+            "the types or the ranks differ"
+        );
+        let row = rank - 2;
+        let column = rank - 1;
+        let rows = output.dims[row];
+        let depth = left.dims[column];
+        let columns = output.dims[column];
+        require!(left.dims[row] == rows && right.dims[row..] == [depth, columns], "the matrices' sizes do not match");
+        require!(left.is_unit(column) && output.is_unit(column), "a matrix's rows are not adjacent");
+        let batch_strides = |layout: &Layout| {
+            let mut batch = layout.clone();
+            batch.dims.truncate(row);
+            batch.broadcast(&output.dims[..row]).ok_or("the batch sizes do not broadcast")
+        };
+        Ok(Self {
+            cpu,
+            dtype,
+            batches: Nest::new(&output.dims[..row], [&output.strides, &batch_strides(left)?, &batch_strides(right)?]),
+            rows,
+            depth,
+            columns,
+            output_stride: output.strides[row],
+            left_stride: left.strides[row],
+            right_strides: [right.strides[row], right.strides[column]],
+        })
+    }
+
+    /// Computes some of the rows of all batches.
+    ///
+    /// # Safety
+    /// As for `Kernel::run` on float64, and no other task has these rows.
+    unsafe fn rows_of_doubles(&self, inputs: &[Address], output: Address, rows: Range<usize>) {
+        let [down, across] = self.right_strides;
+        for index in rows {
+            let [to, left, right] = self.batches.offsets(index / self.rows);
+            let row = (index % self.rows) as isize;
+            // SAFETY: `new` matched `rows`, `depth` and `columns` with the operands, and found the rows adjacent.
+            unsafe {
+                let sums =
+                    std::slice::from_raw_parts_mut(output.at::<f64>(to + row * self.output_stride), self.columns);
+                sums.fill(0.0);
+                for k in 0..self.depth as isize {
+                    let factor = *inputs[0].at::<f64>(left + row * self.left_stride + k);
+                    for (column, sum) in (0..).zip(&mut *sums) {
+                        *sum += factor * *inputs[1].at::<f64>(right + k * down + column * across);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Copies `depth` by `columns` values of the right operand into a panel.
+    ///
+    /// # Safety
+    /// `source` is valid for that many, and `packed` for `depth` rows of a panel.
+    #[inline(always)]
+    unsafe fn pack<S: Simd>(&self, s: S, source: *const f32, depth: usize, columns: usize, packed: *mut f32) {
+        let width = S::LANES * S::PANEL_VECTORS;
+        let [down, across] = self.right_strides;
+        let at = |k: usize, column: usize| source.wrapping_offset(k as isize * down + column as isize * across);
+        // SAFETY: the caller's contract; each transposed tile is moved back until it fits.
+        unsafe {
+            if columns < width {
+                packed.write_bytes(0, depth * width);
+            }
+            if across == 1 {
+                for k in 0..depth {
+                    s.for_vectors(
+                        columns,
+                        #[inline(always)]
+                        |column, count| {
+                            s.store_up_to(s.load_up_to(at(k, column), count), packed.add(k * width + column), S::LANES);
+                        },
+                    );
+                }
+            } else if down == 1 && depth >= 4 && columns >= 4 {
+                for column in (0..columns).step_by(4).map(|column| column.min(columns - 4)) {
+                    for k in (0..depth).step_by(4).map(|k| k.min(depth - 4)) {
+                        s.transpose_4x4(at(k, column), across, packed.add(k * width + column), width as isize);
+                    }
+                }
+            } else {
+                for k in 0..depth {
+                    for column in 0..columns {
+                        *packed.add(k * width + column) = *at(k, column);
+                    }
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// `matrices` are the output, left and right matrices of one batch; no other task has these rows and panels.
+    #[inline(always)]
+    unsafe fn compute<S: Simd>(
+        &self,
+        s: S,
+        matrices: [*mut f32; 3],
+        rows: Range<usize>,
+        panels: Range<usize>,
+        scratch: Address,
+    ) {
+        let [output, left, right] = matrices;
+        let width = S::LANES * S::PANEL_VECTORS;
+        let packed = scratch.at::<f32>(0);
+        let sources = packed.wrapping_add(PACKED_VALUES).cast::<*const f32>();
+        let targets = sources.wrapping_add(BLOCK_ROWS).cast::<*mut f32>();
+        // SAFETY: `scratch_bytes` counts the three areas; `rows` is at most `BLOCK_ROWS` long.
+        unsafe {
+            for (index, row) in rows.clone().enumerate() {
+                *sources.add(index) = left.wrapping_offset(row as isize * self.left_stride);
+                *targets.add(index) = output.offset(row as isize * self.output_stride);
+            }
+            for slice in 0..self.depth.div_ceil(PACKED_VALUES / width).max(1) {
+                let depth = piece(slice, PACKED_VALUES / width, self.depth);
+                for columns in panels.clone().map(|panel| piece(panel, width, self.columns)) {
+                    let corner =
+                        depth.start as isize * self.right_strides[0] + columns.start as isize * self.right_strides[1];
+                    self.pack(s, right.wrapping_offset(corner), depth.len(), columns.len(), packed);
+                    let product = FloatProduct {
+                        rows: rows.len(),
+                        sources,
+                        table_stride: 0,
+                        source_offset: depth.start,
+                        runs: 1,
+                        run_length: depth.len(),
+                        weights: packed,
+                        upcoming: packed,
+                        columns: columns.len(),
+                        bias: null(),
+                        addends: if slice == 0 { null() } else { targets.cast() },
+                        targets,
+                        target_offset: columns.start,
+                        clamp: None,
+                    };
+                    product.run(s);
+                }
+            }
+        }
+    }
+}
+
+impl Kernel for MatMul {
+    fn name(&self) -> &'static str {
+        if self.dtype == DType::F64 { "float64-gemm" } else { "batched-gemm" }
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        PACKED_VALUES * size_of::<f32>() + 2 * BLOCK_ROWS * size_of::<usize>()
+    }
+
+    unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
+        if self.dtype == DType::F64 {
+            let rows = self.batches.len() * self.rows * self.columns.min(1);
+            // SAFETY: `run`'s contract; tasks have separate rows.
+            spread(workers, rows, self.depth * self.columns, &|rows, _| unsafe {
+                self.rows_of_doubles(inputs, output, rows)
+            });
+            return Ok(None);
+        }
+        let blocks = self.rows.div_ceil(BLOCK_ROWS);
+        let panels = self.columns.div_ceil(self.cpu.set().panel_width(DType::F32));
+        let items = self.batches.len() * blocks * panels;
+        let products = (self.batches.len() * self.rows * self.columns).saturating_mul(self.depth);
+        let tasks = task_count(workers, products / 8).min(items);
+        workers.each(tasks, &|task, scratch| {
+            let items = share(items, tasks, task);
+            with_simd!(self.cpu, s => for block in items.start / panels..items.end.div_ceil(panels) {
+                let own = items.start.saturating_sub(block * panels)..panels.min(items.end - block * panels);
+                let [to, left, right] = self.batches.offsets(block / blocks);
+                let matrices = [output.at(to), inputs[0].at(left), inputs[1].at(right)];
+                // SAFETY: `run`'s contract; tasks have separate items.
+                unsafe { self.compute(s, matrices, share(self.rows, blocks, block % blocks), own, scratch) };
+            });
+        });
+        Ok(None)
+    }
+}

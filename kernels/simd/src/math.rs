@@ -1,0 +1,135 @@
+//! Elementary functions on vectors, accurate to a few units in the last place unless noted.
+
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E, SQRT_2};
+
+use super::{Arithmetic, Simd, Vector};
+
+/// Coefficients from the highest power down.
+#[inline(always)]
+fn polynomial<S: Simd, const N: usize>(s: S, x: S::Vector, coefficients: [f32; N]) -> S::Vector {
+    let mut sum = s.splat(coefficients[0]);
+    for index in 1..N {
+        sum = sum.mul_add(x, s.splat(coefficients[index]));
+    }
+    sum
+}
+
+#[inline(always)]
+pub fn negate<S: Simd>(s: S, x: S::Vector) -> S::Vector {
+    s.splat(-0.0) - x
+}
+
+/// An array as long as `$like`. Vectors that take each step together hide one another's latency.
+macro_rules! each {
+    ($like:expr, $at:ident => $value:expr) => {{
+        let mut values = $like;
+        for $at in 0..values.len() {
+            values[$at] = $value;
+        }
+        values
+    }};
+}
+
+#[inline(always)]
+pub fn exp<S: Simd>(s: S, x: S::Vector) -> S::Vector {
+    exps(s, [x])[0]
+}
+
+/// `2^n * e^r` with `|r| <= ln(2) / 2`. Results below 1.7e-38 are zero.
+#[inline(always)]
+fn exps<S: Simd, const N: usize>(s: S, x: [S::Vector; N]) -> [S::Vector; N] {
+    // Adding 1.5 * 2^23 rounds to an integer that sits in the low bits. The bias is 126, not 127, and the series
+    // is doubled, so that both ends of the range land on zero and infinity.
+    const SHIFTER: f32 = 12_582_912.0 + 126.0;
+    // ln(2) in two parts, the first short enough for its product with `n` to be exact.
+    const LN_2_HIGH: f32 = 355.0 / 512.0;
+    const LN_2_LOW: f32 = (std::f64::consts::LN_2 - 355.0 / 512.0) as f32;
+    let x = each!(x, at => x[at].at_least(s.splat(-87.3)).at_most(s.splat(89.4)));
+    let shifted = each!(x, at => x[at].mul_add(s.splat(LOG2_E), s.splat(SHIFTER)));
+    let n = each!(x, at => shifted[at] - s.splat(SHIFTER));
+    let r = each!(x, at => n[at].mul_add(s.splat(-LN_2_LOW), n[at].mul_add(s.splat(-LN_2_HIGH), x[at])));
+    let mut sum = [s.splat(2. / 720.); N];
+    for coefficient in [2. / 120., 2. / 24., 2. / 6., 1., 2., 2.] {
+        sum = each!(x, at => sum[at].mul_add(r[at], s.splat(coefficient)));
+    }
+    each!(x, at => sum[at] * shifted[at].shift_into_exponent())
+}
+
+/// `ln((1 + t) / (1 - t))` for `|t| <= 1/3`.
+#[inline(always)]
+fn twice_atanh<S: Simd>(s: S, t: S::Vector) -> S::Vector {
+    t * polynomial(s, t * t, [2. / 13., 2. / 11., 2. / 9., 2. / 7., 2. / 5., 2. / 3., 2.])
+}
+
+/// Subnormals count as zero.
+#[inline(always)]
+pub fn ln<S: Simd>(s: S, x: S::Vector) -> S::Vector {
+    let one = s.splat(1.0);
+    // Where subnormals are kept, this makes them normal.
+    let is_tiny = x.less(s.splat(f32::MIN_POSITIVE));
+    let x = Vector::select(is_tiny, x * s.splat((1 << 23) as f32), x);
+    let (mantissa, exponent) = x.split_exponent();
+    let exponent = Vector::select(is_tiny, exponent - s.splat(23.0), exponent);
+    let large = s.splat(SQRT_2).less(mantissa);
+    let mantissa = Vector::select(large, mantissa * s.splat(0.5), mantissa);
+    let exponent = Vector::select(large, exponent + one, exponent);
+    let finite = exponent.mul_add(s.splat(LN_2), twice_atanh(s, (mantissa - one) / (mantissa + one)));
+    let positive = Vector::select(x.less(s.splat(f32::INFINITY)), finite, x);
+    let other = Vector::select(x.less(s.splat(0.0)), s.splat(f32::NAN), s.splat(f32::NEG_INFINITY));
+    Vector::select(x.less(s.splat(f32::MIN_POSITIVE)), other, positive)
+}
+
+/// `numerator / (1 + e^-x)`.
+#[inline(always)]
+fn logistic<S: Simd>(s: S, numerator: S::Vector, x: S::Vector) -> S::Vector {
+    numerator / (s.splat(1.0) + exp(s, negate(s, x)))
+}
+
+/// The sigmoid of `slope * x`, which for a swish is multiplied by `x`.
+#[inline(always)]
+pub fn sigmoids<S: Simd, const N: usize>(s: S, x: [S::Vector; N], slope: f32, is_swish: bool) -> [S::Vector; N] {
+    let powers = exps(s, each!(x, at => x[at] * s.splat(-slope)));
+    let one = s.splat(1.0);
+    each!(x, at => if is_swish { x[at] } else { one } / (one + powers[at]))
+}
+
+#[inline(always)]
+pub fn tanh<S: Simd>(s: S, x: S::Vector) -> S::Vector {
+    let near_zero = x * polynomial(s, x * x, [62. / 2835., -17. / 315., 2. / 15., -1. / 3., 1.]);
+    let far = logistic(s, s.splat(2.0), x + x) - s.splat(1.0);
+    Vector::select(x.abs().less(s.splat(0.3)), near_zero, far)
+}
+
+#[inline(always)]
+pub fn softplus<S: Simd>(s: S, x: S::Vector) -> S::Vector {
+    let small = exp(s, negate(s, x.abs()));
+    x.at_least(s.splat(0.0)) + twice_atanh(s, small / (small + s.splat(2.0)))
+}
+
+/// `erfc(x)` for `x >= 0`, within 1.5e-7 absolute: formula 7.1.26 of Abramowitz and Stegun.
+#[inline(always)]
+fn erfc<S: Simd>(s: S, x: S::Vector) -> S::Vector {
+    let t = s.splat(1.0) / x.mul_add(s.splat(0.327_591_1), s.splat(1.0));
+    t * polynomial(s, t, [1.061_405_4, -1.453_152_1, 1.421_413_8, -0.284_496_72, 0.254_829_6])
+        * exp(s, negate(s, x) * x)
+}
+
+#[inline(always)]
+pub fn erf<S: Simd>(s: S, x: S::Vector) -> S::Vector {
+    let series = polynomial(s, x * x, [-1. / 1320., 1. / 216., -1. / 42., 1. / 10., -1. / 3., 1.]);
+    let magnitude = s.splat(1.0) - erfc(s, x.abs());
+    let far = Vector::select(x.less(s.splat(0.0)), negate(s, magnitude), magnitude);
+    Vector::select(x.abs().less(s.splat(0.5)), x * s.splat(FRAC_2_SQRT_PI) * series, far)
+}
+
+#[inline(always)]
+pub fn gelu<S: Simd>(s: S, x: S::Vector) -> S::Vector {
+    let tail = erfc(s, x.abs() * s.splat(FRAC_1_SQRT_2)) * s.splat(0.5);
+    x * Vector::select(x.less(s.splat(0.0)), tail, s.splat(1.0) - tail)
+}
+
+#[inline(always)]
+pub fn gelu_tanh<S: Simd>(s: S, x: S::Vector) -> S::Vector {
+    const SCALE: f32 = FRAC_2_SQRT_PI * SQRT_2;
+    logistic(s, x, x * polynomial(s, x * x, [SCALE * 0.044_715, SCALE]))
+}

@@ -1,0 +1,180 @@
+//! Bytes lose their zero point as they are loaded, so taps outside the input are simply skipped.
+
+use edge_kernels_base::block::Block;
+use edge_kernels_base::geometry::Geometry;
+use edge_kernels_base::nest::piece;
+use edge_kernels_base::{Address, Kernel, Outcome, Workers};
+use edge_kernels_elementwise::epilogue::{Finish, finish_integers};
+use edge_simd::Cpu;
+use edge_simd::narrow::{Levels, Narrow};
+use edge_vocabulary::{DType, Epilogue, Layout, Quantization, Refusal, Window, slot};
+
+use crate::line::{self, Combine, Line};
+
+/// Pixels whose floats wait in scratch for an epilogue that takes several passes.
+const PIECE: usize = 28;
+
+/// Weights are int32 `[taps, channels]`, less their zero point. The bias is one row of int32.
+pub struct QuantizedDepthwise {
+    cpu: Cpu,
+    geometry: Geometry,
+    finish: Finish,
+    input_zero: u8,
+    /// Of the output, if it is stored straight from the registers.
+    levels: Option<Levels>,
+}
+
+impl QuantizedDepthwise {
+    pub fn new(
+        cpu: Cpu,
+        window: Window,
+        epilogue: Epilogue,
+        quantization: Quantization,
+        inputs: &[Layout],
+        output: &Layout,
+    ) -> Result<Self, Refusal> {
+        require!(inputs.len() == slot::COUNT, "a convolution takes six inputs");
+        let geometry = Geometry::new(window, &inputs[slot::INPUT], output)?;
+        let channels = geometry.input.channels;
+        require!(channels == geometry.output.channels, "the channel counts differ");
+        require!(inputs[slot::WEIGHTS].is_dense(DType::I32, &[window.taps(), channels]), "the weights are misshapen");
+        let finish = finish_integers(cpu, epilogue, quantization.scaling, 1, inputs, output)?;
+        let levels = finish.levels().filter(|_| !finish.add_first && finish.scaling.rounding.is_none());
+        Ok(Self { cpu, geometry, finish, input_zero: quantization.input_zero, levels })
+    }
+
+    fn table_bytes(&self) -> usize {
+        line::scratch_bytes(&self.geometry).next_multiple_of(64)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Exact<S> {
+    s: S,
+    weights: Address,
+    bias: Address,
+    scales: Address,
+    channels: usize,
+    zero: u8,
+    /// With levels, the target holds bytes; without, floats.
+    levels: Option<Levels>,
+    /// Its first row is for column `first`.
+    target: Block,
+    first: usize,
+}
+
+impl<S: Narrow> Combine for Exact<S> {
+    type Element = u8;
+    type Value = S::Shorts;
+    type Total = [S::Words; 2];
+
+    const LANES: usize = S::SHORT_VECTORS * S::LANES;
+    const UNROLLED: bool = true;
+
+    #[inline(always)]
+    fn enter(self, work: impl FnOnce()) {
+        self.s.enter(work);
+    }
+
+    #[inline(always)]
+    unsafe fn start(self, channel: usize, lanes: usize) -> Self::Total {
+        let bias = self.bias.at::<i32>(channel as isize);
+        // SAFETY: the bias has a value for each channel.
+        unsafe {
+            [
+                self.s.load_words(bias, lanes),
+                self.s.load_words(bias.wrapping_add(S::LANES), lanes.saturating_sub(S::LANES)),
+            ]
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load(self, source: *const u8, lanes: usize) -> S::Shorts {
+        // SAFETY: the caller's contract.
+        unsafe { self.s.load_centred(source, lanes, self.zero) }
+    }
+
+    #[inline(always)]
+    unsafe fn weight(self, tap: usize, channel: usize, lanes: usize) -> S::Shorts {
+        // SAFETY: there is a weight for each tap and channel.
+        unsafe { self.s.load_shorts(self.weights.at((tap * self.channels + channel) as isize), lanes) }
+    }
+
+    #[inline(always)]
+    fn add(self, total: Self::Total, value: S::Shorts, weight: S::Shorts) -> Self::Total {
+        self.s.add_products(total, value, weight)
+    }
+
+    #[inline(always)]
+    unsafe fn store<const PIXELS: usize>(self, totals: [Self::Total; PIXELS], x: usize, channel: usize, lanes: usize) {
+        let s = self.s;
+        let scales = self.scales.at::<f32>(channel as isize);
+        let rest = lanes.saturating_sub(S::LANES);
+        // SAFETY: the caller's contract; the second vector is used only if there are lanes for it.
+        unsafe {
+            let scales = [s.load_up_to(scales, lanes), s.load_up_to(scales.wrapping_add(S::LANES), rest)];
+            let mut values = [scales; PIXELS];
+            for pixel in 0..PIXELS {
+                values[pixel] = [s.to_floats(totals[pixel][0]) * scales[0], s.to_floats(totals[pixel][1]) * scales[1]];
+            }
+            if let Some(levels) = self.levels {
+                for pixel in 0..PIXELS {
+                    let target = self.target.at::<u8>(x + pixel - self.first, 0).add(channel);
+                    if rest > 0 {
+                        s.store_bytes(values[pixel], levels, target, lanes)
+                    } else {
+                        s.store_bytes([values[pixel][0]], levels, target, lanes)
+                    }
+                }
+                return;
+            }
+            for pixel in 0..PIXELS {
+                let target = self.target.at::<f32>(x + pixel - self.first, 0).add(channel);
+                s.store_up_to(values[pixel][0], target, lanes);
+                if rest > 0 {
+                    s.store_up_to(values[pixel][1], target.add(S::LANES), rest);
+                }
+            }
+        }
+    }
+}
+
+impl Kernel for QuantizedDepthwise {
+    fn name(&self) -> &'static str {
+        "int8-depthwise"
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.table_bytes() + PIECE * self.geometry.output.channels * size_of::<f32>()
+    }
+
+    unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
+        let &Self { ref geometry, ref finish, input_zero: zero, levels, .. } = self;
+        let [weights, bias, scales] = [slot::WEIGHTS, slot::BIAS, slot::SCALES].map(|slot| inputs[slot]);
+        let channels = geometry.output.channels;
+        line::spread_pixels(geometry, workers, &|pixels, scratch| {
+            let floats = Block::rows(scratch.skip(self.table_bytes() as isize).at(0), channels as isize);
+            let mut done = pixels.start;
+            for (position, xs) in geometry.output.segments(pixels) {
+                let step = if levels.is_some() { xs.len().max(1) } else { PIECE };
+                for part in (0..xs.len().div_ceil(step)).map(|index| piece(index, step, xs.len())) {
+                    let first = xs.start + part.start;
+                    let target =
+                        if levels.is_some() { geometry.output.block(output, position, first, 0) } else { floats };
+                    // SAFETY: `run`'s contract; tasks have separate pixels, and the scratch has room for a piece.
+                    unsafe {
+                        let line = Line::new(geometry, position, inputs[slot::INPUT], scratch);
+                        with_simd!(self.cpu, s => {
+                            line.compute(Exact { s, weights, bias, scales, channels, zero, levels, target, first }, first..first + part.len());
+                        });
+                        if levels.is_none() {
+                            finish.complete(inputs, output, floats, done..done + part.len(), 0..channels);
+                        }
+                    }
+                    done += part.len();
+                }
+            }
+        });
+        Ok(None)
+    }
+}

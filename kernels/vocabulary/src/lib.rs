@@ -1,0 +1,27 @@
+//! The types that plans and kernels share. It holds no arithmetic on tensors.
+//!
+//! **Internal to `edge-engine`: no stable interface.**
+
+#[macro_use]
+mod codes;
+
+mod convolution;
+mod dtype;
+pub mod frame;
+mod functions;
+mod layout;
+mod panels;
+mod parameters;
+mod processor;
+mod refusal;
+mod window;
+
+pub use convolution::{Epilogue, Quantization, Requantization, Rounding, slot};
+pub use dtype::DType;
+pub use functions::{Binary, Function, Instruction, MAX_INSTRUCTIONS, MAX_MAP_INPUTS, Reduction, Unary};
+pub use layout::{Dims, Layout, MAX_RANK, Strides};
+pub use panels::{DEPTH_STEP, Panels};
+pub use parameters::{Alignment, Border, Indexing, Interpolation, Ranking, Response, Sampling, Suppression};
+pub use processor::{Caches, KernelSet};
+pub use refusal::Refusal;
+pub use window::{Pooling, Window, steps_within};
