@@ -1,10 +1,14 @@
 //! What the benchmarks share. Run them with `cargo run --release -p edge-benches --bin NAME`.
 
+mod layers;
+
 use std::time::Instant;
 
 use edge_engine::{Result, Session};
 use edge_kernels_cpu::peak;
 use edge_vocabulary::KernelSet;
+
+pub use crate::layers::{LAYERS, Layer};
 
 /// The value after a flag.
 pub fn flag(name: &str) -> Option<String> {
@@ -25,7 +29,7 @@ pub fn best_time(seconds: f64, mut work: impl FnMut()) -> f64 {
         let begun = Instant::now();
         work();
         best = best.min(begun.elapsed().as_secs_f64());
-        runs = runs + 1;
+        runs += 1;
     }
     best
 }

@@ -3,7 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use edge_vocabulary::Caches;
+use edge_vocabulary::{Caches, Core};
+
+use crate::cores;
 
 /// Each built-in board, one of its names in a device tree, and its main cores' caches.
 const KNOWN: &[(&str, &str, Caches)] = include!(concat!(env!("OUT_DIR"), "/known.rs"));
@@ -42,6 +44,12 @@ impl Machine {
             .filter(|&(_, capacity)| 3 * capacity >= 2 * highest)
             .map(|(&core, _)| core)
             .collect()
+    }
+
+    pub fn kind_of_core(&self, core: usize) -> Core {
+        let text = read(&self.core(core).join("regs/identification/midr_el1"));
+        let midr = text.and_then(|text| u64::from_str_radix(text.trim_start_matches("0x"), 16).ok());
+        midr.map_or_else(Core::default, cores::with_midr)
     }
 
     /// The caches of one core, with its share of an L2 that several use. Old kernels list none, so the
@@ -101,6 +109,18 @@ pub(crate) mod tests {
         assert_eq!((orin.board(), orin.caches(0)), (Some("jetson-orin"), Caches { l1: 64 << 10, l2: 256 << 10 }));
         let (_folder, other) = machine(&[("proc/device-tree/compatible", "allwinner,sun50i-h6\0")]);
         assert_eq!((other.board(), other.caches(0)), (None, Caches::default()));
+    }
+
+    #[test]
+    fn a_core_is_known_by_its_part_number() {
+        let (_folder, machine) = machine(&[
+            ("cpu0/regs/identification/midr_el1", "0x00000000412fd050"),
+            ("cpu1/regs/identification/midr_el1", "0x00000000414fd0b0"),
+        ]);
+        assert_eq!(
+            [0, 1, 2].map(|core| machine.kind_of_core(core)),
+            [Core::InOrder, Core::OutOfOrder, Core::OutOfOrder]
+        );
     }
 
     #[test]

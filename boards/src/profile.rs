@@ -3,9 +3,10 @@
 use std::num::NonZeroU32;
 use std::path::Path;
 
+use edge_vocabulary::{Caches, Processor};
 use serde::Deserialize;
 
-use crate::{Cuda, KernelSet, Target};
+use crate::{Cuda, KernelSet, Target, cores};
 
 /// Names and texts.
 const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
@@ -91,7 +92,12 @@ impl Board {
         let ladder = [Feature::Fp16, Feature::Dotprod, Feature::I8mm];
         let steps = ladder.iter().take_while(|feature| self.features.contains(feature)).count();
         let kernels = [KernelSet::Neon, KernelSet::NeonFp16, KernelSet::NeonDotprod, KernelSet::NeonI8mm][steps];
-        Target::cpu(kernels)
+        let Some(main) = self.cores.first() else { return Target::cpu(kernels) };
+        let caches = Caches {
+            l1: (main.l1_kib as usize) << 10,
+            l2: ((main.l2_kib as usize) << 10) / main.l2_sharers.get() as usize,
+        };
+        Target { processor: Processor { kernels, core: cores::named(&main.name), caches }, cuda: None }
     }
 
     /// Its GPU under a JetPack, by default the first that the profile lists. `6.2` counts as `6` unless it is listed.
@@ -120,8 +126,10 @@ mod tests {
     #[test]
     fn every_built_in_profile_is_valid() {
         assert!(Board::names().all(|name| Board::find(name).is_ok()));
-        assert_eq!(Board::find("raspberry-pi-5").unwrap().target().kernels, KernelSet::NeonDotprod);
-        assert_eq!(Board::find("jetson-tx2").unwrap().target().kernels, KernelSet::Neon);
+        assert_eq!(Board::find("raspberry-pi-5").unwrap().target().processor.kernels, KernelSet::NeonDotprod);
+        assert_eq!(Board::find("jetson-tx2").unwrap().target().processor.kernels, KernelSet::Neon);
+        let Processor { core, caches, .. } = Board::find("raspberry-pi-3").unwrap().target().processor;
+        assert_eq!((core, caches), (edge_vocabulary::Core::InOrder, Caches { l1: 32 << 10, l2: 128 << 10 }));
     }
 
     #[test]

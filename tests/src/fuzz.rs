@@ -4,7 +4,6 @@ use edge_boards::Target;
 use edge_compiler::onnx::Source;
 use edge_engine::{Frame, Model, Options, PixelFormat, Pool};
 use edge_plan::file;
-use prost::Message;
 
 use crate::random_graph::random_graph;
 use crate::{KernelSet, samples};
@@ -43,7 +42,16 @@ pub fn any_file(bytes: &[u8]) -> bool {
 pub fn edge_contents(bytes: &[u8]) -> bool {
     let Some((length, rest)) = bytes.split_first_chunk() else { return false };
     let (program, weights) = rest.split_at(usize::from(u16::from_le_bytes(*length)).min(rest.len()));
-    let mut whole = [&b"\x89EDGE\r\n\x1a"[..], &file::VERSION.to_le_bytes(), &[0; 4]].concat();
+    // Files of version 1 take a path of their own.
+    any_file(&file_of_version(1, program, weights)) | any_file(&edge_file(program, weights))
+}
+
+pub fn edge_file(program: &[u8], weights: &[u8]) -> Vec<u8> {
+    file_of_version(file::VERSION, program, weights)
+}
+
+fn file_of_version(version: u32, program: &[u8], weights: &[u8]) -> Vec<u8> {
+    let mut whole = [&b"\x89EDGE\r\n\x1a"[..], &version.to_le_bytes(), &[0; 4]].concat();
     let offset = (file::HEADER_BYTES + program.len()).next_multiple_of(PAGE);
     whole.extend(
         [program.len(), offset, weights.len(), file::checksum(weights) as usize]
@@ -54,7 +62,7 @@ pub fn edge_contents(bytes: &[u8]) -> bool {
     file::seal(&mut whole);
     whole.resize(offset, 0);
     whole.extend(weights);
-    any_file(&whole)
+    whole
 }
 
 pub fn onnx_seeds() -> Vec<Vec<u8>> {
@@ -66,8 +74,23 @@ pub fn edge_seeds() -> Vec<Vec<u8>> {
     let compile = |(onnx, &kernels): (Vec<u8>, &KernelSet)| {
         let source = Source::new(onnx, None).unwrap();
         let compiled = edge_compiler::compile(&source, &Default::default(), Target::cpu(kernels)).unwrap();
-        let program = compiled.program.encode_to_vec();
+        let program = file::encode(&compiled.program);
         [&(program.len() as u16).to_le_bytes()[..], &program, &compiled.weights].concat()
     };
-    onnx_seeds().into_iter().zip([KernelSet::Portable, KernelSet::Neon].iter().cycle()).map(compile).collect()
+    onnx_seeds()
+        .into_iter()
+        .zip([KernelSet::Portable, KernelSet::Neon].iter().cycle())
+        .map(compile)
+        .chain(old_seeds())
+        .collect()
+}
+
+fn old_seeds() -> [Vec<u8>; 2] {
+    let fixtures: [&[u8]; 2] =
+        [include_bytes!("../fixtures/version-1-int8.edge"), include_bytes!("../fixtures/version-1-counts.edge")];
+    fixtures.map(|bytes| {
+        let program = &bytes[file::HEADER_BYTES..file::front_bytes(bytes)];
+        let weights = &bytes[file::read(bytes, bytes.len()).unwrap().1.range];
+        [&(program.len() as u16).to_le_bytes()[..], program, weights].concat()
+    })
 }

@@ -2,32 +2,13 @@
 //!
 //! Work is counted by each layer's definition, so Winograd can pass 100%.
 
-use edge_benches::{best_time, fill_inputs, kernels, peak_gflops};
+use edge_benches::{LAYERS, Layer, best_time, fill_inputs, kernels, peak_gflops};
 use edge_compiler::onnx::Attribute::{Int, Ints};
 use edge_compiler::onnx::Writer;
 use edge_engine::{Options, Pool};
 use edge_vocabulary::DType;
 
-/// The input's sides, input channels, output channels, window, stride and groups.
-type Case = (&'static [i64], i64, i64, i64, i64, i64);
-
-const LAYERS: [(&str, Case); 13] = [
-    ("7x7 stem", (&[224, 224], 3, 64, 7, 2, 1)),
-    ("3x3 stem", (&[224, 224], 3, 32, 3, 2, 1)),
-    ("3x3, 56x56", (&[56, 56], 64, 64, 3, 1, 1)),
-    ("3x3, 14x14", (&[14, 14], 256, 256, 3, 1, 1)),
-    ("3x3, 7x7", (&[7, 7], 512, 512, 3, 1, 1)),
-    ("3x3, stride 2", (&[28, 28], 128, 256, 3, 2, 1)),
-    ("3x3, 32 groups", (&[28, 28], 256, 256, 3, 1, 32)),
-    ("3x3x3", (&[12, 24, 48], 32, 32, 3, 1, 1)),
-    ("1x1, expanding", (&[56, 56], 24, 144, 1, 1, 1)),
-    ("1x1, projecting", (&[56, 56], 144, 24, 1, 1, 1)),
-    ("1x1, deep", (&[14, 14], 1024, 256, 1, 1, 1)),
-    ("depthwise 3x3", (&[56, 56], 144, 144, 3, 1, 144)),
-    ("depthwise 5x5", (&[14, 14], 672, 672, 5, 1, 672)),
-];
-
-fn model((sides, inputs, outputs, size, stride, groups): Case) -> Vec<u8> {
+fn model(&Layer { sides, inputs, outputs, size, stride, groups, .. }: &Layer) -> Vec<u8> {
     let mut writer = Writer::default();
     let mut random = fastrand::Rng::with_seed(0);
     let rank = sides.len();
@@ -46,7 +27,8 @@ fn model((sides, inputs, outputs, size, stride, groups): Case) -> Vec<u8> {
 fn main() -> edge_engine::Result<()> {
     let peak = peak_gflops(kernels())?;
     println!("{} kernels, peak {peak:.1} GFLOP/s\n{:18}{:15}       us  of peak", kernels().name(), "layer", "kernel");
-    for (name, layer) in LAYERS {
+    for layer in &LAYERS {
+        let name = layer.name;
         let model = Options::default().kernels(kernels().name()).from_owned(model(layer))?;
         let steps = model.steps();
         let mut session = model.session(&Pool::single_threaded())?;

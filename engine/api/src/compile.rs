@@ -103,7 +103,8 @@ impl Options {
             "tuning chooses where to enlarge weights, which --prefer size forbids\nhelp: give one or the other"
         );
         let Some(board) = board else {
-            return Ok(Target { kernels, cuda: is_cuda.then(edge_runtime::cuda::detect).transpose()? });
+            let processor = edge_runtime::this_processor(kernels);
+            return Ok(Target { processor, cuda: is_cuda.then(edge_runtime::cuda::detect).transpose()? });
         };
         let found = Board::find(board).and_then(|board| {
             Ok(Target { cuda: is_cuda.then(|| board.cuda(jetpack.as_deref())).transpose()?, ..board.target() })

@@ -25,6 +25,9 @@ mod compile;
 mod model;
 mod open;
 mod options;
+#[cfg(feature = "tooling")]
+#[doc(hidden)]
+pub mod tooling;
 
 #[cfg(feature = "onnx")]
 pub use edge_compiler::Precision;

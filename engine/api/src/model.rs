@@ -78,12 +78,6 @@ impl Model {
         self.batches().position(|own| own == batch).map(|plan| self.0.steps(plan))
     }
 
-    /// For `edge-run`; not stable.
-    #[doc(hidden)]
-    pub fn program(&self) -> &edge_plan::Program {
-        self.0.program()
-    }
-
     /// Keys and values from the ONNX file, and from whoever compiled it.
     pub fn metadata(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.program().metadata.iter().map(|(key, value)| (&**key, &**value))

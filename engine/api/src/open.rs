@@ -181,7 +181,7 @@ impl Options {
             let port = &mut program.inputs[input];
             port.image = Some(request.or(ImageRequest::of(port)).store()?);
         }
-        for port in program.inputs.iter_mut().filter(|port| self.raw_pixels && port.dtype().is_float()) {
+        for port in program.inputs.iter_mut().filter(|port| self.raw_pixels && port.dtype.is_float()) {
             port.image = Some(ImageRequest::of(port).or(ImageRequest::scale(0.0, 1.0)).store()?);
         }
         edge_plan::verify(program, weights_bytes)

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
-use edge_compiler::ShapeSpec;
-use edge_vocabulary::KernelSet;
+use edge_engine::tooling::{KernelSet, ShapeSpec};
 
 /// Runs ONNX models fast on Jetson and ARM Linux boards. With no command, benchmarks a built-in network.
 #[derive(Parser)]

@@ -3,8 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::{Result, anyhow};
-use edge_boards::{Board, KernelSet, Machine};
-use edge_runtime::cuda::{detect, version_text};
+use edge_engine::tooling::{Board, KernelSet, Machine, allowed_cores, detect_gpu, nvrtc_version, version_text};
 use serde_json::json;
 
 use crate::text;
@@ -12,7 +11,7 @@ use crate::text;
 /// The board, or else the kind of processor, and the cores that the process may use.
 pub fn machine_text() -> String {
     let machine = Machine::this();
-    let cores = edge_runtime::allowed_cores();
+    let cores = allowed_cores();
     let little = cores.len() - machine.big_cores(&cores).len();
     let little = if little > 0 { format!(", {little} of them little") } else { String::new() };
     format!("{}, {}{little}", machine.board().unwrap_or(std::env::consts::ARCH), text::counted(cores.len(), "core"))
@@ -27,7 +26,7 @@ fn columns(board: &Board) -> [String; 3] {
         jetpacks.sort_unstable();
         format!("sm_{}, JetPack {}", gpu.architecture, jetpacks.join(", "))
     });
-    [cores.join(" + "), board.target().kernels.name().into(), gpu]
+    [cores.join(" + "), board.target().processor.kernels.name().into(), gpu]
 }
 
 pub fn boards(as_json: bool) -> Result<()> {
@@ -35,11 +34,11 @@ pub fn boards(as_json: bool) -> Result<()> {
         .map(|name| Ok((name, Board::find(name).map_err(|text| anyhow!(text))?)))
         .collect::<Result<Vec<_>>>()?;
     let machine = Machine::this();
-    let cores = edge_runtime::allowed_cores();
-    let cuda = detect();
+    let cores = allowed_cores();
+    let cuda = detect_gpu();
     let detected = machine.board();
     let big = machine.big_cores(&cores);
-    let nvrtc = edge_compiler::nvrtc_version().map(version_text);
+    let nvrtc = nvrtc_version().map(version_text);
     let kernels: Vec<_> = KernelSet::available().map(KernelSet::name).collect();
     let mut out = io::stdout().lock();
     if as_json {

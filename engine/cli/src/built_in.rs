@@ -1,7 +1,6 @@
 //! The network that `edge-run` benchmarks when given none: MobileNetV2's layers, with seeded weights.
 
-use edge_compiler::onnx::{Attribute, Writer};
-use edge_vocabulary::DType;
+use edge_engine::tooling::{Attribute, DType, Writer};
 
 /// Expansion, output channels, blocks and first stride of each stage (Sandler et al. 2018, table 2).
 const STAGES: [(i64, i64, usize, i64); 7] =

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use edge_vocabulary::DType;
+use edge_engine::tooling::DType;
 
 use crate::sources::Source;
 

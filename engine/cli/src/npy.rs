@@ -3,9 +3,8 @@
 use std::io::{self, BufWriter, Write};
 
 use anyhow::{Result, bail, ensure};
-use edge_compiler::onnx::Tensor;
+use edge_engine::tooling::{DType, Tensor};
 use edge_engine::{ElementType, Output};
-use edge_vocabulary::DType;
 use half::f16;
 use npyz::{NpyFile, Order, TypeChar, WriterBuilder};
 

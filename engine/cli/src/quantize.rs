@@ -3,10 +3,10 @@
 use std::io::{self, Write};
 
 use anyhow::{Context, Result, ensure};
-use edge_compiler::quantize::{Host, Report};
-use edge_compiler::{Options, ShapeSpec, onnx};
 use edge_engine::Session;
-use edge_runtime::SteadyFile;
+use edge_engine::tooling::{
+    self, CompilerOptions, Host, Report, ShapeSpec, Source, SteadyFile, bad_sample, is_edge, replace_file,
+};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
@@ -40,7 +40,7 @@ impl Host for Terminal {
             let filled = wanted
                 .read(path)
                 .and_then(|source| source.fill(&wanted.name, input).with_context(|| format!("{path:?}")));
-            filled.map_err(|cause| edge_plan::error!(InvalidArgument, "{cause:#}"))?;
+            filled.map_err(|cause| bad_sample(format_args!("{cause:#}")))?;
         }
         Ok(())
     }
@@ -56,7 +56,7 @@ impl Host for Terminal {
     }
 }
 
-fn store_image_options(source: &mut onnx::Source, inputs: &[Wanted], flags: &Image) -> Result<()> {
+fn store_image_options(source: &mut Source, inputs: &[Wanted], flags: &Image) -> Result<()> {
     for input in inputs.iter().filter(|_| *flags != Image::default()) {
         let request = setup::image_request(flags).or(source.image_request(&input.name)?);
         source.set_image_request(&input.name, request);
@@ -76,14 +76,14 @@ pub fn quantize(arguments: &Quantize) -> Result<()> {
     );
     setup::check_output(output, [model])?;
     let contents = SteadyFile::open(model).with_context(|| format!("cannot open {model:?}"))?;
-    ensure!(!edge_plan::file::is_edge(&contents), "{model:?} is compiled already\nhelp: give the ONNX model");
-    let mut source = onnx::Source::new(contents, Some(model)).with_context(|| format!("{model:?}"))?;
+    ensure!(!is_edge(&contents), "{model:?} is compiled already\nhelp: give the ONNX model");
+    let mut source = Source::new(contents, Some(model)).with_context(|| format!("{model:?}"))?;
     let names = source.input_names();
-    let mut options = Options {
+    let mut options = CompilerOptions {
         shapes: setup::shapes(common, &names)?,
         capacities: setup::capacities(common)?,
         keep_fp32: common.keep_fp32.iter().cloned().collect(),
-        ..Options::default()
+        ..CompilerOptions::default()
     };
     let wanted = |name: &str| Wanted {
         name: name.into(),
@@ -101,10 +101,10 @@ pub fn quantize(arguments: &Quantize) -> Result<()> {
     let host = Terminal { samples, inputs, bound: options.shapes.keys().cloned().collect(), bar };
     options.shapes.extend(host.own_shapes(0));
     let pool = setup::pool_options(common).build()?;
-    let quantized = edge_compiler::quantize::quantize(source, &options, arguments.float_budget / 100.0, &pool, &host);
+    let quantized = tooling::quantize(source, &options, arguments.float_budget / 100.0, &pool, &host);
     host.bar.finish_and_clear();
     let (bytes, report) = quantized.with_context(|| format!("cannot quantize {model:?}"))?;
-    edge_compiler::replace_file(output, |mut file| file.write_all(&bytes))?;
+    replace_file(output, |mut file| file.write_all(&bytes))?;
 
     let summary = Summary {
         report: &report,

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use edge_engine::ElementType;
+use edge_engine::tooling::{read_file, replace_file};
 
 use crate::arguments::Run;
 use crate::setup::Request;
@@ -36,7 +37,7 @@ pub fn run(arguments: &Run) -> Result<()> {
         for position in 0..outputs.len() {
             let output = session.output(position)?;
             let path = folder.join(format!("output_{position}.npy"));
-            edge_compiler::replace_file(&path, |file| npy::write(&output, file))?;
+            replace_file(&path, |file| npy::write(&output, file))?;
         }
     }
     let has_photo = request.sources.values().any(|source| matches!(source, Source::Photo(_)));
@@ -59,7 +60,7 @@ pub fn run(arguments: &Run) -> Result<()> {
 }
 
 fn read_labels(path: &Path) -> Result<Vec<String>> {
-    let bytes = edge_runtime::read_file(path).with_context(|| format!("cannot read {path:?}"))?;
+    let bytes = read_file(path).with_context(|| format!("cannot read {path:?}"))?;
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     ensure!(!is_malformed, "the labels in {path:?} are not UTF-8\nhelp: save the file as UTF-8");
     Ok(text.replace("\r\n", "\n").trim_end().split(['\n', '\r']).map(|line| text::name(line.trim())).collect())

@@ -4,46 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use clap_lex::OsStrExt;
-use edge_compiler::{ShapeSpec, onnx};
+use edge_engine::tooling::{DeclaredInput, ImageRequest, ShapeSpec, declared_inputs, declared_onnx_inputs};
 use edge_engine::{Fit, Model, Options, Pool, PoolOptions, Session};
-use edge_plan::file;
-use edge_runtime::{ImageRequest, Mapping, SteadyFile};
 
 use crate::arguments::{self, Common, Device, Precision, Preference};
 use crate::sources::{Source, fill_at_random};
-
-/// What a model's file says of one input.
-struct Declared {
-    name: String,
-    shape: Option<Vec<Option<usize>>>,
-}
-
-fn onnx_inputs(contents: impl AsRef<[u8]> + Send + 'static) -> Result<Vec<Declared>> {
-    let source = onnx::Source::new(contents, None)?;
-    let one = |name: &str| Declared { name: name.into(), shape: source.declared_shape(name) };
-    Ok(source.input_names().into_iter().map(one).collect())
-}
-
-fn open_declared(model: &Path) -> Result<Vec<Declared>> {
-    let mapping = Mapping::open(model).with_context(|| format!("cannot open {model:?}"))?;
-    let read = || {
-        let header = mapping.front(file::HEADER_BYTES)?;
-        if !file::is_edge(&header) {
-            return onnx_inputs(SteadyFile::new(mapping)?);
-        }
-        let (program, _) = file::read(&mapping.front(file::front_bytes(&header))?, mapping.file_bytes())?;
-        Ok(program.inputs.into_iter().map(|port| Declared { name: port.name, shape: None }).collect())
-    };
-    read().with_context(|| format!("{model:?}"))
-}
-
-pub fn is_compiled(model: &Path) -> bool {
-    Mapping::open(model)
-        .and_then(|mapping| mapping.front(file::HEADER_BYTES))
-        .is_ok_and(|header| file::is_edge(&header))
-}
 
 pub struct Request {
     pub options: Options,
@@ -54,12 +21,12 @@ pub struct Request {
 
 impl Request {
     pub fn new(model: &Path, common: &Common) -> Result<Self> {
-        Self::for_inputs(&open_declared(model)?, common)
+        Self::for_inputs(&declared_inputs(model)?, common)
     }
 
     /// As `new`, for one of several models: shapes and inputs that are named for another are not its concern.
     pub fn among_several(model: &Path, common: &Common, others: &[PathBuf]) -> Result<Self> {
-        let names = |model: &Path| Ok(open_declared(model)?.into_iter().map(|input| input.name).collect::<Vec<_>>());
+        let names = |model: &Path| Ok(declared_inputs(model)?.into_iter().map(|input| input.name).collect::<Vec<_>>());
         let own = names(model)?;
         let all = others.iter().map(|model| names(model)).collect::<Result<Vec<_>>>()?.concat();
         let foreign = || all.iter().filter(|name| !own.contains(name));
@@ -70,10 +37,10 @@ impl Request {
     }
 
     pub fn for_bytes(model: Vec<u8>, common: &Common) -> Result<Self> {
-        Self::for_inputs(&onnx_inputs(model)?, common)
+        Self::for_inputs(&declared_onnx_inputs(model)?, common)
     }
 
-    fn for_inputs(inputs: &[Declared], common: &Common) -> Result<Self> {
+    fn for_inputs(inputs: &[DeclaredInput], common: &Common) -> Result<Self> {
         let names: Vec<_> = inputs.iter().map(|input| &*input.name).collect();
         let mut options =
             Options::default().check_weights(common.check_weights).prefer_size(common.prefer == Some(Preference::Size));

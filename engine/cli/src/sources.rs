@@ -4,7 +4,7 @@ use std::io::Cursor;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use edge_compiler::onnx::{Tensor, decode_tensor};
+use edge_engine::tooling::{Tensor, decode_tensor, read_file};
 use edge_engine::{ElementType, Frame, Input, PixelFormat};
 use half::f16;
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, RgbImage};
@@ -17,7 +17,7 @@ pub enum Source {
 impl Source {
     pub fn read(path: &Path) -> Result<Self> {
         let read = || {
-            let contents = edge_runtime::read_file(path)?;
+            let contents = read_file(path)?;
             ensure!(!contents.is_empty(), "it is empty");
             let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
             Ok(match extension.to_str() {

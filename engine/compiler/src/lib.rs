@@ -8,21 +8,22 @@
 extern crate edge_plan;
 
 mod cuda;
-mod graph;
+mod fold;
+pub mod graph;
 mod lower;
 mod memory;
 pub mod onnx;
 mod options;
 mod passes;
-pub mod quantize;
+
 mod replace;
 mod tune;
 
-use edge_boards::Target;
+use edge_boards::{Cuda, Target};
 use edge_plan::{Memory, Port, Program, Result};
 use edge_runtime::ImageRequest;
 
-use crate::lower::algorithm::Choice;
+use crate::lower::Choice;
 
 pub use cuda::nvrtc_version;
 pub use options::{Options, Precision, ShapeSpec};
@@ -35,18 +36,21 @@ pub struct Compiled {
 }
 
 pub fn compile(source: &onnx::Source, options: &Options, target: Target) -> Result<Compiled> {
-    source.check_operators()?;
+    onnx::check_operators(source)?;
     let with = |choice: Choice| plan(source, options, target, choice);
-    let Some(cuda) = target.cuda else {
-        return match options.tune {
-            _ if options.prefer_size || options.unoptimised => with(&|_| None),
-            Some(threads) => tune::convolutions(&with, target, threads),
-            None => with(&|layer| layer.estimate(target.kernels)),
-        };
-    };
-    let Compiled { mut program, mut weights } = with(&|_| None)?;
+    let mut compiled = match (target.cuda, options.tune) {
+        (Some(cuda), _) => for_gpu(with(&lower::plain)?, cuda, options.tune.is_some()),
+        _ if options.prefer_size || options.unoptimised => with(&lower::plain),
+        (None, Some(threads)) => tune::convolutions(&with, target, threads),
+        (None, None) => with(&lower::estimated),
+    }?;
+    compiled.program.features = edge_plan::features::needed_by(&compiled.program);
+    Ok(compiled)
+}
+
+fn for_gpu(Compiled { mut program, mut weights }: Compiled, cuda: Cuda, tunes: bool) -> Result<Compiled> {
     let mut tiles = Default::default();
-    if options.tune.is_some() {
+    if tunes {
         (tiles, weights) = tune::gpu_tiles(&program, weights, cuda)?;
     }
     cuda::specialise(&mut program, cuda, &|plan, step| tiles.get(&(plan, step)).copied())?;
@@ -54,7 +58,7 @@ pub fn compile(source: &onnx::Source, options: &Options, target: Target) -> Resu
 }
 
 fn ports(values: &[(String, graph::Value)]) -> Vec<Port> {
-    values.iter().map(|(name, value)| Port { name: name.clone(), dtype: value.dtype as i32, image: None }).collect()
+    values.iter().map(|(name, value)| Port { name: name.clone(), dtype: value.dtype, image: None }).collect()
 }
 
 /// All but a GPU's kernels.
@@ -86,7 +90,7 @@ fn plan(source: &onnx::Source, options: &Options, target: Target, choice: Choice
         program.outputs = ports(&graph.outputs);
         program.notes = graph.notes;
     }
-    program.features = edge_plan::features::needed_by(&program);
+
     program.metadata = source.metadata().map(|(key, value)| (key.into(), value.into())).collect();
     Ok(Compiled { program, weights: weights.finish() })
 }

@@ -1,19 +1,18 @@
 //! Times the candidates for each layer on this machine.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use edge_boards::{Cuda, Target};
 use edge_kernels_cpu::Cpu;
+use edge_kernels_cpu::conv::{ALGORITHMS, ConvShape, LEAST_GAIN, WeightLayout, cheapest};
 use edge_kernels_cuda::TILES;
-use edge_plan::op::window_of;
-use edge_plan::{ErrorKind, Memory, Op, Program, Result, Step};
+use edge_plan::{ErrorKind, Memory, Program, Result, Step};
 use edge_runtime::{Lent, Model, Pool, PoolOptions};
-use edge_vocabulary::slot;
 
 use crate::Compiled;
-use crate::lower::algorithm::{Choice, LEAST_GAIN, LayerSizes, SIDES};
+use crate::lower::{self, Choice};
 
 const RUNS: usize = 5;
 
@@ -54,45 +53,45 @@ pub fn gpu_tiles(program: &Program, weights: Memory, cuda: Cuda) -> Result<(Step
     Ok((best.into_iter().map(|(step, (_, tile))| (step, tile)).collect(), weights))
 }
 
-fn sizes_of(step: &Step) -> Option<LayerSizes> {
-    let (
-        Some(Op::Conv(conv @ edge_plan::op::Conv { groups: 1, integer: None, .. })),
-        &[_, depth, height, width, outputs],
-    ) = (&step.op, &step.output.dims[..])
-    else {
-        return None;
-    };
-    let window = window_of(&conv.window).ok()?;
-    let inputs = *step.inputs[slot::INPUT].dims.last()? as usize;
-    Some(LayerSizes {
-        window,
-        inputs,
-        outputs: outputs as usize,
-        size: [depth, height, width].map(|size| size as usize),
-    })
+/// As lowering gave it to the choice.
+fn shape_of(step: &Step) -> Option<ConvShape> {
+    let shape = lower::shape_of(&step.stages.first()?.conv, step.inputs.first()?, step.outputs.first()?).ok()?;
+    Some(ConvShape { batch: 1, has_small_sums: false, ..shape })
 }
 
-/// Compiles with the algorithm that is fastest for each size of layer, on so many threads.
+/// Compiles with the layout of weights that is fastest for each shape of layer, on so many threads.
 pub fn convolutions(compile: &dyn Fn(Choice) -> Result<Compiled>, target: Target, threads: usize) -> Result<Compiled> {
-    let cpu = edge_runtime::detect_cpu(Some(target.kernels))?;
+    let cpu = edge_runtime::detect_cpu(Some(target.processor.kernels))?;
     let pool = PoolOptions::default().threads(threads).build()?;
-    let mut best = BTreeMap::<LayerSizes, (Duration, Option<usize>)>::new();
-    for (index, side) in [None].into_iter().chain(SIDES.map(Some)).enumerate() {
-        log::info!("timing algorithm {} of {}", index + 1, SIDES.len() + 1);
-        let Compiled { program, weights } = compile(&|_| side)?;
-        let mut totals = BTreeMap::<_, Duration>::new();
+    // The plain layouts come first, since enlarged weights must beat them clearly.
+    let mut layouts: Vec<_> = ALGORITHMS.iter().map(|algorithm| algorithm.weights).collect();
+    layouts.sort_by_key(|layout| (layout.transform.is_some(), layout.packing as i32));
+    layouts.dedup_by_key(|layout| layout.packing);
+    let mut best = HashMap::<ConvShape, (Duration, &WeightLayout)>::new();
+    let mut shapes = HashSet::new();
+    for (index, &layout) in layouts.iter().enumerate() {
+        let fits =
+            |shape: &ConvShape| cheapest(target.processor, shape, &|own| own.packing == layout.packing).is_some();
+        if index > 0 && !shapes.iter().any(fits) {
+            continue;
+        }
+        log::info!("timing weights that are packed as {}", layout.packing.variant_name());
+        let Compiled { program, weights } =
+            compile(&|target, shape| if fits(shape) { Some(layout) } else { lower::plain(target, shape) })?;
+        let mut totals = HashMap::<_, Duration>::new();
         for ((plan, step), time) in time_steps(&program, &Arc::new(weights), cpu, &pool)? {
-            if let Some(sizes) = sizes_of(&program.plans[plan].steps[step]) {
-                *totals.entry(sizes).or_default() += time;
+            if let Some(shape) = shape_of(&program.plans[plan].steps[step]) {
+                *totals.entry(shape).or_default() += time;
             }
         }
+        shapes.extend(totals.keys().copied());
         // Layers that no run reached are left to the estimate.
-        for (sizes, time) in totals.into_iter().filter(|(_, time)| !time.is_zero()) {
-            let best = best.entry(sizes).or_insert((time, side));
+        for (shape, time) in totals.into_iter().filter(|(shape, time)| fits(shape) && !time.is_zero()) {
+            let best = best.entry(shape).or_insert((time, layout));
             if time < best.0.mul_f64(1.0 - LEAST_GAIN / 2.0) {
-                *best = (time, side);
+                *best = (time, layout);
             }
         }
     }
-    compile(&|sizes| best.get(sizes).map_or_else(|| sizes.estimate(target.kernels), |best| best.1))
+    compile(&|target, shape| best.get(shape).map(|best| best.1).or_else(|| lower::estimated(target, shape)))
 }

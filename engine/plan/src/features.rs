@@ -1,30 +1,63 @@
-//! What a program needs of a runtime beyond the first format, by name.
+//! What a program needs of a runtime, by name, so that an older one can say what it lacks.
+//!
+//! Kinds of step, packings, types and functions are named without further ado. Anything else that an earlier release
+//! would misread or pass over needs a row in [`OTHERS`].
 
-use edge_vocabulary::DType;
+use std::collections::BTreeSet;
 
-use crate::{Operand, Plan, Program, Result, ensure};
+use edge_vocabulary::{Binary, DType, Instruction, Packing, Unary};
 
-/// A name, and whether a plan uses it. Add one for anything that an earlier release would misread or pass over.
+use crate::{Op, Plan, Program, Result, Step, ensure};
+
+/// A name, and whether a plan uses it.
 type Feature = (&'static str, fn(&Plan) -> bool);
 
-const FEATURES: [Feature; 3] = [
-    ("float64", |plan| has_type(plan, DType::F64)),
-    ("16-bit integers", |plan| has_type(plan, DType::I16) || has_type(plan, DType::U16)),
+const OTHERS: [Feature; 2] = [
     ("kept subnormals", |plan| plan.steps.iter().any(|step| step.keeps_subnormals)),
+    ("launch arguments 1", |plan| {
+        plan.steps.iter().flat_map(|step| &step.launches).any(|launch| launch.arguments == 1)
+    }),
 ];
 
-fn has_type(plan: &Plan, dtype: DType) -> bool {
-    let in_steps = plan.steps.iter().flat_map(|step| step.operands());
-    in_steps.chain(&plan.inputs).any(|operand: &Operand| operand.dtype == dtype as i32)
+fn add_step(step: &Step, names: &mut BTreeSet<(&str, &str)>) {
+    names.insert(("step", step.op.name()));
+    names.extend(step.operands().map(|operand| ("type", operand.dtype.name())));
+    for stage in &step.stages {
+        names.insert(("weights", stage.conv.packing.variant_name()));
+        names.extend(stage.conv.epilogue.activation.map(|function| ("function", function.kind.variant_name())));
+    }
+    if let Op::Map(map) = &step.op {
+        names.extend(map.program.iter().filter_map(|instruction| match instruction {
+            Instruction::Unary(function, _) => Some(("function", function.kind.variant_name())),
+            Instruction::Binary(function, _) => Some(("function", function.variant_name())),
+            Instruction::Cast(dtype, _) => Some(("type", dtype.name())),
+            Instruction::Load { .. } | Instruction::Constant(_) | Instruction::Select(_) => None,
+        }));
+    }
 }
 
 pub fn needed_by(program: &Program) -> Vec<String> {
-    let used = FEATURES.iter().filter(|(_, is_used)| program.plans.iter().any(is_used));
-    used.map(|&(name, _)| name.into()).collect()
+    let mut names: BTreeSet<_> = program.inputs.iter().map(|port| ("type", port.dtype.name())).collect();
+    program.plans.iter().flat_map(|plan| &plan.steps).for_each(|step| add_step(step, &mut names));
+    let others = OTHERS.iter().filter(|(_, is_used)| program.plans.iter().any(is_used));
+    names.iter().map(|(group, name)| format!("{group} {name}")).chain(others.map(|&(name, _)| name.into())).collect()
+}
+
+fn is_known(feature: &str) -> bool {
+    match feature.split_once(' ') {
+        Some(("step", name)) => Op::NAMES.contains(&name),
+        Some(("type", name)) => DType::ALL.iter().any(|own| own.name() == name),
+        Some(("weights", name)) => Packing::ALL.iter().any(|own| own.variant_name() == name),
+        Some(("function", name)) => {
+            Unary::ALL.iter().any(|own| own.variant_name() == name)
+                || Binary::ALL.iter().any(|own| own.variant_name() == name)
+        }
+        _ => OTHERS.iter().any(|&(name, _)| name == feature),
+    }
 }
 
 pub(crate) fn check(needed: &[String]) -> Result<()> {
-    let unknown: Vec<_> = needed.iter().filter(|name| FEATURES.iter().all(|(known, _)| known != name)).collect();
+    let unknown: Vec<_> = needed.iter().filter(|name| !is_known(name)).collect();
     ensure!(
         unknown.is_empty(),
         Unsupported,

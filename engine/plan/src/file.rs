@@ -3,14 +3,13 @@
 use std::io::{self, Write};
 use std::ops::Range;
 
-use prost::Message;
-
 use crate::limits::MAX_PLAN_BYTES;
-use crate::{Program, Result, ensure, error, features};
+use crate::wire::{Raw, Value};
+use crate::{Program, Result, ensure, error, features, version1};
 
 /// Like PNG's, it shows when a transfer has changed line ends or cleared the high bit.
 const MAGIC: [u8; 8] = *b"\x89EDGE\r\n\x1a";
-/// From version 2 on, a program names the features that it needs. One that needs none is written as version 1.
+/// It changes only where a [feature](features) cannot say what is new.
 pub const VERSION: u32 = 2;
 pub const HEADER_BYTES: usize = 48;
 /// The largest page of any board.
@@ -29,14 +28,28 @@ pub fn is_edge(bytes: &[u8]) -> bool {
     bytes.get(1..5) == Some(&MAGIC[1..5])
 }
 
+pub fn encode(program: &Program) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    program.encode(&mut bytes);
+    bytes
+}
+
+/// The part of a program that every release can read.
+#[derive(Default)]
+struct Needs {
+    features: Vec<String>,
+}
+
+message!(Needs { features = 7 });
+
 pub fn write(program: &Program, weights: &[u8], mut file: impl Write) -> io::Result<()> {
-    let plan = program.encode_to_vec();
+    let plan = encode(program);
     if plan.len() > MAX_PLAN_BYTES {
         return Err(io::Error::other(format!("the plans are past the limit of {} MiB", MAX_PLAN_BYTES >> 20)));
     }
     let offset = (HEADER_BYTES + plan.len()).next_multiple_of(WEIGHTS_ALIGNMENT);
-    let version = if program.features.is_empty() { 1 } else { VERSION };
-    let mut front = [&MAGIC[..], &version.to_le_bytes(), &[0; 4]].concat();
+
+    let mut front = [&MAGIC[..], &VERSION.to_le_bytes(), &[0; 4]].concat();
     for field in [plan.len() as u64, offset as u64, weights.len() as u64, checksum(weights).into()] {
         front.extend(field.to_le_bytes());
     }
@@ -112,8 +125,12 @@ pub fn read(bytes: &[u8], file_bytes: usize) -> Result<(Program, StoredWeights)>
     if !start.is_multiple_of(WEIGHTS_ALIGNMENT) {
         return Err(damaged("damaged: its weights are misaligned"));
     }
-    let program = Program::decode(&checked[HEADER_BYTES - PLAN_LENGTH_AT..]);
-    let program = program.map_err(|cause| damaged(&format!("damaged: {cause}")))?;
-    features::check(&program.features)?;
+    let message = &checked[HEADER_BYTES - PLAN_LENGTH_AT..];
+    let unreadable = |refusal| damaged(&format!("damaged: {refusal}"));
+    features::check(&Needs::decode(Raw::Bytes(message)).map_err(unreadable)?.features)?;
+    let mut program = Program::decode(Raw::Bytes(message)).map_err(unreadable)?;
+    if version == 1 {
+        version1::convert(&mut program, message).map_err(unreadable)?;
+    }
     Ok((program, StoredWeights { range, checksum: field(header, WEIGHTS_CHECKSUM_AT, 4) as u32 }))
 }

@@ -1,9 +1,14 @@
 //! Plans: flat lists of steps whose operands lie at fixed offsets. **Internal to `edge-engine`: no stable interface.**
 //!
-//! The types are protocol-buffer messages, so the plan in memory and the plan in a file have one schema. Add tags;
-//! never change the meaning of one.
+//! The types are plain. Beside each stands its tags in a file, as a protocol-buffer message. Add tags; never change
+//! the meaning of one.
 
-pub mod decode;
+#[macro_use]
+extern crate edge_vocabulary;
+
+#[macro_use]
+mod wire;
+
 mod error;
 pub mod features;
 pub mod file;
@@ -12,11 +17,14 @@ mod memory;
 pub mod op;
 mod operand;
 mod program;
+mod step;
 mod verify;
+mod version1;
 
 pub use error::{Error, ErrorKind, Result};
 pub use memory::{Memory, filled, require_room};
 pub use op::Op;
 pub use operand::{Counted, Operand, Shift};
-pub use program::{Buffer, Count, GpuCode, Launch, Plan, Port, Preprocessing, Program, Region, Step, WeightSummary};
+pub use program::{Buffer, Count, GpuCode, Plan, Port, Preprocessing, Program, Region};
+pub use step::{Launch, Stage, Step, WeightSummary};
 pub use verify::{Verified, verify, verify_derived_weights};

@@ -14,3 +14,5 @@ pub const MAX_NESTING: usize = 32;
 pub const MAX_PLANS: usize = 256;
 /// Of all the plans in an `.edge` file, as stored.
 pub const MAX_PLAN_BYTES: usize = 64 << 20;
+/// Of one step.
+pub const MAX_STEP_OUTPUTS: usize = 16;

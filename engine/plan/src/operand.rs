@@ -1,51 +1,56 @@
 //! A step's view of a buffer.
 
 use edge_vocabulary::{DType, Layout, Refusal};
-use prost::Message;
 
 use crate::Buffer;
 use crate::limits::{MAX_ELEMENTS, MAX_RANK};
 
-#[derive(Clone, PartialEq, Message)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Operand {
     /// None for an operand that is left out.
-    #[prost(uint32, optional, tag = 1)]
     pub buffer: Option<u32>,
-    #[prost(enumeration = "DType", tag = 2)]
-    pub dtype: i32,
+    pub dtype: DType,
     /// Of the first element. This and the strides count elements.
-    #[prost(sint64, tag = 3)]
     pub offset: i64,
     /// The size of each axis, or its capacity if it is counted.
-    #[prost(uint64, repeated, tag = 4)]
     pub dims: Vec<u64>,
-    #[prost(sint64, repeated, tag = 5)]
     pub strides: Vec<i64>,
-    #[prost(message, repeated, tag = 6)]
     pub counted: Vec<Counted>,
-    #[prost(message, repeated, tag = 7)]
     pub shifts: Vec<Shift>,
 }
 
+message!(Operand { buffer = 1, dtype = 2, offset = 3, dims = 4, strides = 5, counted = 6, shifts = 7 });
+
 /// An axis whose size is a count.
-#[derive(Clone, Copy, PartialEq, Message)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Counted {
-    #[prost(uint32, tag = 1)]
     pub axis: u32,
-    #[prost(uint32, tag = 2)]
     pub count: u32,
 }
 
+message!(Counted { axis = 1, count = 2 });
+
 /// Adds `count * stride` to the offset.
-#[derive(Clone, Copy, PartialEq, Message)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Shift {
-    #[prost(uint32, tag = 1)]
     pub count: u32,
-    #[prost(sint64, tag = 2)]
     pub stride: i64,
 }
 
+message!(Shift { count = 1, stride = 2 });
+
 impl Operand {
+    /// The view of a whole tensor from the start of a buffer.
+    pub fn of(buffer: u32, layout: &Layout) -> Self {
+        Self {
+            buffer: Some(buffer),
+            dtype: layout.dtype,
+            dims: layout.dims.iter().map(|&size| size as u64).collect(),
+            strides: layout.strides.iter().map(|&stride| stride as i64).collect(),
+            ..Self::default()
+        }
+    }
+
     pub fn is_dynamic(&self) -> bool {
         !(self.counted.is_empty() && self.shifts.is_empty())
     }
@@ -56,15 +61,12 @@ impl Operand {
             return Ok(Layout::absent());
         }
         let elements = self.dims.iter().try_fold(1u64, |product, &size| product.checked_mul(size.max(1)));
-        if self.dims.len() > MAX_RANK
-            || self.strides.len() != self.dims.len()
-            || elements.is_none_or(|elements| elements > MAX_ELEMENTS)
-            || self.strides.iter().any(|stride| stride.unsigned_abs() > MAX_ELEMENTS)
-        {
-            return Err("an operand's rank, size or stride is out of range");
-        }
+        require!(self.dims.len() <= MAX_RANK, "an operand has too many axes");
+        require!(self.strides.len() == self.dims.len(), "an operand does not have a stride for each axis");
+        require!(elements.is_some_and(|elements| elements <= MAX_ELEMENTS), "an operand has too many elements");
+        require!(self.strides.iter().all(|stride| stride.unsigned_abs() <= MAX_ELEMENTS), "a stride is out of range");
         Ok(Layout {
-            dtype: DType::try_from(self.dtype)?,
+            dtype: self.dtype,
             dims: self.dims.iter().map(|&size| size as usize).collect(),
             strides: self.strides.iter().map(|&stride| stride as isize).collect(),
         })
@@ -96,9 +98,9 @@ impl Operand {
         }
         let (below, above) = reach(layout);
         let size = layout.dtype.size() as i128;
-        if first < -below || first.saturating_add(above + 1).saturating_mul(size) > i128::from(buffer.bytes) {
-            return Err("an operand leaves its buffer");
-        }
+        require!(first >= -below, "an operand starts before its buffer");
+        let end = first.saturating_add(above + 1).saturating_mul(size);
+        require!(end <= i128::from(buffer.bytes), "an operand leaves its buffer");
         Ok(buffer.offset as usize + (first * size) as usize)
     }
 }

@@ -114,14 +114,14 @@ impl Bank {
     }
 
     fn divide(&self, model: &Model, plan: &Plan) -> Result<Vec<Segment>> {
-        let device = |step: &edge_plan::Step| step.launch.as_ref().map(|_| step.guard);
+        let device = |step: &edge_plan::Step| step.is_on_gpu().then_some(step.guard);
         let mut end = 0;
         let segment = |chunk: &[edge_plan::Step]| {
             let steps = end..end + chunk.len();
             end = steps.end;
             // SAFETY: the graph is launched only on this bank's stream, and is dropped with the bank.
             let record = || steps.clone().try_for_each(|step| unsafe { self.launch(model, plan, step) });
-            let graph = self.stream.as_ref().filter(|_| chunk[0].launch.is_some()).map(|stream| stream.capture(record));
+            let graph = self.stream.as_ref().filter(|_| chunk[0].is_on_gpu()).map(|stream| stream.capture(record));
             Ok(Segment { graph: graph.transpose()?, steps })
         };
         plan.steps.chunk_by(|a, b| device(a) == device(b)).map(segment).collect()
@@ -133,12 +133,10 @@ impl Bank {
     /// The bank was made for this model, whose plan this is, and the CPU leaves its memory alone until it has settled.
     pub unsafe fn launch(&self, model: &Model, plan: &Plan, index: usize) -> Result<()> {
         let step = &plan.steps[index];
-        let (Some(kernels), Some(stream), Some(launch)) = (&model.gpu, &self.stream, &step.launch) else {
-            return Ok(());
-        };
+        let (Some(kernels), Some(stream)) = (&model.gpu, &self.stream) else { return Ok(()) };
         let address = |operand: &Operand| {
             let Some(buffer) = operand.buffer.map(|buffer| &plan.buffers[buffer as usize]) else { return 0 };
-            let start = match buffer.region() {
+            let start = match buffer.region {
                 Region::Arena if buffer.offset < plan.device_bytes => self.device_arena,
                 Region::Arena => self.arena.device_address().wrapping_sub(plan.device_bytes),
                 Region::Weights => kernels.weights.address,
@@ -147,15 +145,19 @@ impl Bank {
             };
             start
                 .wrapping_add(buffer.offset)
-                .wrapping_add_signed(operand.offset.wrapping_mul(operand.dtype().size() as i64))
+                .wrapping_add_signed(operand.offset.wrapping_mul(operand.dtype.size() as i64))
         };
-        let inputs = std::array::from_fn(|bank| step.inputs.get(bank).map_or(0, address));
-        let output = address(&step.output);
-        let fault = self.fault.device_address();
-        // SAFETY: the caller's contract; the verifier has placed each operand within its region.
-        unsafe {
-            kernels.launch(stream, launch, Arguments { output, inputs, fault, step: index as u32 + 1, first_block: 0 })
-        }
+        let mut reads = step.reads();
+        let arguments = Arguments {
+            output: step.outputs.first().map_or(0, address),
+            inputs: std::array::from_fn(|_| reads.next().map_or(0, address)),
+            fault: self.fault.device_address(),
+            step: index as u32 + 1,
+            first_block: 0,
+        };
+        // SAFETY: the caller's contract. The verifier has placed each operand within its region, and opening checked
+        // that each launch takes these arguments.
+        step.launches.iter().try_for_each(|launch| unsafe { kernels.launch(stream, launch, arguments) })
     }
 
     /// This bank's copy of an input, if it is on a GPU.

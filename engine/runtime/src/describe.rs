@@ -1,8 +1,9 @@
 //! What a model tells about itself.
 
 use edge_kernels_cpu::frame::Workspace;
-use edge_plan::{Op, Operand, Port, Step, op};
-use edge_vocabulary::DType;
+use edge_plan::op::PoolStep;
+use edge_plan::{Op, Operand, Port, Stage, Step};
+use edge_vocabulary::{DType, KernelSet};
 
 use crate::{ElementType, ImageOptions, ImageRequest, Model};
 
@@ -77,7 +78,7 @@ fn shape(operand: &Operand) -> Vec<usize> {
 fn stored_bytes(operand: &Operand) -> u64 {
     let sizes =
         operand.dims.iter().zip(&operand.strides).map(|(&size, &stride)| if stride == 0 { size.min(1) } else { size });
-    sizes.fold(operand.buffer.map_or(0, |_| operand.dtype().size() as u64), u64::saturating_mul)
+    sizes.fold(operand.buffer.map_or(0, |_| operand.dtype.size() as u64), u64::saturating_mul)
 }
 
 fn describe(ports: &[Port], views: &[Operand]) -> Vec<TensorInfo> {
@@ -85,7 +86,7 @@ fn describe(ports: &[Port], views: &[Operand]) -> Vec<TensorInfo> {
         let image = port.image.as_ref().and_then(ImageRequest::load);
         TensorInfo {
             name: port.name.clone(),
-            element_type: ElementType::of(port.dtype()),
+            element_type: ElementType::of(port.dtype),
             shape: shape(view),
             image: image.map(ImageRequest::with_defaults),
             has_pixel_scale: image.is_some_and(|image| image.has_scale()),
@@ -95,14 +96,40 @@ fn describe(ports: &[Port], views: &[Operand]) -> Vec<TensorInfo> {
     ports.iter().zip(views).map(one).collect()
 }
 
-fn precision(op: &Op, step: &Step) -> &'static str {
-    let has = |dtype: DType| step.operands().any(|operand| operand.buffer.is_some() && operand.dtype() == dtype);
-    match (op, step.output.dtype()) {
-        (Op::Conv(op::Conv { integer: Some(_), .. }), _) | (_, DType::U8 | DType::I8) => "int8",
+fn precision(step: &Step) -> &'static str {
+    let has = |dtype: DType| step.operands().any(|operand| operand.buffer.is_some() && operand.dtype == dtype);
+    let type_of = |operand: Option<&Operand>| operand.map_or(DType::F32, |operand| operand.dtype);
+    match type_of(step.outputs.first()) {
+        _ if step.stages.iter().any(|stage| stage.conv.quantization.is_some()) => "int8",
+        DType::U8 | DType::I8 => "int8",
         _ if has(DType::F64) => "fp64",
-        (_, DType::F16) => "fp16",
+        DType::F16 => "fp16",
         _ if has(DType::F32) || has(DType::F16) => "fp32",
-        _ => step.inputs.first().unwrap_or(&step.output).dtype().name(),
+        _ => type_of(step.operands().next()).name(),
+    }
+}
+
+/// Whether a step on float16 computes in it.
+fn computes_in_halves(step: &Step, kernel: &str, set: KernelSet) -> bool {
+    if step.family() == "copy" {
+        true
+    } else if step.is_on_gpu() {
+        matches!(kernel, "cuda-half2" | "cuda-tensor")
+    } else {
+        matches!(step.op, Op::Conv | Op::Pool(PoolStep { average: false, .. })) && set.has_half_arithmetic()
+    }
+}
+
+/// Products summed into each output.
+fn depth(step: &Step) -> u64 {
+    let channels = step.inputs.first().and_then(|input| input.dims.last().copied()).unwrap_or(0);
+    match step.stages.first() {
+        Some(Stage { conv, .. }) => {
+            let per_tap = channels / conv.groups.max(1) as u64;
+            conv.window.size.iter().fold(per_tap, |depth, &size| depth.saturating_mul(size as u64))
+        }
+        None if step.op.traits().multiplies => channels,
+        None => 0,
     }
 }
 
@@ -134,48 +161,24 @@ impl Model {
     pub fn steps(&self, plan: usize) -> Vec<StepInfo> {
         let steps = self.program().plans[plan].steps.iter().enumerate();
         let executor = &self.executors[plan];
-        let described = steps.filter_map(|(index, step)| {
-            let op = step.op.as_ref()?;
-            let shape = shape(&step.output);
-            let precision = precision(op, step);
-            let input_channels = || step.inputs.first().and_then(|input| input.dims.last().copied()).unwrap_or(0);
-            let depth = match op {
-                Op::Conv(conv) => {
-                    let per_tap = input_channels() / u64::from(conv.groups.max(1));
-                    conv.window.iter().fold(per_tap, |depth, axis| depth.saturating_mul(axis.size.into()))
-                }
-                Op::MatMul(()) => input_channels(),
-                _ => 0,
-            };
-            Some(StepInfo {
-                kind: op.kind(),
+        let described = steps.map(|(index, step)| {
+            let shape = step.outputs.first().map(shape).unwrap_or_default();
+            let kernel = executor.kernel_name(index);
+            let precision = precision(step);
+            let is_widened = precision == "fp16" && !computes_in_halves(step, kernel, self.kernels());
+            StepInfo {
+                kind: step.family(),
                 nodes: step.nodes.clone(),
-                kernel: executor.kernel_name(index),
+                kernel,
                 precision,
-                arithmetic: match op {
-                    _ if precision != "fp16" || op.kind() == "copy" => precision,
-                    _ if step.launch.is_some()
-                        && matches!(executor.kernel_name(index), "cuda-half2" | "cuda-tensor") =>
-                    {
-                        precision
-                    }
-                    _ if step.launch.is_some() => "fp32",
-                    Op::Conv(_) | Op::Pool(op::Pool { average: false, .. }) if self.kernels().has_half_arithmetic() => {
-                        precision
-                    }
-                    _ => "fp32",
-                },
+                arithmetic: if is_widened { "fp32" } else { precision },
                 reason: step.reason.clone(),
-                device: if step.launch.is_some() { "cuda" } else { "cpu" },
-                capacity: match op {
-                    Op::NonZero(()) => shape.get(1).copied(),
-                    Op::Nms(_) => shape.first().copied(),
-                    _ => None,
-                },
-                multiply_adds: step.output.dims.iter().fold(depth, |product, &size| product.saturating_mul(size)),
+                device: if step.is_on_gpu() { "cuda" } else { "cpu" },
+                capacity: step.op.traits().found_axis.and_then(|axis| shape.get(axis).copied()),
+                multiply_adds: shape.iter().fold(depth(step), |product, &size| product.saturating_mul(size as u64)),
                 bytes: step.operands().map(stored_bytes).fold(0, u64::saturating_add),
                 shape,
-            })
+            }
         });
         described.collect()
     }

@@ -84,7 +84,7 @@ impl Input<'_> {
 
     fn convert(&mut self, picture: usize, frame: &Frame) -> Result<Transform> {
         let name = &self.port.name;
-        let dtype = self.port.dtype();
+        let dtype = self.port.dtype;
         let shape = &self.shape;
         let pictures = Pictures::of(dtype, shape).ok_or_else(|| {
             inline_error!(

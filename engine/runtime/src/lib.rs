@@ -23,7 +23,7 @@ pub use describe::{MemoryNeed, StepInfo, TensorInfo};
 pub use frame::{ColorSpace, Frame, PixelFormat};
 pub use image::Transform;
 pub use mapping::{Mapping, SteadyFile, read_file};
-pub use model::{Model, detect_cpu};
+pub use model::{Model, detect_cpu, this_processor};
 pub use pool::{Pool, PoolOptions};
 pub use preprocessing::{Fit, ImageOptions, ImageRequest};
 pub use record::RunRecord;

@@ -3,7 +3,7 @@
 use edge_boards::Machine;
 use edge_kernels_cpu::Cpu;
 use edge_plan::{Memory, Plan, Program, Region, Result, Verified, ensure, error};
-use edge_vocabulary::KernelSet;
+use edge_vocabulary::{KernelSet, Processor};
 
 use crate::cpu::{Executor, Repacked};
 use crate::cuda::Kernels;
@@ -26,12 +26,18 @@ pub struct Model {
     pub(crate) gpu: Option<Kernels>,
 }
 
+/// This machine's first big core, whether it runs these kernels or not.
+pub fn this_processor(kernels: KernelSet) -> Processor {
+    let machine = Machine::this();
+    let core = machine.big_cores(&system::allowed_cores()).first().copied().unwrap_or(0);
+    Processor { kernels, core: machine.kind_of_core(core), caches: machine.caches(core) }
+}
+
 /// The token for a set of kernels on this machine, by default the best.
 pub fn detect_cpu(kernels: Option<KernelSet>) -> Result<Cpu> {
     let set = kernels.unwrap_or_else(KernelSet::best);
-    let machine = Machine::this();
-    let core = machine.big_cores(&system::allowed_cores()).first().copied().unwrap_or(0);
-    Cpu::new(set, machine.caches(core)).ok_or_else(|| {
+    let Processor { core, caches, .. } = this_processor(set);
+    Cpu::new(set, caches).map(|cpu| cpu.on_core(core)).ok_or_else(|| {
         let available: Vec<_> = KernelSet::available().map(KernelSet::name).collect();
         error!(
             Unsupported,
@@ -47,16 +53,16 @@ fn prepare(program: &Program, cpu: Cpu, repacked: &mut Repacked) -> Result<Vec<E
         let is_valid = port.image.as_ref().is_none_or(|stored| ImageRequest::load(stored).is_some());
         ensure!(is_valid, InvalidModel, "the preprocessing of input {:?} is invalid", port.name);
     }
-    program.plans.iter().map(|plan| Executor::new(cpu, program, plan, repacked)).collect()
+    program.plans.iter().map(|plan| Executor::new(cpu, plan, repacked)).collect()
 }
 
 /// The weights that a GPU's model reads on the CPU, as ranges of bytes. They may repeat.
 pub(crate) fn read_by_cpu(program: &Program) -> impl Iterator<Item = std::ops::Range<usize>> {
     program.plans.iter().flat_map(|plan| {
-        let operands = plan.steps.iter().filter(|step| step.launch.is_none()).flat_map(|step| &step.inputs);
+        let operands = plan.steps.iter().filter(|step| !step.is_on_gpu()).flat_map(|step| step.reads());
         let buffers = operands.filter_map(|operand| Some(&plan.buffers[operand.buffer? as usize]));
         buffers
-            .filter(|buffer| buffer.region() == Region::Weights)
+            .filter(|buffer| buffer.region == Region::Weights)
             .map(|buffer| buffer.offset as usize..(buffer.offset + buffer.bytes) as usize)
     })
 }

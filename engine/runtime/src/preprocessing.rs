@@ -128,7 +128,7 @@ impl ImageRequest {
 /// How frames fill an input. Bytes have a scale by nature; floats have none that is safe to guess.
 pub(crate) fn options_for(port: &Port) -> Result<ImageOptions> {
     let request = ImageRequest::of(port);
-    match port.dtype() {
+    match port.dtype {
         _ if request.has_scale() => Ok(request.with_defaults()),
         DType::U8 => Ok(request.with_defaults()),
         DType::I8 => Ok(request.or(ImageRequest::scale(128.0, 1.0)).with_defaults()),

@@ -120,7 +120,7 @@ pub(crate) fn find(ports: &[Port], key: impl Key, role: &str) -> Result<usize> {
 }
 
 fn check_type<T: Element>(port: &Port) -> Result<()> {
-    let own = ElementType::of(port.dtype());
+    let own = ElementType::of(port.dtype);
     if own == T::TYPE || (own, T::TYPE) == (ElementType::Bool, ElementType::U8) {
         return Ok(());
     }
@@ -149,7 +149,7 @@ impl<'a> Input<'a> {
 
     /// The type of its elements.
     pub fn element_type(&self) -> ElementType {
-        ElementType::of(self.port.dtype())
+        ElementType::of(self.port.dtype)
     }
 
     /// The elements, to be written in place. Fails if they are not of type `T`.
@@ -222,7 +222,7 @@ impl<'a> Output<'a> {
 
     /// The type of its elements.
     pub fn element_type(&self) -> ElementType {
-        ElementType::of(self.port.dtype())
+        ElementType::of(self.port.dtype)
     }
 
     /// The elements. Fails if they are not of type `T`.

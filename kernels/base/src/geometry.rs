@@ -87,13 +87,7 @@ pub struct Geometry {
 
 impl Geometry {
     pub fn new(window: Window, input: &Layout, output: &Layout) -> Result<Self, Refusal> {
-        let mut counts = [window.size, window.stride, window.dilation].into_iter().flatten();
-        require!(
-            counts.all(|count| (1..=Window::LIMIT).contains(&count))
-                && window.pad.iter().all(|pad| pad.unsigned_abs() <= Window::LIMIT)
-                && window.taps() <= Window::LIMIT,
-            "the window's size, stride, dilation or padding is out of range"
-        );
+        window.check()?;
         let input = Image::new(input)?;
         let output = Image::new(output)?;
         require!(input.size[0] == output.size[0], "the batch sizes differ");

@@ -7,7 +7,10 @@
 #[macro_use]
 extern crate edge_vocabulary;
 
+pub mod algorithm;
 pub mod block;
+pub mod cost;
+mod delivery;
 pub mod geometry;
 mod kernel;
 pub mod nest;
@@ -15,6 +18,7 @@ pub mod number;
 mod scratch;
 mod values;
 
+pub use delivery::Delivery;
 pub use kernel::{Address, Fault, Kernel, Outcome, TASK_COST, TASKS_PER_THREAD, Workers, share, spread, task_count};
 pub use scratch::{Part, ScratchLayout};
 pub use values::Values;

@@ -7,6 +7,7 @@ extern crate edge_simd;
 #[macro_use]
 extern crate edge_vocabulary;
 
+pub mod conv;
 pub mod copy;
 pub mod frame;
 pub mod index;
@@ -21,12 +22,8 @@ pub mod sample;
 pub mod scan;
 pub mod softmax;
 
-pub mod conv {
-    pub use edge_kernels_dense::*;
-    pub use edge_kernels_sliding::*;
-}
-
-pub use edge_kernels_base::{Address, Fault, Kernel, Outcome, Workers};
+pub use edge_kernels_base::{Address, Delivery, Fault, Kernel, Outcome, Workers};
 pub use edge_kernels_elementwise::{Lookup, MAX_SCRATCH_BYTES, Map};
 pub use edge_kernels_gemm::MatMul;
+pub use edge_kernels_sliding::{ChannelsLastPool, PlanarPool};
 pub use edge_simd::{Cpu, Subnormals, current_subnormals, in_float_mode};

@@ -1,17 +1,23 @@
 //! What kernels are launched with. Each type mirrors the one of the same name in `device`.
 
+use edge_vocabulary::DType;
 use edge_vocabulary::frame::{Area, Conversion};
-use edge_vocabulary::{DType, MAX_MAP_INPUTS};
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Arguments {
     pub output: u64,
-    pub inputs: [u64; MAX_MAP_INPUTS],
+    pub inputs: [u64; Self::INPUTS],
     pub fault: u64,
     /// Counted from one.
     pub step: u32,
     pub first_block: u32,
+}
+
+impl Arguments {
+    /// Files store it with each launch. A structure with other fields needs a new one, and this one must stay.
+    pub const VERSION: u32 = 1;
+    pub const INPUTS: usize = 7;
 }
 
 /// `step` is zero until a kernel meets an index that is out of range.

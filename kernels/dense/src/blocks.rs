@@ -3,27 +3,107 @@
 
 use std::ops::Range;
 
+use edge_kernels_base::algorithm::{ConvCall, ConvShape, WeightLayout};
 use edge_kernels_base::geometry::{Geometry, join_lines};
-use edge_kernels_base::{Address, Workers, share, task_count};
-use edge_simd::Cpu;
-use edge_vocabulary::{DType, Layout, Panels, Refusal, Window, slot};
+use edge_kernels_base::{Address, Part, ScratchLayout, Workers, share, task_count};
+use edge_kernels_elementwise::epilogue::Finish;
+use edge_vocabulary::{Caches, DType, KernelSet, Layout, Packing, Panels, Refusal, Window, slot};
 
-use super::table::Runs;
+use super::table::{Runs, locate_pixels};
 
 /// A multiple of every float tile's height.
 pub(super) const ROW_STEP: usize = 60;
-pub(super) const MOST_ROWS: usize = 8 * ROW_STEP;
+const MOST_ROWS: usize = 8 * ROW_STEP;
 /// Multiply-adds of float32 that take as long as one unit of task cost.
 const PRODUCTS_PER_COST: usize = 8;
 
-pub(super) struct Blocks {
-    pub geometry: Geometry,
-    /// Their depth runs over taps, then input channels.
+/// Adding up a vector's lanes takes about as long as so many multiply-adds. An estimate, set by hand on x86.
+const PRODUCTS_PER_LANE_SUM: usize = 20;
+
+/// Their depth runs over taps, then input channels.
+pub(super) static PANELS: WeightLayout =
+    WeightLayout { packing: Packing::Panels, panels, operand: WeightLayout::whole_panels, transform: None };
+
+fn panels(set: KernelSet, shape: &ConvShape) -> Panels {
+    let panels = Panels::new(set, shape.dtype, [shape.groups, shape.outputs, shape.depth()]);
+    let is_narrow = shape.dtype == DType::F32 && is_narrow(set, shape.inputs, shape.outputs, shape.depth());
+    Panels { width: if is_narrow { 1 } else { panels.width }, ..panels }
+}
+
+/// Whether a group of float32 has so few outputs that each is better a panel of its own, with vectors that run along
+/// the inputs. That must save a third of the time.
+pub fn is_narrow(set: KernelSet, inputs: usize, outputs: usize, depth: usize) -> bool {
+    let is_cheaper = 3 * outputs * (depth / set.lanes() + PRODUCTS_PER_LANE_SUM) <= 2 * depth;
+    is_cheaper && inputs >= set.lanes().max(4 * outputs)
+}
+
+/// How a layer is cut up. It does not depend on the output's size.
+#[derive(Clone, Copy)]
+pub(super) struct Blocking {
     pub panels: Panels,
     pub runs: Runs,
     /// The most pixels in a block.
     pub rows: usize,
-    weights_stay: bool,
+    /// Of the input.
+    element_bytes: usize,
+    channels: usize,
+}
+
+impl Blocking {
+    /// With blocks of the most rows. `is_packed` says that the input's pixels have no gaps between them.
+    pub fn new(set: KernelSet, shape: &ConvShape, is_packed: bool) -> Self {
+        Self {
+            panels: panels(set, shape),
+            runs: Runs::new(shape, is_packed),
+            rows: MOST_ROWS,
+            element_bytes: shape.dtype.size(),
+            channels: shape.channels(),
+        }
+    }
+
+    /// Sizes the blocks for a kernel that works on so many bytes of each pixel.
+    ///
+    /// Weights that stay in L2 cost little to read again, so small blocks keep the pixels in L1. Larger weights are
+    /// streamed once for each block, so blocks are as large as L2 allows.
+    pub fn fitted(self, caches: Caches, row_bytes: usize) -> Self {
+        let weights_stay = self.panels.values() * self.element_bytes <= caches.l2 / 2;
+        let budget = if weights_stay { caches.l1 } else { caches.l2 / 2 };
+        let table_bytes = self.runs.count * size_of::<usize>() + self.runs.patch_length() * self.element_bytes;
+        Self { rows: (budget / (table_bytes + row_bytes) / ROW_STEP * ROW_STEP).clamp(ROW_STEP, MOST_ROWS), ..self }
+    }
+
+    pub fn tables(&self, layout: &mut ScratchLayout) -> Tables {
+        Tables {
+            runs: layout.take(self.rows * self.runs.count),
+            stand_in: layout.take(self.runs.outside_length(self.channels) * self.element_bytes),
+            patches: layout.take(self.rows * self.runs.patch_length() * self.element_bytes),
+        }
+    }
+}
+
+/// The scratch in which a block's runs are located.
+#[derive(Clone, Copy)]
+pub(super) struct Tables {
+    runs: Part<*const u8>,
+    stand_in: Part<u8>,
+    patches: Part<u8>,
+}
+
+/// The scratch that suffices whether the input's pixels are packed or not.
+pub(super) fn for_any_strides(bytes: impl Fn(bool) -> usize) -> usize {
+    bytes(false).max(bytes(true))
+}
+
+pub(super) fn is_packed(call: &ConvCall) -> bool {
+    call.inputs[slot::INPUT].strides[3] == call.shape.channels() as isize
+}
+
+pub(super) struct Blocks {
+    pub geometry: Geometry,
+    pub panels: Panels,
+    pub runs: Runs,
+    rows: usize,
+    tables: Tables,
 }
 
 /// What is read outside the input.
@@ -39,60 +119,19 @@ pub(super) struct Task {
     pub panels: Range<usize>,
     /// `table[run * pixels.len() + row]` is the start of a run of the first group.
     pub table: *const *const u8,
-    /// What follows [`Blocks::scratch_bytes`].
+    /// The worker's, from its start.
     pub scratch: Address,
 }
 
 impl Blocks {
-    pub fn new(
-        cpu: Cpu,
-        window: Window,
-        groups: usize,
-        weights: DType,
-        inputs: &[Layout],
-        output: &Layout,
-    ) -> Result<Self, Refusal> {
-        require!(inputs.len() == slot::COUNT, "a convolution takes six inputs");
-        let mut geometry = Geometry::new(window, &inputs[slot::INPUT], output)?;
-        let channels = geometry.input.channels;
-        let features = geometry.output.channels;
-        require!(
-            groups > 0 && channels > 0 && features > 0 && channels % groups == 0 && features % groups == 0,
-            "the groups do not divide the channels"
-        );
-        let sizes = [groups, features / groups, window.taps() * (channels / groups)];
-        let panels = Panels::for_direct(cpu.set(), weights, sizes, channels / groups);
-        require!(inputs[slot::WEIGHTS].is_dense(weights, &panels.dims()), "the weights are misshapen");
-        if window == Window::POINT && geometry.input.size == geometry.output.size {
+    /// `blocking` is for the call's shape, and `tables` are its own.
+    pub fn new(call: &ConvCall, blocking: Blocking, tables: Tables) -> Result<Self, Refusal> {
+        let mut geometry = call.geometry()?;
+        if geometry.window == Window::POINT && geometry.input.size == geometry.output.size {
             join_lines([&mut geometry.input, &mut geometry.output]);
         }
-        let weights_stay = panels.values() * weights.size() <= cpu.caches().l2 / 2;
-        Ok(Self { geometry, panels, runs: Runs::new(&geometry, groups), rows: ROW_STEP, weights_stay })
-    }
-
-    /// Sizes the blocks for a kernel that works on so many bytes of each pixel.
-    ///
-    /// Weights that stay in L2 cost little to read again, so small blocks keep the pixels in L1. Larger weights are
-    /// streamed once for each block, so blocks are as large as L2 allows.
-    pub fn fitted(self, cpu: Cpu, row_bytes: usize) -> Self {
-        let budget = if self.weights_stay { cpu.caches().l1 } else { cpu.caches().l2 / 2 };
-        Self {
-            rows: (budget / (self.table_bytes() + row_bytes) / ROW_STEP * ROW_STEP).clamp(ROW_STEP, MOST_ROWS),
-            ..self
-        }
-    }
-
-    /// For one pixel.
-    fn table_bytes(&self) -> usize {
-        self.runs.count * size_of::<usize>() + self.runs.patch_length() * self.geometry.input.dtype.size()
-    }
-
-    fn outside_bytes(&self) -> usize {
-        self.runs.outside_length(self.geometry.input.channels) * self.geometry.input.dtype.size()
-    }
-
-    pub fn scratch_bytes(&self) -> usize {
-        (self.rows * self.table_bytes() + self.outside_bytes()).next_multiple_of(64)
+        let Blocking { panels, runs, rows, .. } = blocking;
+        Ok(Self { geometry, panels, runs, rows, tables })
     }
 
     /// The output channels of a range of panels.
@@ -131,7 +170,8 @@ impl Blocks {
         for run in 0..self.runs.count {
             let mut target = rows.wrapping_add(run * length);
             for _ in task.pixels.clone() {
-                // SAFETY: the table has an entry for each run and pixel.
+                // SAFETY: `each` filled an entry for each run and pixel, which these loops pass in order. A run of the
+                // first group is followed by those of the others, so `channel` stays within the pixel.
                 copy(unsafe { (*entry).add(channel) }, target);
                 entry = entry.wrapping_add(1);
                 target = target.wrapping_add(stride);
@@ -168,32 +208,28 @@ impl Blocks {
         };
         workers.each(if pixels == 0 { 0 } else { row_parts * panel_parts }, &|part, scratch| {
             let tiles = share(pixels.div_ceil(tile_rows), row_parts, part / panel_parts);
-            let table = scratch.at::<*const u8>(0);
-            let stand_in = table.wrapping_add(self.runs.count * self.rows).cast::<u8>();
+            let table = self.tables.runs.within(scratch).run(0, self.runs.count * self.rows);
+            let outside_bytes = self.runs.outside_length(geometry.input.channels) * size;
+            let stand_in = self.tables.stand_in.within(scratch).run(0, outside_bytes);
+            let patches = self.tables.patches.within(scratch).run(0, self.rows * self.runs.patch_length() * size);
             let blocks = (tiles.len() * tile_rows).div_ceil(self.rows);
             let pixel_bytes = geometry.input.channels * size;
-            // SAFETY: `scratch_bytes` counts the table, the stand-in and the patches, for blocks of up to `rows`.
+            // SAFETY: `Blocking::tables` sized the stand-in, which is a whole number of pixels.
             unsafe {
                 match outside {
-                    Outside::Byte(byte) => stand_in.write_bytes(byte, self.outside_bytes()),
-                    Outside::Pixel(pixel) => (0..self.outside_bytes())
+                    Outside::Byte(byte) => stand_in.write_bytes(byte, outside_bytes),
+                    Outside::Pixel(pixel) => (0..outside_bytes)
                         .step_by(pixel_bytes)
                         .for_each(|start| stand_in.add(start).copy_from_nonoverlapping(pixel.0, pixel_bytes)),
                 }
-                for own in (0..blocks).map(|block| share(tiles.len(), blocks, block)) {
-                    let pixels = (tiles.start + own.start) * tile_rows..pixels.min((tiles.start + own.end) * tile_rows);
-                    self.runs.locate(
-                        geometry,
-                        input,
-                        pixels.clone(),
-                        table,
-                        stand_in,
-                        stand_in.add(self.outside_bytes()),
-                    );
-                    let panels = share(panels, panel_parts, part % panel_parts);
-                    let scratch = scratch.skip(self.scratch_bytes() as isize);
-                    work(&Task { pixels, panels, table, scratch });
-                }
+            }
+            for own in (0..blocks).map(|block| share(tiles.len(), blocks, block)) {
+                let pixels = (tiles.start + own.start) * tile_rows..pixels.min((tiles.start + own.end) * tile_rows);
+                debug_assert!(pixels.len() <= self.rows);
+                // SAFETY: `tile_rows` divides `rows`, so no block has more pixels than `Blocking::tables` allowed for.
+                unsafe { self.runs.locate(geometry, input, pixels.clone(), table, stand_in, patches) };
+                let panels = share(panels, panel_parts, part % panel_parts);
+                work(&Task { pixels, panels, table, scratch });
             }
         });
     }
@@ -212,4 +248,41 @@ pub(super) fn has_padding(inputs: &[Layout]) -> Result<bool, Refusal> {
     let padding = &inputs[slot::PADDING];
     require!(padding.is_empty() || padding.is_dense(input.dtype, &input.dims[4..]), "the padding is misshapen");
     Ok(!padding.is_empty())
+}
+
+/// The addresses of a block's pixels in the output and in the residual.
+#[derive(Clone, Copy)]
+pub(super) struct Destinations {
+    targets: Part<*mut u8>,
+    residuals: Part<*mut u8>,
+}
+
+impl Destinations {
+    pub fn take(layout: &mut ScratchLayout, blocking: &Blocking) -> Self {
+        Self { targets: layout.take(blocking.rows), residuals: layout.take(blocking.rows) }
+    }
+
+    /// Fills and returns the table of targets and that of residuals, the latter only if the registers add them.
+    ///
+    /// # Safety
+    /// The task is one of the blocks that these were taken for, and `E` is the output's type.
+    #[inline(always)]
+    pub unsafe fn locate<E>(
+        &self,
+        finish: &Finish,
+        inputs: &[Address],
+        output: Address,
+        task: &Task,
+    ) -> (*mut *mut E, *mut *mut E) {
+        let targets = self.targets.within(task.scratch).run(0, task.pixels.len()).cast();
+        let residuals = self.residuals.within(task.scratch).run(0, task.pixels.len()).cast();
+        // SAFETY: both tables have `Blocking::rows` entries, and `Blocks::each` makes no longer task.
+        unsafe {
+            locate_pixels(&finish.output, output, task.pixels.clone(), targets);
+            if finish.residual_in_registers {
+                locate_pixels(&finish.residual, inputs[slot::RESIDUAL], task.pixels.clone(), residuals);
+            }
+        }
+        (targets, residuals)
+    }
 }

@@ -5,23 +5,58 @@
 
 use std::ptr::null;
 
+use edge_kernels_base::algorithm::{Algorithm, ConvCall, ConvShape};
 use edge_kernels_base::nest::piece;
-use edge_kernels_base::{Address, Kernel, Outcome, Workers};
+use edge_kernels_base::{Address, Kernel, Outcome, ScratchLayout, Workers, cost};
 use edge_kernels_elementwise::epilogue::{Finish, Registers};
 use edge_kernels_gemm::SLICE_VALUES;
 use edge_kernels_gemm::tile::FloatProduct;
 use edge_simd::{Cpu, Floats, Tiling};
-use edge_vocabulary::{Epilogue, Layout, Panels, Refusal, Window, slot};
+use edge_vocabulary::{Panels, Processor, Refusal, slot};
 
-use super::blocks::{Blocks, Outside, Task, has_padding};
+use super::blocks::{
+    Blocking, Blocks, Destinations, Outside, PANELS, Tables, Task, for_any_strides, has_padding, is_packed,
+};
 use super::narrow;
-use super::table::locate_pixels;
+
+pub static DIRECT: Algorithm = Algorithm {
+    name: "direct",
+    weights: &PANELS,
+    supports: |set, shape| shape.has_floats_last() && !set.widens(shape.dtype),
+    cost: |processor, shape| cost::product_by_groups(processor.kernels, shape),
+    scratch_bound: |processor, shape| for_any_strides(|packed| Scratch::new(&blocking(processor, shape, packed)).bytes),
+    construct: |call, delivery| Direct::new(call).map(|kernel| delivery.send(kernel)),
+};
+
+fn blocking(processor: Processor, shape: &ConvShape, is_packed: bool) -> Blocking {
+    let blocking = Blocking::new(processor.kernels, shape, is_packed);
+    let slice_depth = SLICE_VALUES / blocking.panels.width;
+    blocking.fitted(processor.caches, shape.dtype.size() * shape.channels().min(slice_depth))
+}
+
+struct Scratch {
+    tables: Tables,
+    destinations: Destinations,
+    bytes: usize,
+}
+
+impl Scratch {
+    fn new(blocking: &Blocking) -> Self {
+        let mut layout = ScratchLayout::default();
+        Self {
+            tables: blocking.tables(&mut layout),
+            destinations: Destinations::take(&mut layout, blocking),
+            bytes: layout.bytes(),
+        }
+    }
+}
 
 /// All operands but the slopes are float32, or all are float16. Weights are [`Panels`] whose depth runs over taps,
 /// then input channels. A residual that is added first may be the output itself.
-pub struct Conv {
+struct Direct {
     cpu: Cpu,
     blocks: Blocks,
+    scratch: Scratch,
     finish: Finish,
     has_padding: bool,
     /// A slice of the depth is this many runs, cut to this length.
@@ -29,28 +64,20 @@ pub struct Conv {
     slice_length: usize,
 }
 
-impl Conv {
-    pub fn new(
-        cpu: Cpu,
-        window: Window,
-        groups: usize,
-        epilogue: Epilogue,
-        inputs: &[Layout],
-        output: &Layout,
-    ) -> Result<Self, Refusal> {
-        let blocks = Blocks::new(cpu, window, groups, output.dtype, inputs, output)?;
-        let dtype = blocks.geometry.float_type()?;
-        let &Blocks { runs, panels, .. } = &blocks;
-        require!(!cpu.set().widens(dtype), "this processor does not compute in the operands' type");
-        let finish = Finish::for_floats(cpu, epilogue, inputs, output, Registers::AddAndClamp)?;
+impl Direct {
+    fn new(call: &ConvCall) -> Result<Self, Refusal> {
+        let &ConvCall { cpu, conv, inputs, output, .. } = call;
+        let blocking = blocking(cpu.processor(), &call.shape, is_packed(call));
+        let scratch = Scratch::new(&blocking);
+        let blocks = Blocks::new(call, blocking, scratch.tables)?;
+        blocks.geometry.float_type()?;
+        let finish = Finish::for_floats(cpu, conv.epilogue, inputs, output, Registers::AddAndClamp)?;
 
+        let Blocking { runs, panels, .. } = blocking;
         let slice_depth = SLICE_VALUES / panels.width;
         let slice_length = runs.length.div_ceil(runs.length.div_ceil(slice_depth)).next_multiple_of(4).min(runs.length);
         let slice_runs = runs.count.div_ceil(runs.count.div_ceil((slice_depth / runs.length).max(1)));
-        let row_bytes = dtype.size() * blocks.geometry.input.channels.min(slice_depth);
-        let blocks = blocks.fitted(cpu, row_bytes);
-        let has_padding = has_padding(inputs)?;
-        Ok(Self { cpu, blocks, finish, has_padding, slice_runs, slice_length })
+        Ok(Self { cpu, blocks, scratch, finish, has_padding: has_padding(inputs)?, slice_runs, slice_length })
     }
 
     /// # Safety
@@ -61,23 +88,18 @@ impl Conv {
         let rows = task.pixels.len();
         let runs = &blocks.runs;
         let Panels { depth, width, .. } = blocks.panels;
-        let targets = task.scratch.at::<*mut T::Element>(0);
-        let residuals = targets.wrapping_add(rows);
-        // SAFETY: `scratch_bytes` counts both tables.
-        unsafe {
-            locate_pixels(&finish.output, output, task.pixels.clone(), targets);
-            if finish.residual_in_registers {
-                locate_pixels(&finish.residual, inputs[slot::RESIDUAL], task.pixels.clone(), residuals);
-            }
-        }
+        // SAFETY: the caller's contract.
+        let (targets, residuals) =
+            unsafe { self.scratch.destinations.locate::<T::Element>(finish, inputs, output, task) };
         if width == 1 {
             let residuals = finish.residual_in_registers.then_some(residuals.cast_const().cast());
+            let targets = targets.cast();
             // SAFETY: the caller's contract; only float32 is packed so.
-            with_simd!(self.cpu, s => unsafe { narrow::compute(s, blocks, finish, inputs, task, targets.cast(), residuals) });
+            with_simd!(self.cpu, s => unsafe { narrow::compute(s, blocks, finish, inputs, task, targets, residuals) });
             return;
         }
         let pieces = runs.length.div_ceil(self.slice_length);
-        let (slice_runs, slice_length) = (self.slice_runs, self.slice_length);
+        let &Self { slice_runs, slice_length, .. } = self;
         let slices = runs.count.div_ceil(slice_runs) * pieces;
         let weights =
             |panel: usize, k: usize| inputs[slot::WEIGHTS].at::<T::Element>(((panel * depth + k) * width) as isize);
@@ -119,7 +141,9 @@ impl Conv {
                         target_offset: channel,
                         clamp: finish.clamp.filter(|_| is_last),
                     };
-                    // SAFETY: the slice lies within the runs, and the columns within the channels.
+                    debug_assert!(k + run_range.len() * part.len() <= depth && channel < channels.end);
+                    // SAFETY: `piece` keeps the slice within the runs, and so within the panel, whose size
+                    // `Algorithm::build` checked. `columns` stops at the group's last channel.
                     unsafe { product.run(t) };
                 }
             }
@@ -127,19 +151,19 @@ impl Conv {
     }
 }
 
-impl Kernel for Conv {
+impl Kernel for Direct {
     fn name(&self) -> &'static str {
         if self.blocks.panels.width == 1 { "dot-products" } else { "packed-gemm" }
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.blocks.scratch_bytes() + 2 * self.blocks.rows * size_of::<usize>()
+        self.scratch.bytes
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
         let dtype = self.finish.output.dtype;
         let outside = Outside::of(self.has_padding, inputs);
-        // SAFETY: `run`'s contract; `new` chose this kernel only where the lanes are their own tiling.
+        // SAFETY: `run`'s contract; `DIRECT` supports a type only where the lanes are their own tiling.
         unsafe {
             self.blocks.each(workers, self.cpu.set().tile_rows(), inputs[slot::INPUT], outside, &|task| {
                 with_floats!(self.cpu, dtype, lanes => self.compute(lanes.tiling(), inputs, output, task));

@@ -16,9 +16,9 @@ mod table;
 mod widening;
 mod winograd;
 
-pub use direct::Conv;
-pub use quantized::{QuantizedConv, QuantizedWinograd};
-pub use small_groups::SmallGroups;
-pub use widening::WideningConv;
-pub use winograd::tiles::Tiles;
-pub use winograd::{Winograd, transform_weights};
+pub use blocks::is_narrow;
+pub use direct::DIRECT;
+pub use quantized::{INTEGER_DIRECT, INTEGER_WINOGRAD};
+pub use small_groups::SMALL_GROUPS;
+pub use widening::WIDENING;
+pub use winograd::{WINOGRAD_2, WINOGRAD_4};

@@ -1,6 +1,8 @@
 //! Convolution with too few output channels to fill a vector, as in a head that gives a mask or a depth. Each output
 //! is a dot product along the input's channels.
 
+use std::ops::Range;
+
 use edge_kernels_base::Address;
 use edge_kernels_elementwise::epilogue::Finish;
 use edge_simd::{Arithmetic, Simd, Vector};
@@ -26,10 +28,11 @@ pub(super) unsafe fn compute<S: Simd>(
     let (low, high) = finish.clamp.unwrap_or((f32::NEG_INFINITY, f32::INFINITY));
     for (own, channel) in blocks.groups(task) {
         for first in (0..task.pixels.len()).step_by(PIXELS) {
-            let mut columns = own.clone();
-            // SAFETY: the caller's contract; only rows and columns of the task are stored.
-            unsafe {
-                let store = |row: usize, column: usize, mut sum: f32| {
+            let store = |row: usize, column: usize, mut sum: f32| {
+                debug_assert!(row < task.pixels.len() && column < finish.output.channels);
+                // SAFETY: `tiles` names only rows of the task, which the tables have, and columns of its panels.
+                // `Finish::for_floats` checked that the bias and the residual have those too.
+                unsafe {
                     if finish.has_bias {
                         sum += *inputs[slot::BIAS].at::<f32>(column as isize);
                     }
@@ -38,21 +41,50 @@ pub(super) unsafe fn compute<S: Simd>(
                     }
                     let sum = if sum < low { low } else { sum };
                     *(*targets.add(row)).add(column) = if sum > high { high } else { sum };
-                };
-                macro_rules! tiles {
-                    ($($count:literal)+) => {$(
-                        while columns.len() >= $count {
-                            let weights = inputs[slot::WEIGHTS].at((columns.start * blocks.panels.depth) as isize);
-                            let sums = tile::<S, $count>(s, blocks, task, first, channel, weights);
-                            for (row, sums) in (first..task.pixels.len()).zip(sums) {
-                                columns.clone().zip(sums).for_each(|(column, sum)| store(row, column, sum));
-                            }
-                            columns.start += $count;
-                        }
-                    )+};
                 }
-                tiles!(3 2 1);
+            };
+            let rows = Rows { blocks, task, first, channel, weights: inputs[slot::WEIGHTS] };
+            let mut columns = own.clone();
+            // SAFETY: the caller's contract.
+            unsafe {
+                rows.tiles::<S, 3>(s, &mut columns, store);
+                rows.tiles::<S, 2>(s, &mut columns, store);
+                rows.tiles::<S, 1>(s, &mut columns, store);
             }
+        }
+    }
+}
+
+/// A few of a task's pixels, in the group that starts at `channel`.
+struct Rows<'a> {
+    blocks: &'a Blocks,
+    task: &'a Task,
+    first: usize,
+    channel: usize,
+    weights: Address,
+}
+
+impl Rows<'_> {
+    /// Takes `COLUMNS` at a time off `columns`, and calls `store(row, column, sum)` for each.
+    ///
+    /// # Safety
+    /// As for `compute`; the columns are the group's.
+    #[inline(always)]
+    unsafe fn tiles<S: Simd, const COLUMNS: usize>(
+        &self,
+        s: S,
+        columns: &mut Range<usize>,
+        store: impl Fn(usize, usize, f32),
+    ) {
+        let &Self { blocks, task, first, channel, .. } = self;
+        while columns.len() >= COLUMNS {
+            let weights = self.weights.at((columns.start * blocks.panels.depth) as isize);
+            // SAFETY: each column is a panel of `depth` weights, and the loop's test leaves `COLUMNS` of them.
+            let sums = unsafe { tile::<S, COLUMNS>(s, blocks, task, first, channel, weights) };
+            for (row, sums) in (first..task.pixels.len()).zip(sums) {
+                columns.clone().zip(sums).for_each(|(column, sum)| store(row, column, sum));
+            }
+            columns.start += COLUMNS;
         }
     }
 }

@@ -5,48 +5,79 @@
 
 use std::ops::Range;
 
-use edge_kernels_base::{Address, Kernel, Outcome, Workers};
+use edge_kernels_base::algorithm::{Algorithm, ConvCall, ConvShape};
+use edge_kernels_base::{Address, Kernel, Outcome, Part, ScratchLayout, Workers, cost};
 use edge_kernels_elementwise::epilogue::{Finish, Registers};
 use edge_simd::{Arithmetic, Cpu, Simd, Vector};
-use edge_vocabulary::{DType, Epilogue, Layout, Panels, Refusal, Window, slot};
+use edge_vocabulary::{DType, KernelSet, Panels, Refusal, slot};
 
-use super::blocks::{Blocks, MOST_ROWS, Outside, Task, has_padding};
-use super::table::locate_pixels;
+use super::blocks::{Blocking, Blocks, Destinations, Outside, PANELS, Tables, Task, has_padding};
 
 /// The sums that a pixel has in registers at once.
 const DISTANCES: usize = 4;
 
-/// Operands are as for [`Conv`](super::Conv), in float32.
-pub struct SmallGroups {
+pub static SMALL_GROUPS: Algorithm = Algorithm {
+    name: "small groups",
+    weights: &PANELS,
+    supports: supports,
+    cost: |processor, shape| cost::defined(processor.kernels, shape),
+    scratch_bound: |processor, shape| Scratch::new(processor.kernels, &blocking(processor.kernels, shape)).bytes,
+    construct: |call, delivery| SmallGroups::new(call).map(|kernel| delivery.send(kernel)),
+};
+
+fn supports(set: KernelSet, shape: &ConvShape) -> bool {
+    let size = shape.outputs;
+    shape.dtype == DType::F32
+        && !shape.on_planes
+        && shape.groups > 1
+        && shape.inputs == size
+        && shape.channels().is_multiple_of(set.lanes())
+        && (size == DISTANCES || (size == 2 * DISTANCES && size < set.lanes()))
+}
+
+/// Each block rearranges the weights anew, so blocks are as long as they can be. Groups make each tap a run.
+fn blocking(set: KernelSet, shape: &ConvShape) -> Blocking {
+    Blocking::new(set, shape, false)
+}
+
+struct Scratch {
+    tables: Tables,
+    /// Those of one vector of channels.
+    weights: Part<f32>,
+    destinations: Destinations,
+    bytes: usize,
+}
+
+impl Scratch {
+    fn new(set: KernelSet, blocking: &Blocking) -> Self {
+        let mut layout = ScratchLayout::default();
+        Self {
+            tables: blocking.tables(&mut layout),
+            weights: layout.take(blocking.panels.depth * set.lanes()),
+            destinations: Destinations::take(&mut layout, blocking),
+            bytes: layout.bytes(),
+        }
+    }
+}
+
+/// Operands are those of the direct algorithm, in float32.
+struct SmallGroups {
     cpu: Cpu,
     blocks: Blocks,
+    scratch: Scratch,
     finish: Finish,
     has_padding: bool,
 }
 
 impl SmallGroups {
-    /// None if the layer does not suit it.
-    pub fn new(
-        cpu: Cpu,
-        window: Window,
-        groups: usize,
-        epilogue: Epilogue,
-        inputs: &[Layout],
-        output: &Layout,
-    ) -> Result<Option<Self>, Refusal> {
-        let mut blocks = Blocks::new(cpu, window, groups, output.dtype, inputs, output)?;
-        let lanes = cpu.set().lanes();
-        let size = blocks.panels.columns;
-        let geometry = &blocks.geometry;
-        let suits = geometry.float_type()? == DType::F32
-            && geometry.input.channels == geometry.output.channels
-            && geometry.input.channels.is_multiple_of(lanes)
-            && groups > 1
-            && (size == DISTANCES || (size == 2 * DISTANCES && size < lanes));
-        // Each block rearranges the weights anew.
-        blocks.rows = MOST_ROWS;
-        let finish = Finish::for_floats(cpu, epilogue, inputs, output, Registers::AddAndClamp)?;
-        Ok(suits.then_some(Self { cpu, blocks, finish, has_padding: has_padding(inputs)? }))
+    fn new(call: &ConvCall) -> Result<Self, Refusal> {
+        let &ConvCall { cpu, conv, inputs, output, .. } = call;
+        let blocking = blocking(cpu.set(), &call.shape);
+        let scratch = Scratch::new(cpu.set(), &blocking);
+        let blocks = Blocks::new(call, blocking, scratch.tables)?;
+        blocks.geometry.float_type()?;
+        let finish = Finish::for_floats(cpu, conv.epilogue, inputs, output, Registers::AddAndClamp)?;
+        Ok(Self { cpu, blocks, scratch, finish, has_padding: has_padding(inputs)? })
     }
 
     /// The task that has a vector's first channel takes all of it.
@@ -69,7 +100,8 @@ impl SmallGroups {
             for first in (0..self.blocks.runs.count).map(|tap| tap * size) {
                 let outputs = panels.at::<f32>(((group * depth + first + input) * width) as isize);
                 for distance in 0..size {
-                    // SAFETY: the caller's contract; the size is a power of two, so the output is in the group.
+                    // SAFETY: `first + distance` is below the depth. `supports` makes the size a power of two, so
+                    // `input ^ distance` is an output of the group.
                     unsafe { *target.add((first + distance) * S::LANES + lane) = *outputs.add(input ^ distance) };
                 }
             }
@@ -96,16 +128,12 @@ impl SmallGroups {
         let Self { blocks, finish, .. } = self;
         let rows = task.pixels.len();
         let size = blocks.panels.columns;
-        let weights = task.scratch.at::<f32>(0);
-        let targets = weights.wrapping_add(blocks.panels.depth * S::LANES).cast::<*mut f32>();
-        let residuals = targets.wrapping_add(rows);
+        let weights = self.scratch.weights.within(task.scratch).run(0, blocks.panels.depth * S::LANES);
         let (low, high) = finish.clamp.unwrap_or((f32::NEG_INFINITY, f32::INFINITY));
-        // SAFETY: `scratch_bytes` counts the weights and both tables. The last row stands in for any that a tile lacks.
+        // SAFETY: `supports` makes the channels whole vectors, and `row` keeps to the task's pixels, which the tables
+        // have: the last stands in for any that a tile lacks. `(tap * size + first + at)` is below the depth.
         unsafe {
-            locate_pixels(&finish.output, output, task.pixels.clone(), targets);
-            if finish.residual_in_registers {
-                locate_pixels(&finish.residual, inputs[slot::RESIDUAL], task.pixels.clone(), residuals);
-            }
+            let (targets, residuals) = self.scratch.destinations.locate::<f32>(finish, inputs, output, task);
             for channel in self.channels(task).step_by(S::LANES) {
                 self.rearrange::<S>(inputs[slot::WEIGHTS], channel, weights);
                 let bias = if finish.has_bias { s.load(inputs[slot::BIAS].at(channel as isize)) } else { s.splat(0.0) };
@@ -152,8 +180,7 @@ impl Kernel for SmallGroups {
     }
 
     fn scratch_bytes(&self) -> usize {
-        let weights = self.blocks.panels.depth * self.cpu.set().lanes() * size_of::<f32>();
-        self.blocks.scratch_bytes() + weights + 2 * self.blocks.rows * size_of::<usize>()
+        self.scratch.bytes
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use edge_kernels_base::Address;
+use edge_kernels_base::algorithm::ConvShape;
 use edge_kernels_base::geometry::{Geometry, Image};
 use edge_vocabulary::steps_within;
 
@@ -19,14 +20,13 @@ pub(super) struct Runs {
 }
 
 impl Runs {
-    pub fn new(Geometry { window, input, .. }: &Geometry, groups: usize) -> Self {
-        let whole_lines = groups == 1
-            && input.channels < FEW_CHANNELS
-            && window.size[2] > 1
-            && window.dilation[2] == 1
-            && input.pixel_stride() == input.channels as isize;
+    /// `is_packed` says that the input's pixels have no gaps between them.
+    pub fn new(shape: &ConvShape, is_packed: bool) -> Self {
+        let ConvShape { window, groups, inputs, .. } = *shape;
+        let whole_lines =
+            groups == 1 && inputs < FEW_CHANNELS && window.size[2] > 1 && window.dilation[2] == 1 && is_packed;
         let taps = if whole_lines { window.size[2] } else { 1 };
-        Self { count: window.taps() / taps, length: taps * input.channels / groups, whole_lines }
+        Self { count: window.taps() / taps, length: taps * inputs, whole_lines }
     }
 
     /// Values in a stand-in for a run that lies outside the input.
@@ -74,7 +74,8 @@ impl Runs {
                     });
                     let start = input.at::<u8>(source.unwrap_or(0) * size as isize + first * pixel_stride).cast_const();
                     let run = |index: usize| start.wrapping_offset((index * window.stride[2]) as isize * pixel_stride);
-                    // SAFETY: entries stay within this run's `rows`; a patch copies only taps inside the input.
+                    // SAFETY: `row + xs.len()` is at most `rows`, so entries stay within this run's. A pixel takes at
+                    // most one patch for each run, and `taps_within` keeps what it copies inside the input's line.
                     unsafe {
                         for index in whole.clone() {
                             *entries.add(index) = run(index);
@@ -109,7 +110,7 @@ pub(super) unsafe fn locate_pixels<E>(image: &Image, address: Address, pixels: R
     for (line, xs) in image.segments(pixels) {
         let start = image.offset(line, 0);
         for x in xs {
-            // SAFETY: one address is written for each pixel.
+            // SAFETY: `segments` yields each of `pixels` once, and the caller has room for as many.
             unsafe {
                 *table = address.at(start + x as isize * image.pixel_stride());
                 table = table.add(1);

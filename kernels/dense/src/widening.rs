@@ -3,42 +3,83 @@
 
 use std::ptr::null;
 
+use edge_kernels_base::algorithm::{Algorithm, ConvCall, ConvShape};
 use edge_kernels_base::block::Block;
 use edge_kernels_base::nest::piece;
-use edge_kernels_base::{Address, Kernel, Outcome, Workers};
+use edge_kernels_base::{Address, Kernel, Outcome, Part, ScratchLayout, Workers, cost};
 use edge_kernels_elementwise::convert::copy_run;
 use edge_kernels_elementwise::epilogue::{Finish, Registers};
 use edge_kernels_gemm::SLICE_VALUES;
 use edge_kernels_gemm::tile::FloatProduct;
 use edge_simd::Cpu;
 use edge_simd::narrow::{Halves, Narrow};
-use edge_vocabulary::{DType, Epilogue, Layout, Panels, Refusal, Window, slot};
+use edge_vocabulary::{Panels, Processor, Refusal, slot};
 use half::f16;
 
-use super::blocks::{Blocks, Outside, Task, has_padding};
+use super::blocks::{Blocking, Blocks, Outside, PANELS, Tables, Task, for_any_strides, has_padding, is_packed};
 
-/// Its operands are those of [`Conv`](super::Conv), in float16.
-pub struct WideningConv {
+pub static WIDENING: Algorithm = Algorithm {
+    name: "widening",
+    weights: &PANELS,
+    supports: |set, shape| shape.has_floats_last() && set.widens(shape.dtype),
+    cost: |processor, shape| cost::product_by_groups(processor.kernels, shape),
+    scratch_bound: |processor, shape| for_any_strides(|packed| Scratch::new(&blocking(processor, shape, packed)).bytes),
+    construct: |call, delivery| Widening::new(call).map(|kernel| delivery.send(kernel)),
+};
+
+fn blocking(processor: Processor, shape: &ConvShape, is_packed: bool) -> Blocking {
+    Blocking::new(processor.kernels, shape, is_packed).fitted(processor.caches, size_of::<f32>() * shape.depth() / 2)
+}
+
+struct Scratch {
+    tables: Tables,
+    /// Of a panel's weights.
+    slice: Part<f32>,
+    bias: Part<f32>,
+    /// Pixels by a panel's columns, and the address of each row.
+    sums: Part<f32>,
+    targets: Part<*mut f32>,
+    /// Pixels by depth, and the address of each row.
+    staged: Part<f32>,
+    sources: Part<*mut f32>,
+    bytes: usize,
+}
+
+impl Scratch {
+    fn new(blocking: &Blocking) -> Self {
+        let Blocking { rows, panels, .. } = *blocking;
+        let mut layout = ScratchLayout::default();
+        Self {
+            tables: blocking.tables(&mut layout),
+            slice: layout.take(SLICE_VALUES),
+            bias: layout.take(panels.width),
+            sums: layout.take(rows * panels.width),
+            targets: layout.take(rows),
+            staged: layout.take(rows * panels.depth),
+            sources: layout.take(rows),
+            bytes: layout.bytes(),
+        }
+    }
+}
+
+/// Operands are those of the direct algorithm, in float16.
+struct Widening {
     cpu: Cpu,
     blocks: Blocks,
+    scratch: Scratch,
     finish: Finish,
     has_padding: bool,
 }
 
-impl WideningConv {
-    pub fn new(
-        cpu: Cpu,
-        window: Window,
-        groups: usize,
-        epilogue: Epilogue,
-        inputs: &[Layout],
-        output: &Layout,
-    ) -> Result<Self, Refusal> {
-        let blocks = Blocks::new(cpu, window, groups, DType::F16, inputs, output)?;
-        require!(cpu.set().widens(blocks.geometry.float_type()?), "this processor computes in the operands' type");
-        let finish = Finish::for_floats(cpu, epilogue, inputs, output, Registers::Nothing)?;
-        let row_bytes = size_of::<f32>() * blocks.panels.depth / 2;
-        Ok(Self { cpu, blocks: blocks.fitted(cpu, row_bytes), finish, has_padding: has_padding(inputs)? })
+impl Widening {
+    fn new(call: &ConvCall) -> Result<Self, Refusal> {
+        let &ConvCall { cpu, conv, inputs, output, .. } = call;
+        let blocking = blocking(cpu.processor(), &call.shape, is_packed(call));
+        let scratch = Scratch::new(&blocking);
+        let blocks = Blocks::new(call, blocking, scratch.tables)?;
+        blocks.geometry.float_type()?;
+        let finish = Finish::for_floats(cpu, conv.epilogue, inputs, output, Registers::Nothing)?;
+        Ok(Self { cpu, blocks, scratch, finish, has_padding: has_padding(inputs)? })
     }
 
     /// # Safety
@@ -48,15 +89,16 @@ impl WideningConv {
         let Self { blocks, finish, .. } = self;
         let rows = task.pixels.len();
         let Panels { depth, width, .. } = blocks.panels;
-        let slice = task.scratch.at::<f32>(0);
         let slice_depth = depth.div_ceil(depth.div_ceil(SLICE_VALUES / width)).next_multiple_of(4);
-        // SAFETY: `scratch_bytes` counts these areas; slices and columns stay within the panel.
+        let slice = self.scratch.slice.within(task.scratch).run(0, slice_depth * width);
+        let bias = self.scratch.bias.within(task.scratch).run(0, width);
+        let sums = self.scratch.sums.within(task.scratch).run(0, rows * width);
+        let targets = self.scratch.targets.within(task.scratch).run(0, rows);
+        let staged = self.scratch.staged.within(task.scratch).run(0, rows * depth);
+        let sources = self.scratch.sources.within(task.scratch).run(0, rows);
+        // SAFETY: the parts have the lengths just named, since `Blocks::each` makes no task longer than a block.
+        // `piece` keeps a slice within its panel, and `Blocks::channels` the columns within their group.
         unsafe {
-            let bias = slice.add(SLICE_VALUES);
-            let sums = bias.add(width);
-            let sources = sums.add(rows * width).cast::<*mut f32>();
-            let targets = sources.add(rows);
-            let staged = sources.add(2 * rows).cast::<f32>();
             for row in 0..rows {
                 *sources.add(row) = staged.add(row * depth);
                 *targets.add(row) = sums.add(row * width);
@@ -104,15 +146,13 @@ impl WideningConv {
     }
 }
 
-impl Kernel for WideningConv {
+impl Kernel for Widening {
     fn name(&self) -> &'static str {
         "widening-gemm"
     }
 
     fn scratch_bytes(&self) -> usize {
-        let Blocks { rows, panels: Panels { depth, width, .. }, .. } = self.blocks;
-        let floats = SLICE_VALUES + width + rows * (width + depth);
-        self.blocks.scratch_bytes() + floats * size_of::<f32>() + 2 * rows * size_of::<usize>()
+        self.scratch.bytes
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {

@@ -1,46 +1,98 @@
 //! Convolution with one group for each channel.
 
+use std::ops::Range;
+
+use edge_kernels_base::algorithm::{Algorithm, ConvCall, WeightLayout};
 use edge_kernels_base::block::Block;
 use edge_kernels_base::geometry::Geometry;
-use edge_kernels_base::{Address, Kernel, Outcome, Workers};
+use edge_kernels_base::{Address, Kernel, Outcome, Values, Workers, cost};
 use edge_kernels_elementwise::epilogue::{Finish, Registers};
 use edge_simd::{Arithmetic, Cpu, Lanes};
-use edge_vocabulary::{Epilogue, Layout, Refusal, Window, slot};
+use edge_vocabulary::{DType, Layout, Packing, Panels, Refusal, slot};
 
-use crate::line::{self, Combine, Line};
+use crate::line::{self, Combine, Line, RowList};
 
-/// Types are as for [`Conv`](super::Conv). Weights are `[taps, channels]`. Padding is always zero.
-pub struct Depthwise {
+pub static DEPTHWISE: Algorithm = Algorithm {
+    name: "depthwise",
+    weights: &TAPS,
+    supports: |_, shape| shape.has_floats_last() && shape.is_depthwise(),
+    cost: |processor, shape| cost::defined(processor.kernels, shape),
+    scratch_bound: |_, shape| RowList::alone(&shape.window).1,
+    construct: |call, delivery| Depthwise::new(call).map(|kernel| delivery.send(kernel)),
+};
+
+/// `[taps, channels]`: one panel as wide as all the channels. Integers are widened to int32.
+pub(crate) static TAPS: WeightLayout = WeightLayout {
+    packing: Packing::Depthwise,
+    panels: |_, shape| Panels {
+        groups: 1,
+        columns: shape.groups,
+        depth: shape.depth(),
+        width: shape.groups,
+        interleave: 1,
+    },
+    operand: |panels, dtype| {
+        Layout::dense(if dtype.is_float() { dtype } else { DType::I32 }, &[panels.depth, panels.width])
+    },
+    transform: None,
+};
+
+/// All operands but the slopes are float32, or all are float16. Padding is always zero.
+struct Depthwise {
     cpu: Cpu,
     geometry: Geometry,
     finish: Finish,
+    rows: RowList,
+    scratch_bytes: usize,
 }
 
 impl Depthwise {
-    pub fn new(
-        cpu: Cpu,
-        window: Window,
-        epilogue: Epilogue,
-        inputs: &[Layout],
-        output: &Layout,
-    ) -> Result<Self, Refusal> {
-        require!(inputs.len() == slot::COUNT && inputs[slot::PADDING].is_empty(), "the inputs are not a depthwise set");
-        let geometry = Geometry::new(window, &inputs[slot::INPUT], output)?;
-        let channels = geometry.input.channels;
-        require!(channels == geometry.output.channels, "the channel counts differ");
-        require!(
-            inputs[slot::WEIGHTS].is_dense(geometry.float_type()?, &[window.taps(), channels]),
-            "the weights are misshapen"
-        );
-        Ok(Self { cpu, geometry, finish: Finish::for_floats(cpu, epilogue, inputs, output, Registers::Clamp)? })
+    fn new(call: &ConvCall) -> Result<Self, Refusal> {
+        let &ConvCall { cpu, conv, inputs, output, .. } = call;
+        require!(inputs[slot::PADDING].is_empty(), "a depthwise layer takes no padding values");
+        let geometry = call.geometry()?;
+        geometry.float_type()?;
+        let finish = Finish::for_floats(cpu, conv.epilogue, inputs, output, Registers::Clamp)?;
+        let (rows, scratch_bytes) = RowList::alone(&conv.window);
+        Ok(Self { cpu, geometry, finish, rows, scratch_bytes })
+    }
+
+    /// # Safety
+    /// As for `Kernel::run`, with the lanes of the operands' type. No other task has these pixels.
+    #[inline(always)]
+    unsafe fn compute<L: Lanes>(
+        &self,
+        l: L,
+        inputs: &[Address],
+        output: Address,
+        pixels: Range<usize>,
+        scratch: Address,
+    ) {
+        let Self { geometry, finish, .. } = self;
+        let channels = geometry.output.channels;
+        let weights = Values::new(inputs[slot::WEIGHTS], geometry.window.taps() * channels);
+        let bias = finish.has_bias.then_some(Values::new(inputs[slot::BIAS], channels));
+        let clamp = finish.clamp.unwrap_or((f32::NEG_INFINITY, f32::INFINITY));
+        let mut start = pixels.start;
+        for (position, xs) in geometry.output.segments(pixels) {
+            let done = start..start + xs.len();
+            let target = geometry.output.block(output, position, 0, 0);
+            start = done.end;
+            // SAFETY: the caller's contract; `segments` keeps the columns within the output's line.
+            unsafe {
+                let line = Line::new(geometry, position, inputs[slot::INPUT], self.rows, scratch);
+                line.compute(Weighted { l, weights, bias, channels, clamp, target }, xs);
+                finish.apply(inputs, output, done, 0..channels);
+            }
+        }
     }
 }
 
 #[derive(Clone, Copy)]
-struct Weighted<L> {
+struct Weighted<L: Lanes> {
     l: L,
-    weights: Address,
-    bias: Option<Address>,
+    weights: Values<L::Element>,
+    bias: Option<Values<L::Element>>,
     channels: usize,
     clamp: (f32, f32),
     /// The output's line.
@@ -53,16 +105,16 @@ impl<L: Lanes> Combine for Weighted<L> {
     #[inline(always)]
     unsafe fn start(self, channel: usize, lanes: usize) -> L::Vector {
         match self.bias {
-            // SAFETY: the bias has a value for each channel.
-            Some(bias) => unsafe { self.l.load_up_to(bias.at(channel as isize), lanes) },
+            // SAFETY: `Finish::for_floats` checked that the bias has a value for each channel.
+            Some(bias) => unsafe { self.l.load_up_to(bias.run(channel, lanes), lanes) },
             None => self.l.splat(0.0),
         }
     }
 
     #[inline(always)]
     unsafe fn weight(self, tap: usize, channel: usize, lanes: usize) -> L::Vector {
-        // SAFETY: there is a weight for each tap and channel.
-        unsafe { self.l.load_up_to(self.weights.at((tap * self.channels + channel) as isize), lanes) }
+        // SAFETY: `Algorithm::build` checked that there is a weight for each tap and channel.
+        unsafe { self.l.load_up_to(self.weights.run(tap * self.channels + channel, lanes), lanes) }
     }
 
     #[inline(always)]
@@ -76,7 +128,8 @@ impl<L: Lanes> Combine for Weighted<L> {
         let high = self.l.splat(self.clamp.1);
         for pixel in 0..PIXELS {
             let target = self.target.at::<L::Element>(x + pixel, 0).wrapping_add(channel);
-            // SAFETY: the caller's contract.
+            // SAFETY: `Line::tiles` moves the last tile back, so `x + PIXELS` is within this task's columns, and
+            // `Line::tile` does the same for `channel + lanes`.
             unsafe { self.l.store_up_to(totals[pixel].at_least(low).at_most(high), target, lanes) };
         }
     }
@@ -88,29 +141,14 @@ impl Kernel for Depthwise {
     }
 
     fn scratch_bytes(&self) -> usize {
-        line::scratch_bytes(&self.geometry)
+        self.scratch_bytes
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
-        let Self { geometry, finish, .. } = self;
-        let channels = geometry.output.channels;
-        let weights = inputs[slot::WEIGHTS];
-        let bias = finish.has_bias.then_some(inputs[slot::BIAS]);
-        let clamp = finish.clamp.unwrap_or((f32::NEG_INFINITY, f32::INFINITY));
-        line::spread_pixels(geometry, workers, &|pixels, scratch| {
-            with_floats!(self.cpu, geometry.output.dtype, l => {
-                let mut start = pixels.start;
-                for (line, xs) in geometry.output.segments(pixels) {
-                    let done = start..start + xs.len();
-                    let target = geometry.output.block(output, line, 0, 0);
-                    start = done.end;
-                    // SAFETY: `run`'s contract; tasks have separate pixels.
-                    unsafe {
-                        Line::new(geometry, line, inputs[slot::INPUT], scratch).compute(Weighted { l, weights, bias, channels, clamp, target }, xs);
-                        finish.apply(inputs, output, done, 0..channels);
-                    }
-                }
-            });
+        let dtype = self.geometry.output.dtype;
+        line::spread_pixels(&self.geometry, workers, &|pixels, scratch| {
+            // SAFETY: `run`'s contract; tasks have separate pixels.
+            with_floats!(self.cpu, dtype, l => unsafe { self.compute(l, inputs, output, pixels, scratch) });
         });
         Ok(None)
     }

@@ -18,7 +18,7 @@ mod planar;
 mod pooling;
 mod quantized_depthwise;
 
-pub use depthwise::Depthwise;
-pub use planar::{MOST_PLANAR_DEPTH, PlanarConv, PlanarPool};
+pub use depthwise::DEPTHWISE;
+pub use planar::{PLANAR, PlanarPool};
 pub use pooling::ChannelsLastPool;
-pub use quantized_depthwise::QuantizedDepthwise;
+pub use quantized_depthwise::INTEGER_DEPTHWISE;

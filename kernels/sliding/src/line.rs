@@ -6,8 +6,8 @@
 use std::ops::Range;
 
 use edge_kernels_base::geometry::Geometry;
-use edge_kernels_base::{Address, Workers, spread};
-use edge_vocabulary::steps_within;
+use edge_kernels_base::{Address, Part, ScratchLayout, Workers, spread};
+use edge_vocabulary::{Window, steps_within};
 
 /// How a window's values are combined, and where the results go.
 ///
@@ -69,8 +69,20 @@ struct Row {
     first_tap: usize,
 }
 
-pub(super) fn scratch_bytes(geometry: &Geometry) -> usize {
-    geometry.window.size[0] * geometry.window.size[1] * size_of::<Row>()
+/// The part of the scratch that lists the lines under a window.
+#[derive(Clone, Copy)]
+pub(super) struct RowList(Part<Row>);
+
+impl RowList {
+    pub fn take(layout: &mut ScratchLayout, window: &Window) -> Self {
+        Self(layout.take(window.size[0] * window.size[1]))
+    }
+
+    /// For a kernel that needs no other scratch: the list, and the bytes in all.
+    pub fn alone(window: &Window) -> (Self, usize) {
+        let mut layout = ScratchLayout::default();
+        (Self::take(&mut layout, window), layout.bytes())
+    }
 }
 
 /// One line of the output, and the input lines that it sees.
@@ -81,17 +93,23 @@ pub(super) struct Line<'a> {
 
 impl<'a> Line<'a> {
     /// # Safety
-    /// `input` is valid for its image, and `scratch` for [`scratch_bytes`] while the line lives.
+    /// `input` is valid for its image. `list` was taken for this window, and `scratch` has it while the line lives.
     #[inline(always)]
-    pub unsafe fn new(geometry: &'a Geometry, line: [usize; 3], input: Address, scratch: Address) -> Self {
+    pub unsafe fn new(
+        geometry: &'a Geometry,
+        line: [usize; 3],
+        input: Address,
+        list: RowList,
+        scratch: Address,
+    ) -> Self {
         let window = &geometry.window;
-        let rows = scratch.at::<Row>(0);
+        let rows = list.0.within(scratch).run(0, window.size[0] * window.size[1]);
         let mut count = 0;
         for tz in 0..window.size[0] {
             for ty in 0..window.size[1] {
                 if let Some(offset) = geometry.input_line(line, tz, ty) {
                     let first_tap = (tz * window.size[1] + ty) * window.size[2];
-                    // SAFETY: the scratch has room for every line of the window.
+                    // SAFETY: `count` is below the turns of these two loops, for which `RowList::take` made room.
                     unsafe {
                         rows.add(count)
                             .write(Row { pixels: input.at(offset * geometry.input.dtype.size() as isize), first_tap })
@@ -111,29 +129,41 @@ impl<'a> Line<'a> {
     #[inline(always)]
     pub unsafe fn compute<C: Combine>(&self, combine: C, xs: Range<usize>) {
         let window = &self.geometry.window;
-        macro_rules! tiles {
-            ($pixels:literal, $taps:literal, $stride:literal) => {
-                combine.enter(
-                    #[inline(always)]
-                    // SAFETY: the caller's contract; the arms below match the constants to the window.
-                    move || unsafe { self.tiles::<C, $pixels, $taps, $stride>(combine, xs) },
-                )
-            };
+        let channels = self.geometry.input.channels;
+        let unrolled = C::UNROLLED && window.dilation[2] == 1 && channels >= C::LANES;
+        // SAFETY: the caller's contract; the arms match the constants to the window and the columns.
+        unsafe {
+            // Seven divides the widths of most classifiers' feature maps.
+            match (window.size[2], window.stride[2], xs.len()) {
+                (3, 1, 7..) if unrolled && xs.len().is_multiple_of(7) => self.enter::<C, 7, 3, 1>(combine, xs),
+                (3, 1, 8..) if unrolled => self.enter::<C, 8, 3, 1>(combine, xs),
+                (3, 1, 3..) if unrolled => self.enter::<C, 3, 3, 1>(combine, xs),
+                (3, 2, 7..) if unrolled => self.enter::<C, 7, 3, 2>(combine, xs),
+                (5, 1, 7..) if unrolled => self.enter::<C, 7, 5, 1>(combine, xs),
+                (5, 2, 7..) if unrolled => self.enter::<C, 7, 5, 2>(combine, xs),
+                (7, 1, 7..) if unrolled => self.enter::<C, 7, 7, 1>(combine, xs),
+                (_, _, 7..) if C::LANES > FEW_LANES || channels >= C::LANES => self.enter::<C, 7, 0, 0>(combine, xs),
+                (_, _, 3..) => self.enter::<C, 3, 0, 0>(combine, xs),
+                _ => self.enter::<C, 1, 0, 0>(combine, xs),
+            }
         }
-        let unrolled = C::UNROLLED && window.dilation[2] == 1 && self.geometry.input.channels >= C::LANES;
-        // Seven divides the widths of most classifiers' feature maps.
-        match (window.size[2], window.stride[2], xs.len()) {
-            (3, 1, 7..) if unrolled && xs.len().is_multiple_of(7) => tiles!(7, 3, 1),
-            (3, 1, 8..) if unrolled => tiles!(8, 3, 1),
-            (3, 1, 3..) if unrolled => tiles!(3, 3, 1),
-            (3, 2, 7..) if unrolled => tiles!(7, 3, 2),
-            (5, 1, 7..) if unrolled => tiles!(7, 5, 1),
-            (5, 2, 7..) if unrolled => tiles!(7, 5, 2),
-            (7, 1, 7..) if unrolled => tiles!(7, 7, 1),
-            (_, _, 7..) if C::LANES > FEW_LANES || self.geometry.input.channels >= C::LANES => tiles!(7, 0, 0),
-            (_, _, 3..) => tiles!(3, 0, 0),
-            _ => tiles!(1, 0, 0),
-        }
+    }
+
+    /// Calls `tiles` in a function of its own.
+    ///
+    /// # Safety
+    /// As for `tiles`.
+    #[inline(always)]
+    unsafe fn enter<C: Combine, const PIXELS: usize, const TAPS: usize, const STRIDE: usize>(
+        &self,
+        combine: C,
+        xs: Range<usize>,
+    ) {
+        combine.enter(
+            #[inline(always)]
+            // SAFETY: the caller's contract.
+            move || unsafe { self.tiles::<C, PIXELS, TAPS, STRIDE>(combine, xs) },
+        )
     }
 
     /// Covers `xs` and the channels with tiles. The last tile on each axis overlaps the one before it.
@@ -184,7 +214,9 @@ impl<'a> Line<'a> {
         let present = steps_within(first, 1, span, 0..input.width() as isize);
         let present = (1u32 << present.end) - (1 << present.start);
         for channel in (0..input.channels).step_by(C::LANES).map(|channel| channel.min(input.channels - lanes)) {
-            // SAFETY: a pixel is read only if it is inside the line, and only its own channels are.
+            debug_assert!(channel + lanes <= input.channels && x + PIXELS <= self.geometry.output.width());
+            // SAFETY: the last vector was just moved back into the channels. With `EDGE`, a pixel is read only if it
+            // tests inside the line; without, `tiles` found them all inside.
             unsafe {
                 let mut totals = [combine.start(channel, lanes); PIXELS];
                 for row in self.rows {

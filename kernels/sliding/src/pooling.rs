@@ -9,7 +9,7 @@ use edge_simd::narrow::{Bytes, Halves};
 use edge_simd::{Arithmetic, Cpu, Lanes, MAX_LANES};
 use edge_vocabulary::{DType, Layout, Pooling, Refusal, Window};
 
-use crate::line::{self, Combine, Line};
+use crate::line::{self, Combine, Line, RowList};
 
 pub(crate) fn check(pooling: Pooling, geometry: &Geometry) -> Result<(), Refusal> {
     require!(geometry.input.channels == geometry.output.channels, "the channel counts differ");
@@ -24,6 +24,8 @@ pub struct ChannelsLastPool {
     cpu: Cpu,
     geometry: Geometry,
     pooling: Pooling,
+    rows: RowList,
+    scratch_bytes: usize,
 }
 
 impl ChannelsLastPool {
@@ -44,7 +46,8 @@ impl ChannelsLastPool {
                 image.channels *= std::mem::replace(&mut image.size[3], 1);
             }
         }
-        Ok(Self { cpu, geometry, pooling })
+        let (rows, scratch_bytes) = RowList::alone(&window);
+        Ok(Self { cpu, geometry, pooling, rows, scratch_bytes })
     }
 }
 
@@ -76,7 +79,8 @@ impl<L: Lanes> Combine for Largest<L> {
     #[inline(always)]
     unsafe fn store<const PIXELS: usize>(self, totals: [L::Vector; PIXELS], x: usize, channel: usize, lanes: usize) {
         for pixel in 0..PIXELS {
-            // SAFETY: the caller's contract.
+            // SAFETY: `Line::tiles` moves the last tile back, so `x + PIXELS` is within this task's columns, and
+            // `Line::tile` does the same for `channel + lanes`.
             unsafe {
                 self.l.store_up_to(totals[pixel], self.target.at::<L::Element>(x + pixel, 0).add(channel), lanes)
             };
@@ -124,7 +128,8 @@ impl<L: Lanes> Combine for Mean<'_, L> {
         for pixel in 0..PIXELS {
             let taps = || window.taps_within(2, x + pixel, columns.clone()).len().max(1);
             let mean = totals[pixel] * if is_whole { whole } else { self.l.splat(self.scale / taps() as f32) };
-            // SAFETY: the caller's contract.
+            // SAFETY: `Line::tiles` moves the last tile back, so `x + PIXELS` is within this task's columns, and
+            // `Line::tile` does the same for `channel + lanes`.
             unsafe { self.to.store_up_to(mean, self.target.at::<L::Element>(x + pixel, 0).add(channel), lanes) };
         }
     }
@@ -136,7 +141,7 @@ impl Kernel for ChannelsLastPool {
     }
 
     fn scratch_bytes(&self) -> usize {
-        line::scratch_bytes(&self.geometry)
+        self.scratch_bytes
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
@@ -148,7 +153,7 @@ impl Kernel for ChannelsLastPool {
                 let dtype = geometry.output.dtype;
                 // SAFETY: `run`'s contract; tasks have separate pixels, and the lanes are those of the images' type.
                 unsafe {
-                    let line = Line::new(geometry, position, inputs[0], scratch);
+                    let line = Line::new(geometry, position, inputs[0], self.rows, scratch);
                     let Pooling::Average { counted_pads: pads, scale, zeros } = self.pooling else {
                         match dtype {
                             DType::U8 => {

@@ -1,59 +1,77 @@
 //! Bytes lose their zero point as they are loaded, so taps outside the input are simply skipped.
 
+use edge_kernels_base::algorithm::{Algorithm, ConvCall, ConvShape};
 use edge_kernels_base::block::Block;
 use edge_kernels_base::geometry::Geometry;
 use edge_kernels_base::nest::piece;
-use edge_kernels_base::{Address, Kernel, Outcome, Workers};
+use edge_kernels_base::{Address, Kernel, Outcome, Part, ScratchLayout, Values, Workers, cost};
 use edge_kernels_elementwise::epilogue::{Finish, finish_integers};
 use edge_simd::Cpu;
 use edge_simd::narrow::{Levels, Narrow};
-use edge_vocabulary::{DType, Epilogue, Layout, Quantization, Refusal, Window, slot};
+use edge_vocabulary::{Quantization, Refusal, slot};
 
-use crate::line::{self, Combine, Line};
+use crate::depthwise::TAPS;
+use crate::line::{self, Combine, Line, RowList};
 
 /// Pixels whose floats wait in scratch for an epilogue that takes several passes.
 const PIECE: usize = 28;
 
-/// Weights are int32 `[taps, channels]`, less their zero point. The bias is one row of int32.
-pub struct QuantizedDepthwise {
+pub static INTEGER_DEPTHWISE: Algorithm = Algorithm {
+    name: "integer depthwise",
+    weights: &TAPS,
+    supports: |_, shape| shape.has_bytes_last() && shape.is_depthwise(),
+    cost: |processor, shape| cost::defined(processor.kernels, shape),
+    scratch_bound: |_, shape| Scratch::new(shape).bytes,
+    construct: |call, delivery| IntegerDepthwise::new(call).map(|kernel| delivery.send(kernel)),
+};
+
+struct Scratch {
+    rows: RowList,
+    /// A piece's pixels by channels.
+    floats: Part<f32>,
+    bytes: usize,
+}
+
+impl Scratch {
+    fn new(shape: &ConvShape) -> Self {
+        let mut layout = ScratchLayout::default();
+        Self {
+            rows: RowList::take(&mut layout, &shape.window),
+            floats: layout.take(PIECE * shape.channels()),
+            bytes: layout.bytes(),
+        }
+    }
+}
+
+/// Weights are less their zero point. The bias is one row of int32.
+struct IntegerDepthwise {
     cpu: Cpu,
     geometry: Geometry,
+    scratch: Scratch,
     finish: Finish,
     input_zero: u8,
     /// Of the output, if it is stored straight from the registers.
     levels: Option<Levels>,
 }
 
-impl QuantizedDepthwise {
-    pub fn new(
-        cpu: Cpu,
-        window: Window,
-        epilogue: Epilogue,
-        quantization: Quantization,
-        inputs: &[Layout],
-        output: &Layout,
-    ) -> Result<Self, Refusal> {
-        require!(inputs.len() == slot::COUNT, "a convolution takes six inputs");
-        let geometry = Geometry::new(window, &inputs[slot::INPUT], output)?;
-        let channels = geometry.input.channels;
-        require!(channels == geometry.output.channels, "the channel counts differ");
-        require!(inputs[slot::WEIGHTS].is_dense(DType::I32, &[window.taps(), channels]), "the weights are misshapen");
-        let finish = finish_integers(cpu, epilogue, quantization.scaling, 1, inputs, output)?;
+impl IntegerDepthwise {
+    fn new(call: &ConvCall) -> Result<Self, Refusal> {
+        let &ConvCall { cpu, conv, inputs, output, .. } = call;
+        let Quantization { scaling, input_zero, .. } =
+            conv.quantization.ok_or("the convolution is not an integer one")?;
+        let geometry = call.geometry()?;
+        let finish = finish_integers(cpu, conv.epilogue, scaling, 1, inputs, output)?;
         let levels = finish.levels().filter(|_| !finish.add_first && finish.scaling.rounding.is_none());
-        Ok(Self { cpu, geometry, finish, input_zero: quantization.input_zero, levels })
-    }
-
-    fn table_bytes(&self) -> usize {
-        line::scratch_bytes(&self.geometry).next_multiple_of(64)
+        Ok(Self { cpu, geometry, scratch: Scratch::new(&call.shape), finish, input_zero, levels })
     }
 }
 
 #[derive(Clone, Copy)]
 struct Exact<S> {
     s: S,
-    weights: Address,
-    bias: Address,
-    scales: Address,
+    weights: Values<i32>,
+    bias: Values<i32>,
+    scales: Values<f32>,
     channels: usize,
     zero: u8,
     /// With levels, the target holds bytes; without, floats.
@@ -78,8 +96,8 @@ impl<S: Narrow> Combine for Exact<S> {
 
     #[inline(always)]
     unsafe fn start(self, channel: usize, lanes: usize) -> Self::Total {
-        let bias = self.bias.at::<i32>(channel as isize);
-        // SAFETY: the bias has a value for each channel.
+        let bias = self.bias.run(channel, lanes);
+        // SAFETY: `finish_integers` checked that the bias has a value for each channel.
         unsafe {
             [
                 self.s.load_words(bias, lanes),
@@ -96,8 +114,8 @@ impl<S: Narrow> Combine for Exact<S> {
 
     #[inline(always)]
     unsafe fn weight(self, tap: usize, channel: usize, lanes: usize) -> S::Shorts {
-        // SAFETY: there is a weight for each tap and channel.
-        unsafe { self.s.load_shorts(self.weights.at((tap * self.channels + channel) as isize), lanes) }
+        // SAFETY: `Algorithm::build` checked that there is a weight for each tap and channel.
+        unsafe { self.s.load_shorts(self.weights.run(tap * self.channels + channel, lanes), lanes) }
     }
 
     #[inline(always)]
@@ -108,9 +126,10 @@ impl<S: Narrow> Combine for Exact<S> {
     #[inline(always)]
     unsafe fn store<const PIXELS: usize>(self, totals: [Self::Total; PIXELS], x: usize, channel: usize, lanes: usize) {
         let s = self.s;
-        let scales = self.scales.at::<f32>(channel as isize);
+        let scales = self.scales.run(channel, lanes);
         let rest = lanes.saturating_sub(S::LANES);
-        // SAFETY: the caller's contract; the second vector is used only if there are lanes for it.
+        // SAFETY: `Line::tiles` moves the last tile back, so `x + PIXELS` is within this task's columns, and
+        // `Line::tile` does the same for `channel + lanes`. The second vector is used only if there are lanes for it.
         unsafe {
             let scales = [s.load_up_to(scales, lanes), s.load_up_to(scales.wrapping_add(S::LANES), rest)];
             let mut values = [scales; PIXELS];
@@ -139,21 +158,23 @@ impl<S: Narrow> Combine for Exact<S> {
     }
 }
 
-impl Kernel for QuantizedDepthwise {
+impl Kernel for IntegerDepthwise {
     fn name(&self) -> &'static str {
         "int8-depthwise"
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.table_bytes() + PIECE * self.geometry.output.channels * size_of::<f32>()
+        self.scratch.bytes
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
         let &Self { ref geometry, ref finish, input_zero: zero, levels, .. } = self;
-        let [weights, bias, scales] = [slot::WEIGHTS, slot::BIAS, slot::SCALES].map(|slot| inputs[slot]);
         let channels = geometry.output.channels;
+        let weights = Values::new(inputs[slot::WEIGHTS], geometry.window.taps() * channels);
+        let bias = Values::new(inputs[slot::BIAS], channels);
+        let scales = Values::new(inputs[slot::SCALES], channels);
         line::spread_pixels(geometry, workers, &|pixels, scratch| {
-            let floats = Block::rows(scratch.skip(self.table_bytes() as isize).at(0), channels as isize);
+            let floats = Block::rows(self.scratch.floats.within(scratch).run(0, PIECE * channels), channels as isize);
             let mut done = pixels.start;
             for (position, xs) in geometry.output.segments(pixels) {
                 let step = if levels.is_some() { xs.len().max(1) } else { PIECE };
@@ -163,9 +184,10 @@ impl Kernel for QuantizedDepthwise {
                         if levels.is_some() { geometry.output.block(output, position, first, 0) } else { floats };
                     // SAFETY: `run`'s contract; tasks have separate pixels, and the scratch has room for a piece.
                     unsafe {
-                        let line = Line::new(geometry, position, inputs[slot::INPUT], scratch);
+                        let line = Line::new(geometry, position, inputs[slot::INPUT], self.scratch.rows, scratch);
+                        let xs = first..first + part.len();
                         with_simd!(self.cpu, s => {
-                            line.compute(Exact { s, weights, bias, scales, channels, zero, levels, target, first }, first..first + part.len());
+                            line.compute(Exact { s, weights, bias, scales, channels, zero, levels, target, first }, xs)
                         });
                         if levels.is_none() {
                             finish.complete(inputs, output, floats, done..done + part.len(), 0..channels);

@@ -1,4 +1,5 @@
-/// Declares an enum whose numbers are stored in `.edge` files. Add variants; never renumber one.
+/// Declares an enum whose numbers are stored in `.edge` files. Add variants; never renumber or rename one.
+#[macro_export]
 macro_rules! coded_enum {
     ($(#[$meta:meta])* $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $code:literal,)+ }) => {
         $(#[$meta])*
@@ -11,6 +12,13 @@ macro_rules! coded_enum {
 
         impl $name {
             pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            /// What a file calls it when it needs it.
+            pub const fn variant_name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => stringify!($variant),)+
+                }
+            }
         }
 
         impl TryFrom<i32> for $name {

@@ -1,6 +1,44 @@
 //! What a convolution takes, and what follows its sums.
 
-use crate::Function;
+use crate::{Function, Window};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Convolution {
+    pub window: Window,
+    pub groups: usize,
+    pub packing: Packing,
+    pub epilogue: Epilogue,
+    /// Present if the input is bytes and the sums are integers.
+    pub quantization: Option<Quantization>,
+}
+
+coded_enum! {
+    /// How a convolution's weights are arranged. The operand's type and sizes give the rest, such as a panel's width.
+    Packing {
+        /// `[groups, panels, taps * channels in a group, panel width]`. Int8 weights have a fifth axis, which holds a
+        /// few neighbours along the third.
+        Panels = 0,
+        /// `[taps, channels]`, with one group for each channel.
+        Depthwise = 1,
+        /// `[points, panels, taps in depth * channels, panel width]`, for tiles of 2x2 outputs and 16 points.
+        Winograd2 = 2,
+        /// Likewise, for 4x4 outputs and 36 points.
+        Winograd4 = 3,
+        /// `[groups, outputs in a group, taps * channels in a group, 1]`, for images whose channels may lie apart.
+        Planar = 4,
+    }
+}
+
+impl Convolution {
+    /// Whether the output may be the residual itself: every kernel then reads each element before it writes there.
+    pub fn may_overwrite_residual(&self) -> bool {
+        let reads_first = match self.packing {
+            Packing::Panels | Packing::Winograd2 | Packing::Winograd4 | Packing::Planar => true,
+            Packing::Depthwise => false,
+        };
+        reads_first && !self.epilogue.residual_last
+    }
+}
 
 /// The positions of a convolution's inputs. All but the first two may be absent.
 pub mod slot {
@@ -28,7 +66,7 @@ pub struct Epilogue {
 }
 
 /// How an integer convolution's scaled sums meet its residual and its output.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Requantization {
     /// The model quantizes the sums before it goes on.
     pub rounding: Option<Rounding>,
@@ -41,11 +79,18 @@ pub struct Requantization {
 }
 
 /// `clamp(round(x), low, high) * scale`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Rounding {
     pub low: f32,
     pub high: f32,
     pub scale: f32,
+}
+
+impl Rounding {
+    /// To the levels of bytes with this zero point.
+    pub fn to_bytes(scale: f32, zero: u8) -> Self {
+        Self { low: -f32::from(zero), high: 255.0 - f32::from(zero), scale }
+    }
 }
 
 impl Requantization {
@@ -53,7 +98,7 @@ impl Requantization {
         Self { rounding: None, residual_scale: 1.0, residual_zero: 0, output_scale: 1.0, output_zero: 0 };
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Quantization {
     pub input_zero: u8,
     /// No weight is -128. If one is after all, the results are wrong but no memory is misused.

@@ -49,7 +49,7 @@ coded_enum! {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Function {
     pub kind: Unary,
     pub alpha: f32,

@@ -16,12 +16,12 @@ mod processor;
 mod refusal;
 mod window;
 
-pub use convolution::{Epilogue, Quantization, Requantization, Rounding, slot};
+pub use convolution::{Convolution, Epilogue, Packing, Quantization, Requantization, Rounding, slot};
 pub use dtype::DType;
 pub use functions::{Binary, Function, Instruction, MAX_INSTRUCTIONS, MAX_MAP_INPUTS, Reduction, Unary};
 pub use layout::{Dims, Layout, MAX_RANK, Strides};
 pub use panels::{DEPTH_STEP, Panels};
 pub use parameters::{Alignment, Border, Indexing, Interpolation, Ranking, Response, Sampling, Suppression};
-pub use processor::{Caches, KernelSet};
+pub use processor::{Caches, Core, KernelSet, Processor};
 pub use refusal::Refusal;
 pub use window::{Pooling, Window, steps_within};

@@ -24,17 +24,6 @@ impl Panels {
         Self { groups, columns, depth, width: set.panel_width(dtype), interleave: set.interleave(dtype) }
     }
 
-    /// As `new`, for a direct convolution with so many input channels in a group. Where columns would leave much of a
-    /// vector empty, each is a panel of its own, and vectors run along the channels.
-    pub fn for_direct(set: KernelSet, dtype: DType, sizes: [usize; 3], channels: usize) -> Self {
-        let panels = Self::new(set, dtype, sizes);
-        let lanes = set.lanes();
-        // Adding up a vector's lanes takes about as long as twenty multiply-adds.
-        let is_cheaper = 3 * panels.columns * (panels.depth / lanes + 20) <= 2 * panels.depth;
-        let is_narrow = dtype == DType::F32 && is_cheaper && channels >= lanes.max(4 * panels.columns);
-        Self { width: if is_narrow { 1 } else { panels.width }, ..panels }
-    }
-
     pub fn per_group(self) -> usize {
         self.columns.div_ceil(self.width)
     }

@@ -1,7 +1,7 @@
 //! The parameters of the kernels that have several.
 
 /// `x / (bias + alpha * mean of the squares of `size` neighbours) ^ beta`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Response {
     pub size: usize,
     pub alpha: f32,
@@ -9,7 +9,7 @@ pub struct Response {
     pub bias: f32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Ranking {
     pub axis: usize,
     pub smallest: bool,
@@ -26,7 +26,7 @@ coded_enum! {
     Border { Zeros = 0, Edge = 1, Reflection = 2, }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Sampling {
     pub interpolation: Interpolation,
     pub border: Border,
@@ -34,7 +34,7 @@ pub struct Sampling {
     pub align_corners: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Alignment {
     pub maximum: bool,
     /// Shifts coordinates by half a pixel, and lets a region be smaller than one.
@@ -44,7 +44,7 @@ pub struct Alignment {
     pub scale: f32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Suppression {
     /// Boxes are a centre and a size rather than two opposite corners.
     pub centred: bool,

@@ -137,8 +137,36 @@ pub struct Caches {
     pub l2: usize,
 }
 
+impl Caches {
+    pub const TYPICAL: Self = Self { l1: 32 << 10, l2: 512 << 10 };
+}
+
 impl Default for Caches {
     fn default() -> Self {
-        Self { l1: 32 << 10, l2: 512 << 10 }
+        Self::TYPICAL
+    }
+}
+
+/// How a core issues its instructions, which decides how a loop is best scheduled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Core {
+    /// Such as the Cortex-A53 and A55.
+    InOrder,
+    /// A core that is not known counts as this.
+    #[default]
+    OutOfOrder,
+}
+
+/// All that describing a kernel may depend on. Unlike the token that builds one, any host can make it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Processor {
+    pub kernels: KernelSet,
+    pub core: Core,
+    pub caches: Caches,
+}
+
+impl Processor {
+    pub const fn typical(kernels: KernelSet) -> Self {
+        Self { kernels, core: Core::OutOfOrder, caches: Caches::TYPICAL }
     }
 }

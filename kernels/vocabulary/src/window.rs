@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
+use crate::{Refusal, require};
+
 /// Output position `o` reads input positions `o * stride - pad + tap * dilation`, on each spatial axis.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Window {
     pub size: [usize; 3],
     pub stride: [usize; 3],
@@ -12,11 +14,28 @@ pub struct Window {
     pub pad: [isize; 3],
 }
 
+impl Default for Window {
+    fn default() -> Self {
+        Self::POINT
+    }
+}
+
 impl Window {
     /// Bounds each parameter and the number of taps, so that no position overflows.
     pub const LIMIT: usize = 1 << 20;
 
     pub const POINT: Self = Self { size: [1; 3], stride: [1; 3], dilation: [1; 3], pad: [0; 3] };
+
+    pub fn check(&self) -> Result<(), Refusal> {
+        let mut counts = [self.size, self.stride, self.dilation].into_iter().flatten();
+        require!(
+            counts.all(|count| (1..=Self::LIMIT).contains(&count))
+                && self.pad.iter().all(|pad| pad.unsigned_abs() <= Self::LIMIT)
+                && self.taps() <= Self::LIMIT,
+            "the window's size, stride, dilation or padding is out of range"
+        );
+        Ok(())
+    }
 
     pub fn taps(&self) -> usize {
         self.size.iter().product()

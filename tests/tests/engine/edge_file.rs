@@ -81,15 +81,25 @@ fn a_file_from_every_set_of_kernels_runs_on_every_other() {
 
 #[test]
 fn a_file_names_the_features_that_it_needs() {
-    let version = |onnx: &[u8]| compiled_for(KernelSet::Neon, onnx, None)[8];
-    assert_eq!([version(&samples::sampler()), version(&samples::newer_features())], [1, 2]);
     let file = compiled_for(KernelSet::Neon, &samples::newer_features(), None);
     let (mut program, stored) = edge_plan::file::read(&file, file.len()).unwrap();
-    assert_eq!(program.features, ["float64", "16-bit integers", "kept subnormals"]);
+    for feature in ["step Map", "type float64", "type int16", "kept subnormals"] {
+        assert!(program.features.iter().any(|own| own == feature), "{:?} lacks {feature}", program.features);
+    }
     program.features.push("time travel".into());
     let mut newer = Vec::new();
     edge_plan::file::write(&program, &file[stored.range], &mut newer).unwrap();
     assert_refused(open(&newer), &["time travel", "update the runtime"]);
+}
+
+/// Its plans need not even be readable.
+#[test]
+fn a_newer_kind_of_step_is_refused_by_its_name() {
+    let feature = b"step Attention";
+    let plan_with_an_unknown_step = [0x1a, 5, 0x32, 3, 0xa2, 0x06, 0];
+    let program = [&plan_with_an_unknown_step[..], &[0x3a, feature.len() as u8], feature].concat();
+    assert_refused(open(&fuzz::edge_file(&program, &[])), &["step Attention", "update the runtime"]);
+    assert_refused(open(&fuzz::edge_file(&plan_with_an_unknown_step, &[])), &["the kind of a step is unknown"]);
 }
 
 #[test]

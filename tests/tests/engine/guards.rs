@@ -6,7 +6,8 @@ use edge_tests::*;
 use crate::check;
 
 fn keeps_subnormals(file: &[u8]) -> bool {
-    open(file).unwrap().program().plans[0].steps.iter().any(|step| step.keeps_subnormals)
+    let compiled = compiled_for(KernelSet::best(), file, None);
+    edge_plan::file::read(&compiled, compiled.len()).unwrap().0.plans[0].steps.iter().any(|step| step.keeps_subnormals)
 }
 
 #[test]

@@ -62,8 +62,30 @@ fn check_with(
     kernels
 }
 
+/// The GPU's kernels that do the work of one of the CPU's. Which of them it is depends on the board.
+fn gpu_twins(kernel: &str) -> &'static [&'static str] {
+    match kernel {
+        "packed-gemm" | "batched-gemm" | "dot-products" | "small-groups" | "planar-conv" => &["cuda-gemm"],
+        "widening-gemm" => &["cuda-half2", "cuda-tensor"],
+        "winograd-2x2" | "winograd-4x4" => &["cuda-gemm", "cuda-half2", "cuda-tensor"],
+        "int8-plain" => &["cuda-int8", "cuda-dp4a", "cuda-tensor"],
+        "depthwise" | "int8-depthwise" => &["cuda-depthwise"],
+        "max-pool" | "average-pool" | "planar-pool" => &["cuda-pool"],
+        "fused-map" | "lookup" => &["cuda-map"],
+        "transpose" | "strided-copy" | "interleave" => &["cuda-copy"],
+        "reduce" => &["cuda-reduce"],
+        "softmax" => &["cuda-softmax"],
+        "resample" => &["cuda-resample"],
+        "arg-extreme" => &["cuda-topk"],
+        _ => &[],
+    }
+}
+
+/// `wanted` are the CPU's kernels. On a GPU, a twin of each must have run.
 #[track_caller]
 fn assert_reached(kernels: &BTreeSet<&str>, wanted: &[&str]) {
-    let is_on_gpu = kernels.iter().any(|name| name.starts_with("cuda-"));
-    assert!(is_on_gpu || wanted.iter().all(|name| kernels.contains(name)), "only {kernels:?} ran, of {wanted:?}");
+    for name in wanted {
+        let candidates = if on_cuda() { gpu_twins(name) } else { std::slice::from_ref(name) };
+        assert!(candidates.iter().any(|own| kernels.contains(own)), "only {kernels:?} ran, and not {name}");
+    }
 }

@@ -2,8 +2,8 @@
 
 use edge_compiler::Options;
 use edge_compiler::onnx::Source;
-use edge_compiler::quantize::{Host, Report, quantize};
 use edge_engine::{Pool, Result, Session};
+use edge_quantizer::{Host, Report, quantize};
 use edge_tests::*;
 
 const SHAPE: [usize; 4] = [1, 8, 12, 12];

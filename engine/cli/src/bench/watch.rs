@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
-use edge_boards::Machine;
+use edge_engine::tooling::Machine;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::runner::{Length, Tally};

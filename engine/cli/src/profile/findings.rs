@@ -287,7 +287,7 @@ pub fn find(profile: &Profile) -> Vec<Finding> {
 
 #[cfg(test)]
 mod tests {
-    use edge_boards::Health;
+    use edge_engine::tooling::Health;
 
     use super::super::Trial;
     use super::*;

@@ -4,9 +4,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use edge_boards::Machine;
+use edge_engine::tooling::{ArenaBuffer, LayerDetails, Machine, arena_buffers, is_compiled, step_details};
 use edge_engine::{Session, StepInfo};
-use edge_plan::{Op, Plan, Region};
 
 use super::contention::Contention;
 use super::{Buffer, Profile, Step};
@@ -40,29 +39,20 @@ pub fn latency(session: &mut Session, seconds: f64) -> Result<f64> {
     Ok(median(times))
 }
 
-fn class(info: &StepInfo, op: Option<&Op>) -> &'static str {
-    match (op, info.kind) {
+fn class(info: &StepInfo, layer: Option<LayerDetails>) -> &'static str {
+    match (layer, info.kind) {
         (_, "matmul") => "matrix product",
-        (Some(Op::Conv(conv)), _) if conv.window.len() == 3 => "3D convolution",
+        (Some(layer), _) if layer.spatial_axes == 3 => "3D convolution",
         _ if info.kernel.ends_with("depthwise") => "depthwise convolution",
-        (Some(Op::Conv(conv)), _) if conv.groups > 1 => "grouped convolution",
+        (Some(layer), _) if layer.groups > 1 => "grouped convolution",
         (_, "conv") => "convolution",
         (_, "elementwise") => "element-wise",
         (_, kind) => kind,
     }
 }
 
-fn buffers(plan: &Plan) -> Vec<Buffer> {
-    let mut used = vec![None; plan.buffers.len()];
-    for (index, step) in plan.steps.iter().enumerate() {
-        step.operands()
-            .filter_map(|operand| operand.buffer)
-            .for_each(|buffer| used[buffer as usize].get_or_insert([index; 2])[1] = index);
-    }
-    let in_arena = plan.buffers.iter().zip(used).filter(|(buffer, _)| buffer.region() == Region::Arena);
-    in_arena
-        .filter_map(|(buffer, steps)| Some(Buffer { offset: buffer.offset, bytes: buffer.bytes, steps: steps? }))
-        .collect()
+fn buffer(ArenaBuffer { offset, bytes, steps }: ArenaBuffer) -> Buffer {
+    Buffer { offset, bytes, steps: steps.into_inner().into() }
 }
 
 pub fn measure(path: &Path, common: &Common) -> Result<Profile> {
@@ -72,8 +62,7 @@ pub fn measure(path: &Path, common: &Common) -> Result<Profile> {
     let mut session = model.session(&pool)?;
     let batch = request.fill(&model, &mut session)?;
     let infos = model.steps_at(batch).unwrap_or_default();
-    let position = model.batches().position(|own| own == batch);
-    let plan = &model.program().plans[position.unwrap_or(0)];
+    let details = step_details(&model, batch);
     session.run()?;
 
     // In turns, so that a machine whose speed drifts treats both alike.
@@ -91,22 +80,19 @@ pub fn measure(path: &Path, common: &Common) -> Result<Profile> {
     let lost_share = contention.lost_share(inspect::device(&model) == "cpu");
     let health = Machine::this().health();
 
-    let described = infos.into_iter().zip(&plan.steps).zip(times).zip(session.thread_spans().chunks(pool.threads()));
+    let described = infos.into_iter().zip(details).zip(times).zip(session.thread_spans().chunks(pool.threads()));
     let steps = described.map(|(((info, step), times), spans)| {
         let time_ms = median(times).max(1e-6);
         Step {
-            class: class(&info, step.op.as_ref()),
-            input_shape: step
-                .inputs
-                .first()
-                .map_or(Vec::new(), |input| input.dims.iter().map(|&size| size as usize).collect()),
+            class: class(&info, step.layer),
+            input_shape: step.input_shape,
             time_ms,
             gflops: 2.0 * info.multiply_adds as f64 / time_ms / 1e6,
             gbytes_per_second: info.bytes as f64 / time_ms / 1e6,
-            // The work of a step with counts is not that of its capacity.
-            limit: if step.is_dynamic() || step.sets.is_some() { "data" } else { "" },
-            tiny_weights: step.weights.map_or(0.0, |weights| weights.tiny_share),
-            weight_magnitude: step.weights.map(|weights| weights.exponent.exp2()),
+
+            limit: if step.is_counted { "data" } else { "" },
+            tiny_weights: step.layer.map_or(0.0, |layer| layer.tiny_share),
+            weight_magnitude: step.layer.map(|layer| layer.magnitude),
             spans: spans.iter().map(|span| [span.start, span.end].map(|time| time.as_secs_f64() * 1e6)).collect(),
             nodes: info.nodes,
             kind: info.kind,
@@ -130,10 +116,10 @@ pub fn measure(path: &Path, common: &Common) -> Result<Profile> {
         batch,
         latency_ms: median(plain),
         steps: steps.collect(),
-        buffers: buffers(plan),
+        buffers: arena_buffers(&model, batch).into_iter().map(buffer).collect(),
         health,
         lost_share,
-        is_compiled: crate::setup::is_compiled(path),
+        is_compiled: is_compiled(path),
         is_debug_build: cfg!(debug_assertions),
         ..Profile::default()
     };

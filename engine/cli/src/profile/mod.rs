@@ -13,7 +13,7 @@ mod trials;
 use std::io::{self, Write};
 
 use anyhow::Result;
-use edge_boards::Health;
+use edge_engine::tooling::{Health, replace_file};
 use serde::Serialize;
 
 use crate::arguments;
@@ -160,10 +160,10 @@ pub fn profile(arguments: &arguments::Profile) -> Result<()> {
     let findings = findings::find(&profile);
     let comparison = other.map(|other| compare::compare(&profile, &other));
     if let Some(path) = &arguments.trace {
-        edge_compiler::replace_file(path, |mut file| file.write_all(trace::trace(&profile).to_string().as_bytes()))?;
+        replace_file(path, |mut file| file.write_all(trace::trace(&profile).to_string().as_bytes()))?;
     }
     if let Some(path) = &arguments.report {
-        edge_compiler::replace_file(path, |mut file| file.write_all(html::page(&profile, &findings).as_bytes()))?;
+        replace_file(path, |mut file| file.write_all(html::page(&profile, &findings).as_bytes()))?;
     }
 
     let mut out = io::BufWriter::new(io::stdout().lock());

@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use edge_compiler::onnx::Writer;
+use edge_engine::tooling::{DType, Writer};
 use edge_engine::{Device, Options, Precision};
-use edge_vocabulary::DType;
 
 use super::{Peak, Profile};
 use crate::arguments::Common;

@@ -3,9 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use edge_compiler::ShapeSpec;
-use edge_compiler::onnx::Source;
-use edge_compiler::quantize::{Host, quantize};
+use edge_engine::tooling::{CompilerOptions, Host, ShapeSpec, Source, SteadyFile, bad_sample, quantize};
 use edge_engine::{Model, Options, Pool, Precision, Session};
 
 use super::measure::latency;
@@ -24,7 +22,7 @@ impl Host for OneSample<'_> {
     }
 
     fn fill(&self, _: usize, session: &mut Session) -> edge_engine::Result<()> {
-        self.0.fill(self.1, session).map(drop).map_err(|cause| edge_plan::error!(InvalidArgument, "{cause:#}"))
+        self.0.fill(self.1, session).map(drop).map_err(|cause| bad_sample(format_args!("{cause:#}")))
     }
 
     fn progress(&self, _: &'static str, _: usize, _: usize) {}
@@ -35,10 +33,10 @@ fn with_shapes(
     request: &Request,
     model: &Model,
     change: impl Fn(&mut Vec<usize>),
-) -> Result<(Options, edge_compiler::Options)> {
+) -> Result<(Options, CompilerOptions)> {
     let mut session = model.session(&Pool::single_threaded())?;
     let mut options = request.options.clone();
-    let mut compiling = edge_compiler::Options::default();
+    let mut compiling = CompilerOptions::default();
     request.fill(model, &mut session)?;
     for input in model.inputs() {
         let mut shape = session.input(&*input.name)?.shape().to_vec();
@@ -60,7 +58,7 @@ fn attempt(change: Change, profile: &Profile, path: &Path, common: &Common) -> R
         Change::Fp16 => request.options.clone().precision(Precision::Fp16).open(path)?,
         Change::Int8 => {
             let float = request.options.open(path)?;
-            let mut source = Source::new(edge_runtime::SteadyFile::open(path)?, Some(path))?;
+            let mut source = Source::new(SteadyFile::open(path)?, Some(path))?;
             for input in source.input_names().into_iter().map(str::to_owned).collect::<Vec<_>>() {
                 source.set_image_request(&input, image_request(&common.image).or(source.image_request(&input)?));
             }

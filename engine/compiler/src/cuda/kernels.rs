@@ -1,27 +1,26 @@
 //! Picks the CUDA kernel for a step.
 
-use edge_kernels_cuda::{self as cuda, Convolution, Gpu, Kernel};
-use edge_plan::op::{Packing, window_of};
-use edge_plan::{Memory, Op, Operand, Plan, Step, decode};
-use edge_vocabulary::{DType, Layout, Refusal};
+use edge_kernels_cuda::{self as cuda, Gpu, Kernel};
+use edge_plan::op::window_of;
+use edge_plan::{Memory, Op, Operand, Plan, Step};
+use edge_vocabulary::{DType, Layout, Packing, Refusal};
 
 /// Whether the step may as well run with every count at its capacity: no result within the counts would change, and
 /// every operand would stay in its buffer.
-fn works_at_capacity(plan: &Plan, step: &Step) -> bool {
+fn works_at_capacity(plan: &Plan, step: &Step, output: &Operand) -> bool {
     let fits = |operand: &Operand| {
         let place = |buffer: u32| operand.locate(&operand.layout()?, &plan.buffers[buffer as usize], &[]);
         operand.buffer.is_none_or(|buffer| place(buffer).is_ok())
     };
     let counted_below =
         |operand: &Operand, end: usize| operand.counted.iter().all(|counted| (counted.axis as usize) < end);
-    let output = &step.output;
-    let rank = step.output.dims.len();
-    let sums_are_whole = match &step.op {
-        Some(Op::Conv(conv)) => {
-            let end = if conv.window.is_empty() { 4 } else { 1 };
+    let rank = output.dims.len();
+    let sums_are_whole = match &step.stages[..] {
+        [stage] => {
+            let end = if stage.spatial_axes == 0 { 4 } else { 1 };
             counted_below(&step.inputs[0], end) && step.inputs[0].dims[..end] == output.dims[..end]
         }
-        Some(Op::MatMul(())) => {
+        [] if step.op == Op::MatMul => {
             let agrees = |operand: &Operand| {
                 operand.counted.iter().all(|counted| {
                     output.counted.contains(counted)
@@ -40,53 +39,56 @@ fn works_at_capacity(plan: &Plan, step: &Step) -> bool {
 /// An error says why the step stays on the CPU.
 pub(super) fn build(gpu: Gpu, tile: Option<usize>, plan: &Plan, step: &Step) -> Result<Kernel, Refusal> {
     const COUNTED: Refusal = "it finds, or works on, a size that depends on the data";
-    if step.is_dynamic() && !works_at_capacity(plan, step) {
+    let [output] = &step.outputs[..] else { return Err(COUNTED) };
+    if step.is_dynamic() && !works_at_capacity(plan, step, output) {
         return Err(COUNTED);
     }
     if step.keeps_subnormals {
         return Err("a subnormal number guards it, which the GPU would flush");
     }
-    if step.operands().any(|operand| operand.buffer.is_some() && operand.dtype() == DType::F64) {
+    if step.operands().any(|operand| operand.buffer.is_some() && operand.dtype == DType::F64) {
         return Err("float64 is computed on the CPU");
     }
-    let inputs = step.inputs.iter().map(Operand::layout).collect::<Result<Vec<Layout>, _>>()?;
-    let output = &step.output.layout()?;
-    Ok(match (step.op.as_ref().filter(|_| !output.is_empty()).ok_or(COUNTED)?, &inputs[..]) {
-        (Op::Conv(conv), [input, ..]) => {
-            let start = step.inputs[0].offset as usize * input.dtype.size();
-            let convolution = Convolution {
-                window: window_of(&conv.window)?,
-                groups: conv.groups as usize,
-                is_depthwise: conv.packing() == Packing::Depthwise,
-                epilogue: decode::epilogue(conv)?,
-                quantization: conv.integer.map(decode::quantization).transpose()?,
+    let inputs = &step.reads().map(Operand::layout).collect::<Result<Vec<Layout>, _>>()?;
+    let output = &output.layout()?;
+    if output.is_empty() {
+        return Err(COUNTED);
+    }
+    // Lowering gives each kind the inputs that it takes.
+    let input = || &inputs[0];
+    let pair = || [&inputs[0], &inputs[1]];
+    Ok(match &step.op {
+        Op::Conv => {
+            let [stage] = &step.stages[..] else { return Err("the GPU computes no chain of layers") };
+            let start = step.inputs[0].offset as usize * input().dtype.size();
+            let convolution = cuda::Convolution {
+                window: stage.conv.window,
+                groups: stage.conv.groups,
+                is_depthwise: stage.conv.packing == Packing::Depthwise,
+                epilogue: stage.conv.epilogue,
+                quantization: stage.conv.quantization,
                 input_alignment: 1 << (start | Memory::ALIGNMENT).trailing_zeros(),
             };
-            cuda::convolve(gpu, tile, &convolution, &inputs, output)
+            cuda::convolve(gpu, tile, &convolution, inputs, output)
         }
-        (Op::MatMul(()), [left, right]) => cuda::matmul(gpu, tile, [left, right], output),
-        (Op::Pool(pool), [input]) => cuda::pool(&window_of(&pool.window)?, decode::pooling(pool)?, input, output),
-        (Op::Map(map), _) => cuda::map(&decode::program(map)?, map.saturates, &inputs, output),
-        (Op::Lookup(()), [input, _]) => cuda::lookup(input, output),
-        (Op::Copy(()), [input]) => cuda::copy(input, output),
-        (Op::Reflow(()), [input]) => cuda::reflow(input, output),
-        (Op::Interleave(()), _) => cuda::interleave(&inputs, output),
-        (&Op::Reduce(reduction), [input]) => cuda::reduce(reduction.try_into()?, input, output)?,
-        (Op::Softmax(softmax), [input]) => cuda::softmax(softmax.axis as usize, softmax.logarithmic, input, output)?,
-        (Op::Normalize(norm), [input, ..]) => cuda::normalize(norm.epsilon, norm.centred, input, output)?,
-        (&Op::Lrn(lrn), [input]) => cuda::local_response(decode::response(lrn), input, output)?,
-        (&Op::Resample(axis), [input, positions, _]) => cuda::resample(axis as usize, input, positions.dims[1], output),
-        (Op::Gather(gather), [data, indices]) => cuda::gather(decode::indexing(gather), [data, indices], output),
-        (Op::Scatter(scatter), [values, indices]) => {
-            let combine = scatter.combine.map(TryInto::try_into).transpose()?;
-            cuda::scatter(decode::indexing(scatter), combine, [values, indices], output)?
-        }
-        (&Op::TopK(top), [input]) => cuda::top_k(decode::ranking(top), input, output)?,
-        (Op::CumulativeSum(sum), [input]) => cuda::running_sum(sum.axis as usize, sum.exclusive, input, output)?,
-        (&Op::GridSample(sample), [image, grid]) => cuda::grid_sample(decode::sampling(sample)?, [image, grid], output),
-        (&Op::RoiAlign(align), [image, regions, batches]) => {
-            cuda::roi_align(decode::alignment(align), [image, regions, batches], output)
-        }
-        _ => return Err(COUNTED),
+        Op::MatMul => cuda::matmul(gpu, tile, pair(), output),
+        Op::Pool(pool) => cuda::pool(&window_of(&pool.window)?, pool.pooling(), input(), output),
+        Op::Map(map) => cuda::map(&map.program, map.saturates, inputs, output),
+        Op::Lookup => cuda::lookup(input(), output),
+        Op::Copy => cuda::copy(input(), output),
+        Op::Reflow => cuda::reflow(input(), output),
+        Op::Interleave => cuda::interleave(inputs, output),
+        &Op::Reduce(reduction) => cuda::reduce(reduction, input(), output)?,
+        Op::Softmax(softmax) => cuda::softmax(softmax.axis, softmax.logarithmic, input(), output)?,
+        Op::Normalize(norm) => cuda::normalize(norm.epsilon, norm.centred, input(), output)?,
+        &Op::Lrn(response) => cuda::local_response(response, input(), output)?,
+        &Op::Resample(axis) => cuda::resample(axis, input(), inputs[1].dims[1], output),
+        Op::Gather(indexing) => cuda::gather(indexing.axes(), pair(), output),
+        Op::Scatter(indexing) => cuda::scatter(indexing.axes(), indexing.combine, pair(), output)?,
+        &Op::TopK(ranking) => cuda::top_k(ranking, input(), output)?,
+        Op::CumulativeSum(sum) => cuda::running_sum(sum.axis, sum.exclusive, input(), output)?,
+        &Op::GridSample(sampling) => cuda::grid_sample(sampling, pair(), output),
+        &Op::RoiAlign(alignment) => cuda::roi_align(alignment, [&inputs[0], &inputs[1], &inputs[2]], output),
+        Op::NonZero | Op::Nms(_) | Op::ReadCount | Op::WriteCount(_) | Op::Fail(_) => return Err(COUNTED),
     })
 }

@@ -5,16 +5,16 @@ mod library;
 mod nvrtc;
 
 use edge_boards::Cuda;
-use edge_kernels_cuda::{Gpu, Module, THREADS};
-use edge_plan::{Launch, Op, Plan, Program, Result, Step};
-
-pub use nvrtc::nvrtc_version;
+use edge_kernels_cuda::{Arguments, Gpu, Module, THREADS};
+use edge_plan::{Launch, Plan, Program, Result, Step};
 
 use crate::graph::Graph;
 
+pub use nvrtc::nvrtc_version;
+
 /// Gives a launch to each step that is to run on the GPU, and a reason to the others.
 pub fn assign_steps(plan: &mut Plan, gpu: Gpu, graph: &mut Graph) {
-    let is_heavy = |step: &Step| matches!(step.op, Some(Op::Conv(_) | Op::MatMul(())));
+    let is_heavy = |step: &Step| step.op.traits().multiplies;
     let last_heavy = plan.steps.iter().rposition(is_heavy);
     let mut is_in_tail = false;
     for index in 0..plan.steps.len() {
@@ -24,7 +24,7 @@ pub fn assign_steps(plan: &mut Plan, gpu: Gpu, graph: &mut Graph) {
         };
         let step = &mut plan.steps[index];
         match found {
-            Ok(_) => step.launch = Some(Launch::default()),
+            Ok(_) => step.launches = vec![Launch::default()],
             Err(reason) => {
                 is_in_tail = last_heavy.is_none_or(|last| last < index);
                 step.reason = Some(reason.into());
@@ -39,15 +39,18 @@ pub fn specialise(program: &mut Program, cuda: Cuda, tile: &dyn Fn(usize, usize)
     let mut module = Module::default();
     for (number, plan) in program.plans.iter_mut().enumerate() {
         for index in 0..plan.steps.len() {
-            if plan.steps[index].launch.is_some() {
+            if plan.steps[index].is_on_gpu() {
                 let kernel = kernels::build(cuda.gpu, tile(number, index), plan, &plan.steps[index]);
                 let kernel =
                     kernel.map_err(|refusal| error!(Unsupported, "{:?}: {refusal}", plan.steps[index].nodes))?;
-                let name = kernel.name.into();
-                let blocks = kernel.blocks as u32;
-                let most_blocks = kernel.most_blocks as u32;
-                plan.steps[index].launch =
-                    Some(Launch { entry: module.add(kernel), name, threads: THREADS as u32, blocks, most_blocks });
+                plan.steps[index].launches = vec![Launch {
+                    name: kernel.name.into(),
+                    threads: THREADS as u32,
+                    blocks: kernel.blocks as u32,
+                    most_blocks: kernel.most_blocks as u32,
+                    arguments: Arguments::VERSION,
+                    entry: module.add(kernel),
+                }];
             }
         }
     }

@@ -124,7 +124,7 @@ fn compile_with(nvrtc: &'static Nvrtc, source: &str, Cuda { gpu, version: driver
     let mut code = GpuCode { architecture, cuda_version, ..GpuCode::default() };
     let run = |kind: &str, architecture: u32| Compilation::run(nvrtc, source, &format!("{kind}_{architecture}"));
     if takes_cubin && let Some(compiled) = run("sm", architecture)? {
-        code.cubin = compiled.bytes("nvrtcGetCUBIN")?;
+        code.cubin = compiled.bytes("nvrtcGetCUBIN")?.into();
         code.ptx = if takes_ptx { compiled.text("nvrtcGetPTX")? } else { String::new() };
         return Ok(Some(code));
     }

@@ -23,17 +23,17 @@ pub struct Constant {
 pub(super) fn check_shape(shape: &[Size]) -> Result<()> {
     ensure!(shape.len() <= MAX_RANK, Unsupported, "a tensor has rank {}, and the limit is {MAX_RANK}", shape.len());
     ensure!(
-        shape.iter().all(|size| size.max >= 0),
+        shape.iter().all(|size| size.upper_bound() >= 0),
         InvalidModel,
         "the shape {} has a negative size",
         shape_text(shape)
     );
     ensure!(
-        shape.iter().all(|size| size.is_fixed() || size.max as u64 <= MAX_ELEMENTS),
+        shape.iter().all(|size| size.is_fixed() || size.upper_bound() as u64 <= MAX_ELEMENTS),
         Unsupported,
         "a size depends on the data and has no bound, so its memory cannot be planned\nhelp: export it as a constant, or slice a tensor of fixed size instead"
     );
-    let elements = shape.iter().try_fold(1u64, |product, size| product.checked_mul(size.max.max(1) as u64));
+    let elements = shape.iter().try_fold(1u64, |product, size| product.checked_mul(size.upper_bound().max(1) as u64));
     ensure!(
         elements.is_some_and(|elements| elements <= MAX_ELEMENTS),
         Unsupported,
@@ -168,7 +168,8 @@ impl Constant {
                 }
             }
         }
-        let axes = self.layout.shape.iter().zip(&self.layout.strides).map(|(size, &stride)| (size.max, stride));
+        let axes =
+            self.layout.shape.iter().zip(&self.layout.strides).map(|(size, &stride)| (size.upper_bound(), stride));
         let axes: Vec<_> = axes.filter(|&(size, _)| size != 1).collect();
         if axes.iter().all(|&(size, _)| size > 0) {
             walk(self.layout.offset, &axes, &mut visit);

@@ -5,21 +5,22 @@
 mod build;
 mod constant;
 mod conv;
-mod fold;
+
 mod grid;
 mod size;
+mod steps;
 mod strided;
 
 use std::rc::Rc;
 
+use edge_vocabulary::{Binary, DType, Function};
+
 pub use build::{Addresses, Builder};
 pub use constant::Constant;
 pub use conv::{Conv, Filter, Form, Integer, may_compute_coordinates};
-use edge_vocabulary::Binary;
-use edge_vocabulary::DType;
-use edge_vocabulary::Function;
 pub use grid::{Codes, Grid};
 pub use size::{Counts, Shape, Size, fixed_shape, shape_text};
+pub use steps::{Order, behaviour};
 pub use strided::{Span, Strided, reshape_groups};
 
 #[derive(Clone)]
@@ -65,9 +66,8 @@ impl Op {
     /// How many of its first inputs it only moves, or picks the largest elements of. Any type will do for those.
     pub fn moved_inputs(&self) -> usize {
         match self {
-            Self::Concat(_) | Self::Update(_) | Self::Step { op: edge_plan::Op::Interleave(()), .. } => usize::MAX,
-            Self::Step { op: edge_plan::Op::Gather(_), .. } => 1,
-            Self::Step { op: edge_plan::Op::Pool(pool), .. } => usize::from(!pool.average),
+            Self::Concat(_) | Self::Update(_) => usize::MAX,
+            Self::Step { op, .. } => behaviour(op).moved_inputs,
             _ => usize::from(self.is_view()),
         }
     }
@@ -107,7 +107,7 @@ impl Node {
 
     /// Whether it matters even if no tensor depends on it.
     pub fn has_effect(&self) -> bool {
-        self.sets.is_some() || matches!(self.op, Op::Step { op: edge_plan::Op::Fail(_), .. })
+        self.sets.is_some() || matches!(&self.op, Op::Step { op, .. } if behaviour(op).acts_alone)
     }
 }
 

@@ -9,8 +9,8 @@ use edge_vocabulary::Binary;
 pub struct Size {
     /// None if the bounds are equal.
     pub count: Option<u32>,
-    pub min: i64,
-    pub max: i64,
+    min: i64,
+    max: i64,
 }
 
 pub type Shape = Vec<Size>;
@@ -21,6 +21,27 @@ impl Size {
 
     pub const fn of(value: i64) -> Self {
         Self { count: None, min: value, max: value }
+    }
+
+    /// A count that is known to lie within these bounds.
+    pub fn counted(count: u32, min: i64, max: i64) -> Self {
+        Self { count: Some(count), min, max }
+    }
+
+    /// For reasoning about ranges. Neither bound is the value, unless that is [`Self::fixed`].
+    pub fn lower_bound(self) -> i64 {
+        self.min
+    }
+
+    pub fn upper_bound(self) -> i64 {
+        self.max
+    }
+
+    /// The value of a size that the caller has found to be fixed.
+    #[track_caller]
+    pub fn known(self) -> i64 {
+        debug_assert!(self.is_fixed(), "a capacity is taken for a size");
+        self.max
     }
 
     pub fn fixed(self) -> Option<i64> {
@@ -111,7 +132,7 @@ impl Counts {
         }
         let left = self.entry(a);
         let right = self.entry(b);
-        Size { count: Some(self.intern(Count { initial: 0, function: Some(function as i32), left, right })), min, max }
+        Size { count: Some(self.intern(Count { initial: 0, function: Some(function), left, right })), min, max }
     }
 
     pub fn product(&mut self, sizes: &[Size]) -> Size {
@@ -131,7 +152,7 @@ impl Counts {
             };
             let formula = self.table[count as usize];
             match formula.function {
-                Some(function) if function == Binary::Mul as i32 => pending.extend([formula.left, formula.right]),
+                Some(function) if function == Binary::Mul => pending.extend([formula.left, formula.right]),
                 // A measured count has the same form as the number zero.
                 None if formula.initial != 0 => number = number.checked_mul(formula.initial)?,
                 _ => counts.push(count),

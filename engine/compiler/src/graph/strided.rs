@@ -37,7 +37,7 @@ impl Strided {
         let mut stride = 1;
         for &axis in order.iter().rev() {
             strides[axis] = stride;
-            stride *= shape[axis].max.max(1);
+            stride *= shape[axis].upper_bound().max(1);
         }
         Self { offset: 0, shape: Vec::new(), strides: Vec::new(), shifts: Vec::new() }.with(shape, strides)
     }
@@ -60,7 +60,7 @@ impl Strided {
 
     /// Whether neighbours along `axis` are neighbours in memory.
     pub fn is_unit(&self, axis: usize) -> bool {
-        self.shape[axis].max <= 1 || self.strides[axis] == 1
+        self.shape[axis].upper_bound() <= 1 || self.strides[axis] == 1
     }
 
     /// The elements that are stored, leaving out repeats.
@@ -108,7 +108,7 @@ impl Strided {
         let mut slice = self.with(shape, spans.iter().zip(&self.strides).map(|(span, stride)| span.step * stride));
         for (span, &stride) in spans.iter().zip(&self.strides) {
             match span.start.count {
-                None => slice.offset += span.start.max * stride,
+                None => slice.offset += span.start.known() * stride,
                 Some(count) => slice.shifts.push((count, stride)),
             }
         }
@@ -125,22 +125,23 @@ impl Strided {
             let to = real_axes(shape, to);
             // Room is left for a counted axis's capacity, so only the outermost of a group may fall short of it.
             let inner_fixed = |shape: &[Size], axes: &[usize]| axes[1..].iter().all(|&axis| shape[axis].is_fixed());
-            let adjoins = |pair: &[usize]| self.strides[pair[0]] == self.strides[pair[1]] * self.shape[pair[1]].max;
+            let adjoins =
+                |pair: &[usize]| self.strides[pair[0]] == self.strides[pair[1]] * self.shape[pair[1]].upper_bound();
             if self.shape[from[0]].is_fixed() != shape[to[0]].is_fixed()
                 || !(inner_fixed(&self.shape, &from) && inner_fixed(shape, &to) && from.windows(2).all(adjoins))
             {
                 return None;
             }
             let is_counted = !shape[to[0]].is_fixed();
-            let is_same =
-                (self.shape[from[0]].count, self.shape[from[0]].max) == (shape[to[0]].count, shape[to[0]].max);
+            let is_same = (self.shape[from[0]].count, self.shape[from[0]].upper_bound())
+                == (shape[to[0]].count, shape[to[0]].upper_bound());
             if is_counted && !is_same && std::mem::replace(&mut has_doubtful_group, true) {
                 return None;
             }
             let mut stride = self.strides[from[from.len() - 1]];
             for &axis in to.iter().rev() {
                 strides[axis] = stride;
-                stride *= shape[axis].max;
+                stride *= shape[axis].upper_bound();
             }
         }
         Some(self.with(shape, strides))
@@ -160,15 +161,15 @@ pub fn reshape_groups(from: &[Size], to: &[Size]) -> Option<Vec<(Range<usize>, R
     let mut b = skip_ones(to, 0);
     while a < from.len() || b < to.len() {
         let starts = (a, b);
-        let mut products = (from.get(a)?.max, to.get(b)?.max);
+        let mut products = (from.get(a)?.upper_bound(), to.get(b)?.upper_bound());
         a = a + 1;
         b = b + 1;
         while products.0 != products.1 {
             if products.0 < products.1 {
-                products.0 = products.0 * from.get(a)?.max;
+                products.0 = products.0 * from.get(a)?.upper_bound();
                 a = a + 1;
             } else {
-                products.1 = products.1 * to.get(b)?.max;
+                products.1 = products.1 * to.get(b)?.upper_bound();
                 b = b + 1;
             }
         }

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use edge_plan::op::{self, Action, Instruction};
-use edge_plan::{Op as StepOp, Result};
-use edge_vocabulary::{DType, Function, MAX_INSTRUCTIONS, MAX_MAP_INPUTS};
+use edge_plan::op::Map;
+use edge_plan::{Op as StepOp, Result, Step};
+use edge_vocabulary::{DType, Instruction, MAX_INSTRUCTIONS, MAX_MAP_INPUTS};
 
 use super::homes::Users;
 use super::{Lowering, View};
@@ -43,84 +43,83 @@ pub(super) fn inlined(graph: &Graph, users: &[Users]) -> Vec<bool> {
     inlined
 }
 
-pub(super) fn function(function: Function) -> op::Function {
-    op::Function { kind: function.kind as i32, alpha: function.alpha, beta: function.beta }
-}
-
 #[derive(Default)]
 struct Program {
     instructions: Vec<Instruction>,
     inputs: Vec<View>,
     /// The instruction that has each node's value.
-    computed: HashMap<usize, u32>,
+    computed: HashMap<usize, usize>,
 }
 
 impl Program {
-    fn push(&mut self, action: Action, operands: &[u32]) -> u32 {
-        self.instructions.push(Instruction { action: Some(action), operands: operands.to_vec() });
-        self.instructions.len() as u32 - 1
+    fn push(&mut self, instruction: Instruction) -> usize {
+        self.instructions.push(instruction);
+        self.instructions.len() - 1
     }
 }
 
 impl Lowering<'_> {
     pub(super) fn elementwise(&mut self, root: usize, home: &View) -> Result<()> {
         let mut program = Program::default();
-        self.names.clear();
+        self.current.names.clear();
         self.compute(root, true, home, &mut program)?;
         let inputs = program.inputs.iter().map(View::operand).collect();
         let saturates = !matches!(self.graph.nodes[root].op, Op::Cast);
-        self.emit(StepOp::Map(op::Map { program: program.instructions, saturates }), inputs, home.operand());
+        self.emit(Step::new(
+            StepOp::Map(Map { program: program.instructions, saturates }),
+            inputs,
+            vec![home.operand()],
+        ));
         Ok(())
     }
 
     /// The last instruction needs no cast: storing its value does that.
-    fn compute(&mut self, id: usize, is_last: bool, home: &View, program: &mut Program) -> Result<u32> {
+    fn compute(&mut self, id: usize, is_last: bool, home: &View, program: &mut Program) -> Result<usize> {
         let node = &self.graph.nodes[id];
         let mut operands = Vec::new();
         let takes_floats = matches!(node.op, Op::Unary(_)) || (matches!(node.op, Op::Cast) && node.dtype == DType::F32);
         for input in &node.inputs {
             let wants_float = takes_floats || !input.dtype.is_integer();
-            operands.push(match input.node().filter(|&input| self.inlined[input]) {
+            operands.push(match input.node().filter(|&input| self.placement.inlined[input]) {
                 Some(id) => {
                     let known = program.computed.get(&id).copied();
                     let value = known.map_or_else(|| self.compute(id, false, home, program), Ok)?;
                     // A quantized value is a whole number in a float.
                     let is_float = !input.dtype.is_integer() || matches!(self.graph.nodes[id].op, Op::Unary(_));
                     let dtype = if wants_float { DType::F32 } else { input.dtype };
-                    if is_float == wants_float { value } else { program.push(Action::Cast(dtype as i32), &[value]) }
+                    if is_float == wants_float { value } else { program.push(Instruction::Cast(dtype, value)) }
                 }
                 None => self.load(input, !wants_float, home, program)?,
             });
         }
-        self.names.extend(node.names.iter().cloned());
+        self.current.names.extend(node.names.iter().cloned());
         if node.keeps_subnormals {
-            self.keeps_subnormals = true;
-            self.reason = node.reason;
+            self.current.keeps_subnormals = true;
+            self.current.reason = node.reason;
         }
         let (result, needs_cast) = match node.op {
-            Op::Unary(unary) => (program.push(Action::Unary(function(unary)), &operands), false),
+            Op::Unary(unary) => (program.push(Instruction::Unary(unary, operands[0])), false),
             Op::Binary(binary) => {
                 let is_narrower = node.inputs[0].dtype.is_integer() && node.dtype != DType::I64;
-                (program.push(Action::Binary(binary as i32), &operands), is_narrower)
+                (program.push(Instruction::Binary(binary, [operands[0], operands[1]])), is_narrower)
             }
-            Op::Select => (program.push(Action::Select(()), &operands), false),
+            Op::Select => (program.push(Instruction::Select([operands[0], operands[1], operands[2]])), false),
             _ => (operands[0], !takes_floats),
         };
-        let result =
-            if needs_cast && !is_last { program.push(Action::Cast(node.dtype as i32), &[result]) } else { result };
+        let result = if needs_cast && !is_last { program.push(Instruction::Cast(node.dtype, result)) } else { result };
         program.computed.insert(id, result);
         Ok(result)
     }
 
-    fn load(&mut self, value: &Value, as_integer: bool, home: &View, program: &mut Program) -> Result<u32> {
+    fn load(&mut self, value: &Value, as_integer: bool, home: &View, program: &mut Program) -> Result<usize> {
         if let Some(number) = value.scalar() {
-            return Ok(program.push(Action::Constant(number.to_bits()), &[]));
+            return Ok(program.push(Instruction::Constant(number)));
         }
         let view = self.view(value, Some(&home.layout))?.map(|layout| layout.widen(0, home.layout.shape.len()));
-        let slot = program.inputs.iter().position(|known| *known == view).unwrap_or_else(|| {
+        let input = program.inputs.iter().position(|known| *known == view).unwrap_or_else(|| {
             program.inputs.push(view);
             program.inputs.len() - 1
-        }) as u32;
-        Ok(program.push(if as_integer { Action::LoadInteger(slot) } else { Action::LoadFloat(slot) }, &[]))
+        });
+        Ok(program.push(Instruction::Load { input, integer: as_integer }))
     }
 }

@@ -72,7 +72,9 @@ impl Lowering<'_> {
 
             let has_offer = accepted.is_some();
             let home = accepted.unwrap_or_else(|| {
-                Offer::free(self.temporary(node.dtype, Strided::dense_in(&node.shape, &self.natural[id].order())))
+                Offer::free(
+                    self.temporary(node.dtype, Strided::dense_in(&node.shape, &self.placement.natural[id].order())),
+                )
             });
             offers[id] = self.offers(id, &home, has_offer, users);
             homes[id] = Some(home.view);
@@ -83,7 +85,7 @@ impl Lowering<'_> {
     fn accepts(&self, id: usize, users: &Users, offer: &Offer) -> bool {
         let node = &self.graph.nodes[id];
         let layout = &offer.view.layout;
-        let innermost = self.natural[id].order().pop();
+        let innermost = self.placement.natural[id].order().pop();
         layout.shape == node.shape
             && layout.shifts.is_empty()
             && (users.is_sole() || !offer.is_transient)
@@ -103,7 +105,8 @@ impl Lowering<'_> {
             }
             Op::Reshape => {
                 let input = &node.inputs[0];
-                let must_move = input.node().is_some_and(|input| self.natural[input].reshape(&node.shape).is_none());
+                let must_move =
+                    input.node().is_some_and(|input| self.placement.natural[input].reshape(&node.shape).is_none());
                 vec![home.view.layout.reshape(&input.shape).filter(|_| has_offer || must_move).map(at)]
             }
             &Op::Concat(axis) if node.shape[axis].is_fixed() => {

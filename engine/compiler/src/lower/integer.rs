@@ -1,24 +1,24 @@
 //! Packs an integer convolution's weights, and works out the numbers that turn its sums into results.
 
 use bytemuck::Pod;
-use edge_plan::op::{self, Scaling};
 use edge_plan::{Operand, Result};
-use edge_vocabulary::{DType, Function, Quantization, Unary};
+use edge_vocabulary::{DType, Function, Packing, Quantization, Requantization, Rounding, Unary};
 
 use super::Lowering;
 use super::conv::PackedLayer;
-use crate::graph::{Conv, Filter, Grid, Integer};
+use super::packing::Packer;
+use crate::graph::{Conv, Grid, Integer};
 
 impl Lowering<'_> {
-    /// `filter` is the layer's own, or the part of it that one phase uses.
-    pub(super) fn integer_layer(&mut self, conv: &Conv, integer: Integer, filter: &Filter) -> Result<PackedLayer> {
+    pub(super) fn integer_layer(&mut self, conv: &Conv, integer: Integer, packer: &Packer) -> Result<PackedLayer> {
+        let filter = packer.filter;
         // Where the activation commutes with scaling, all is computed in steps of the output, which saves a pass.
         let commutes = conv.activation.is_none_or(|function| matches!(function.kind, Unary::Clamp | Unary::LeakyRelu));
         let unit = integer.output.filter(|_| commutes).map_or(1.0, |grid| grid.scale);
 
         let outputs = filter.outputs();
         let depth = filter.depth();
-        let is_depthwise = filter.is_depthwise();
+        let is_depthwise = packer.layout.packing == Packing::Depthwise;
         let mut scales = vec![0.0; 2 * outputs];
         let mut bias = vec![0; 3 * outputs];
         let mut narrow_weights = true;
@@ -53,15 +53,15 @@ impl Lowering<'_> {
             light_weights &= codes.iter().map(|code| u64::from(code.unsigned_abs())).sum::<u64>() < Quantization::LIGHT;
             zero
         };
-        let panels = self.panels(filter, DType::I8);
+
         let mut codes = vec![0; depth];
         let weights = if is_depthwise {
-            self.store_panels(panels, true, DType::I32, |output, centred: &mut [i32]| {
+            self.store_panels(packer, |output, centred: &mut [i32]| {
                 let zero = read(output, &mut codes);
                 centred.iter_mut().zip(&codes).for_each(|(centred, &code)| *centred = i32::from(code) - zero);
             })?
         } else {
-            self.store_panels(panels, false, DType::I8, |output, codes| _ = read(output, &mut codes[..depth]))?
+            self.store_panels(packer, |output, codes| _ = read(output, &mut codes[..depth]))?
         };
         let asymmetric = bias[2 * outputs..].iter().any(|&zero| zero != 0);
         let rows = if is_depthwise { 1 } else { 3 };
@@ -69,22 +69,22 @@ impl Lowering<'_> {
         let rows = if scales[outputs..].iter().all(|&rest| rest == 0.0) { 1 } else { 2 };
         let scales = self.store_rows(DType::F32, &scales[..rows * outputs], outputs)?;
 
-        let in_units = |grid: Grid| Scaling { factor: grid.scale / unit, zero: grid.zero.into() };
         let output = integer.output.unwrap_or(Grid::FLOAT);
-        let step = op::Integer {
-            input_zero: integer.input.zero.into(),
-            narrow_weights,
-            light_weights,
-            asymmetric,
-            rounding: integer.rounding.map(in_units),
-            residual: in_units(integer.residual.unwrap_or(Grid::FLOAT)),
-            output: Scaling { factor: unit / output.scale, zero: output.zero.into() },
+        let residual = integer.residual.unwrap_or(Grid::FLOAT);
+        let scaling = Requantization {
+            rounding: integer.rounding.map(|grid| Rounding::to_bytes(grid.scale / unit, grid.zero)),
+            residual_scale: residual.scale / unit,
+            residual_zero: residual.zero,
+            output_scale: unit / output.scale,
+            output_zero: output.zero,
         };
+        let quantization =
+            Some(Quantization { input_zero: integer.input.zero, narrow_weights, light_weights, asymmetric, scaling });
         let activation = conv.activation.map(|function| match function.kind {
             Unary::Clamp => Function::new(Unary::Clamp, function.alpha / unit, function.beta / unit),
             _ => function,
         });
-        Ok(PackedLayer { operands: [weights.operand(), bias, scales], activation, integer: Some(step) })
+        Ok(PackedLayer { weights: weights.operand(), bias, padding_or_scales: scales, activation, quantization })
     }
 
     fn store_rows<T: Pod>(&mut self, dtype: DType, values: &[T], length: usize) -> Result<Operand> {

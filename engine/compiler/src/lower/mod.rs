@@ -4,12 +4,14 @@
 //! backwards, which buffer it is written into. Steps are then emitted in order, with a copy wherever a value is not
 //! where or how its user needs it.
 
-pub mod algorithm;
+mod choice;
 mod conv;
 mod elementwise;
 mod homes;
 mod integer;
 mod orders;
+mod packing;
+mod phases;
 mod planar;
 mod view;
 mod weights;
@@ -18,18 +20,62 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use edge_boards::Target;
-use edge_plan::op::{Packing, Pool};
-use edge_plan::{Buffer, Op as StepOp, Operand, Plan, Region, Result, Step};
-use edge_vocabulary::{Binary, DType};
+use edge_plan::op::PoolStep;
+use edge_plan::{Buffer, Op as StepOp, Plan, Region, Result, Step};
+use edge_vocabulary::{Binary, DType, Packing};
 
-use self::algorithm::Choice;
 use self::view::View;
+use crate::graph::{Counts, Graph, Node, Op, Origin, Size, Span, Strided, Value, behaviour};
+
+pub use self::conv::shape_of;
+
+pub use self::choice::{Choice, estimated, plain};
 
 pub use self::weights::WeightStore;
-use crate::graph::{Counts, Graph, Node, Op, Origin, Size, Span, Strided, Value};
 
-/// The identity of a constant, its packing, and the size of an element.
-type PackingKey = ((usize, Strided), Packing, usize);
+/// What is decided for each node before any step is emitted.
+struct Placement {
+    /// Its layout if it had a buffer to itself.
+    natural: Vec<Strided>,
+    /// Whether it is a layer that reads and writes planes.
+    planar: Vec<bool>,
+    /// Whether it is element-wise, and computed inside its user's step.
+    inlined: Vec<bool>,
+}
+
+/// Where values are so far.
+#[derive(Default)]
+struct Stored {
+    /// Each node's result.
+    views: Vec<Option<View>>,
+    /// Copies made to bring an axis innermost.
+    rearranged: HashMap<Rearrangement, View>,
+    /// Packed weights, for layers that share them.
+    packed: HashMap<PackedWeights, View>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Rearrangement {
+    node: usize,
+    axis: usize,
+    guard: Option<u32>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct PackedWeights {
+    constant: (usize, Strided),
+    packing: Packing,
+    dtype: DType,
+}
+
+/// What every step of the node being lowered is given.
+#[derive(Default)]
+struct Current {
+    names: Vec<Rc<str>>,
+    guard: Option<u32>,
+    reason: Option<&'static str>,
+    keeps_subnormals: bool,
+}
 
 struct Lowering<'a> {
     graph: &'a Graph,
@@ -38,31 +84,22 @@ struct Lowering<'a> {
     weights: &'a mut WeightStore,
     plan: Plan,
     counts: Counts,
-    /// For each node: its layout if it had a buffer to itself, where it is to be written, and where it now is.
-    natural: Vec<Strided>,
-    homes: Vec<Option<View>>,
-    views: Vec<Option<View>>,
-    /// Layers that read and write planes.
-    planar: Vec<bool>,
-    /// Element-wise nodes that are computed inside their user's step.
-    inlined: Vec<bool>,
-    /// Copies made to bring an axis innermost, by node, axis and guard.
-    rearranged: HashMap<(usize, usize, Option<u32>), View>,
-    /// Packed weights, for layers that share them.
-    packed: HashMap<PackingKey, View>,
-    /// Those of the node being lowered.
-    names: Vec<Rc<str>>,
-    guard: Option<u32>,
-    reason: Option<&'static str>,
-    keeps_subnormals: bool,
+    placement: Placement,
+    stored: Stored,
+    current: Current,
 }
 
 pub fn lower(graph: &Graph, target: Target, weights: &mut WeightStore, choice: Choice, optimise: bool) -> Result<Plan> {
     let uses = graph.uses();
     let users = homes::users(graph, &uses);
     let mut planar = match target.cuda {
-        None if optimise => planar::preferring_planes(graph, &users, target.kernels),
+        None if optimise => planar::preferring_planes(graph, &users, target.processor.kernels),
         _ => vec![false; graph.nodes.len()],
+    };
+    let placement = Placement {
+        natural: orders::natural_layouts(graph, &uses, &mut planar),
+        planar,
+        inlined: if optimise { elementwise::inlined(graph, &users) } else { vec![false; graph.nodes.len()] },
     };
     let mut lowering = Lowering {
         graph,
@@ -71,34 +108,22 @@ pub fn lower(graph: &Graph, target: Target, weights: &mut WeightStore, choice: C
         weights,
         plan: Plan::default(),
         counts: graph.counts.clone(),
-        natural: orders::natural_layouts(graph, &uses, &mut planar),
-        planar,
-        homes: Vec::new(),
-        views: vec![None; graph.nodes.len()],
-        inlined: if optimise { elementwise::inlined(graph, &users) } else { vec![false; graph.nodes.len()] },
-        rearranged: HashMap::new(),
-        packed: HashMap::new(),
-        names: Vec::new(),
-        guard: None,
-        reason: None,
-        keeps_subnormals: false,
+        placement,
+        stored: Stored { views: vec![None; graph.nodes.len()], ..Stored::default() },
+        current: Current::default(),
     };
     let inputs = lowering.ports(&graph.inputs, Region::Input);
     let outputs = lowering.ports(&graph.outputs, Region::Output);
-    lowering.homes = lowering.choose_homes(&users, &outputs, optimise);
-    for (id, node) in graph.nodes.iter().enumerate() {
-        if uses[id].is_some() && !lowering.inlined[id] {
-            lowering.names = node.names.clone();
-            lowering.guard = node.guard;
-            lowering.reason = node.reason;
-            lowering.keeps_subnormals = node.keeps_subnormals;
-            lowering.views[id] = Some(lowering.node(id, node, &inputs)?);
+    let homes = lowering.choose_homes(&users, &outputs, optimise);
+    for (id, (node, home)) in graph.nodes.iter().zip(homes).enumerate() {
+        if let Some(home) = home.filter(|_| !lowering.placement.inlined[id]) {
+            let &Node { guard, reason, keeps_subnormals, .. } = node;
+            lowering.current = Current { names: node.names.clone(), guard, reason, keeps_subnormals };
+            lowering.stored.views[id] = Some(lowering.node(id, home, &inputs)?);
         }
     }
     for ((name, value), port) in graph.outputs.iter().zip(&outputs) {
-        lowering.names = vec![name.as_str().into()];
-        lowering.guard = None;
-        lowering.reason = None;
+        lowering.current = Current { names: vec![name.as_str().into()], ..Current::default() };
         lowering.deliver(value, port)?;
     }
     let operands = |ports: &[View]| ports.iter().map(View::operand).collect();
@@ -124,11 +149,7 @@ impl Lowering<'_> {
 
     fn ports(&mut self, ports: &[(String, Value)], region: Region) -> Vec<View> {
         let one = |(port, (_, value)): (u32, &(String, Value))| {
-            self.buffer(
-                Buffer { region: region as i32, port, ..Buffer::default() },
-                value.dtype,
-                Strided::row_major(&value.shape),
-            )
+            self.buffer(Buffer { region, port, ..Buffer::default() }, value.dtype, Strided::row_major(&value.shape))
         };
         (0..).zip(ports).map(one).collect()
     }
@@ -136,7 +157,7 @@ impl Lowering<'_> {
     /// Where a value is. A constant is stored now, with its axes in the order of `like` if that has its rank.
     fn view(&mut self, value: &Value, like: Option<&Strided>) -> Result<View> {
         match &value.origin {
-            Origin::Node(id) => Ok(self.views[*id].clone().expect("nodes are lowered before their users")),
+            Origin::Node(id) => Ok(self.stored.views[*id].clone().expect("nodes are lowered before their users")),
             Origin::Constant(constant) => self.store(constant, like.filter(|like| like.shape.len() == value.rank())),
         }
     }
@@ -146,44 +167,37 @@ impl Lowering<'_> {
         let wanted = orders::with_innermost(&value.shape, axis);
         let mut view = self.view(value, Some(&wanted))?;
         if !view.layout.is_unit(axis) {
-            let key = value.node().map(|id| (id, axis, self.guard));
-            view = key.and_then(|key| self.rearranged.get(&key).cloned()).unwrap_or_else(|| {
+            let key = value.node().map(|node| Rearrangement { node, axis, guard: self.current.guard });
+            view = key.and_then(|key| self.stored.rearranged.get(&key).cloned()).unwrap_or_else(|| {
                 let copy = self.temporary(value.dtype, wanted);
                 self.copy(&view, &copy);
-                self.rearranged.extend(key.map(|key| (key, copy.clone())));
+                self.stored.rearranged.extend(key.map(|key| (key, copy.clone())));
                 copy
             });
         }
         Ok(view.map(|layout| layout.move_last(axis)))
     }
 
-    fn emit(&mut self, op: StepOp, inputs: Vec<Operand>, output: Operand) {
+    /// Adds a step for the current node.
+    fn emit(&mut self, step: Step) {
+        let Current { names, guard, reason, keeps_subnormals } = &self.current;
         let mut nodes = Vec::<String>::new();
-        for name in &self.names {
+        for name in names {
             if !nodes.iter().any(|known| **known == **name) {
                 nodes.push(name.to_string());
             }
         }
-        let reason = self.reason.map(Into::into);
-        // What only moves elements flushes none.
-        let keeps_subnormals = self.keeps_subnormals && !matches!(op.kind(), "copy" | "gather");
-        self.plan.steps.push(Step {
-            op: Some(op),
-            inputs,
-            output,
-            sets: None,
-            guard: self.guard,
-            nodes,
-            reason,
-            launch: None,
-            weights: None,
-            keeps_subnormals,
-        });
+        let keeps_subnormals = *keeps_subnormals && !step.op.traits().only_moves;
+        self.plan.steps.push(Step { guard: *guard, nodes, reason: reason.map(Into::into), keeps_subnormals, ..step });
+    }
+
+    fn emit_simple(&mut self, op: StepOp, from: &View, to: &View) {
+        self.emit(Step::new(op, vec![from.operand()], vec![to.operand()]));
     }
 
     fn copy(&mut self, from: &View, to: &View) {
         if from != to && !to.layout.shape.contains(&Size::ZERO) {
-            self.emit(StepOp::Copy(()), vec![from.operand()], to.operand());
+            self.emit_simple(StepOp::Copy, from, to);
         }
     }
 
@@ -199,13 +213,13 @@ impl Lowering<'_> {
         }
         let from = self.view(value, None)?;
         let flat = Strided::row_major(&[self.counts.product(&value.shape)]);
-        self.emit(StepOp::Reflow(()), vec![from.operand()], port.map(|_| flat).operand());
+        self.emit_simple(StepOp::Reflow, &from, &port.map(|_| flat));
         Ok(())
     }
 
     /// Emits a node's steps, and returns where its result is.
-    fn node(&mut self, id: usize, node: &Node, ports: &[View]) -> Result<View> {
-        let home = self.homes[id].clone().expect("every living node has a home");
+    fn node(&mut self, id: usize, home: View, ports: &[View]) -> Result<View> {
+        let node = &self.graph.nodes[id];
         match &node.op {
             Op::Input(port) => return Ok(ports[*port].clone()),
             Op::Reshape | Op::Transpose(_) | Op::Slice(_) | Op::Broadcast => {
@@ -230,7 +244,7 @@ impl Lowering<'_> {
             }
             Op::Merge(guards) => {
                 for (branch, &guard) in node.inputs.iter().zip(guards) {
-                    self.guard = Some(guard);
+                    self.current.guard = Some(guard);
                     self.copy_value(
                         branch,
                         &home.map(|layout| layout.slice(&vec![Span::WHOLE; branch.rank()], &branch.shape)),
@@ -238,11 +252,11 @@ impl Lowering<'_> {
                 }
             }
             Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast => self.elementwise(id, &home)?,
-            Op::Conv(conv) => self.conv(conv, node, self.planar[id], &home)?,
-            Op::Step { op: StepOp::Pool(pool), .. } if self.planar[id] => {
-                let image = |view: &View| view.map(|layout| layout.move_last(1).widen(1, 5)).operand();
+            Op::Conv(conv) => self.conv(conv, node, self.placement.planar[id], &home)?,
+            Op::Step { op: StepOp::Pool(pool), .. } if self.placement.planar[id] => {
+                let image = |view: &View| view.map(|layout| layout.move_last(1).widen(1, 5));
                 let input = image(&self.view(&node.inputs[0], None)?);
-                self.emit(StepOp::Pool(Pool { planar: true, ..pool.clone() }), vec![input], image(&home));
+                self.emit_simple(StepOp::Pool(PoolStep { planar: true, ..pool.clone() }), &input, &image(&home));
             }
             Op::Step { op, inner } => self.step(op, *inner, node, &home)?,
         }
@@ -253,7 +267,7 @@ impl Lowering<'_> {
     fn reshape_by_copy(&mut self, from: &View, home: &View) -> View {
         let dense = Strided::row_major(&from.layout.shape);
         let Some(reshaped) = dense.reshape(&home.layout.shape) else {
-            self.emit(StepOp::Reflow(()), vec![from.operand()], home.operand());
+            self.emit_simple(StepOp::Reflow, from, home);
             return home.clone();
         };
         let copy = self.temporary(from.dtype, dense);
@@ -278,11 +292,9 @@ impl Lowering<'_> {
         let mut inputs = Vec::new();
         let mut output = home.clone();
         for (slot, input) in node.inputs.iter().enumerate() {
-            match (op, inner, slot) {
-                (StepOp::Scatter(_), _, 0) => self.copy_value(input, home)?,
-                (_, Some(axis), 0) | (StepOp::Interleave(()), Some(axis), _) => {
-                    inputs.push(self.innermost(input, axis)?)
-                }
+            match inner {
+                _ if slot == 0 && matches!(op, StepOp::Scatter(_)) => self.copy_value(input, home)?,
+                Some(axis) if slot == 0 || *op == StepOp::Interleave => inputs.push(self.innermost(input, axis)?),
                 _ => inputs.push(self.view(input, None)?),
             }
         }
@@ -293,14 +305,12 @@ impl Lowering<'_> {
             inputs[0].layout = inputs[0].layout.widen(1, 5);
             output.layout = output.layout.widen(1, 5);
         }
-        let mut output =
-            if matches!(op, StepOp::ReadCount(()) | StepOp::Fail(_)) { Operand::default() } else { output.operand() };
+        let mut output = output.operand();
         // A step that finds a count may fill the whole capacity.
         output.counted.retain(|counted| Some(counted.count) != node.sets);
-        self.emit(op.clone(), inputs.iter().map(View::operand).collect(), output);
-        if let Some(step) = self.plan.steps.last_mut() {
-            step.sets = node.sets;
-        }
+        let outputs = if behaviour(op).acts_alone { Vec::new() } else { vec![output] };
+        let step = Step::new(op.clone(), inputs.iter().map(View::operand).collect(), outputs);
+        self.emit(Step { sets: node.sets, ..step });
         Ok(())
     }
 }

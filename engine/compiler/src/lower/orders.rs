@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 
 use edge_plan::Op as StepOp;
 
-use crate::graph::{Graph, Node, Op, Size, Strided, Value, reshape_groups};
+use crate::graph::{Graph, Node, Op, Order, Size, Strided, Value, behaviour, reshape_groups};
 
 /// Row-major, but for one axis that is moved innermost.
 pub(super) fn with_innermost(shape: &[Size], axis: usize) -> Strided {
@@ -51,18 +51,11 @@ fn natural(node: &Node, layouts: &[Strided]) -> Option<Strided> {
             let stride = |&axis: &i32| usize::try_from(axis).map_or(chosen, |axis| data.strides[axis]);
             Some(by_strides(shape, indexing.follows.iter().map(stride).collect()))
         }
-        Op::Step {
-            op:
-                StepOp::Reduce(_)
-                | StepOp::Lookup(())
-                | StepOp::Softmax(_)
-                | StepOp::Resample(_)
-                | StepOp::TopK(_)
-                | StepOp::CumulativeSum(_)
-                | StepOp::Scatter(_),
-            ..
-        } => like_largest(&node.inputs[..1]),
-        Op::Input(_) | Op::Step { .. } => None,
+        Op::Step { op, .. } => match behaviour(op).order {
+            Order::AsFirstInput => like_largest(&node.inputs[..1]),
+            Order::RowMajor => None,
+        },
+        Op::Input(_) => None,
         _ => like_largest(&node.inputs),
     }
 }

@@ -21,7 +21,7 @@ impl View {
         let Strided { offset, shape, strides, shifts } = &self.layout;
         Operand {
             buffer: Some(self.buffer),
-            dtype: self.dtype as i32,
+            dtype: self.dtype,
             offset: *offset,
             dims: shape.iter().map(|size| size.capacity() as u64).collect(),
             strides: strides.clone(),

@@ -48,7 +48,7 @@ impl Lowering<'_> {
     /// Stores a row-major tensor that `write` produces.
     pub(super) fn store_with(&mut self, dtype: DType, dims: &[usize], write: impl FnOnce(&mut [u8])) -> Result<View> {
         let offset = self.weights.add(dims.iter().product::<usize>() * dtype.size(), write)? as u64;
-        let buffer = Buffer { region: Region::Weights as i32, offset, ..Buffer::default() };
+        let buffer = Buffer { region: Region::Weights, offset, ..Buffer::default() };
         Ok(self.buffer(buffer, dtype, Strided::row_major(&fixed_shape(dims))))
     }
 

@@ -28,24 +28,26 @@ fn overwrite_dying_inputs(plan: &mut Plan) {
     let mut lifetimes = lifetimes(plan);
     let mut merged: Vec<_> = (0..plan.buffers.len() as u32).collect();
     for (index, step) in plan.steps.iter_mut().enumerate() {
-        for buffer in step.inputs.iter_mut().chain([&mut step.output]).filter_map(|operand| operand.buffer.as_mut()) {
+        for buffer in step.operands_mut().filter_map(|operand| operand.buffer.as_mut()) {
             *buffer = merged[*buffer as usize];
         }
-        let (Some(op), Some(output)) = (&step.op, step.output.buffer) else { continue };
+        let [view @ Operand { buffer: Some(output), .. }] = &step.outputs[..] else { continue };
+        let output = *output;
+
         let (own, Some((born, dies))) = (plan.buffers[output as usize], lifetimes[output as usize]) else { continue };
-        if own.region() != Region::Arena || born != index || step.is_dynamic() {
+        if own.region != Region::Arena || born != index || step.is_dynamic() {
             continue;
         }
         let can_take = |&input: &u32| {
-            let same_view = Operand { buffer: Some(input), ..step.output.clone() };
+            let same_view = Operand { buffer: Some(input), ..view.clone() };
             let mut readers = step.inputs.iter().enumerate().filter(|(_, operand)| operand.buffer == Some(input));
             plan.buffers[input as usize] == own
                 && lifetimes[input as usize].is_some_and(|(_, last)| last == index)
-                && readers.all(|(slot, operand)| op.may_overwrite(slot) && *operand == same_view)
+                && readers.all(|(slot, operand)| step.may_overwrite(slot) && *operand == same_view)
         };
         if let Some(input) = step.inputs.iter().filter_map(|operand| operand.buffer).find(can_take) {
             merged[output as usize] = input;
-            step.output.buffer = Some(input);
+            step.outputs[0].buffer = Some(input);
             lifetimes[input as usize] = lifetimes[input as usize].map(|(first, _)| (first, dies));
         }
     }
@@ -57,12 +59,12 @@ fn drop_unused_buffers(plan: &mut Plan) {
     let mut numbers = Vec::new();
     for (buffer, lifetime) in plan.buffers.iter().zip(lifetimes) {
         numbers.push(kept.len() as u32);
-        if lifetime.is_some() || matches!(buffer.region(), Region::Input | Region::Output) {
+        if lifetime.is_some() || matches!(buffer.region, Region::Input | Region::Output) {
             kept.push(*buffer);
         }
     }
     plan.buffers = kept;
-    let in_steps = plan.steps.iter_mut().flat_map(|step| step.inputs.iter_mut().chain([&mut step.output]));
+    let in_steps = plan.steps.iter_mut().flat_map(|step| step.operands_mut());
     for operand in in_steps.chain(&mut plan.inputs).chain(&mut plan.outputs) {
         operand.buffer = operand.buffer.map(|buffer| numbers[buffer as usize]);
     }
@@ -75,8 +77,10 @@ pub fn place(plan: &mut Plan, overwrite: bool) -> Result<()> {
     drop_unused_buffers(plan);
     let lifetimes = lifetimes(plan);
     let mut is_shared = vec![false; plan.buffers.len()];
-    for operand in plan.steps.iter().filter(|step| step.launch.is_none()).flat_map(|step| step.operands()) {
-        operand.buffer.into_iter().for_each(|buffer| is_shared[buffer as usize] = true);
+    for operand in plan.steps.iter().filter(|step| !step.is_on_gpu()).flat_map(|step| step.operands()) {
+        if let Some(buffer) = operand.buffer {
+            is_shared[buffer as usize] = true;
+        }
     }
     // What only the GPU touches comes first. It becomes an allocation of its own, which needs no cache maintenance.
     let mut arena_bytes = 0;
@@ -84,7 +88,7 @@ pub fn place(plan: &mut Plan, overwrite: bool) -> Result<()> {
         plan.device_bytes = arena_bytes;
         let buffers = plan.buffers.iter_mut().zip(&lifetimes).zip(&is_shared);
         let (buffers, blocks): (Vec<_>, Vec<_>) = buffers
-            .filter(|((buffer, _), is_shared)| buffer.region() == Region::Arena && **is_shared == shared)
+            .filter(|((buffer, _), is_shared)| buffer.region == Region::Arena && **is_shared == shared)
             .filter_map(|((buffer, lifetime), _)| {
                 let (first, last) = (*lifetime)?;
                 let bytes = buffer.bytes.next_multiple_of(Memory::ALIGNMENT as u64);

@@ -6,15 +6,26 @@ use std::collections::{HashMap, HashSet};
 use edge_plan::Result;
 use edge_vocabulary::DType;
 
-use super::import::{Importer, Scope, Typed};
-use super::operators::{Import, Operator};
-use super::proto::{Attribute, attribute_type};
+use super::context::{Context, Typed};
+use super::proto::{Attribute, Graph, attribute_type};
 use crate::graph::{Builder, Constant, Size, Value};
+
+/// Imports a subgraph, which sees the names around its node.
+type ImportBranch<'a, 'b> = &'b dyn Fn(&'a Graph) -> Result<Vec<Typed>>;
+
+/// Where a node stands in its model.
+pub(super) struct Site<'a, 'b> {
+    pub name: &'b str,
+    pub opset: i64,
+    /// How many results the node takes.
+    pub wanted: usize,
+    pub import_branch: ImportBranch<'a, 'b>,
+}
 
 /// Reading an attribute or an input consumes it, and any that is left over is refused.
 pub(super) struct Call<'a, 'b> {
-    importer: &'b Importer<'a>,
-    scope: &'b Scope<'a, 'b>,
+    context: &'b Context<'a>,
+    import_branch: ImportBranch<'a, 'b>,
     name: &'b str,
     inputs: Vec<Option<Typed>>,
     inputs_read: Cell<usize>,
@@ -29,57 +40,45 @@ impl std::ops::Deref for Call<'_, '_> {
     type Target = Builder;
 
     fn deref(&self) -> &Builder {
-        &self.importer.builder
+        &self.context.builder
     }
 }
 
 impl<'a, 'b> Call<'a, 'b> {
     pub fn new(
-        importer: &'b Importer<'a>,
-        scope: &'b Scope<'a, 'b>,
-        name: &'b str,
+        context: &'b Context<'a>,
+        Site { name, opset, wanted, import_branch }: Site<'a, 'b>,
         inputs: Vec<Option<Typed>>,
         attributes: HashMap<&'a str, &'a Attribute>,
-        wanted: usize,
     ) -> Self {
         let first_float = inputs.iter().flatten().find(|input| input.value.dtype == DType::F32);
         // Unless the operator says otherwise, float results have the first float input's type.
-        importer.builder.is_half.set(first_float.is_some_and(|input| input.is_half));
+        context.builder.is_half.set(first_float.is_some_and(|input| input.is_half));
         Self {
-            importer,
-            scope,
+            context,
+            import_branch,
             name,
             inputs,
             inputs_read: Cell::new(0),
             attributes,
             attributes_read: RefCell::default(),
-            opset: scope.opset,
+            opset,
             wanted,
         }
     }
 
     /// Makes float32 of any float64 input, and tells whether there was one.
-    fn narrow_doubles(&mut self) -> Result<bool> {
+    pub fn narrow_doubles(&mut self) -> Result<bool> {
         let mut had_doubles = false;
         for input in self.inputs.iter_mut().flatten().filter(|input| input.value.dtype == DType::F64) {
-            input.value = self.importer.builder.cast(&input.value, DType::F32)?;
+            input.value = self.context.builder.cast(&input.value, DType::F32)?;
             had_doubles = true;
         }
         Ok(had_doubles)
     }
 
-    pub fn run(mut self, operator: &Operator) -> Result<Vec<Typed>> {
-        let is_narrowed = operator.lacks_doubles && self.narrow_doubles()?;
-        let mut values = match operator.import {
-            Import::One(import) => vec![import(&self)?],
-            Import::Several(import) => import(&self)?,
-        };
-        if is_narrowed {
-            self.note(&format!("{} computes in float32 here, though its tensors are float64", operator.name));
-            for value in values.iter_mut().filter(|value| value.dtype == DType::F32) {
-                *value = self.cast(value, DType::F64)?;
-            }
-        }
+    /// Refuses what the operator left unread, and gives its results their types.
+    pub fn finish(self, values: Vec<Value>) -> Result<Vec<Typed>> {
         let unread = self.attributes.keys().filter(|name| !self.attributes_read.borrow().contains(**name)).min();
         ensure!(
             unread.is_none(),
@@ -153,7 +152,7 @@ impl<'a, 'b> Call<'a, 'b> {
 
     /// Converts a result to a type of the model's.
     pub fn convert(&self, value: &Value, dtype: DType) -> Result<Value> {
-        self.adopt(self.importer.widen(self.cast(value, dtype)?)?)
+        self.adopt(self.context.widen(self.cast(value, dtype)?)?)
     }
 
     fn adopt(&self, typed: Typed) -> Result<Value> {
@@ -165,7 +164,7 @@ impl<'a, 'b> Call<'a, 'b> {
     pub fn capacity(&self, searched: &[Value], worst_case: usize) -> usize {
         // A search of constants is folded, and has no capacity.
         let depends_on_data = searched.iter().any(|input| input.constant().is_none());
-        let given = depends_on_data.then(|| self.importer.capacity(self.name)).flatten();
+        let given = depends_on_data.then(|| self.context.capacity(self.name)).flatten();
         if let Some(given) = given.filter(|&given| given > worst_case) {
             let node = self.name;
             self.note(&format!("the capacity of {given} changes nothing: node {node:?} finds at most {worst_case}"));
@@ -248,20 +247,20 @@ impl<'a, 'b> Call<'a, 'b> {
 
     pub fn tensor(&self, name: &'static str) -> Result<Option<Value>> {
         let tensor = self.attribute(name, attribute_type::TENSOR)?.and_then(|attribute| attribute.t.as_deref());
-        tensor.map(|tensor| self.adopt(self.importer.constant(tensor)?)).transpose()
+        tensor.map(|tensor| self.adopt(self.context.constant(tensor)?)).transpose()
     }
 
     pub fn sparse_tensor(&self, name: &'static str) -> Result<Option<Value>> {
         let attribute = self.attribute(name, attribute_type::SPARSE_TENSOR)?;
         let sparse = attribute.and_then(|attribute| attribute.sparse_tensor.as_deref());
-        sparse.map(|sparse| self.adopt(self.importer.sparse_constant(sparse)?)).transpose()
+        sparse.map(|sparse| self.adopt(self.context.sparse_constant(sparse)?)).transpose()
     }
 
     /// Imports a subgraph, and returns its results.
     pub fn subgraph(&self, name: &'static str) -> Result<Vec<Value>> {
         let graph =
             required(self.attribute(name, attribute_type::GRAPH)?.and_then(|attribute| attribute.g.as_deref()), name)?;
-        let results = self.importer.subgraph(graph, self.scope);
+        let results = (self.import_branch)(graph);
         self.set_name(self.name);
         results?.into_iter().map(|typed| self.adopt(typed)).collect()
     }

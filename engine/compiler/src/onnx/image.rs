@@ -3,11 +3,9 @@
 use edge_plan::Result;
 use edge_runtime::{Fit, ImageRequest};
 
-use super::{Source, proto};
+use super::proto;
+use super::source::{IMAGE_KEY, Source};
 use crate::graph::Value;
-
-/// The input's name follows it.
-pub(super) const KEY: &str = "edge-run.image.";
 
 const FITS: [(&str, Fit); 3] = [("stretch", Fit::Stretch), ("crop", Fit::Crop), ("letterbox", Fit::Letterbox)];
 
@@ -30,7 +28,7 @@ fn parse(text: &str) -> Option<ImageRequest> {
 
 impl Source {
     pub fn image_request(&self, input: &str) -> Result<ImageRequest> {
-        let entry = self.model.metadata_props.iter().find(|entry| entry.key.strip_prefix(KEY) == Some(input));
+        let entry = self.model.metadata_props.iter().find(|entry| entry.key.strip_prefix(IMAGE_KEY) == Some(input));
         let read = |proto::Entry { key, value }: &proto::Entry| {
             parse(value).ok_or_else(|| error!(InvalidModel, "its metadata {key:?} is {value:?}\nhelp: write it as \"mean=0,0,0 std=1,1,1 fit=stretch bgr=false border=114\""))
         };
@@ -46,7 +44,7 @@ impl Source {
             request.bgr.map(|bgr| format!("bgr={bgr}")),
             request.border.map(|border| format!("border={border}")),
         ];
-        let key = format!("{KEY}{input}");
+        let key = format!("{IMAGE_KEY}{input}");
         let value = fields.into_iter().flatten().collect::<Vec<_>>().join(" ");
         self.model.metadata_props.retain(|entry| entry.key != key);
         self.model.metadata_props.push(proto::Entry { key, value });

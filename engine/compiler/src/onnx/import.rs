@@ -1,32 +1,24 @@
 //! Walks a model's nodes, subgraphs and functions, and has each operator express itself in the graph.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use edge_plan::Result;
 use edge_plan::limits::{MAX_NESTING, MAX_NODES};
 use edge_vocabulary::DType;
 
-use super::call::Call;
+use super::call::{Call, Site};
+use super::context::{Context, Typed};
 use super::inputs::Binding;
 use super::order::{producers_first, reads};
-use super::source::standard_opset;
-use super::{Source, operators, proto, tensor};
+use super::proto::{self, standard_opset};
+use super::source::Source;
+use super::{operators, tensor};
 use crate::graph::{Builder, Graph, Value, fixed_shape};
 
-/// A value, and whether the model takes it to be float16. Such values are float32 until precisions are chosen.
-#[derive(Clone)]
-pub(super) struct Typed {
-    pub value: Value,
-    pub is_half: bool,
-}
-
-pub(super) struct Importer<'a> {
-    pub builder: Builder,
-    source: &'a Source,
+struct Importer<'a> {
+    context: Context<'a>,
     functions: HashMap<[&'a str; 3], &'a proto::Function>,
-    capacities: &'a BTreeMap<String, usize>,
-    used_capacities: RefCell<HashSet<&'a str>>,
     /// Counts nodes as they are met, since functions that call functions multiply.
     nodes_met: Cell<usize>,
     record: Option<&'a RefCell<Record>>,
@@ -34,7 +26,7 @@ pub(super) struct Importer<'a> {
 
 /// What the names outside functions stood for.
 #[derive(Default)]
-pub(crate) struct Record {
+pub struct Record {
     /// The float32 tensors of the main graph.
     pub floats: HashMap<String, Value>,
     /// As the model declares them. None for a name that has two types, in two branches.
@@ -55,7 +47,7 @@ impl Record {
 }
 
 /// The names of one graph or function body.
-pub(super) struct Scope<'a, 'outer> {
+struct Scope<'a, 'outer> {
     /// `None` for an optional argument that a function's caller left out.
     values: HashMap<&'a str, Option<Typed>>,
     outer: Option<&'outer Scope<'a, 'outer>>,
@@ -63,7 +55,7 @@ pub(super) struct Scope<'a, 'outer> {
     attributes: HashMap<&'a str, &'a proto::Attribute>,
     /// Makes the names of a function's nodes unique.
     prefix: String,
-    pub opset: i64,
+    opset: i64,
     depth: usize,
 }
 
@@ -86,11 +78,11 @@ impl<'a> Scope<'a, '_> {
     }
 }
 
-pub(crate) fn import(source: &Source, binding: &Binding, capacities: &BTreeMap<String, usize>) -> Result<Graph> {
+pub fn import(source: &Source, binding: &Binding, capacities: &BTreeMap<String, usize>) -> Result<Graph> {
     import_recording(source, binding, capacities, None)
 }
 
-pub(crate) fn record(source: &Source, binding: &Binding, capacities: &BTreeMap<String, usize>) -> Result<Record> {
+pub fn record(source: &Source, binding: &Binding, capacities: &BTreeMap<String, usize>) -> Result<Record> {
     let record = RefCell::default();
     import_recording(source, binding, capacities, Some(&record))?;
     Ok(record.into_inner())
@@ -102,17 +94,8 @@ fn import_recording(
     capacities: &BTreeMap<String, usize>,
     record: Option<&RefCell<Record>>,
 ) -> Result<Graph> {
-    let functions = source.functions();
-    let builder = Builder::default();
-    let importer = Importer {
-        builder,
-        source,
-        functions,
-        capacities,
-        used_capacities: RefCell::default(),
-        nodes_met: Cell::new(0),
-        record,
-    };
+    let context = Context::new(Builder::new(crate::fold::evaluate), &source.external, capacities);
+    let importer = Importer { context, functions: source.functions(), nodes_met: Cell::new(0), record };
     let opset = standard_opset(&source.model.opset_import).unwrap_or(*operators::OPSETS.end());
     let mut scope = Scope {
         values: HashMap::new(),
@@ -138,50 +121,35 @@ fn import_recording(
         let is_half = declared
             .map_err(|cause| cause.within(format_args!("output {:?}", info.name)))?
             .map_or(typed.is_half, |dtype| dtype == DType::F16);
-        importer.builder.set_name(&info.name);
-        Ok((info.name.clone(), if is_half { importer.builder.cast(&typed.value, DType::F16)? } else { typed.value }))
+        importer.context.builder.set_name(&info.name);
+        Ok((
+            info.name.clone(),
+            if is_half { importer.context.builder.cast(&typed.value, DType::F16)? } else { typed.value },
+        ))
     };
     let outputs = source.graph.output.iter().zip(results).map(output).collect::<Result<_>>()?;
-    if let Some(name) = capacities.keys().find(|name| !importer.used_capacities.borrow().contains(name.as_str())) {
+    if let Some(name) = importer.context.unused_capacity() {
         return Err(error!(
             InvalidArgument,
             "no node named {name:?} has a capacity\nhelp: edge-run inspect lists those that do"
         ));
     }
-    Ok(importer.builder.finish(outputs))
+    Ok(importer.context.builder.finish(outputs))
 }
 
 impl<'a> Importer<'a> {
     fn input(&self, input: &proto::ValueInfo, shape: &[usize]) -> Result<Typed> {
         let declared = input.tensor_type().ok_or_else(|| error!(Unsupported, "it is not a tensor"))?;
-        self.builder.set_name(&input.name);
-        self.widen(self.builder.input(&input.name, tensor::dtype(declared.elem_type)?, fixed_shape(shape))?)
-    }
-
-    /// Brings a float16 value into float32.
-    pub fn widen(&self, value: Value) -> Result<Typed> {
-        if value.dtype != DType::F16 {
-            return Ok(Typed { value, is_half: false });
-        }
-        Ok(Typed { value: self.builder.cast(&value, DType::F32)?, is_half: true })
-    }
-
-    pub fn constant(&self, tensor: &proto::Tensor) -> Result<Typed> {
-        self.widen(tensor::constant(tensor, Some(self.source))?.into())
-    }
-
-    pub fn sparse_constant(&self, sparse: &proto::SparseTensor) -> Result<Typed> {
-        self.widen(tensor::densified(sparse, self.source)?.into())
-    }
-
-    pub fn capacity(&self, node: &str) -> Option<usize> {
-        let (name, &capacity) = self.capacities.get_key_value(node)?;
-        self.used_capacities.borrow_mut().insert(name);
-        Some(capacity)
+        self.context.builder.set_name(&input.name);
+        self.context.widen(self.context.builder.input(
+            &input.name,
+            tensor::dtype(declared.elem_type)?,
+            fixed_shape(shape),
+        )?)
     }
 
     /// Imports a branch, which sees the names around it.
-    pub fn subgraph(&self, graph: &'a proto::Graph, outer: &Scope<'a, '_>) -> Result<Vec<Typed>> {
+    fn subgraph(&self, graph: &'a proto::Graph, outer: &Scope<'a, '_>) -> Result<Vec<Typed>> {
         let attributes = outer.attributes.clone();
         let prefix = outer.prefix.clone();
         self.graph(
@@ -199,16 +167,16 @@ impl<'a> Importer<'a> {
 
     fn graph(&self, graph: &'a proto::Graph, scope: &mut Scope<'a, '_>) -> Result<Vec<Typed>> {
         let mut define = |name: &'a str, read: &dyn Fn() -> Result<Typed>| {
-            self.builder.set_name(name);
+            self.context.builder.set_name(name);
             let typed = read().map_err(|cause| cause.within(format_args!("tensor {name:?}")))?;
             scope.values.insert(name, Some(typed));
             Ok::<_, edge_plan::Error>(())
         };
         for tensor in &graph.initializer {
-            define(&tensor.name, &|| self.constant(tensor))?;
+            define(&tensor.name, &|| self.context.constant(tensor))?;
         }
         for sparse in &graph.sparse_initializer {
-            define(&sparse.values.name, &|| self.sparse_constant(sparse))?;
+            define(&sparse.values.name, &|| self.context.sparse_constant(sparse))?;
         }
         self.body(&graph.node, &graph.output.iter().map(|output| &*output.name).collect::<Vec<_>>(), scope)
     }
@@ -256,9 +224,11 @@ impl<'a> Importer<'a> {
         let outputs = if let Some(function) = self.functions.get(&[&*node.domain, &*node.op_type, &*node.overload]) {
             self.call_function(function, inputs, attributes, name, scope)?
         } else {
-            self.builder.set_name(name);
+            self.context.builder.set_name(name);
             let operator = operators::find(node).ok_or_else(|| error!(Unsupported, "the operator is not supported"))?;
-            Call::new(self, scope, name, inputs, attributes, wanted).run(operator)?
+            let import_branch = |graph| self.subgraph(graph, scope);
+            let site = Site { name, opset: scope.opset, wanted, import_branch: &import_branch };
+            operator.run(Call::new(&self.context, site, inputs, attributes))?
         };
         ensure!(
             outputs.len() >= wanted,

@@ -11,7 +11,7 @@ use super::proto::{Dimension, ValueInfo};
 use crate::ShapeSpec;
 
 /// The inputs' shapes in one plan.
-pub(crate) struct Binding {
+pub struct Binding {
     pub batch: u32,
     pub shapes: Vec<Vec<usize>>,
 }
@@ -52,7 +52,7 @@ impl Source {
 }
 
 /// One binding for each batch size.
-pub(crate) fn bind(source: &Source, given: &BTreeMap<String, ShapeSpec>) -> Result<Vec<Binding>> {
+pub fn bind(source: &Source, given: &BTreeMap<String, ShapeSpec>) -> Result<Vec<Binding>> {
     let inputs = source.inputs();
     let mut symbols = HashMap::new();
     for (name, ShapeSpec(sizes)) in given {

@@ -1,22 +1,27 @@
 //! Reading and writing ONNX.
 
 mod call;
+mod context;
+mod external;
 mod image;
 mod import;
 mod inputs;
 mod names;
+mod operator;
 mod operators;
 mod order;
 pub mod proto;
 mod source;
+mod support;
 mod tensor;
 mod upgrade;
 mod write;
 
-pub(crate) use import::{Record, import, record};
-pub(crate) use inputs::bind;
+pub use import::{Record, import, record};
+pub use inputs::bind;
 pub use operators::{OPSETS, operator_table};
-pub(crate) use order::{producers_first, reads};
+pub use order::{producers_first, reads};
 pub use source::Source;
+pub use support::check_operators;
 pub use tensor::{Tensor, decode_tensor};
 pub use write::{Attribute, Writer};

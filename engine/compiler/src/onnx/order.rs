@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::proto;
 
 /// The names that a node reads, with those that its subgraphs take from outside.
-pub(crate) fn reads(node: &proto::Node) -> Box<dyn Iterator<Item = &str> + '_> {
+pub fn reads(node: &proto::Node) -> Box<dyn Iterator<Item = &str> + '_> {
     let inner = node
         .subgraphs()
         .flat_map(|graph| graph.node.iter().flat_map(reads).chain(graph.output.iter().map(|output| &*output.name)));
@@ -13,7 +13,7 @@ pub(crate) fn reads(node: &proto::Node) -> Box<dyn Iterator<Item = &str> + '_> {
 }
 
 /// The file's order, but with each node after those that it reads. A cycle is left for the importer to report.
-pub(crate) fn producers_first(nodes: &[proto::Node]) -> Vec<&proto::Node> {
+pub fn producers_first(nodes: &[proto::Node]) -> Vec<&proto::Node> {
     let outputs =
         nodes.iter().enumerate().rev().flat_map(|(index, node)| node.output.iter().map(move |name| (&**name, index)));
     let producers: HashMap<_, _> = outputs.filter(|(name, _)| !name.is_empty()).collect();

@@ -107,11 +107,7 @@ impl Node {
 
     /// Its operator, after the domain if that is not the standard one.
     pub fn qualified_type(&self) -> String {
-        if super::source::is_standard(&self.domain) {
-            self.op_type.clone()
-        } else {
-            format!("{}.{}", self.domain, self.op_type)
-        }
+        if is_standard(&self.domain) { self.op_type.clone() } else { format!("{}.{}", self.domain, self.op_type) }
     }
 
     pub fn attribute(&self, name: &str) -> Option<&Attribute> {
@@ -279,4 +275,13 @@ pub(super) struct GraphCensus {
     pub output: Vec<()>,
     #[prost(message, repeated, tag = 15)]
     pub sparse_initializer: Vec<()>,
+}
+
+pub(super) fn is_standard(domain: &str) -> bool {
+    matches!(domain, "" | "ai.onnx")
+}
+
+/// Merged models import it several times, and the highest counts.
+pub(super) fn standard_opset(imports: &[Opset]) -> Option<i64> {
+    imports.iter().filter(|opset| is_standard(&opset.domain)).map(|opset| opset.version).max()
 }

@@ -1,17 +1,18 @@
 //! An ONNX file, decoded in place, and the external data beside it.
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::fmt::Write;
-use std::path::{Component, Path, PathBuf};
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
 
 use edge_plan::Result;
 use edge_plan::limits::MAX_NODES;
 use prost::Message;
 use prost::bytes::Bytes;
 
-use super::operators::{self, OPSETS};
-use super::{image, proto, tensor};
+use super::external::ExternalData;
+use super::{proto, tensor};
+
+/// Of the metadata that holds an input's preprocessing. The input's name follows it.
+pub(super) const IMAGE_KEY: &str = "edge-run.image.";
 
 /// What people most often have in place of a model, by how the file begins.
 const IMPOSTORS: [(&[u8], &str); 7] = [
@@ -36,11 +37,9 @@ const IMPOSTORS: [(&[u8], &str); 7] = [
 #[derive(Clone)]
 pub struct Source {
     /// Without its graph.
-    pub(crate) model: proto::Model,
-    pub(crate) graph: proto::Graph,
-    /// The file, if there is one: external data lies beside it.
-    path: Option<PathBuf>,
-    external: RefCell<HashMap<String, Bytes>>,
+    pub model: proto::Model,
+    pub graph: proto::Graph,
+    pub(super) external: ExternalData,
 }
 
 impl Source {
@@ -79,23 +78,27 @@ impl Source {
         if model.opset_import.is_empty() || graph.output.is_empty() {
             return Err(unreadable("it has no opset or no outputs"));
         }
-        Ok(Self { model, graph, path: path.map(Path::to_owned), external: RefCell::default() })
+        Ok(Self { model, graph, external: ExternalData::beside(path) })
     }
 
     pub fn metadata(&self) -> impl Iterator<Item = (&str, &str)> {
-        let entries = self.model.metadata_props.iter().filter(|entry| !entry.key.starts_with(image::KEY));
+        let entries = self.model.metadata_props.iter().filter(|entry| !entry.key.starts_with(IMAGE_KEY));
         entries.map(|entry| (&*entry.key, &*entry.value))
     }
 
     /// The model with its external data brought in.
-    pub(crate) fn whole(&self) -> Result<proto::Model> {
+    pub fn whole(&self) -> Result<proto::Model> {
         let mut model = proto::Model { graph: Some(self.graph.clone()), ..self.model.clone() };
         let (mut graphs, mut nodes): (Vec<_>, Vec<_>) = (model.graph.iter_mut().collect(), Vec::new());
         nodes.extend(model.functions.iter_mut().flat_map(|function| &mut function.node));
         while !(graphs.is_empty() && nodes.is_empty()) {
             for graph in graphs.drain(..) {
                 let sparse = graph.sparse_initializer.iter_mut().flat_map(proto::SparseTensor::parts);
-                graph.initializer.iter_mut().chain(sparse).try_for_each(|stored| tensor::bring_in(stored, self))?;
+                graph
+                    .initializer
+                    .iter_mut()
+                    .chain(sparse)
+                    .try_for_each(|stored| tensor::bring_in(stored, &self.external))?;
                 nodes.extend(&mut graph.node);
             }
             for attribute in nodes.drain(..).flat_map(|node| &mut node.attribute) {
@@ -105,7 +108,7 @@ impl Source {
                     .as_deref_mut()
                     .into_iter()
                     .chain(sparse)
-                    .try_for_each(|stored| tensor::bring_in(stored, self))?;
+                    .try_for_each(|stored| tensor::bring_in(stored, &self.external))?;
                 graphs.extend(attribute.g.as_deref_mut());
             }
         }
@@ -113,7 +116,7 @@ impl Source {
     }
 
     /// The inputs that the caller supplies. Old exporters list every weight among them too.
-    pub(crate) fn inputs(&self) -> Vec<&proto::ValueInfo> {
+    pub fn inputs(&self) -> Vec<&proto::ValueInfo> {
         let sparse = self.graph.sparse_initializer.iter().map(|sparse| &sparse.values);
         let weights: HashSet<_> = self.graph.initializer.iter().chain(sparse).map(|tensor| &tensor.name).collect();
         self.graph.input.iter().filter(|input| !weights.contains(&input.name)).collect()
@@ -131,86 +134,4 @@ impl Source {
             .map(|function| ([&*function.domain, &*function.name, &*function.overload], function))
             .collect()
     }
-
-    /// Refuses a model with operators that are not supported, listing all of them.
-    pub(crate) fn check_operators(&self) -> Result<()> {
-        if let Some(version) = standard_opset(&self.model.opset_import).filter(|version| !OPSETS.contains(version)) {
-            return Err(error!(
-                Unsupported,
-                "it uses opset {version}, and opsets {} to {} are supported\nhelp: export it again, or convert it with onnx.version_converter",
-                OPSETS.start(),
-                OPSETS.end()
-            ));
-        }
-        let mut functions = self.functions();
-        let mut visited = HashSet::new();
-        let mut pending = vec![&self.graph.node];
-        let mut missing = BTreeMap::<String, Vec<&str>>::new();
-        while let Some(nodes) = pending.pop() {
-            for node in nodes {
-                let key = [&*node.domain, &*node.op_type, &*node.overload];
-                pending.extend(node.subgraphs().map(|graph| &graph.node));
-                if let Some(function) = functions.remove(&key) {
-                    pending.push(&function.node);
-                    visited.insert(key);
-                } else if !visited.contains(&key) && operators::find(node).is_none() {
-                    missing.entry(node.qualified_type()).or_default().push(node.label());
-                }
-            }
-        }
-        let mut text = String::new();
-        for (operator, nodes) in &missing {
-            let more = if nodes.len() > 5 { format!(" and {} more", nodes.len() - 5) } else { String::new() };
-            let _ = write!(text, "\n  {}: nodes {:?}{more}", operator.escape_debug(), &nodes[..nodes.len().min(5)]);
-        }
-        let repeats = missing.keys().any(|name| matches!(&**name, "Loop" | "Scan"));
-        let help = if repeats {
-            "Loop and Scan cannot be planned ahead: unroll them by tracing when exporting, or move them to the caller; "
-        } else {
-            ""
-        };
-        ensure!(
-            missing.is_empty(),
-            Unsupported,
-            "it uses operators that are not supported:{text}\nhelp: {help}docs/operators.md lists the supported operators"
-        );
-        Ok(())
-    }
-
-    /// The whole of a file of external data, which must lie within the model's folder.
-    pub(super) fn external_file(&self, location: &str) -> Result<Bytes> {
-        if let Some(bytes) = self.external.borrow().get(location) {
-            return Ok(bytes.clone());
-        }
-        let model = self.path.as_deref().ok_or_else(|| {
-            error!(InvalidArgument, "its data is in {location:?}, so the model must be opened from a file")
-        })?;
-        let escapes = || error!(InvalidModel, "its external data {location:?} lies outside the model's folder");
-        if !Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
-            return Err(escapes());
-        }
-        let unreadable = |cause| {
-            error!(Io, "cannot read its external data {location:?}: {cause}\nhelp: keep that file beside the model")
-        };
-        let folder = model.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-        let file = folder.join(super::names::to_path(location)).canonicalize().map_err(unreadable)?;
-        // Download caches link both the model and its data into one other folder.
-        let folders =
-            [folder.canonicalize().ok(), model.canonicalize().ok().and_then(|model| Some(model.parent()?.to_owned()))];
-        if !folders.iter().flatten().any(|folder| file.starts_with(folder)) {
-            return Err(escapes());
-        }
-        let bytes = Bytes::from_owner(edge_runtime::SteadyFile::open(&file).map_err(unreadable)?);
-        self.external.borrow_mut().insert(location.into(), bytes.clone());
-        Ok(bytes)
-    }
-}
-
-pub(super) fn is_standard(domain: &str) -> bool {
-    matches!(domain, "" | "ai.onnx")
-}
-
-/// Merged models import it several times, and the highest counts.
-pub(super) fn standard_opset(imports: &[proto::Opset]) -> Option<i64> {
-    imports.iter().filter(|opset| is_standard(&opset.domain)).map(|opset| opset.version).max()
 }

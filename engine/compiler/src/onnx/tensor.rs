@@ -5,7 +5,8 @@ use edge_vocabulary::DType;
 use prost::Message;
 use prost::bytes::Bytes;
 
-use super::{Source, proto};
+use super::external::ExternalData;
+use super::proto;
 use crate::graph::Constant;
 
 /// The most that a sparse tensor may take once its zeros are filled in.
@@ -51,9 +52,9 @@ fn sizes(dims: &[i64]) -> Result<Vec<usize>> {
     sizes.ok_or_else(|| error!(InvalidModel, "its shape {dims:?} has a negative size"))
 }
 
-pub(super) fn constant(tensor: &proto::Tensor, source: Option<&Source>) -> Result<Constant> {
+pub(super) fn constant(tensor: &proto::Tensor, files: Option<&ExternalData>) -> Result<Constant> {
     let dims = sizes(&tensor.dims)?;
-    let raw = if tensor.data_location == 1 { external(tensor, &dims, source)? } else { tensor.raw_data.clone() };
+    let raw = if tensor.data_location == 1 { external(tensor, &dims, files)? } else { tensor.raw_data.clone() };
     let dtype = dtype(tensor.data_type)?;
     let bytes = match dtype {
         _ if !raw.is_empty() => raw,
@@ -65,9 +66,9 @@ pub(super) fn constant(tensor: &proto::Tensor, source: Option<&Source>) -> Resul
     Constant::new(dtype, &dims, bytes)
 }
 
-pub(super) fn densified(sparse: &proto::SparseTensor, source: &Source) -> Result<Constant> {
-    let values = constant(&sparse.values, Some(source))?;
-    let indices = constant(&sparse.indices, Some(source))?;
+pub(super) fn densified(sparse: &proto::SparseTensor, files: &ExternalData) -> Result<Constant> {
+    let values = constant(&sparse.values, Some(files))?;
+    let indices = constant(&sparse.indices, Some(files))?;
     let dims = sizes(&sparse.dims)?;
     let size = values.dtype.size();
     let bytes = dims.iter().try_fold(size, |bytes, &side| bytes.checked_mul(side));
@@ -92,19 +93,19 @@ pub(super) fn densified(sparse: &proto::SparseTensor, source: &Source) -> Result
 }
 
 /// Moves a tensor's external data into it.
-pub(super) fn bring_in(tensor: &mut proto::Tensor, source: &Source) -> Result<()> {
+pub(super) fn bring_in(tensor: &mut proto::Tensor, files: &ExternalData) -> Result<()> {
     if tensor.data_location == 1 {
         let dims: Vec<_> = tensor.dims.iter().map(|&size| size as usize).collect();
-        tensor.raw_data = external(tensor, &dims, Some(source))?;
+        tensor.raw_data = external(tensor, &dims, Some(files))?;
         tensor.data_location = 0;
         tensor.external_data = Vec::new();
     }
     Ok(())
 }
 
-fn external(tensor: &proto::Tensor, dims: &[usize], source: Option<&Source>) -> Result<Bytes> {
+fn external(tensor: &proto::Tensor, dims: &[usize], files: Option<&ExternalData>) -> Result<Bytes> {
     let field = |key: &str| tensor.external_data.iter().find(|entry| entry.key == key).map(|entry| &*entry.value);
-    let (Some(source), Some(location)) = (source, field("location")) else {
+    let (Some(files), Some(location)) = (files, field("location")) else {
         return Err(error!(InvalidModel, "its data is external, and has no place to come from"));
     };
     let number = |key: &str| {
@@ -115,7 +116,7 @@ fn external(tensor: &proto::Tensor, dims: &[usize], source: Option<&Source>) -> 
     let whole = dims.iter().fold(dtype(tensor.data_type)?.size(), |bytes, &size| bytes.saturating_mul(size));
     // Some tools write a length of zero for one that they leave open.
     let length = number("length")?.filter(|&length| length > 0).unwrap_or(whole);
-    let file = source.external_file(location)?;
+    let file = files.file(location)?;
     let start = number("offset")?.unwrap_or(0);
     ensure!(
         start.saturating_add(length) <= file.len(),

@@ -4,8 +4,7 @@ use edge_plan::Result;
 use edge_vocabulary::DType;
 
 use super::Attribute::{Int, Text};
-use super::proto::{Graph, Node};
-use super::source::{is_standard, standard_opset};
+use super::proto::{Graph, Node, is_standard, standard_opset};
 use super::{Record, Source, Writer, tensor};
 use crate::graph::Constant;
 
@@ -27,7 +26,7 @@ const MOVED: [(&str, i64, &[&str]); 8] = [
 
 impl Source {
     /// `record` comes from importing the model, so that is valid. Tells whether any node may have changed.
-    pub(crate) fn upgrade(&mut self, record: &Record) -> Result<bool> {
+    pub fn upgrade(&mut self, record: &Record) -> Result<bool> {
         // From version 4 on, a weight that is listed as an input is one that the caller may replace.
         self.graph.input = self.inputs().into_iter().cloned().collect();
         self.model.ir_version = self.model.ir_version.max(IR_VERSION);

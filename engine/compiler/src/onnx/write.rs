@@ -17,7 +17,7 @@ pub enum Attribute<'a> {
 }
 
 impl Attribute<'_> {
-    pub(crate) fn named(self, name: &str) -> proto::Attribute {
+    pub fn named(self, name: &str) -> proto::Attribute {
         let typed = |r#type| proto::Attribute { name: name.into(), r#type, ..Default::default() };
         match self {
             Self::Int(value) => proto::Attribute { i: Some(value), ..typed(attribute_type::INT) },
@@ -40,7 +40,7 @@ pub struct Writer {
 
 impl Writer {
     /// A writer of additions to a graph, whose names start with `word` and do not collide with the graph's.
-    pub(crate) fn beside(graph: &proto::Graph, word: &str) -> Self {
+    pub fn beside(graph: &proto::Graph, word: &str) -> Self {
         let mut prefix = format!("{word}/");
         while graph
             .node
@@ -59,7 +59,7 @@ impl Writer {
         Self { names: self.names - 1000, ..Self::default() }
     }
 
-    pub(crate) fn fresh(&mut self, stem: &str) -> String {
+    pub fn fresh(&mut self, stem: &str) -> String {
         self.names += 1;
         format!("{}{stem}_{}", self.prefix, self.names)
     }

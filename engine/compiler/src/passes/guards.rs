@@ -2,10 +2,9 @@
 //!
 //! A guard is added to a tensor, bounds it, or is chosen in its place. A tiny factor is a weight, and no guard.
 
-use edge_plan::Op as StepOp;
 use edge_vocabulary::{Binary, DType, Unary};
 
-use crate::graph::{Constant, Graph, Node, Op, Origin, Value};
+use crate::graph::{Constant, Graph, Node, Op, Origin, Value, behaviour};
 
 /// How small a value gets where the data are zero, if a guard decides that.
 type Floor = Option<f64>;
@@ -27,6 +26,7 @@ fn floor(node: &Node, floors: &[Floor]) -> Floor {
     };
     let least = |inputs: &[Value]| inputs.iter().filter_map(of).reduce(f64::min);
     let carried = |input: &Value| floors[input.node()?];
+    let least_carried = || node.inputs.iter().filter_map(carried).reduce(f64::min);
     match &node.op {
         _ if !node.dtype.is_float() => None,
         Op::Unary(function) => match function.kind {
@@ -44,11 +44,8 @@ fn floor(node: &Node, floors: &[Floor]) -> Floor {
         Op::Binary(Binary::Mul) => node.inputs.iter().filter_map(carried).reduce(|a, b| a * b),
         Op::Binary(Binary::Div) => carried(&node.inputs[0]),
         Op::Select => least(&node.inputs[1..]),
-        Op::Cast
-        | Op::Merge(_)
-        | Op::Step {
-            op: StepOp::Reduce(_) | StepOp::CumulativeSum(_) | StepOp::Pool(_) | StepOp::Resample(_), ..
-        } => node.inputs.iter().filter_map(carried).reduce(f64::min),
+        Op::Cast | Op::Merge(_) => least_carried(),
+        Op::Step { op, .. } if behaviour(op).carries_guards => least_carried(),
         op => least(&node.inputs[..op.moved_inputs().min(node.inputs.len())]),
     }
 }

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use edge_plan::{Op as StepOp, Result};
 use edge_vocabulary::{Binary, DType, Function, Unary};
 
-use crate::graph::{Conv, Form, Graph, Node, Op, Origin, Value, may_compute_coordinates};
+use crate::graph::{Conv, Form, Graph, Node, Op, Origin, Value, behaviour, may_compute_coordinates};
 use crate::{Options, Precision};
 
 const LARGEST: f32 = 65504.0;
@@ -145,18 +145,12 @@ fn wanted(graph: &Graph, uses: &[Option<usize>], is_half: &[bool]) -> Vec<bool> 
 }
 
 fn reason(op: &Op) -> Option<&'static str> {
-    Some(match op {
-        Op::Step { op: StepOp::Reduce(_) | StepOp::CumulativeSum(_), .. } => "long sums keep float32",
-        Op::Step { op: StepOp::Softmax(_) | StepOp::Normalize(_) | StepOp::Lrn(_), .. } => {
-            "normalisations keep float32"
-        }
-        Op::Step { op: StepOp::MatMul(()), .. } => "products of two computed tensors have no bound",
-        Op::Step { op: StepOp::Resample(_) | StepOp::GridSample(_) | StepOp::RoiAlign(_), .. } => {
-            "interpolation keeps float32"
-        }
-        _ if op.is_elementwise() => "its result does not lead only into float16 layers",
-        _ => "an input is float32",
-    })
+    if let Op::Step { op, .. } = op
+        && let Some(reason) = behaviour(op).keeps_float32
+    {
+        return Some(reason);
+    }
+    Some(if op.is_elementwise() { "its result does not lead only into float16 layers" } else { "an input is float32" })
 }
 
 /// Gives the nodes their new types, with a conversion wherever a user needs the other one.

@@ -82,7 +82,7 @@ pub(super) fn explain(graph: &mut Graph) {
             Op::Conv(conv) if conv.integer.is_none() && conv.filter.weights.codes.is_some() => {
                 check(nodes, conv, &node.inputs[0]).err()
             }
-            Op::Step { op: edge_plan::Op::MatMul(()), .. } if node.dtype == DType::F32 => {
+            Op::Step { op: edge_plan::Op::MatMul, .. } if node.dtype == DType::F32 => {
                 let is_quantized = node.inputs.iter().all(|input| dequantized(nodes, input).is_some());
                 is_quantized.then_some("integer products need constant weights")
             }

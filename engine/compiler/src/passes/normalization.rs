@@ -11,7 +11,7 @@ use crate::graph::{Constant, Node, Op, Value};
 fn reduction<'a>(matcher: &Matcher<'a>, value: &Value, kind: Reduction) -> Option<(&'a Value, usize)> {
     let node = matcher
         .producer(value)
-        .filter(|node| matches!(node.op, Op::Step { op: StepOp::Reduce(own), .. } if own == kind as i32))?;
+        .filter(|node| matches!(node.op, Op::Step { op: StepOp::Reduce(own), .. } if own == kind))?;
     let mut axes = (0..node.shape.len()).filter(|&axis| node.shape[axis] != node.inputs[0].shape[axis]);
     axes.next().filter(|_| axes.next().is_none()).map(|axis| (&node.inputs[0], axis))
 }
@@ -27,7 +27,7 @@ pub(super) fn softmax(matcher: &Matcher, node: &Node) -> Rewrite {
     let [powers, total] = operands(node, Binary::Div)?;
     let (_, axis) = reduction(matcher, total, Reduction::Sum).filter(|(summed, _)| summed.is(powers))?;
     let x = less_its(matcher, matcher.unary(powers, Unary::Exp)?.1, Reduction::Max, axis)?;
-    Some((Op::step(StepOp::Softmax(Softmax { axis: axis as u32, logarithmic: false })), vec![x.clone()]))
+    Some((Op::step(StepOp::Softmax(Softmax { axis, logarithmic: false })), vec![x.clone()]))
 }
 
 pub(super) fn layer_norm(matcher: &Matcher, node: &Node) -> Rewrite {

@@ -22,5 +22,5 @@ pub(super) fn of_two(matcher: &Matcher, node: &Node) -> Rewrite {
         && split.shape == halves
         && *order == swapped
         && node.shape == join.shape;
-    matches.then(|| (Op::Step { op: StepOp::Interleave(()), inner: Some(axis) }, join.inputs.clone()))
+    matches.then(|| (Op::Step { op: StepOp::Interleave, inner: Some(axis) }, join.inputs.clone()))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Check, require};
+use super::Check;
 use crate::{Operand, Plan, Region};
 
 /// Returns the most bytes of the arena that are alive at once.
@@ -10,7 +10,7 @@ pub(super) fn check(plan: &Plan) -> Check<usize> {
     let in_arena = |operand: &Operand| {
         let index = operand.buffer? as usize;
         let buffer = &plan.buffers[index];
-        (buffer.region() == Region::Arena && buffer.bytes > 0 && !operand.dims.contains(&0)).then_some((index, buffer))
+        (buffer.region == Region::Arena && buffer.bytes > 0 && !operand.dims.contains(&0)).then_some((index, buffer))
     };
     let mut uses_left = vec![0usize; plan.buffers.len()];
     for (index, _) in plan.steps.iter().flat_map(|step| step.operands()).filter_map(in_arena) {
@@ -23,14 +23,15 @@ pub(super) fn check(plan: &Plan) -> Check<usize> {
     let mut alive_bytes = 0;
     let mut most_bytes = 0;
     for step in &plan.steps {
-        require(
-            step.inputs.iter().filter_map(in_arena).all(|(index, _)| written[index]),
-            "a buffer is read before it is written",
-        )?;
-        if let Some((index, buffer)) = in_arena(&step.output).filter(|&(index, _)| !written[index]) {
+        let is_ready = step.reads().filter_map(in_arena).all(|(index, _)| written[index]);
+        require!(is_ready, "a buffer is read before it is written");
+        for (index, buffer) in step.writes().filter_map(in_arena) {
+            if written[index] {
+                continue;
+            }
             let end = buffer.offset + buffer.bytes;
             let neighbour_end = alive.range(..end).next_back().map_or(0, |(_, &end)| end);
-            require(neighbour_end <= buffer.offset, "two buffers that are alive together overlap")?;
+            require!(neighbour_end <= buffer.offset, "two buffers that are alive together overlap");
             alive.insert(buffer.offset, end);
             written[index] = true;
             alive_bytes += buffer.bytes;

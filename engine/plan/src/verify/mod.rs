@@ -2,16 +2,18 @@
 //!
 //! The verifier proves that operands stay in their buffers, buffers in their regions, and that nothing is written
 //! while something else needs it. Each kernel's constructor then proves that it stays within its operands. Together
-//! they make the kernels' `unsafe` sound for any file. Operands whose size depends on the data are checked again on
-//! each run.
+//! they keep the CPU's kernels within their memory, whatever the plan. Operands whose size depends on the data are
+//! checked again on each run. A GPU's code cannot be checked.
 
 mod lifetimes;
 mod overlap;
+#[cfg(test)]
+mod tests;
 
-use edge_vocabulary::{Binary, DType, Layout, MAX_MAP_INPUTS, Refusal};
+use edge_vocabulary::{Layout, Refusal};
 
-use crate::limits::{MAX_BYTES, MAX_NODES, MAX_PLANS};
-use crate::{Buffer, Memory, Operand, Plan, Port, Program, Region, Result, Step, error};
+use crate::limits::{MAX_BYTES, MAX_NODES, MAX_PLANS, MAX_STEP_OUTPUTS};
+use crate::{Buffer, Memory, Op, Operand, Plan, Port, Program, Region, Result, Step, error};
 
 /// A program that passed, for weights of a certain length.
 pub struct Verified {
@@ -37,13 +39,12 @@ impl Verified {
 
 type Check<T = ()> = std::result::Result<T, Refusal>;
 
-fn require(holds: bool, refusal: Refusal) -> Check {
-    if holds { Ok(()) } else { Err(refusal) }
-}
+/// In how many parts the driver may be given one launch.
+const MOST_LAUNCH_PARTS: u32 = 1 << 16;
 
 pub fn verify(program: Program, weights_bytes: usize) -> Result<Verified> {
     let invalid = |refusal: Refusal| error!(InvalidModel, "the plan is invalid: {refusal}");
-    require((1..=MAX_PLANS).contains(&program.plans.len()), "it has no plans, or too many").map_err(invalid)?;
+    check_plan_count(&program).map_err(invalid)?;
     let mut arena_floor_bytes = 0;
     for plan in &program.plans {
         check_tables(&program, plan, weights_bytes as u64).map_err(invalid)?;
@@ -60,59 +61,65 @@ pub fn verify(program: Program, weights_bytes: usize) -> Result<Verified> {
 /// Checks weights that opening derives for a verified step, as those in a file are checked. `operand` is their view
 /// of `buffer`, which lies in a region of `region_bytes`. Returns where they start there.
 pub fn verify_derived_weights(operand: &Operand, buffer: &Buffer, region_bytes: u64) -> Check<usize> {
-    require(region_bytes <= MAX_BYTES && !operand.is_dynamic(), "the weights are too large, or have counts")?;
+    require!(region_bytes <= MAX_BYTES, "the weights are too large");
+    require!(!operand.is_dynamic(), "the weights have counts");
     check_buffer(buffer, region_bytes)?;
     operand.locate(&operand.layout()?, buffer, &[])
 }
 
+fn check_plan_count(program: &Program) -> Check {
+    require!(!program.plans.is_empty(), "it has no plans");
+    require!(program.plans.len() <= MAX_PLANS, "it has too many plans");
+    Ok(())
+}
+
 fn check_buffer(buffer: &Buffer, region_bytes: u64) -> Check {
-    require(
-        buffer.offset.checked_add(buffer.bytes).is_some_and(|end| end <= region_bytes),
-        "a buffer leaves its region",
-    )?;
-    require(buffer.offset.is_multiple_of(Memory::ALIGNMENT as u64), "a buffer is misaligned")
+    let end = buffer.offset.checked_add(buffer.bytes);
+    require!(end.is_some_and(|end| end <= region_bytes), "a buffer leaves its region");
+    require!(buffer.offset.is_multiple_of(Memory::ALIGNMENT as u64), "a buffer is misaligned");
+    Ok(())
 }
 
 fn check_tables(program: &Program, plan: &Plan, weights_bytes: u64) -> Check {
-    require(
-        plan.arena_bytes <= MAX_BYTES && plan.device_bytes <= plan.arena_bytes && plan.steps.len() <= MAX_NODES,
-        "the arena or the list of steps is too large",
-    )?;
+    require!(plan.arena_bytes <= MAX_BYTES, "the arena is too large");
+    require!(plan.device_bytes <= plan.arena_bytes, "the GPU's part is larger than the arena");
+    require!(plan.device_bytes == 0 || program.gpu.is_some(), "the GPU has memory but no code");
+    require!(plan.steps.len() <= MAX_NODES, "there are too many steps");
     for (index, buffer) in plan.buffers.iter().enumerate() {
-        let owns =
-            |ports: &[Operand]| ports.get(buffer.port as usize).is_some_and(|port| port.buffer == Some(index as u32));
-        let region_bytes = match Region::try_from(buffer.region).map_err(|_| "a buffer is in no known region")? {
+        let port_bytes = |views: &[Operand]| {
+            let is_own = views.get(buffer.port as usize).is_some_and(|view| view.buffer == Some(index as u32));
+            require!(is_own, "an input or output has a second buffer");
+            require!(buffer.offset == 0, "an input or output does not start its region");
+            Ok(MAX_BYTES)
+        };
+        let region_bytes = match buffer.region {
             Region::Arena => plan.arena_bytes,
             Region::Weights => weights_bytes,
-            Region::Input if owns(&plan.inputs) && buffer.offset == 0 => MAX_BYTES,
-            Region::Output if owns(&plan.outputs) && buffer.offset == 0 => MAX_BYTES,
-            Region::Input | Region::Output => return Err("an input or output has a second buffer"),
+            Region::Input => port_bytes(&plan.inputs)?,
+            Region::Output => port_bytes(&plan.outputs)?,
         };
         check_buffer(buffer, region_bytes)?;
     }
-    for (index, count) in plan.counts.iter().enumerate() {
-        if let Some(function) = count.function {
-            Binary::try_from(function)?;
-            require((count.left.max(count.right) as usize) < index, "a count depends on a later one")?;
-        }
+    for (index, count) in plan.counts.iter().enumerate().filter(|(_, count)| count.function.is_some()) {
+        require!((count.left.max(count.right) as usize) < index, "a count depends on a later one");
     }
     check_ports(plan, &program.inputs, &plan.inputs, Region::Input)?;
     check_ports(plan, &program.outputs, &plan.outputs, Region::Output)
 }
 
 fn check_ports(plan: &Plan, ports: &[Port], views: &[Operand], region: Region) -> Check {
-    require(ports.len() == views.len(), "a plan has other inputs or outputs than the model")?;
+    require!(ports.len() == views.len(), "a plan has other inputs or outputs than the model");
     for (index, (port, view)) in ports.iter().zip(views).enumerate() {
         let layout = check_operand(plan, view)?;
         let buffer = buffer_of(plan, view).ok_or("an input or output has no buffer")?;
-        let bytes = layout.len() * DType::try_from(port.dtype)?.size();
-        require(
-            (buffer.region, buffer.port as usize, buffer.bytes) == (region as i32, index, bytes as u64)
-                && (view.dtype, view.offset) == (port.dtype, 0)
-                && view.shifts.is_empty()
-                && (region == Region::Output || view.counted.is_empty()),
-            "an input or output does not fill its region",
-        )?;
+        require!(buffer.region == region, "an input or output lies in another region");
+        require!(buffer.port as usize == index, "an input or output has another's buffer");
+        require!(view.dtype == port.dtype, "an input or output has another type than the model's");
+        let bytes = layout.len() * port.dtype.size();
+        require!(buffer.bytes == bytes as u64, "an input or output does not fill its region");
+        require!(view.offset == 0, "an input or output has an offset");
+        require!(view.shifts.is_empty(), "an input or output is shifted");
+        require!(region == Region::Output || view.counted.is_empty(), "an input has a counted axis");
     }
     Ok(())
 }
@@ -121,20 +128,22 @@ fn buffer_of<'a>(plan: &'a Plan, operand: &Operand) -> Option<&'a Buffer> {
     plan.buffers.get(operand.buffer? as usize)
 }
 
+fn has_count(plan: &Plan, count: u32) -> bool {
+    (count as usize) < plan.counts.len()
+}
+
 fn check_operand(plan: &Plan, operand: &Operand) -> Check<Layout> {
     let layout = operand.layout()?;
     if operand.buffer.is_none() {
-        require(!operand.is_dynamic(), "an absent operand has counts")?;
+        require!(!operand.is_dynamic(), "an absent operand has counts");
         return Ok(layout);
     }
     let buffer = buffer_of(plan, operand).ok_or("an operand names no buffer")?;
-    let counts =
-        operand.counted.iter().map(|counted| counted.count).chain(operand.shifts.iter().map(|shift| shift.count));
-    require(
-        counts.into_iter().all(|count| (count as usize) < plan.counts.len())
-            && operand.counted.iter().all(|counted| (counted.axis as usize) < layout.rank()),
-        "an operand names a count or an axis that does not exist",
-    )?;
+    for counted in &operand.counted {
+        require!(has_count(plan, counted.count), "an axis has a count that does not exist");
+        require!((counted.axis as usize) < layout.rank(), "a counted axis does not exist");
+    }
+    require!(operand.shifts.iter().all(|shift| has_count(plan, shift.count)), "a shift's count does not exist");
     if !operand.is_dynamic() {
         operand.locate(&layout, buffer, &[])?;
     }
@@ -142,47 +151,65 @@ fn check_operand(plan: &Plan, operand: &Operand) -> Check<Layout> {
 }
 
 fn check_step(plan: &Plan, step: &Step) -> Check {
-    let op = step.op.as_ref().ok_or("the kind of step is unknown")?;
-    require(step.inputs.len() <= MAX_MAP_INPUTS, "there are too many inputs")?;
-    let written = if let crate::Op::WriteCount(count) = op { Some(*count) } else { None };
-    let mut counts = [step.sets, step.guard, written].into_iter().flatten();
-    require(counts.all(|count| (count as usize) < plan.counts.len()), "a count does not exist")?;
-
-    let output = check_operand(plan, &step.output)?;
-    if let Some(buffer) = buffer_of(plan, &step.output) {
-        require(matches!(buffer.region(), Region::Arena | Region::Output), "the output is read-only")?;
-        require(overlap::is_injective(&output), "the output overlaps itself")?;
+    require!(step.sets.is_none_or(|count| has_count(plan, count)), "it sets a count that does not exist");
+    require!(step.guard.is_none_or(|count| has_count(plan, count)), "its guard does not exist");
+    if let Op::WriteCount(count) = step.op {
+        require!(has_count(plan, count), "it writes a count that does not exist");
     }
-    for (slot, input) in step.inputs.iter().enumerate() {
-        let layout = check_operand(plan, input)?;
-        if input.buffer.is_some() && input.buffer == step.output.buffer {
-            let in_place = op.may_overwrite(slot) && *input == step.output;
-            let apart = input.shifts.is_empty()
-                && step.output.shifts.is_empty()
-                && overlap::are_disjoint((input.offset, &layout), (step.output.offset, &output));
-            require(in_place || apart, "the output overlaps an input")?;
+    require!(step.stages.is_empty() != (step.op == Op::Conv), "a convolution, and nothing else, has stages");
+    // Every pair of a write and another operand is compared.
+    require!(step.outputs.len() <= MAX_STEP_OUTPUTS, "it has too many outputs");
+    for operand in step.operands() {
+        check_operand(plan, operand)?;
+    }
+    if let Some(workspace) = &step.workspace {
+        let is_in_arena = buffer_of(plan, workspace).is_some_and(|buffer| buffer.region == Region::Arena);
+        require!(is_in_arena, "the workspace is not in the arena");
+    }
+    for (position, written) in step.writes().enumerate() {
+        let buffer = buffer_of(plan, written).ok_or("an output is absent")?;
+        require!(matches!(buffer.region, Region::Arena | Region::Output), "an output is read-only");
+        require!(overlap::is_injective(&written.layout()?), "an output overlaps itself");
+        for earlier in step.writes().take(position) {
+            require!(are_apart(earlier, written)?, "two outputs overlap");
+        }
+        for weights in step.weights() {
+            require!(are_apart(weights, written)?, "an output overlaps the weights");
+        }
+        for (slot, input) in step.inputs.iter().enumerate() {
+            let is_in_place = position == 0 && step.may_overwrite(slot) && input == written;
+            require!(is_in_place || are_apart(input, written)?, "an output overlaps an input");
         }
     }
     Ok(())
 }
 
+/// Different buffers are apart, which `lifetimes` proves. Views of one with shifts cannot be compared.
+fn are_apart(a: &Operand, b: &Operand) -> Check<bool> {
+    Ok(a.buffer != b.buffer
+        || (a.shifts.is_empty()
+            && b.shifts.is_empty()
+            && overlap::are_disjoint((a.offset, &a.layout()?), (b.offset, &b.layout()?))))
+}
+
 /// What a GPU's kernel does within its operands cannot be checked; that the CPU stays out of the GPU's memory can.
 fn check_device(program: &Program, plan: &Plan, step: &Step) -> Check {
-    let uses_gpu = step.launch.is_some() || plan.device_bytes > 0;
-    require(program.gpu.is_some() || !uses_gpu, "there is no code for the GPU")?;
     for (operand, buffer) in step.operands().filter_map(|operand| Some((operand, buffer_of(plan, operand)?))) {
-        let is_shared = buffer.region() != Region::Arena || buffer.bytes == 0 || buffer.offset >= plan.device_bytes;
-        let is_gpus_own = step.launch.is_some() && buffer.offset + buffer.bytes <= plan.device_bytes;
-        require(is_shared || is_gpus_own, "an operand lies in memory that its device cannot reach")?;
-        if step.launch.is_some() {
+        let is_shared = buffer.region != Region::Arena || buffer.bytes == 0 || buffer.offset >= plan.device_bytes;
+        if !is_shared {
+            require!(step.is_on_gpu(), "an operand lies in memory that the CPU cannot reach");
+            require!(buffer.offset + buffer.bytes <= plan.device_bytes, "a buffer is only partly the GPU's own");
+        }
+        if step.is_on_gpu() {
             operand.locate(&operand.layout()?, buffer, &[])?;
         }
     }
-    let is_sound = |launch: &crate::Launch| {
-        step.sets.is_none()
-            && !step.keeps_subnormals
-            && launch.most_blocks > 0
-            && launch.blocks / launch.most_blocks < 1 << 16
-    };
-    require(step.launch.as_ref().is_none_or(is_sound), "the launch is misshapen")
+    for launch in &step.launches {
+        require!(program.gpu.is_some(), "there is no code for the GPU");
+        require!(step.sets.is_none(), "a step on the GPU sets a count");
+        require!(!step.keeps_subnormals, "a step on the GPU keeps subnormal numbers");
+        let parts = launch.blocks.checked_div(launch.most_blocks);
+        require!(parts.is_some_and(|parts| parts < MOST_LAUNCH_PARTS), "a launch has too many parts");
+    }
+    Ok(())
 }

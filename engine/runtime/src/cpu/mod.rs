@@ -1,60 +1,26 @@
 //! The CPU executor: steps become kernels once, and a run walks the list.
 
 mod kernels;
+mod operands;
+mod prepare;
 mod repack;
 
 use std::ops::Range;
 
-use edge_kernels_cpu::{Address, Cpu, Fault, Kernel, MAX_SCRATCH_BYTES, Outcome, Subnormals, Workers, in_float_mode};
+use edge_kernels_cpu::{Address, Cpu, Delivery, Fault, Kernel, Subnormals, Workers, in_float_mode};
 use edge_plan::limits::MAX_BYTES;
-use edge_plan::{Buffer, Op, Operand, Plan, Program, Region, Result, Step, ensure, error, inline_error};
-use edge_vocabulary::{DType, Layout, MAX_MAP_INPUTS, Refusal};
+use edge_plan::{Op, Plan, Result, Step, ensure, error, inline_error};
+use edge_vocabulary::{DType, Layout};
 
-use self::kernels::{Receiver, build};
+use self::kernels::build;
+use self::operands::locate_all;
+use self::prepare::{ChosenConv, Prepared};
 
+pub(crate) use self::operands::{OperandTable, base};
 pub(crate) use self::repack::Repacked;
-
-/// Positions in a session's table of regions. The inputs, then the outputs, follow these.
-pub(crate) mod base {
-    pub const ARENA: usize = 0;
-    pub const WEIGHTS: usize = 1;
-    pub const REPACKED: usize = 2;
-    pub const PORTS: usize = 3;
-}
-
-type List<T> = heapless::Vec<T, MAX_MAP_INPUTS>;
-
-/// An operand's first element: a position in the table of regions, and bytes from there.
-#[derive(Clone, Copy)]
-struct Place {
-    base: usize,
-    offset: usize,
-}
-
-struct Operands {
-    layouts: List<Layout>,
-    output_layout: Layout,
-    inputs: List<Place>,
-    output: Place,
-}
-
-enum Prepared {
-    Fixed {
-        kernel: Box<dyn Kernel>,
-        inputs: List<Place>,
-        output: Place,
-    },
-    /// Checked and built on the stack in each run. It has weights of its own if they were repacked.
-    Varying {
-        name: &'static str,
-        repacked: Option<(Layout, Place)>,
-    },
-    OnGpu(&'static str),
-}
 
 pub(crate) struct Executor {
     cpu: Cpu,
-    input_ports: usize,
     steps: Vec<Prepared>,
     pub scratch_bytes: usize,
 }
@@ -63,51 +29,22 @@ pub(crate) struct Executor {
 pub(crate) struct Run<'a> {
     pub bases: &'a [Address],
     pub counts: &'a mut [i64],
+    pub table: &'a mut OperandTable,
     pub workers: &'a dyn Workers,
     /// What each worker has.
     pub scratch_bytes: usize,
 }
 
 impl Executor {
-    /// `plan` is one of `program`'s, which is verified.
-    pub fn new(cpu: Cpu, program: &Program, plan: &Plan, repacked: &mut Repacked) -> Result<Self> {
-        struct Keep;
-        impl Receiver for Keep {
-            type Result = Box<dyn Kernel>;
-            fn receive(self, kernel: impl Kernel + 'static) -> Box<dyn Kernel> {
-                Box::new(kernel)
-            }
-        }
-
-        let mut executor = Self { cpu, input_ports: program.inputs.len(), steps: Vec::new(), scratch_bytes: 0 };
+    /// `plan` is verified.
+    pub fn new(cpu: Cpu, plan: &Plan, repacked: &mut Repacked) -> Result<Self> {
+        let mut executor = Self { cpu, steps: Vec::new(), scratch_bytes: 0 };
         for step in &plan.steps {
-            if let Some(launch) = &step.launch {
-                let name = edge_kernels_cuda::NAMES.into_iter().find(|&name| name == launch.name);
-                executor.steps.push(Prepared::OnGpu(name.unwrap_or("cuda")));
-                continue;
-            }
-            let refused = |refusal: Refusal| error!(InvalidModel, "node {:?} cannot run: {refusal}", node_name(step));
-            let own_weights = repacked.weights_for(cpu, plan, step)?;
-            let own_weights = own_weights.map(|(layout, offset)| (layout, Place { base: base::REPACKED, offset }));
-            let operands = executor.resolve(plan, step, own_weights.as_ref(), None).map_err(refused)?;
-            let kernel = build(cpu, step, &operands.layouts, &operands.output_layout, Keep);
-            let (prepared, scratch_bytes) = if is_control(step) {
-                (Prepared::Varying { name: "control", repacked: None }, 0)
-            } else if step.is_dynamic() {
-                // Capacities need not agree where counts will, so the kernel may not build at full size.
-                let (name, bytes) = kernel.map_or(("counted", 0), |kernel| (kernel.name(), kernel.scratch_bytes()));
-                (Prepared::Varying { name, repacked: own_weights }, bytes.max(scratch_for_any_count(step, &operands)))
-            } else {
-                let kernel = kernel.map_err(refused)?;
-                let bytes = kernel.scratch_bytes();
-                (Prepared::Fixed { kernel, inputs: operands.inputs, output: operands.output }, bytes)
-            };
-            ensure!(
-                scratch_bytes as u64 <= MAX_BYTES,
-                InvalidModel,
-                "node {:?} needs too much scratch",
-                node_name(step)
-            );
+            let node = node_name(step);
+            let prepared = Prepared::new(cpu, plan, step, repacked)
+                .map_err(|refusal| error!(InvalidModel, "node {node:?} cannot run: {refusal}"))?;
+            let scratch_bytes = prepared.scratch_bytes();
+            ensure!(scratch_bytes as u64 <= MAX_BYTES, InvalidModel, "node {node:?} needs too much scratch");
             executor.scratch_bytes = executor.scratch_bytes.max(scratch_bytes);
             executor.steps.push(prepared);
         }
@@ -115,50 +52,7 @@ impl Executor {
     }
 
     pub fn kernel_name(&self, step: usize) -> &'static str {
-        match &self.steps[step] {
-            Prepared::Fixed { kernel, .. } => kernel.name(),
-            Prepared::Varying { name, .. } | Prepared::OnGpu(name) => name,
-        }
-    }
-
-    fn base(&self, buffer: &Buffer) -> usize {
-        match buffer.region() {
-            Region::Arena => base::ARENA,
-            Region::Weights => base::WEIGHTS,
-            Region::Input => base::PORTS + buffer.port as usize,
-            Region::Output => base::PORTS + self.input_ports + buffer.port as usize,
-        }
-    }
-
-    /// Without counts, an operand that depends on them is at its capacity and has no place.
-    fn resolve(
-        &self,
-        plan: &Plan,
-        step: &Step,
-        own_weights: Option<&(Layout, Place)>,
-        counts: Option<&[i64]>,
-    ) -> std::result::Result<Operands, Refusal> {
-        let one = |operand: &Operand| {
-            let (Some(buffer), false) = (operand.buffer, counts.is_none() && operand.is_dynamic()) else {
-                return Ok((operand.layout()?, Place { base: base::ARENA, offset: 0 }));
-            };
-            let buffer = &plan.buffers[buffer as usize];
-            let counts = counts.unwrap_or_default();
-            let layout = operand.counted_layout(counts)?;
-            let offset = operand.locate(&layout, buffer, counts)?;
-            Ok::<_, Refusal>((layout, Place { base: self.base(buffer), offset }))
-        };
-        let (output_layout, output) = one(&step.output)?;
-        let mut operands = Operands { layouts: List::new(), inputs: List::new(), output_layout, output };
-        for (slot, input) in step.inputs.iter().enumerate() {
-            let (layout, place) = match own_weights {
-                Some(own) if slot == edge_vocabulary::slot::WEIGHTS => own.clone(),
-                _ => one(input)?,
-            };
-            operands.layouts.extend([layout]);
-            operands.inputs.extend([place]);
-        }
-        Ok(operands)
+        self.steps[step].name()
     }
 
     /// Calls `after_step` with the number of each step once it has run or been skipped.
@@ -173,18 +67,11 @@ impl Executor {
         mut run: Run<'_>,
         after_step: &mut dyn FnMut(usize),
     ) -> Result<()> {
-        for (index, step, prepared) in steps.map(|index| (index, &plan.steps[index], &self.steps[index])) {
+        for index in steps {
+            let step = &plan.steps[index];
             if step.guard.is_none_or(|guard| run.counts[guard as usize] != 0) {
-                // SAFETY: the caller's contract, and the verifier's proofs about the operands.
-                let mut compute = || unsafe {
-                    match prepared {
-                        Prepared::Fixed { kernel, inputs, output } => {
-                            run.kernel(&**kernel, inputs, *output).map_err(|fault| explain(step, fault))
-                        }
-                        Prepared::OnGpu(_) => Ok(None),
-                        Prepared::Varying { repacked, .. } => self.run_varying(plan, step, repacked.as_ref(), &mut run),
-                    }
-                };
+                // SAFETY: the caller's contract.
+                let mut compute = || unsafe { self.run_step(plan, index, &mut run) };
                 let found = if step.keeps_subnormals { in_float_mode(Subnormals::Kept, compute) } else { compute() }?;
                 if let (Some(count), Some(found)) = (step.sets, found) {
                     run.counts[count as usize] = found;
@@ -197,73 +84,74 @@ impl Executor {
     }
 
     /// # Safety
+    /// As for `run`.
+    unsafe fn run_step(&self, plan: &Plan, index: usize, run: &mut Run<'_>) -> Result<Option<i64>> {
+        let step = &plan.steps[index];
+        match &self.steps[index] {
+            Prepared::Fixed { kernel, inputs, output } => {
+                let addresses = &mut run.table.addresses[..inputs.len()];
+                for (address, place) in addresses.iter_mut().zip(inputs) {
+                    *address = place.address(run.bases);
+                }
+                // SAFETY: the verifier kept these operands within their regions and apart, and the kernel was built
+                // for their layouts.
+                unsafe { kernel.run(addresses, output.address(run.bases), run.workers) }
+                    .map_err(|fault| explain(step, fault))
+            }
+            Prepared::OnGpu(_) => Ok(None),
+            // SAFETY: the caller's contract.
+            Prepared::Varying { conv, .. } => unsafe { self.run_varying(plan, step, conv.as_deref(), run) },
+        }
+    }
+
+    /// # Safety
     /// As for `run`, with one of the plan's steps.
     unsafe fn run_varying(
         &self,
         plan: &Plan,
         step: &Step,
-        own_weights: Option<&(Layout, Place)>,
+        conv: Option<&ChosenConv>,
         run: &mut Run<'_>,
     ) -> Result<Option<i64>> {
-        struct RunNow<'a>(&'a Run<'a>, &'a Operands);
-        impl Receiver for RunNow<'_> {
-            type Result = Option<Outcome>;
-            fn receive(self, kernel: impl Kernel + 'static) -> Option<Outcome> {
-                let Self(run, operands) = self;
-                // SAFETY: made only below, from operands that were just checked; the scratch is checked here.
-                (kernel.scratch_bytes() <= run.scratch_bytes)
-                    .then(|| unsafe { run.kernel(&kernel, &operands.inputs, operands.output) })
-            }
-        }
-
         let refused =
             |refusal: &str| inline_error!(Run, "node {:?} cannot run on this input: {refusal}", node_name(step));
-        let operands = self.resolve(plan, step, own_weights, Some(run.counts)).map_err(refused)?;
-        let scalar = |layout: &Layout, place: Place| match (layout.dtype, layout.len()) {
-            (DType::I64, 1) => Ok(run.address(place).0.cast::<i64>()),
+        let mut count = 0;
+        let own_weights = conv.and_then(|conv| conv.repacked.as_ref());
+        let output = locate_all(plan, step, own_weights, Some(run.counts), &mut |input| {
+            run.table.addresses[count] = input.place.address(run.bases);
+            run.table.layouts[count] = input.layout;
+            count += 1;
+        });
+        let output = output.map_err(refused)?;
+        let target = output.place.address(run.bases);
+        let layouts = &run.table.layouts[..count];
+        let addresses = &run.table.addresses[..count];
+        let scalar = |layout: &Layout, address: Address| match (layout.dtype, layout.len()) {
+            (DType::I64, 1) => Ok(address.0.cast::<i64>()),
             _ => Err(refused("a count is not one int64")),
         };
-        match (&step.op, &operands.layouts[..]) {
-            (Some(Op::Fail(message)), _) => Err(refused(message)),
-            // SAFETY: `scalar` checked the type, and `resolve` the bounds.
-            (Some(Op::ReadCount(())), [layout]) => Ok(Some(unsafe { *scalar(layout, operands.inputs[0])? })),
-            (Some(Op::WriteCount(count)), []) => {
-                // SAFETY: as above.
-                unsafe { *scalar(&operands.output_layout, operands.output)? = run.counts[*count as usize] };
-                Ok(None)
-            }
-            _ => build(self.cpu, step, &operands.layouts, &operands.output_layout, RunNow(run, &operands))
-                .map_err(refused)?
-                .ok_or_else(|| refused("it needs more scratch than was planned"))?
-                .map_err(|fault| explain(step, fault)),
+        if let Op::Fail(message) = &step.op {
+            return Err(refused(message));
         }
-    }
-}
-
-impl Run<'_> {
-    fn address(&self, place: Place) -> Address {
-        Address(self.bases[place.base].0.wrapping_add(place.offset))
-    }
-
-    /// # Safety
-    /// As for [`Kernel::run`], with the operands at these places.
-    unsafe fn kernel(&self, kernel: &dyn Kernel, inputs: &[Place], output: Place) -> Outcome {
-        let inputs: List<_> = inputs.iter().map(|&place| self.address(place)).collect();
-        // SAFETY: the caller's contract.
-        unsafe { kernel.run(&inputs, self.address(output), self.workers) }
-    }
-}
-
-fn is_control(step: &Step) -> bool {
-    matches!(step.op, Some(Op::ReadCount(()) | Op::WriteCount(_) | Op::Fail(_)))
-}
-
-/// Enough for the kernels that need scratch and whose operands' capacities may disagree.
-fn scratch_for_any_count(step: &Step, operands: &Operands) -> usize {
-    let longest = || operands.layouts.iter().flat_map(|layout| layout.dims.iter().copied()).max().unwrap_or(0);
-    match step.op {
-        Some(Op::Nms(_) | Op::TopK(_)) => MAX_SCRATCH_BYTES.max(edge_kernels_cpu::nms::Nms::scratch_for(longest())),
-        _ => MAX_SCRATCH_BYTES,
+        if let (Op::ReadCount, [layout]) = (&step.op, layouts) {
+            // SAFETY: `scalar` checked the type, and `locate_all` the bounds.
+            return Ok(Some(unsafe { *scalar(layout, addresses[0])? }));
+        }
+        if let Op::WriteCount(count) = step.op {
+            // SAFETY: as above.
+            unsafe { *scalar(&output.layout, target)? = run.counts[count as usize] };
+            return Ok(None);
+        }
+        let mut outcome = None;
+        let run_now = &mut |kernel: &dyn Kernel| {
+            if kernel.scratch_bytes() <= run.scratch_bytes {
+                // SAFETY: `locate_all` just checked these operands, the kernel is built for them, and its scratch fits.
+                outcome = Some(unsafe { kernel.run(addresses, target, run.workers) });
+            }
+        };
+        let algorithm = conv.map(|conv| conv.algorithm);
+        build(self.cpu, step, algorithm, layouts, &output.layout, Delivery::Lend(run_now)).map_err(refused)?;
+        outcome.ok_or_else(|| refused("it needs more scratch than was planned"))?.map_err(|fault| explain(step, fault))
     }
 }
 
@@ -274,8 +162,10 @@ pub(crate) fn reset_counts(plan: &Plan, values: &mut [i64]) {
 }
 
 fn derive_counts(plan: &Plan, values: &mut [i64], first: usize) {
-    for (index, count) in plan.counts.iter().enumerate().skip(first).filter(|(_, count)| count.function.is_some()) {
-        values[index] = count.function().on_integers(values[count.left as usize], values[count.right as usize]);
+    for (index, count) in plan.counts.iter().enumerate().skip(first) {
+        if let Some(function) = count.function {
+            values[index] = function.on_integers(values[count.left as usize], values[count.right as usize]);
+        }
     }
 }
 

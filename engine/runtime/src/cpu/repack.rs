@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use edge_kernels_cpu::Cpu;
-use edge_plan::op::Packing;
-use edge_plan::{Buffer, Memory, Op, Operand, Plan, Region, Result, Step, error, verify_derived_weights};
-use edge_vocabulary::{DType, Layout, Panels, slot};
+use edge_kernels_cpu::conv::{ConvShape, WeightLayout};
+use edge_plan::{Buffer, Memory, Operand, Plan, Region, Result, verify_derived_weights};
+use edge_vocabulary::{KernelSet, Layout, Panels, Refusal};
 
 #[derive(Default)]
 pub(crate) struct Repacked {
@@ -24,54 +23,42 @@ struct Move {
 }
 
 impl Repacked {
-    /// The layout and offset that a step's weights will have, unless `cpu` can use them where they are.
-    pub fn weights_for(&mut self, cpu: Cpu, plan: &Plan, step: &Step) -> Result<Option<(Layout, usize)>> {
-        let (Some(Op::Conv(conv)), Some(operand)) = (&step.op, step.inputs.get(slot::WEIGHTS)) else { return Ok(None) };
-        if matches!(conv.packing(), Packing::Depthwise | Packing::Planar) {
+    /// The layout and offset that a layer's weights will have, unless `set` can use them where they are.
+    pub fn weights_for(
+        &mut self,
+        set: KernelSet,
+        wanted: &WeightLayout,
+        shape: &ConvShape,
+        plan: &Plan,
+        operand: &Operand,
+    ) -> std::result::Result<Option<(Layout, usize)>, Refusal> {
+        const MISSHAPEN: Refusal = "the weights are misshapen";
+        let stored = operand.layout()?;
+        let layout = wanted.layout(set, shape);
+        if stored.is_dense(layout.dtype, &layout.dims) {
             return Ok(None);
         }
-        let misshapen = || error!(InvalidModel, "the weights of {:?} are misshapen", step.nodes);
-        let layout = operand.layout().map_err(|_| misshapen())?;
-        let (&[groups @ (1..), _, steps @ (1..), width @ (1..), ..], Some(&features), Some(buffer)) =
-            (&layout.dims[..], step.output.dims.last(), operand.buffer)
-        else {
-            return Err(misshapen());
+        // Other processors differ only in the width and the interleave, which the operand's sizes give.
+        let new = (wanted.panels)(set, shape);
+        let (&[_, _, _, width @ (1..), ..], Some(buffer)) = (&stored.dims[..], operand.buffer) else {
+            return Err(MISSHAPEN);
         };
-        let dtype = layout.dtype;
-        let interleave = layout.dims.get(4).copied().unwrap_or(1).max(1);
-        let columns = features as usize / conv.groups.max(1) as usize;
-        let depth = steps * interleave;
-        let old = Panels { groups, columns, depth, width, interleave };
-        let sizes = [groups, columns, depth];
-        let new = match step.inputs[slot::INPUT].dims.last().filter(|_| conv.packing == Packing::Panels as i32) {
-            Some(&channels) => Panels::for_direct(cpu.set(), dtype, sizes, channels as usize / groups),
-            None => Panels::new(cpu.set(), dtype, sizes),
-        };
-        if old == new {
-            return Ok(None);
-        }
+        let old = Panels { width, interleave: stored.dims.get(4).copied().unwrap_or(1).max(1), ..new };
         let buffer = &plan.buffers[buffer as usize];
-        let is_packable = matches!(dtype, DType::F32 | DType::F16 | DType::I8) && new.depth == depth;
-        if !is_packable || !layout.is_dense(dtype, &old.dims()) || buffer.region() != Region::Weights {
-            return Err(misshapen());
+        let is_whole = new.depth.is_multiple_of(old.interleave) && stored.is_dense(layout.dtype, &old.dims());
+        if !is_whole || buffer.region != Region::Weights {
+            return Err(MISSHAPEN);
         }
-        let start = operand.locate(&layout, buffer, &[]).map_err(|_| misshapen())?;
-        let wanted = Move { start, element_bytes: dtype.size(), old, new };
-        let offset = self.moves.get(&wanted).copied().unwrap_or(self.bytes.next_multiple_of(Memory::ALIGNMENT));
-        let bytes = new.values() * dtype.size();
+        let element_bytes = layout.dtype.size();
+        let needed = Move { start: operand.locate(&stored, buffer, &[])?, element_bytes, old, new };
+        let offset = self.moves.get(&needed).copied().unwrap_or(self.bytes.next_multiple_of(Memory::ALIGNMENT));
+        let bytes = new.values() * element_bytes;
         let region_bytes = self.bytes.max(offset + bytes);
 
-        let layout = Layout::dense(dtype, &new.dims());
-        let derived = Operand {
-            offset: 0,
-            dims: layout.dims.iter().map(|&size| size as u64).collect(),
-            strides: layout.strides.iter().map(|&stride| stride as i64).collect(),
-            ..operand.clone()
-        };
+        let derived = Operand { counted: operand.counted.clone(), ..Operand::of(0, &layout) };
         let place = Buffer { offset: offset as u64, bytes: bytes as u64, ..*buffer };
-        let offset = verify_derived_weights(&derived, &place, region_bytes as u64)
-            .map_err(|refusal| error!(InvalidModel, "the weights of {:?} cannot be repacked: {refusal}", step.nodes))?;
-        self.moves.insert(wanted, offset);
+        let offset = verify_derived_weights(&derived, &place, region_bytes as u64)?;
+        self.moves.insert(needed, offset);
         self.bytes = region_bytes;
         Ok(Some((layout, offset)))
     }

@@ -12,8 +12,9 @@ use edge_boards::Cuda;
 use edge_kernels_cuda::{Arguments, FRAME_ENTRY, FrameArguments, THREADS, entry_name};
 use edge_plan::{GpuCode, Launch, Program, Result, ensure};
 
-pub use self::driver::version_text;
 use self::driver::{Driver, Handle};
+
+pub use self::driver::version_text;
 pub(crate) use self::memory::Allocation;
 pub use self::memory::FrameMemory;
 pub(crate) use self::stream::{Event, Graph, Stream};
@@ -62,7 +63,7 @@ impl Kernels {
         let driver = Driver::get()?;
         let is_cubin = takes_cubin(code)?;
         let start = Instant::now();
-        let image = if is_cubin { code.cubin.clone() } else { [code.ptx.as_bytes(), b"\0"].concat() };
+        let image = if is_cubin { code.cubin.to_vec() } else { [code.ptx.as_bytes(), b"\0"].concat() };
         let mut handle = Handle::NULL;
         // SAFETY: the driver parses the image. It was just compiled, or the caller trusts its file and named the device.
         driver.with(|call| unsafe { (call.load_module)(&raw mut handle, image.as_ptr()) }).check("load the kernels")?;
@@ -82,7 +83,7 @@ impl Kernels {
                 .check("find a kernel")
                 .map(|()| function)
         };
-        let launches = program.plans.iter().flat_map(|plan| &plan.steps).filter_map(|step| step.launch.as_ref());
+        let launches = program.plans.iter().flat_map(|plan| &plan.steps).flat_map(|step| &step.launches);
         let entries =
             launches.map(|launch| Ok((launch.entry, find(&entry_name(launch.entry))?))).collect::<Result<_>>()?;
         Ok(Self { entries, frame_entry: find(FRAME_ENTRY)?, weights: Allocation::upload(weights)?, _module: module })

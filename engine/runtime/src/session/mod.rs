@@ -10,6 +10,7 @@ use edge_plan::{Memory, Operand, Plan, Result, inline_error, require_room};
 use edge_vocabulary::Dims;
 
 use crate::bank::Bank;
+use crate::cpu::OperandTable;
 use crate::cuda::Allocation;
 use crate::record::Recorder;
 use crate::tensor::find;
@@ -28,6 +29,7 @@ pub struct Session {
     pool: Pool,
     scratch: Memory,
     counts: Vec<i64>,
+    table: OperandTable,
     workspace: Workspace,
     /// For each input, the output that it follows.
     ties: Vec<Option<usize>>,
@@ -69,6 +71,7 @@ impl Model {
             scratch: Memory::zeroed(self.scratch_bytes().saturating_mul(pool.threads()))?,
             final_counts: counts.clone(),
             counts,
+            table: OperandTable::for_plans(&program.plans),
             workspace: Workspace::new(self.picture_width()),
             ties: vec![None; program.inputs.len()],
             differences: vec![Difference::default(); program.inputs.len()],
@@ -178,11 +181,11 @@ impl Session {
                     InvalidArgument,
                     "output {:?} is {}{:?}{}, so it cannot feed input {:?}, which is {}{:?}",
                     program.outputs[output].name,
-                    from.dtype(),
+                    from.dtype,
                     from.dims,
                     if from.is_dynamic() { " or smaller" } else { "" },
                     program.inputs[input].name,
-                    to.dtype(),
+                    to.dtype,
                     to.dims
                 ));
             }

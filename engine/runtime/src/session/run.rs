@@ -74,7 +74,9 @@ impl Session {
             })
         });
         prepared.inspect_err(|_| self.finished = None)?;
-        self.recorder.iter_mut().for_each(Recorder::begin);
+        if let Some(recorder) = &mut self.recorder {
+            recorder.begin();
+        }
         reset_counts(&self.model.program().plans[self.plan], &mut self.counts);
         self.in_flight = Some((self.filling, 0));
         self.finished = self.finished.filter(|&bank| bank != self.filling);
@@ -92,9 +94,13 @@ impl Session {
             Ok(None) => self.conclude(bank),
             Err(cause) => Err(cause),
         };
-        self.finished = self.finished.filter(|_| result.is_ok());
+        if result.is_err() {
+            self.finished = None;
+        }
         let steps = self.current_plan().steps.len();
-        self.recorder.iter_mut().for_each(|recorder| recorder.end(steps, result.is_ok()));
+        if let Some(recorder) = &mut self.recorder {
+            recorder.end(steps, result.is_ok());
+        }
         result.map(|()| true)
     }
 
@@ -144,7 +150,7 @@ impl Session {
 
     /// The bank's stream is idle.
     fn run_on_cpu(&mut self, bank: usize, steps: Range<usize>) -> Result<()> {
-        let Self { model, counts, recorder, .. } = self;
+        let Self { model, counts, table, recorder, .. } = self;
         let plan = &model.program().plans[self.plan];
         let executor = &model.executors[self.plan];
         let bases = self.banks[bank].bases(plan);
@@ -163,8 +169,9 @@ impl Session {
             };
             // SAFETY: the regions were sized for every plan, `begin` checked the weights, the GPU is idle,
             // and `&mut self` keeps all others out.
-            *outcome =
-                unsafe { executor.run(plan, steps.clone(), Run { bases, counts, workers, scratch_bytes }, after_step) };
+            *outcome = unsafe {
+                executor.run(plan, steps.clone(), Run { bases, counts, table, workers, scratch_bytes }, after_step)
+            };
         })?;
         if let Some(recorder) = recorder {
             recorder.pool_wait += waited;

@@ -1,57 +1,85 @@
 //! Each block of pixels is laid out as rows in the form that the processor multiplies, unless it lies so already.
 
-use edge_kernels_base::{Address, Kernel, Outcome, Workers};
+use edge_kernels_base::algorithm::{Algorithm, ConvCall, ConvShape};
+use edge_kernels_base::{Address, Kernel, Outcome, Part, ScratchLayout, Workers, cost};
 use edge_kernels_elementwise::epilogue::finish_integers;
 use edge_kernels_gemm::dot::{ByteDot, IntegerProduct, MAX_SUMS};
 use edge_simd::Cpu;
-use edge_vocabulary::{DType, Epilogue, KernelSet, Layout, Panels, Quantization, Refusal, Window, slot};
+use edge_vocabulary::{KernelSet, Panels, Processor, Quantization, Refusal, Window, slot};
 
 use super::requantizer::Requantizer;
 use super::starting_sums;
-use crate::blocks::{Blocks, Outside, Task};
+use crate::blocks::{Blocking, Blocks, Outside, PANELS, Tables, Task, for_any_strides, is_packed};
+
+pub static INTEGER_DIRECT: Algorithm = Algorithm {
+    name: "integer direct",
+    weights: &PANELS,
+    supports: |_, shape| shape.has_bytes_last(),
+    cost: |processor, shape| cost::product_by_groups(processor.kernels, shape),
+    scratch_bound: |processor, shape| for_any_strides(|packed| Scratch::new(&blocking(processor, shape, packed)).bytes),
+    construct: |call, delivery| IntegerDirect::new(call).map(|kernel| delivery.send(kernel)),
+};
+
+fn blocking(processor: Processor, shape: &ConvShape, is_packed: bool) -> Blocking {
+    let blocking = Blocking::new(processor.kernels, shape, is_packed);
+    blocking.fitted(processor.caches, blocking.panels.depth)
+}
+
+/// Between staged rows. Rows that are a multiple of 4 KiB apart would share a few cache sets.
+fn stride(depth: usize) -> usize {
+    if depth < 256 { depth } else { depth.next_multiple_of(64) | 64 }
+}
+
+struct Scratch {
+    tables: Tables,
+    sums: Part<i32>,
+    /// Of each pixel's inputs, for weights with a zero point.
+    row_sums: Part<i32>,
+    /// Shorts are the widest form that a processor multiplies.
+    staged: Part<i16>,
+    bytes: usize,
+}
+
+impl Scratch {
+    fn new(blocking: &Blocking) -> Self {
+        let mut layout = ScratchLayout::default();
+        Self {
+            tables: blocking.tables(&mut layout),
+            sums: layout.take(MAX_SUMS),
+            row_sums: layout.take(blocking.rows),
+            staged: layout.take(blocking.rows * stride(blocking.panels.depth)),
+            bytes: layout.bytes(),
+        }
+    }
+}
 
 /// Weights are [`Panels`] of int8. The bias has three rows of int32: what each sum starts from, the input's zero
 /// point allowed for; the sum of each channel's stored weights; and their zero point. The output is bytes or floats.
 /// A residual that is added first may be the output itself.
-pub struct QuantizedConv {
+struct IntegerDirect {
     cpu: Cpu,
     blocks: Blocks,
+    scratch: Scratch,
     requantizer: Requantizer,
     quantization: Quantization,
     in_place: bool,
 }
 
-impl QuantizedConv {
-    pub fn new(
-        cpu: Cpu,
-        (window, groups): (Window, usize),
-        epilogue: Epilogue,
-        quantization: Quantization,
-        inputs: &[Layout],
-        output: &Layout,
-    ) -> Result<Self, Refusal> {
-        let blocks = Blocks::new(cpu, window, groups, DType::I8, inputs, output)?;
-        let finish = finish_integers(cpu, epilogue, quantization.scaling, 3, inputs, output)?;
+impl IntegerDirect {
+    fn new(call: &ConvCall) -> Result<Self, Refusal> {
+        let &ConvCall { cpu, conv, inputs, output, .. } = call;
+        let quantization = conv.quantization.ok_or("the convolution is not an integer one")?;
+        let blocking = blocking(cpu.processor(), &call.shape, is_packed(call));
+        let scratch = Scratch::new(&blocking);
+        let blocks = Blocks::new(call, blocking, scratch.tables)?;
+        let finish = finish_integers(cpu, conv.epilogue, quantization.scaling, 3, inputs, output)?;
         let geometry = &blocks.geometry;
-        let depth = blocks.panels.depth;
         let in_place = matches!(cpu.set(), KernelSet::Avx512Vnni | KernelSet::Portable)
-            && window == Window::POINT
+            && conv.window == Window::POINT
             && geometry.input.size == geometry.output.size
             && geometry.input.lines() == 1
-            && blocks.runs.length == depth;
-        Ok(Self {
-            cpu,
-            blocks: blocks.fitted(cpu, depth),
-            requantizer: Requantizer::new(cpu, finish),
-            quantization,
-            in_place,
-        })
-    }
-
-    /// Rows that are a multiple of 4 KiB apart would share a few cache sets.
-    fn stride(&self) -> usize {
-        let depth = self.blocks.panels.depth;
-        if depth < 256 { depth } else { depth.next_multiple_of(64) | 64 }
+            && blocks.runs.length == blocks.panels.depth;
+        Ok(Self { cpu, blocks, scratch, requantizer: Requantizer::new(cpu, finish), quantization, in_place })
     }
 
     /// Lays out one group's rows, and returns the first and their stride.
@@ -67,45 +95,57 @@ impl QuantizedConv {
         rows: *mut D::Input,
     ) -> (*const D::Input, isize) {
         let blocks = &self.blocks;
-        let length = self.blocks.runs.length;
-        let stride = self.stride();
         if self.in_place {
             // SAFETY: the table has the first pixel; `new` checked that `D::Input` is a plain byte.
             return (unsafe { (*task.table).add(channel) }.cast(), blocks.geometry.input.pixel_stride());
         }
-        macro_rules! in_pieces {
-            ($bytes:literal) => {
-                dot.enter(
+        // SAFETY: the caller's contract; each arm's piece is no longer than a run.
+        unsafe {
+            match blocks.runs.length {
+                64.. => self.stage_in_pieces::<D, 64>(dot, task, channel, rows),
+                16.. => self.stage_in_pieces::<D, 16>(dot, task, channel, rows),
+                8.. => self.stage_in_pieces::<D, 8>(dot, task, channel, rows),
+                4.. => self.stage_in_pieces::<D, 4>(dot, task, channel, rows),
+                _ => self.stage_in_pieces::<D, 1>(dot, task, channel, rows),
+            }
+        }
+        (rows, stride(blocks.panels.depth) as isize)
+    }
+
+    /// # Safety
+    /// As for `stage`, and a run has at least `BYTES`.
+    #[inline(always)]
+    unsafe fn stage_in_pieces<D: ByteDot, const BYTES: usize>(
+        &self,
+        dot: D,
+        task: &Task,
+        channel: usize,
+        rows: *mut D::Input,
+    ) {
+        let blocks = &self.blocks;
+        let last = blocks.runs.length - BYTES;
+        let stride = stride(blocks.panels.depth);
+        dot.enter(
+            #[inline(always)]
+            // SAFETY: no piece starts after `last`, so each lies within its run. The last overlaps the one before it.
+            move || unsafe {
+                blocks.stage(
+                    task,
+                    channel,
+                    rows,
+                    stride,
                     #[inline(always)]
-                    // SAFETY: each piece lies within a run, the last overlapping the one before it.
-                    move || unsafe {
-                        blocks.stage(
-                            task,
-                            channel,
-                            rows,
-                            stride,
-                            #[inline(always)]
-                            |from: *const u8, to| {
-                                let mut at = 0;
-                                while at < length - $bytes {
-                                    convert::<D, $bytes>(from.add(at), to.add(at));
-                                    at += $bytes;
-                                }
-                                convert::<D, $bytes>(from.add(length - $bytes), to.add(length - $bytes));
-                            },
-                        )
+                    |from: *const u8, to| {
+                        let mut at = 0;
+                        while at < last {
+                            convert::<D, BYTES>(from.add(at), to.add(at));
+                            at += BYTES;
+                        }
+                        convert::<D, BYTES>(from.add(last), to.add(last));
                     },
                 )
-            };
-        }
-        match length {
-            64.. => in_pieces!(64),
-            16.. => in_pieces!(16),
-            8.. => in_pieces!(8),
-            4.. => in_pieces!(4),
-            _ => in_pieces!(1),
-        }
-        (rows, stride as isize)
+            },
+        )
     }
 
     /// # Safety
@@ -115,14 +155,16 @@ impl QuantizedConv {
         let rows = task.pixels.len();
         let Panels { depth, width, .. } = blocks.panels;
         let features = blocks.geometry.output.channels;
-        // SAFETY: `scratch_bytes` counts these areas. The weights that pad the depth are zero, so any bytes may meet them.
+        let sums = self.scratch.sums.within(task.scratch).run(0, MAX_SUMS);
+        let row_sums = self.scratch.row_sums.within(task.scratch).run(0, rows);
+        let staged = self.scratch.staged.within(task.scratch).run(0, rows * stride(depth));
+        let bias = inputs[slot::BIAS].at::<i32>(0);
+        // SAFETY: the parts have the lengths just named, since `Blocks::each` makes no task longer than a block, and
+        // `finish_integers` checked the bias's three rows. The weights that pad the depth are zero, so any bytes may
+        // meet them.
         unsafe {
-            let sums = task.scratch.at::<i32>(0);
-            let bias = inputs[slot::BIAS].at::<i32>(0);
-            let row_sums = sums.add(MAX_SUMS);
             for (own, input_channel) in blocks.groups(task) {
-                let (source, stride) =
-                    self.stage(dot, task, input_channel, row_sums.add(blocks.rows.next_multiple_of(16)).cast());
+                let (source, stride) = self.stage(dot, task, input_channel, staged.cast());
                 for row in (0..rows).filter(|_| self.quantization.asymmetric) {
                     let values = std::slice::from_raw_parts(
                         source.offset(row as isize * stride),
@@ -162,7 +204,7 @@ impl QuantizedConv {
 /// Both addresses are valid for `N` values.
 #[inline(always)]
 unsafe fn convert<D: ByteDot, const N: usize>(source: *const u8, target: *mut D::Input) {
-    // SAFETY: the caller's contract.
+    // SAFETY: `at` is below `N`, which the caller has at both addresses.
     unsafe {
         let bytes = source.cast::<[u8; N]>().read();
         for at in 0..N {
@@ -171,17 +213,13 @@ unsafe fn convert<D: ByteDot, const N: usize>(source: *const u8, target: *mut D:
     }
 }
 
-impl Kernel for QuantizedConv {
+impl Kernel for IntegerDirect {
     fn name(&self) -> &'static str {
         with_dot!(self.cpu, self.quantization.narrow_weights, dot => dot.name())
     }
 
     fn scratch_bytes(&self) -> usize {
-        // Rows that lie in place at their capacity may have gaps at a smaller count, so there is always room to stage.
-        let rows = self.blocks.rows;
-        self.blocks.scratch_bytes()
-            + (MAX_SUMS + rows.next_multiple_of(16)) * size_of::<i32>()
-            + rows * self.stride() * size_of::<i16>()
+        self.scratch.bytes
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {

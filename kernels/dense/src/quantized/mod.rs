@@ -9,8 +9,8 @@ use std::ops::Range;
 
 use edge_kernels_gemm::dot::MAX_WIDTH;
 
-pub use self::direct::QuantizedConv;
-pub use self::winograd::QuantizedWinograd;
+pub use self::direct::INTEGER_DIRECT;
+pub use self::winograd::INTEGER_WINOGRAD;
 
 /// What a panel's sums start from, when `offset` has been taken from each input.
 ///
@@ -20,7 +20,7 @@ pub use self::winograd::QuantizedWinograd;
 unsafe fn starting_sums(bias: *const i32, features: usize, channels: Range<usize>, offset: i32) -> [i32; MAX_WIDTH] {
     let mut sums = [0; MAX_WIDTH];
     for (sum, channel) in sums.iter_mut().zip(channels) {
-        // SAFETY: the caller's contract.
+        // SAFETY: `channel` is below `features`, and `finish_integers` checked that the bias has both rows.
         *sum = unsafe { (*bias.add(channel)).wrapping_add(offset.wrapping_mul(*bias.add(features + channel))) };
     }
     sums

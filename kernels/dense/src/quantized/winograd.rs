@@ -9,16 +9,18 @@
 
 use std::ops::Range;
 
+use edge_kernels_base::algorithm::{Algorithm, ConvCall, ConvShape};
 use edge_kernels_base::geometry::Geometry;
-use edge_kernels_base::{Address, Kernel, Outcome, Workers};
+use edge_kernels_base::{Address, Kernel, Outcome, Part, ScratchLayout, Values, Workers};
 use edge_kernels_elementwise::epilogue::finish_integers;
 use edge_kernels_gemm::dot::shorts::{Integers, ShortDot};
 use edge_kernels_gemm::dot::{IntegerProduct, MAX_WIDTH};
 use edge_simd::Cpu;
-use edge_vocabulary::{DEPTH_STEP, DType, Epilogue, KernelSet, Layout, Panels, Quantization, Refusal, Window, slot};
+use edge_vocabulary::{DEPTH_STEP, DType, KernelSet, Panels, Processor, Refusal, slot};
 
 use super::requantizer::Requantizer;
 use super::starting_sums;
+use crate::blocks::PANELS;
 use crate::winograd::tiles::{self, Corner, Tiles, across};
 
 /// Outputs, and points, along a tile's side.
@@ -34,104 +36,152 @@ const RUN_TILES: usize = 7;
 /// The shorts in the widest vector.
 const MIN_CHANNELS: usize = 32;
 
-/// Takes the operands of [`QuantizedConv`](super::QuantizedConv), and gives the same results.
-pub struct QuantizedWinograd {
+pub static INTEGER_WINOGRAD: Algorithm = Algorithm {
+    name: "integer Winograd",
+    weights: &PANELS,
+    supports: supports,
+    cost: cost,
+    scratch_bound: |processor, shape| ScratchParts::new(processor.kernels, shape).bytes,
+    construct: |call, delivery| IntegerWinograd::new(call).map(|kernel| delivery.send(kernel)),
+};
+
+/// What a product of shorts costs, in products of bytes, by the instructions that each takes. None where the
+/// processor has no such kernel.
+fn cost_of_shorts(set: KernelSet) -> Option<f64> {
+    match set {
+        KernelSet::Avx2 | KernelSet::Avx512 => Some(1.0),
+        KernelSet::Neon | KernelSet::NeonFp16 => Some(1.5),
+        KernelSet::Avx512Vnni => Some(2.0),
+        KernelSet::Portable | KernelSet::NeonDotprod | KernelSet::NeonI8mm => None,
+    }
+}
+
+/// The cost of a counted layer is not known, and transforming the weights loses where it is small.
+fn supports(set: KernelSet, shape: &ConvShape) -> bool {
+    cost_of_shorts(set).is_some()
+        && shape.has_bytes_last()
+        && shape.has_small_sums
+        && !shape.is_counted
+        && shape.groups == 1
+        && shape.inputs >= MIN_CHANNELS
+        && shape.inputs.is_multiple_of(DEPTH_STEP)
+        && Tiles::suit(&shape.window)
+        && shape.window.dilation[1..] == [1, 1]
+}
+
+fn cost(processor: Processor, shape: &ConvShape) -> f64 {
+    let tiles = Tiles::count_for(shape, SIDE);
+    let points = (tiles + tiles.div_ceil(BLOCK_TILES) * TRANSFORM_TILES) * POINTS * POINTS;
+    let products = points as f64 * (shape.window.size[0] * shape.inputs * shape.outputs) as f64;
+    products * cost_of_shorts(processor.kernels).unwrap_or(f64::INFINITY)
+}
+
+/// Takes the operands of the direct integer algorithm, and gives the same results.
+struct IntegerWinograd {
     cpu: Cpu,
     tiles: Tiles,
     panels: Panels,
+    scratch: ScratchParts,
     requantizer: Requantizer,
     input_zero: u8,
 }
 
-/// Part of the scratch: a matrix for each point.
+/// A matrix for each point. `Place` is a [`Part`] of the scratch, or its [`Values`] in one worker's.
 #[derive(Clone, Copy)]
-struct Matrices<T> {
-    start: *mut T,
+struct Matrices<Place> {
+    all: Place,
     stride: usize,
 }
 
-impl<T> Matrices<T> {
+impl<T> Matrices<Part<T>> {
     /// An odd number of lines spreads them over the cache.
-    fn take(scratch: &mut Address, count: usize, values: usize) -> Self {
-        let start = scratch.at(0);
-        let bytes = (values * size_of::<T>()).next_multiple_of(64) | 64;
-        *scratch = scratch.skip((count * bytes) as isize);
-        Self { start, stride: bytes / size_of::<T>() }
+    fn take(layout: &mut ScratchLayout, count: usize, values: usize) -> Self {
+        let stride = ((values * size_of::<T>()).next_multiple_of(64) | 64) / size_of::<T>();
+        Self { all: layout.take(count * stride), stride }
     }
 
-    #[inline(always)]
-    fn at(self, point: usize, offset: usize) -> *mut T {
-        self.start.wrapping_add(point * self.stride + offset)
+    fn within(self, scratch: Address) -> Matrices<Values<T>> {
+        Matrices { all: self.all.within(scratch), stride: self.stride }
     }
 }
 
-struct Scratch {
+impl<T> Matrices<Values<T>> {
+    #[inline(always)]
+    fn at(self, point: usize, offset: usize) -> *mut T {
+        debug_assert!(offset < self.stride);
+        self.all.run(point * self.stride, self.stride).wrapping_add(offset)
+    }
+}
+
+struct ScratchParts {
     /// Tiles by depth.
-    inputs: Matrices<i16>,
+    inputs: Matrices<Part<i16>>,
     /// A panel, for one row of points.
-    weights: Matrices<i16>,
+    weights: Matrices<Part<i16>>,
     /// Tiles by columns.
-    products: Matrices<i32>,
+    products: Matrices<Part<i32>>,
     /// Pixels by columns, for each line of a run of tiles.
-    sums: Matrices<i32>,
+    sums: Matrices<Part<i32>>,
     /// What is read outside the input.
+    outside: Part<u8>,
+    bytes: usize,
+}
+
+/// Those parts, in one worker's scratch.
+struct Scratch {
+    inputs: Matrices<Values<i16>>,
+    weights: Matrices<Values<i16>>,
+    products: Matrices<Values<i32>>,
+    sums: Matrices<Values<i32>>,
     outside: *mut u8,
 }
 
-impl QuantizedWinograd {
-    /// None unless it is exact, and faster than the direct product on this processor.
-    pub fn new(
-        cpu: Cpu,
-        (window, groups): (Window, usize),
-        epilogue: Epilogue,
-        quantization: Quantization,
-        inputs: &[Layout],
-        output: &Layout,
-    ) -> Result<Option<Self>, Refusal> {
-        // What a product of shorts costs, in halves of a product of bytes.
-        let cost = match cpu.set() {
-            KernelSet::Avx2 | KernelSet::Avx512 => 2,
-            KernelSet::Neon | KernelSet::NeonFp16 => 3,
-            KernelSet::Avx512Vnni => 4,
-            _ => return Ok(None),
-        };
-        let is_exact = quantization.light_weights && !quantization.asymmetric;
-        if !(is_exact && groups == 1 && Tiles::suit(&window) && window.dilation[1..] == [1, 1]) {
-            return Ok(None);
+impl ScratchParts {
+    fn new(set: KernelSet, shape: &ConvShape) -> Self {
+        let tiles = Tiles::count_for(shape, SIDE).min(BLOCK_TILES);
+        let width = set.panel_width(DType::I8);
+        let depth = shape.window.size[0] * shape.inputs;
+        let mut layout = ScratchLayout::default();
+        Self {
+            inputs: Matrices::take(&mut layout, POINTS * POINTS, tiles * depth),
+            weights: Matrices::take(&mut layout, POINTS, depth * width),
+            products: Matrices::take(&mut layout, POINTS * POINTS, tiles * width),
+            sums: Matrices::take(&mut layout, SIDE, RUN_TILES * SIDE * width),
+            outside: layout.take(shape.inputs),
+            bytes: layout.bytes(),
         }
-        require!(inputs.len() == slot::COUNT, "a convolution takes six inputs");
-        let geometry = Geometry::new(window, &inputs[slot::INPUT], output)?;
-        let tiles = Tiles::new(geometry, SIDE);
-        let channels = geometry.input.channels;
-        let work = (tiles.count() + tiles.count().div_ceil(BLOCK_TILES) * TRANSFORM_TILES) * POINTS * POINTS;
-        if channels < MIN_CHANNELS || channels % DEPTH_STEP != 0 || work * cost >= geometry.output.pixels() * 9 * 2 {
-            return Ok(None);
+    }
+
+    fn within(&self, scratch: Address, channels: usize) -> Scratch {
+        Scratch {
+            inputs: self.inputs.within(scratch),
+            weights: self.weights.within(scratch),
+            products: self.products.within(scratch),
+            sums: self.sums.within(scratch),
+            outside: self.outside.within(scratch).run(0, channels),
         }
-        let panels = Panels::new(cpu.set(), DType::I8, [1, geometry.output.channels, window.taps() * channels]);
-        require!(inputs[slot::WEIGHTS].is_dense(DType::I8, &panels.dims()), "the weights are misshapen");
-        let finish = finish_integers(cpu, epilogue, quantization.scaling, 3, inputs, output)?;
-        let requantizer = Requantizer::new(cpu, finish);
-        let input_zero = quantization.input_zero;
-        Ok(Some(Self { cpu, tiles, panels, requantizer, input_zero }))
+    }
+}
+
+impl IntegerWinograd {
+    fn new(call: &ConvCall) -> Result<Self, Refusal> {
+        let &ConvCall { cpu, conv, inputs, output, .. } = call;
+        let quantization = conv.quantization.ok_or("the convolution is not an integer one")?;
+        let tiles = Tiles::new(call.geometry()?, SIDE);
+        let finish = finish_integers(cpu, conv.epilogue, quantization.scaling, 3, inputs, output)?;
+        Ok(Self {
+            cpu,
+            tiles,
+            panels: (PANELS.panels)(cpu.set(), &call.shape),
+            scratch: ScratchParts::new(cpu.set(), &call.shape),
+            requantizer: Requantizer::new(cpu, finish),
+            input_zero: quantization.input_zero,
+        })
     }
 
     /// Terms in each point's sums.
     fn depth(&self) -> usize {
         self.panels.depth / 9
-    }
-
-    /// Divides the scratch, and returns where it ends.
-    fn scratch(&self, mut next: Address) -> (Scratch, Address) {
-        let tiles = self.tiles.count().min(BLOCK_TILES);
-        let width = self.panels.width;
-        let scratch = Scratch {
-            inputs: Matrices::take(&mut next, POINTS * POINTS, tiles * self.depth()),
-            weights: Matrices::take(&mut next, POINTS, self.depth() * width),
-            products: Matrices::take(&mut next, POINTS * POINTS, tiles * width),
-            sums: Matrices::take(&mut next, SIDE, RUN_TILES * SIDE * width),
-            outside: Matrices::take(&mut next, 1, self.tiles.geometry.input.channels).start,
-        };
-        (scratch, next)
     }
 
     /// # Safety
@@ -147,7 +197,7 @@ impl QuantizedWinograd {
         let Panels { columns, width, .. } = self.panels;
         let depth = self.depth();
         let panel_at = |panel: usize| inputs[slot::WEIGHTS].at::<i8>((panel * self.panels.buffer_values()) as isize);
-        // SAFETY: `scratch` has room for the longest block and a whole panel.
+        // SAFETY: `ScratchParts::new` made room for a whole panel, and for `BLOCK_TILES` or all the tiles.
         unsafe {
             scratch.outside.write_bytes(self.input_zero, self.tiles.geometry.input.channels);
             for block in tiles::blocks(tiles, BLOCK_TILES, D::TILES[0]) {
@@ -225,38 +275,65 @@ impl QuantizedWinograd {
     ///
     /// # Safety
     /// As for `compute`.
-    unsafe fn transform_weights<D: ShortDot>(&self, dot: D, panel: *const i8, row: usize, points: Matrices<i16>) {
+    unsafe fn transform_weights<D: ShortDot>(
+        &self,
+        dot: D,
+        panel: *const i8,
+        row: usize,
+        points: Matrices<Values<i16>>,
+    ) {
+        // SAFETY: the caller's contract.
+        unsafe {
+            match row {
+                0 => self.transform_row::<D, 0>(dot, panel, points),
+                1 => self.transform_row::<D, 1>(dot, panel, points),
+                2 => self.transform_row::<D, 2>(dot, panel, points),
+                3 => self.transform_row::<D, 3>(dot, panel, points),
+                4 => self.transform_row::<D, 4>(dot, panel, points),
+                _ => self.transform_row::<D, 5>(dot, panel, points),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for `compute`.
+    #[inline(always)]
+    unsafe fn transform_row<D: ShortDot, const ROW: usize>(
+        &self,
+        dot: D,
+        panel: *const i8,
+        points: Matrices<Values<i16>>,
+    ) {
         let geometry = &self.tiles.geometry;
         let planes = geometry.window.size[0];
         let tap = geometry.input.channels * self.panels.width;
-        macro_rules! rows {
-            ($($row:literal)+) => {$(
-                if row == $row {
-                    // SAFETY: a tap has a multiple of eight channels, and so whole pairs of vectors.
-                    dot.enter(#[inline(always)] move || unsafe {
-                        for (plane, at) in (0..planes).flat_map(|plane| (0..tap).step_by(4 * D::LANES).map(move |at| (plane, at))) {
-                            let source = panel.add(9 * plane * tap + at);
-                            let mut taps = [[dot.load_weights(source)[0]; 3]; 2];
-                            for x in 0..3 {
-                                let top = dot.load_weights(source.add(x * tap));
-                                let middle = dot.load_weights(source.add((3 + x) * tap));
-                                let bottom = dot.load_weights(source.add((6 + x) * tap));
-                                for half in 0..2 {
-                                    taps[half][x] = evaluate([top[half], middle[half], bottom[half]])[$row];
-                                }
-                            }
-                            let halves = [evaluate(taps[0]), evaluate(taps[1])];
-                            for point in 0..POINTS {
-                                let target = points.at(point, plane * tap + at);
-                                dot.store_shorts(halves[0][point], target);
-                                dot.store_shorts(halves[1][point], target.add(2 * D::LANES));
-                            }
+        dot.enter(
+            #[inline(always)]
+            // SAFETY: `supports` gives a tap a multiple of eight channels, and so whole pairs of vectors. The panel has
+            // nine taps for each plane, and each point's matrix one.
+            move || unsafe {
+                for (plane, at) in
+                    (0..planes).flat_map(|plane| (0..tap).step_by(4 * D::LANES).map(move |at| (plane, at)))
+                {
+                    let source = panel.add(9 * plane * tap + at);
+                    let mut taps = [[dot.load_weights(source)[0]; 3]; 2];
+                    for x in 0..3 {
+                        let top = dot.load_weights(source.add(x * tap));
+                        let middle = dot.load_weights(source.add((3 + x) * tap));
+                        let bottom = dot.load_weights(source.add((6 + x) * tap));
+                        for half in 0..2 {
+                            taps[half][x] = evaluate([top[half], middle[half], bottom[half]])[ROW];
                         }
-                    });
+                    }
+                    let halves = [evaluate(taps[0]), evaluate(taps[1])];
+                    for point in 0..POINTS {
+                        let target = points.at(point, plane * tap + at);
+                        dot.store_shorts(halves[0][point], target);
+                        dot.store_shorts(halves[1][point], target.add(2 * D::LANES));
+                    }
                 }
-            )+};
-        }
-        rows!(0 1 2 3 4 5);
+            },
+        );
     }
 
     /// Transforms a block's products into one panel's channels of the output.
@@ -355,20 +432,20 @@ fn backward<V: Integers>(m: [V; POINTS]) -> [V; SIDE] {
     ]
 }
 
-impl Kernel for QuantizedWinograd {
+impl Kernel for IntegerWinograd {
     fn name(&self) -> &'static str {
         "int8-winograd"
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.scratch(Address(std::ptr::null_mut())).1.0.addr()
+        self.scratch.bytes
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
         use edge_kernels_gemm::dot::shorts::*;
         self.tiles.each(workers, BLOCK_TILES, self.panels.per_group(), &|tiles, panels, scratch| {
             let operands = (inputs, output);
-            let scratch = &self.scratch(scratch).0;
+            let scratch = &self.scratch.within(scratch, self.tiles.geometry.input.channels);
             // SAFETY: `run`'s contract; tasks have separate tiles or separate panels.
             unsafe {
                 match self.cpu.set() {
@@ -383,7 +460,7 @@ impl Kernel for QuantizedWinograd {
                     #[cfg(target_arch = "aarch64")]
                     _ => self.compute(neon::NeonShorts, operands, tiles, panels, scratch),
                     #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-                    _ => unreachable!("`new` accepts no set of this architecture"),
+                    _ => unreachable!("it supports no set of this architecture"),
                 }
             }
         });

@@ -6,57 +6,43 @@
 //!
 //! The last point on an axis adds only to the last output, so a tile that the edge cuts short skips it.
 
+mod entries;
 pub(super) mod tiles;
 mod transforms;
 
 use std::ops::Range;
 use std::ptr::null;
 
-use edge_vocabulary::DType;
+use edge_kernels_base::algorithm::{ConvCall, ConvShape};
+use edge_kernels_base::block::Block;
+use edge_kernels_base::geometry::{Geometry, Image};
+use edge_kernels_base::nest::piece;
+use edge_kernels_base::{Address, Kernel, Outcome, Part, ScratchLayout, Values, Workers};
+use edge_kernels_elementwise::convert::copy_run;
+use edge_kernels_elementwise::epilogue::{Finish, Registers};
+use edge_kernels_gemm::SLICE_VALUES;
+use edge_kernels_gemm::tile::FloatProduct;
+use edge_simd::{Arithmetic, Cpu, Floats, Lanes, MAX_LANES, Tiling};
+use edge_vocabulary::{Panels, Processor, Refusal, slot};
 
 use self::tiles::{Corner, Tiles, across};
 use self::transforms::{MAX_SIDE, backward, forward};
-
-pub use self::transforms::transform_weights;
 use super::blocks::has_padding;
-use edge_kernels_base::Address;
-use edge_kernels_base::Kernel;
-use edge_kernels_base::Outcome;
-use edge_kernels_base::Workers;
-use edge_kernels_base::block::Block;
-use edge_kernels_base::geometry::Geometry;
-use edge_kernels_base::geometry::Image;
-use edge_kernels_base::nest::piece;
-use edge_kernels_elementwise::convert::copy_run;
-use edge_kernels_elementwise::epilogue::Finish;
-use edge_kernels_elementwise::epilogue::Registers;
-use edge_kernels_gemm::SLICE_VALUES;
-use edge_kernels_gemm::tile::FloatProduct;
-use edge_simd::Arithmetic;
-use edge_simd::Cpu;
-use edge_simd::Floats;
-use edge_simd::Lanes;
-use edge_simd::MAX_LANES;
-use edge_simd::Tiling;
-use edge_vocabulary::Epilogue;
-use edge_vocabulary::Layout;
-use edge_vocabulary::Panels;
-use edge_vocabulary::Refusal;
-use edge_vocabulary::Window;
-use edge_vocabulary::slot;
 
-/// Weights are [`Panels`] with one group for each point, whose depth runs over taps in depth, then input channels.
+pub use self::entries::{WINOGRAD_2, WINOGRAD_4};
+
 /// A residual that is added first may be the output itself.
-pub struct Winograd {
+struct Winograd {
     cpu: Cpu,
     tiles: Tiles,
     panels: Panels,
+    scratch: Scratch,
     finish: Finish,
     residual: Image,
     has_padding: bool,
-    block_tiles: usize,
 }
 
+const MIN_BLOCK_TILES: usize = 12;
 const MAX_BLOCK_TILES: usize = 60;
 
 /// The type that points are kept and multiplied in.
@@ -76,57 +62,63 @@ struct Shelves<L: Floats> {
     spare: *mut L::Element,
 }
 
-impl Winograd {
-    /// Fewer would not fill a vector of every back end.
-    pub const MIN_CHANNELS: usize = MAX_LANES;
+struct Scratch {
+    /// The most tiles in a block.
+    block_tiles: usize,
+    /// Of weights that must be widened.
+    slice: Part<f32>,
+    /// These three count bytes.
+    shelves: Part<u8>,
+    outside: Part<u8>,
+    spare: Part<u8>,
+    bytes: usize,
+}
 
-    pub fn new(
-        cpu: Cpu,
-        window: Window,
-        tile: usize,
-        epilogue: Epilogue,
-        inputs: &[Layout],
-        output: &Layout,
-    ) -> Result<Self, Refusal> {
-        require!(inputs.len() == slot::COUNT, "a convolution takes six inputs");
-        let geometry = Geometry::new(window, &inputs[slot::INPUT], output)?;
-        let channels = geometry.input.channels;
-        let columns = geometry.output.channels;
-        require!(
-            matches!(tile, 2 | 4) && Tiles::suit(&window) && channels >= Self::MIN_CHANNELS && columns > 0,
-            "the tile, the window or the channels do not suit Winograd"
-        );
-        let groups = (tile + 2) * (tile + 2);
-        let depth = window.size[0] * channels;
-        let dtype = geometry.float_type()?;
-        let residual = &inputs[slot::RESIDUAL];
-        let panels = Panels::new(cpu.set(), dtype, [groups, columns, depth]);
-        require!(inputs[slot::WEIGHTS].is_dense(dtype, &panels.dims()), "the weights are misshapen");
-        let has_padding = has_padding(inputs)?;
-        let finish = Finish::for_floats(cpu, epilogue, inputs, output, Registers::AddAndClamp)?;
-        let residual = Image::new(if residual.is_empty() { output } else { residual })?;
-
+impl Scratch {
+    fn new(Processor { kernels, caches, .. }: Processor, shape: &ConvShape, side: usize) -> Self {
+        let panels = entries::panels(kernels, shape, side);
+        let widens = kernels.widens(shape.dtype);
+        let point_bytes = if widens { size_of::<f32>() } else { shape.dtype.size() };
         // Weights that do not stay in L2 are streamed once for each block, which must be long enough to hide that.
-        let tile_bytes = groups * depth.max(columns) * point_bytes(cpu, dtype);
-        let weights_stay = panels.values() * dtype.size() <= cpu.caches().l2 * 5 / 8;
-        let block_tiles =
-            if weights_stay { cpu.caches().l2 / 4 / tile_bytes } else { usize::MAX }.clamp(12, MAX_BLOCK_TILES);
-        Ok(Self { cpu, tiles: Tiles::new(geometry, tile), panels, finish, residual, has_padding, block_tiles })
+        let tile_bytes = panels.groups * panels.depth.max(panels.columns) * point_bytes;
+        let weights_stay = panels.values() * shape.dtype.size() <= caches.l2 * 5 / 8;
+        let block_tiles = if weights_stay { caches.l2 / 4 / tile_bytes } else { MAX_BLOCK_TILES };
+        let block_tiles = block_tiles.clamp(MIN_BLOCK_TILES, MAX_BLOCK_TILES);
+        let tiles = block_tiles.min(Tiles::count_for(shape, side));
+        let (row, stride) = shelf_size(panels.depth.max(panels.columns), tiles, point_bytes);
+        let mut layout = ScratchLayout::default();
+        Self {
+            block_tiles,
+            slice: layout.take(if widens { SLICE_VALUES } else { 0 }),
+            shelves: layout.take((panels.groups + 1) * stride * point_bytes),
+            outside: layout.take(row * shape.dtype.size()),
+            spare: layout.take(row * shape.dtype.size()),
+            bytes: layout.bytes(),
+        }
     }
+}
 
-    /// Room for a slice of weights that must be widened.
-    fn slice_bytes(&self) -> usize {
-        if self.cpu.set().widens(self.tiles.geometry.input.dtype) { SLICE_VALUES * size_of::<f32>() } else { 0 }
-    }
+/// The values in one tile's row of a shelf, and in a shelf. An odd number of lines spreads shelves over the cache.
+fn shelf_size(channels: usize, tiles: usize, point_bytes: usize) -> (usize, usize) {
+    let row = channels.next_multiple_of(MAX_LANES);
+    (row, (row * tiles).next_multiple_of(2 * MAX_LANES) | (64 / point_bytes))
+}
 
-    /// The values in one tile's row of a shelf, and in a shelf. An odd number of lines spreads shelves over the cache.
-    fn shelf_size(&self, columns: usize, tiles: usize) -> (usize, usize) {
-        let row = self.panels.depth.max(columns).next_multiple_of(MAX_LANES);
-        (
-            row,
-            (row * tiles).next_multiple_of(2 * MAX_LANES)
-                | (64 / point_bytes(self.cpu, self.tiles.geometry.input.dtype)),
-        )
+impl Winograd {
+    fn new(call: &ConvCall, side: usize) -> Result<Self, Refusal> {
+        let &ConvCall { cpu, conv, inputs, output, .. } = call;
+        let geometry = call.geometry()?;
+        geometry.float_type()?;
+        let residual = &inputs[slot::RESIDUAL];
+        Ok(Self {
+            cpu,
+            tiles: Tiles::new(geometry, side),
+            panels: entries::panels(cpu.set(), &call.shape, side),
+            scratch: Scratch::new(cpu.processor(), &call.shape, side),
+            finish: Finish::for_floats(cpu, conv.epilogue, inputs, output, Registers::AddAndClamp)?,
+            residual: Image::new(if residual.is_empty() { output } else { residual })?,
+            has_padding: has_padding(inputs)?,
+        })
     }
 
     /// # Safety
@@ -135,7 +127,8 @@ impl Winograd {
     unsafe fn compute<L: Floats, const TILE: usize>(
         &self,
         l: L,
-        (inputs, output): (&[Address], Address),
+        inputs: &[Address],
+        output: Address,
         tiles: Range<usize>,
         panels: Range<usize>,
         scratch: Address,
@@ -143,11 +136,16 @@ impl Winograd {
         let Panels { groups, columns, width, .. } = self.panels;
         let own = panels.start * width..columns.min(panels.end * width);
         let channels = self.tiles.geometry.input.channels;
-        let (row, stride) = self.shelf_size(own.len(), self.block_tiles.min(tiles.len()));
-        let start = scratch.skip(self.slice_bytes() as isize).at::<Point<L>>(0);
-        let outside = start.wrapping_add((groups + 1) * stride).cast::<L::Element>();
-        let shelves = Shelves::<L> { start, row, stride, outside, spare: outside.wrapping_add(row) };
-        // SAFETY: `scratch_bytes` counts these areas for the longest block and the most columns.
+        let point_bytes = size_of::<Point<L>>();
+        let longest_block = self.scratch.block_tiles.min(tiles.len());
+        let (row, stride) = shelf_size(self.panels.depth.max(own.len()), longest_block, point_bytes);
+        let start = self.scratch.shelves.within(scratch).run(0, (groups + 1) * stride * point_bytes).cast::<Point<L>>();
+        let row_bytes = row * size_of::<L::Element>();
+        let outside = self.scratch.outside.within(scratch).run(0, row_bytes).cast::<L::Element>();
+        let spare = self.scratch.spare.within(scratch).run(0, row_bytes).cast();
+        let shelves = Shelves::<L> { start, row, stride, outside, spare };
+        // SAFETY: `Scratch::new` sized these parts for the longest block and all the columns, and a row holds the
+        // channels. `tiles::blocks` makes none longer than `MAX_BLOCK_TILES`, which the lists of rows hold.
         unsafe {
             shelves.spare.write_bytes(0, row);
             if self.has_padding {
@@ -155,7 +153,7 @@ impl Winograd {
             } else {
                 outside.write_bytes(0, channels);
             }
-            for block in tiles::blocks(tiles, self.block_tiles, L::Tiling::TILE_ROWS) {
+            for block in tiles::blocks(tiles, self.scratch.block_tiles, L::Tiling::TILE_ROWS) {
                 let mut rows = Rows::<L>::default();
                 l.enter(
                     #[inline(always)]
@@ -174,14 +172,15 @@ impl Winograd {
                         }
                     },
                 );
-                self.multiply(l, (inputs[slot::WEIGHTS], scratch), &rows, &panels, stride);
+                self.multiply(l, inputs[slot::WEIGHTS], self.scratch.slice.within(scratch), &rows, &panels, stride);
                 l.enter(
                     #[inline(always)]
                     || {
                         for (index, tile) in block.enumerate() {
                             self.gather::<L, TILE>(
                                 l,
-                                (inputs, output),
+                                inputs,
+                                output,
                                 self.tiles.corner(tile),
                                 &shelves,
                                 index,
@@ -214,7 +213,8 @@ impl Winograd {
             let sources = self.tiles.sources::<_, TILE>(input, corner, plane, shelves.outside);
             // The last vector overlaps the one before it.
             for channel in (0..channels).step_by(L::LANES).map(|channel| channel.min(channels - L::LANES)) {
-                // SAFETY: each source has `channels` values, and each shelf a row of the whole depth for this tile.
+                // SAFETY: `supports` gives each source at least a vector of `channels`. `index` is within the block, so
+                // each shelf has a row of the whole depth for this tile.
                 unsafe {
                     let mut columns = [[l.splat(0.0); MAX_SIDE]; MAX_SIDE];
                     for x in 0..side {
@@ -242,7 +242,8 @@ impl Winograd {
     unsafe fn multiply<L: Floats>(
         &self,
         l: L,
-        (weights, slice): (Address, Address),
+        weights: Address,
+        slice: Values<f32>,
         rows: &Rows<L>,
         panels: &Range<usize>,
         stride: usize,
@@ -262,9 +263,10 @@ impl Winograd {
             for part in (0..depth.div_ceil(slice_depth)).map(|slice| piece(slice, slice_depth, depth)) {
                 let mut weights = at(point, panel, part.start).cast::<Point<L>>();
                 if L::WIDENS {
-                    // SAFETY: the scratch starts with room for a slice.
-                    unsafe { copy_run(l, l.tiling(), weights.cast(), slice.at(0), part.len() * width) };
-                    weights = slice.at(0);
+                    let widened = slice.run(0, part.len() * width).cast();
+                    // SAFETY: `piece` keeps the part within the panel, and `slice_depth` within `SLICE_VALUES`.
+                    unsafe { copy_run(l, l.tiling(), weights.cast(), widened, part.len() * width) };
+                    weights = widened;
                 }
                 let product = FloatProduct {
                     rows,
@@ -300,7 +302,8 @@ impl Winograd {
     unsafe fn gather<L: Floats, const TILE: usize>(
         &self,
         l: L,
-        (inputs, output): (&[Address], Address),
+        inputs: &[Address],
+        output: Address,
         corner: Corner,
         shelves: &Shelves<L>,
         index: usize,
@@ -362,20 +365,18 @@ impl Winograd {
                     }
                 },
             );
-            for y in 0..if width > 0 && finish.has_pass() { height } else { 0 } {
-                let block = |which: usize, image: &Image| Block {
-                    start: places[y][0][which].cast(),
-                    row_stride: image.pixel_stride() * step as isize,
-                    column_stride: 1,
-                };
-                finish.apply_to_line(inputs, [block(0, image), block(1, &self.residual)], width, channels.clone());
+            if width > 0 && finish.has_pass() {
+                for y in 0..height {
+                    let block = |which: usize, image: &Image| Block {
+                        start: places[y][0][which].cast(),
+                        row_stride: image.pixel_stride() * step as isize,
+                        column_stride: 1,
+                    };
+                    finish.apply_to_line(inputs, [block(0, image), block(1, &self.residual)], width, channels.clone());
+                }
             }
         }
     }
-}
-
-fn point_bytes(cpu: Cpu, dtype: DType) -> usize {
-    if cpu.set().widens(dtype) { size_of::<f32>() } else { dtype.size() }
 }
 
 impl Kernel for Winograd {
@@ -384,19 +385,16 @@ impl Kernel for Winograd {
     }
 
     fn scratch_bytes(&self) -> usize {
-        let tiles = self.block_tiles.min(self.tiles.count());
-        let (row, stride) = self.shelf_size(self.panels.columns, tiles);
-        self.slice_bytes()
-            + ((self.panels.groups + 1) * stride + 2 * row) * point_bytes(self.cpu, self.tiles.geometry.input.dtype)
+        self.scratch.bytes
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
-        self.tiles.each(workers, self.block_tiles, self.panels.per_group(), &|tiles, panels, scratch| {
+        self.tiles.each(workers, self.scratch.block_tiles, self.panels.per_group(), &|tiles, panels, scratch| {
             // SAFETY: tasks have separate tiles or separate panels.
             with_floats!(self.cpu, self.tiles.geometry.input.dtype, l => unsafe {
                 match self.tiles.side {
-                    2 => self.compute::<_, 2>(l, (inputs, output), tiles, panels, scratch),
-                    _ => self.compute::<_, 4>(l, (inputs, output), tiles, panels, scratch),
+                    2 => self.compute::<_, 2>(l, inputs, output, tiles, panels, scratch),
+                    _ => self.compute::<_, 4>(l, inputs, output, tiles, panels, scratch),
                 }
             });
         });

@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
+use edge_kernels_base::algorithm::ConvShape;
 use edge_kernels_base::geometry::Geometry;
 use edge_kernels_base::{Address, Workers, share};
 use edge_vocabulary::Window;
 
 use super::transforms::MAX_SIDE;
 
-pub struct Tiles {
+pub(crate) struct Tiles {
     pub(crate) geometry: Geometry,
     /// Outputs along one side of a tile.
     pub(super) side: usize,
@@ -31,6 +32,12 @@ impl Tiles {
     /// How many there are along an axis of the output.
     pub fn along(size: usize, dilation: usize, side: usize) -> usize {
         size.div_ceil(dilation * side) * dilation.min(size)
+    }
+
+    /// How many a layer has, in its whole batch.
+    pub fn count_for(shape: &ConvShape, side: usize) -> usize {
+        let along = |axis: usize| Self::along(shape.size[axis], shape.window.dilation[axis], side);
+        shape.batch * shape.size[0] * along(1) * along(2)
     }
 
     pub(crate) fn new(geometry: Geometry, side: usize) -> Self {

@@ -37,7 +37,7 @@ fn tap_weights(tile: usize) -> &'static [[f64; 3]] {
 
 /// Writes one point's weights for one output channel. `taps` is `[planes, 3, 3, channels]`, and `result`
 /// `[planes, channels]`.
-pub fn transform_weights(tile: usize, point: usize, channels: usize, taps: &[f32], result: &mut [f32]) {
+pub(super) fn transform_weights(tile: usize, point: usize, channels: usize, taps: &[f32], result: &mut [f32]) {
     let down = tap_weights(tile)[point / (tile + 2)];
     let across = tap_weights(tile)[point % (tile + 2)];
     for (plane, result) in taps.chunks_exact(9 * channels).zip(result.chunks_exact_mut(channels)) {

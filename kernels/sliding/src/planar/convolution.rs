@@ -1,18 +1,42 @@
 //! Each output is a weighted sum of its group's rows.
 
+use edge_kernels_base::algorithm::{Algorithm, ConvCall, ConvShape, WeightLayout};
 use edge_kernels_base::block::{Block, Extent};
-use edge_kernels_base::{Address, Kernel, Outcome, Workers};
+use edge_kernels_base::{Address, Kernel, Outcome, Workers, cost};
 use edge_kernels_elementwise::float;
 use edge_simd::{Arithmetic, Cpu, Simd};
-use edge_vocabulary::{DType, Epilogue, Function, Layout, Refusal, Window, slot};
+use edge_vocabulary::{DType, Function, Packing, Panels, Refusal, slot};
 
-use super::{Chunk, Planes, SPARE_ROWS};
+use super::{Chunk, MOST_PLANAR_DEPTH, Planes, SPARE_ROWS, Scratch};
 
 /// The most output channels in a register tile.
 const OUTPUTS: usize = SPARE_ROWS;
 
-/// Weights are `[groups, outputs in a group, taps * inputs in a group, 1]`. Only a bias may come with them.
-pub struct PlanarConv {
+pub static PLANAR: Algorithm = Algorithm {
+    name: "planar",
+    weights: &ROWS,
+    supports: |_, shape| shape.on_planes && shape.dtype == DType::F32 && shape.depth() <= MOST_PLANAR_DEPTH,
+    cost: |processor, shape| cost::defined(processor.kernels, shape),
+    scratch_bound: |_, shape| Scratch::new(&shape.window, shape.inputs).bytes,
+    construct: |call, delivery| PlanarConv::new(call).map(|kernel| delivery.send(kernel)),
+};
+
+/// Each output channel is a panel of its own.
+static ROWS: WeightLayout = WeightLayout {
+    packing: Packing::Planar,
+    panels: |_, shape| Panels {
+        groups: shape.groups,
+        columns: shape.outputs,
+        depth: shape.depth(),
+        width: 1,
+        interleave: 1,
+    },
+    operand: WeightLayout::whole_panels,
+    transform: None,
+};
+
+/// Only a bias may come with the weights.
+struct PlanarConv {
     cpu: Cpu,
     planes: Planes,
     groups: usize,
@@ -23,28 +47,15 @@ pub struct PlanarConv {
 }
 
 impl PlanarConv {
-    pub fn new(
-        cpu: Cpu,
-        window: Window,
-        groups: usize,
-        epilogue: Epilogue,
-        inputs: &[Layout],
-        output: &Layout,
-    ) -> Result<Self, Refusal> {
-        let [input, weights, bias, padding, slopes, residual] = inputs else {
-            return Err("a convolution takes six inputs");
-        };
-        require!([padding, slopes, residual].iter().all(|operand| operand.is_empty()), "planes take only a bias");
-        let [channels, features] = [input, output].map(|image| image.dims.last().copied().unwrap_or(0));
-        require!(
-            groups > 0 && channels % groups == 0 && features % groups == 0,
-            "the groups do not divide the channels"
-        );
-        let planes = Planes::new(window, channels / groups, input, output)?;
-        let outputs = features / groups;
-        require!(weights.is_dense(DType::F32, &[groups, outputs, planes.depth(), 1]), "the weights are misshapen");
-        require!(bias.is_empty() || bias.is_dense(DType::F32, &[features]), "the bias is misshapen");
-        Ok(Self { cpu, planes, groups, outputs, has_bias: !bias.is_empty(), activation: epilogue.activation })
+    fn new(call: &ConvCall) -> Result<Self, Refusal> {
+        let &ConvCall { cpu, conv, shape, inputs, output, .. } = call;
+        let others = [slot::PADDING, slot::SLOPES, slot::RESIDUAL];
+        require!(others.iter().all(|&slot| inputs[slot].is_empty()), "planes take only a bias");
+        let planes = Planes::new(conv.window, shape.inputs, &inputs[slot::INPUT], output)?;
+        let bias = &inputs[slot::BIAS];
+        require!(bias.is_empty() || bias.is_dense(DType::F32, &output.dims[4..]), "the bias is misshapen");
+        let ConvShape { groups, outputs, .. } = shape;
+        Ok(Self { cpu, planes, groups, outputs, has_bias: !bias.is_empty(), activation: conv.epilogue.activation })
     }
 
     /// Writes a row of sums for each of `COUNT` channels.
@@ -62,9 +73,10 @@ impl PlanarConv {
         sums: *mut f32,
     ) {
         let depth = self.planes.depth();
-        let chunk = self.planes.chunk;
+        let chunk = self.planes.scratch.chunk;
         let weights = inputs[slot::WEIGHTS].at::<f32>((first * depth) as isize);
-        // SAFETY: the caller's contract. Rows hold whole tiles, whatever the number of pixels.
+        // SAFETY: `Algorithm::build` checked that each channel has `depth` weights, and `new` the bias. A row is a
+        // multiple of `CHUNK_STEP`, so it holds whole tiles whatever the number of pixels.
         unsafe {
             for x in (0..pixels).step_by(S::PANEL_VECTORS * S::LANES) {
                 let mut tile = [[s.splat(0.0); 4]; COUNT];
@@ -96,7 +108,7 @@ impl PlanarConv {
         let planes = &self.planes;
         let &Chunk { ref pixels, rows, spare: sums, .. } = chunk;
         let count = chunk.pixels.len();
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller's contract; `channels` lie in the group, and are at most the spare rows.
         unsafe {
             for group in 0..self.groups {
                 planes.gather(s, inputs[slot::INPUT], group, chunk);
@@ -110,7 +122,7 @@ impl PlanarConv {
                         _ => self.multiply::<S, OUTPUTS>(s, inputs, first, rows, count, sums),
                     }
                     if let Some(function) = self.activation {
-                        let block = Block::rows(sums, planes.chunk as isize);
+                        let block = Block::rows(sums, planes.scratch.chunk as isize);
                         float::unary(s, function, block, block, Extent { rows: channels.len(), columns: count });
                     }
                     planes.scatter(s, sums, pixels.clone(), channels, output);

@@ -8,25 +8,17 @@ mod pooling;
 
 use std::ops::Range;
 
-pub use self::convolution::PlanarConv;
-pub use self::pooling::PlanarPool;
-use edge_kernels_base::Address;
-use edge_kernels_base::Workers;
-use edge_kernels_base::geometry::Geometry;
-use edge_kernels_base::geometry::Image;
-use edge_kernels_base::geometry::join_lines;
+use edge_kernels_base::geometry::{Geometry, Image, join_lines};
 use edge_kernels_base::nest::piece;
-use edge_kernels_base::spread;
-use edge_simd::Simd;
-use edge_simd::prefetch;
-use edge_vocabulary::DType;
-use edge_vocabulary::Layout;
-use edge_vocabulary::Refusal;
-use edge_vocabulary::Window;
-use edge_vocabulary::steps_within;
+use edge_kernels_base::{Address, Part, ScratchLayout, Workers, spread};
+use edge_simd::{Simd, prefetch};
+use edge_vocabulary::{DType, Layout, Refusal, Window, steps_within};
+
+pub use self::convolution::PLANAR;
+pub use self::pooling::PlanarPool;
 
 /// The most taps times input channels in a group.
-pub const MOST_PLANAR_DEPTH: usize = 1024;
+const MOST_PLANAR_DEPTH: usize = 1024;
 /// Chunks are a multiple of this, which holds whole register tiles on every back end.
 const CHUNK_STEP: usize = 64;
 /// The rows of a chunk stay in L1 if they have no more values.
@@ -49,16 +41,39 @@ struct Chunk<'a> {
     spare: *mut f32,
 }
 
+struct Scratch {
+    /// The most pixels in a chunk, and the length of a row.
+    chunk: usize,
+    rows: Part<f32>,
+    spare: Part<f32>,
+    runs: Part<Run>,
+    bytes: usize,
+}
+
+impl Scratch {
+    fn new(window: &Window, inputs: usize) -> Self {
+        let depth = window.taps() * inputs;
+        let chunk = (CHUNK_VALUES / depth / CHUNK_STEP).clamp(1, 8) * CHUNK_STEP;
+        let mut layout = ScratchLayout::default();
+        Self {
+            chunk,
+            rows: layout.take(depth * chunk),
+            spare: layout.take(SPARE_ROWS * chunk),
+            runs: layout.take(window.taps() * chunk),
+            bytes: layout.bytes(),
+        }
+    }
+}
+
 struct Planes {
     geometry: Geometry,
     /// With its lines joined as far as they can be.
     output: Image,
-    /// Between the input's planes, and between the output's.
-    strides: [isize; 2],
+    input_plane_stride: isize,
+    output_plane_stride: isize,
     /// Input channels in a group.
     inputs: usize,
-    /// The most pixels in a chunk, and the length of a row.
-    chunk: usize,
+    scratch: Scratch,
 }
 
 impl Planes {
@@ -66,7 +81,8 @@ impl Planes {
     fn new(window: Window, inputs: usize, input: &Layout, output: &Layout) -> Result<Self, Refusal> {
         let mut layouts = [input.clone(), output.clone()];
         require!(layouts.iter().all(|own| own.rank() == 5 && own.dtype == DType::F32), "planes are not float32 images");
-        let strides = layouts.each_mut().map(|layout| std::mem::replace(&mut layout.strides[4], 1));
+        let [input_plane_stride, output_plane_stride] =
+            layouts.each_mut().map(|layout| std::mem::replace(&mut layout.strides[4], 1));
         let mut geometry = Geometry::new(window, &layouts[0], &layouts[1])?;
         let depth = window.taps().saturating_mul(inputs);
         require!((1..=MOST_PLANAR_DEPTH).contains(&depth), "the window is too large for planes");
@@ -78,9 +94,10 @@ impl Planes {
         Ok(Self {
             geometry,
             output,
-            strides,
+            input_plane_stride,
+            output_plane_stride,
             inputs,
-            chunk: (CHUNK_VALUES / depth / CHUNK_STEP).clamp(1, 8) * CHUNK_STEP,
+            scratch: Scratch::new(&window, inputs),
         })
     }
 
@@ -89,7 +106,7 @@ impl Planes {
     }
 
     fn scratch_bytes(&self) -> usize {
-        ((self.depth() + SPARE_ROWS) * size_of::<f32>() + self.geometry.window.taps() * size_of::<Run>()) * self.chunk
+        self.scratch.bytes
     }
 
     /// Calls `work` for chunks that cover the output once. In their rows, taps outside the input are `outside` already.
@@ -98,13 +115,14 @@ impl Planes {
     /// The workers' scratch has [`Self::scratch_bytes`].
     unsafe fn each_chunk(&self, workers: &dyn Workers, outside: f32, work: &(dyn Fn(&Chunk) + Sync)) {
         let pixels = self.output.pixels();
-        let cost = (self.chunk * self.depth()).saturating_mul(self.output.channels) / 4;
-        spread(workers, pixels.div_ceil(self.chunk), cost, &|chunks, scratch| {
-            let [rows, spare, runs] =
-                [0, self.depth(), self.depth() + SPARE_ROWS].map(|row| scratch.at::<f32>((row * self.chunk) as isize));
-            for pixels in chunks.map(|chunk| piece(chunk, self.chunk, pixels)) {
-                // SAFETY: the caller's contract.
-                let runs = unsafe { self.locate(pixels.clone(), outside, rows, runs.cast()) };
+        let cost = (self.scratch.chunk * self.depth()).saturating_mul(self.output.channels) / 4;
+        spread(workers, pixels.div_ceil(self.scratch.chunk), cost, &|chunks, scratch| {
+            let rows = self.scratch.rows.within(scratch).run(0, self.depth() * self.scratch.chunk);
+            let spare = self.scratch.spare.within(scratch).run(0, SPARE_ROWS * self.scratch.chunk);
+            let runs = self.scratch.runs.within(scratch).run(0, self.geometry.window.taps() * self.scratch.chunk);
+            for pixels in chunks.map(|chunk| piece(chunk, self.scratch.chunk, pixels)) {
+                // SAFETY: `piece` makes no chunk longer than the parts allow for.
+                let runs = unsafe { self.locate(pixels.clone(), outside, rows, runs) };
                 work(&Chunk { pixels, runs, rows, spare });
             }
         });
@@ -125,7 +143,8 @@ impl Planes {
                 for x in (0..window.size[2]).map(|tx| window.position(2, xs.start, tx)) {
                     let inside =
                         source.map_or(0..0, |_| steps_within(x, window.stride[2], xs.len(), self.geometry.bounds(2)));
-                    // SAFETY: the caller's contract.
+                    // SAFETY: each tap of each segment adds at most one run, and a segment has a pixel. `done +
+                    // xs.len()` is within the chunk, and so `target` within this tap's first row.
                     unsafe {
                         if let Some(source) = source.filter(|_| !inside.is_empty()) {
                             let source =
@@ -138,12 +157,13 @@ impl Planes {
                             count += 1;
                         }
                         for plane in (0..self.inputs).take_while(|_| inside.len() < xs.len()) {
-                            let row = std::slice::from_raw_parts_mut(rows.add(target + plane * self.chunk), xs.len());
+                            let row =
+                                std::slice::from_raw_parts_mut(rows.add(target + plane * self.scratch.chunk), xs.len());
                             row[..inside.start].fill(outside);
                             row[inside.end..].fill(outside);
                         }
                     }
-                    target += self.inputs * self.chunk;
+                    target += self.inputs * self.scratch.chunk;
                 }
             }
             done += xs.len();
@@ -160,7 +180,7 @@ impl Planes {
     unsafe fn gather<S: Simd>(&self, s: S, input: Address, group: usize, chunk: &Chunk) {
         let step = (self.geometry.window.stride[2] as isize).wrapping_mul(self.geometry.input.pixel_stride());
         for plane in 0..self.inputs {
-            let start = input.at::<f32>((group * self.inputs + plane) as isize * self.strides[0]);
+            let start = input.at::<f32>((group * self.inputs + plane) as isize * self.input_plane_stride);
             for &Run { source, target, count } in chunk.runs {
                 // SAFETY: runs lie inside the input, and inside a tap's first row.
                 unsafe {
@@ -168,9 +188,9 @@ impl Planes {
                         s,
                         start.offset(source),
                         step,
-                        chunk.rows.add(plane * self.chunk + target as usize),
+                        chunk.rows.add(plane * self.scratch.chunk + target as usize),
                         count as usize,
-                        start.wrapping_offset(source).wrapping_add(self.chunk),
+                        start.wrapping_offset(source).wrapping_add(self.scratch.chunk),
                     )
                 };
             }
@@ -193,12 +213,13 @@ impl Planes {
         let image = &self.output;
         for (line, xs) in image.segments(pixels) {
             for (row, channel) in channels.clone().enumerate() {
-                let target = output.at::<f32>(image.offset(line, xs.start) + channel as isize * self.strides[1]);
-                // SAFETY: the caller's contract.
+                let target =
+                    output.at::<f32>(image.offset(line, xs.start) + channel as isize * self.output_plane_stride);
+                // SAFETY: `segments` keeps `xs` within the output's line, and all of them within a chunk's row.
                 unsafe {
-                    let source = rows.add(row * self.chunk);
+                    let source = rows.add(row * self.scratch.chunk);
                     match image.pixel_stride() {
-                        1 => copy_in(s, source, 1, target, xs.len(), target.wrapping_add(self.chunk)),
+                        1 => copy_in(s, source, 1, target, xs.len(), target.wrapping_add(self.scratch.chunk)),
                         step => (0..xs.len()).for_each(|x| *target.offset(x as isize * step) = *source.add(x)),
                     }
                 }
@@ -214,7 +235,7 @@ impl Planes {
 /// `source` is valid for `count` values that lie `step` apart, and `target` for as many adjacent ones.
 #[inline(always)]
 unsafe fn copy_in<S: Simd>(s: S, source: *const f32, step: isize, target: *mut f32, count: usize, next: *const f32) {
-    // SAFETY: the caller's contract.
+    // SAFETY: every arm keeps `at` below `count`, which the caller has at both addresses.
     unsafe {
         match step {
             1 => s.for_vectors(

@@ -58,7 +58,7 @@ impl PlanarPool {
         let taps = planes.depth();
         // SAFETY: the caller's contract; rows hold four whole vectors.
         unsafe {
-            let factors = results.add(planes.chunk);
+            let factors = results.add(planes.scratch.chunk);
             if let Pooling::Average { counted_pads, scale, .. } = self.pooling {
                 self.weigh(counted_pads, scale, pixels.clone(), factors);
             }
@@ -67,7 +67,7 @@ impl PlanarPool {
                 for x in (0..pixels.len()).step_by(4 * S::LANES) {
                     let mut totals = [s.splat(self.outside()); 4];
                     let at = |vector: usize| x + vector * S::LANES;
-                    for row in (0..taps).map(|tap| rows.add(tap * planes.chunk)) {
+                    for row in (0..taps).map(|tap| rows.add(tap * planes.scratch.chunk)) {
                         for vector in 0..4 {
                             let total = totals[vector];
                             let values = s.load(row.add(at(vector)));

@@ -116,7 +116,7 @@ impl Builder {
         if shape == x.shape {
             return Ok(x.clone());
         }
-        let op = Op::step(StepOp::Reduce(reduction as i32));
+        let op = Op::step(StepOp::Reduce(reduction));
         match self.dequantized(x).filter(|_| reduction == Reduction::Mean) {
             Some((bytes, grid)) => self
                 .mul(self.sub(self.push(op, [&bytes], x.dtype, shape)?, f64::from(grid.zero))?, f64::from(grid.scale)),

@@ -9,7 +9,7 @@ use crate::graph::{Node, Op, Size, Value, shape_text};
 impl Builder {
     /// The guard under which `condition`, one or zero, holds here.
     fn guard_for(&self, condition: Size) -> u32 {
-        let outer = self.guard.get().map_or(Size::ONE, |count| Size { count: Some(count), min: 0, max: 1 });
+        let outer = self.guard.get().map_or(Size::ONE, |count| Size::counted(count, 0, 1));
         let both = self.size(Binary::Mul, outer, condition);
         self.graph.borrow_mut().counts.entry(both)
     }

@@ -1,8 +1,8 @@
 //! Operations that read or write at given positions.
 
-use edge_plan::op::{Indexing, TopK};
+use edge_plan::op::Indexing;
 use edge_plan::{Op as StepOp, Result};
-use edge_vocabulary::{Binary, DType};
+use edge_vocabulary::{Binary, DType, Ranking};
 
 use super::Builder;
 use crate::graph::{Constant, Op, Shape, Size, Value, shape_text};
@@ -33,7 +33,7 @@ impl Builder {
 
     /// Each index names one element along `axis`, at its own position on the other axes.
     pub fn element_addresses(&self, data: &Value, indices: &Value, axis: usize) -> Result<Addresses> {
-        let fits = |each: usize| each == axis || indices.shape[each].min <= data.shape[each].max;
+        let fits = |each: usize| each == axis || indices.shape[each].lower_bound() <= data.shape[each].upper_bound();
         ensure!(
             data.rank() == indices.rank() && (0..data.rank()).all(fits),
             InvalidModel,
@@ -91,7 +91,7 @@ impl Builder {
             data.dtype
         );
         let values = self.broadcast(values, &addresses.shape)?;
-        let indexing = Indexing { combine: combine.map(|function| function as i32), ..addresses.indexing };
+        let indexing = Indexing { combine: combine.map(|function| function), ..addresses.indexing };
         self.push(
             Op::step(StepOp::Scatter(indexing)),
             [data, &values, &addresses.indices],
@@ -134,25 +134,20 @@ impl Builder {
     }
 
     /// The positions of the best `count` elements along the axis, best first.
-    pub fn rank_elements(&self, x: &Value, ranking: TopK, count: Size) -> Result<Value> {
+    pub fn rank_elements(&self, x: &Value, ranking: Ranking, count: Size) -> Result<Value> {
         let mut shape = x.shape.clone();
         let axis = ranking.axis as usize;
         self.require(
             self.size(Binary::LessEqual, count, shape[axis]),
             "there are fewer elements than it is to choose",
         )?;
-        shape[axis] = count.within(0, shape[axis].max);
+        shape[axis] = count.within(0, shape[axis].upper_bound());
         self.push(Op::step(StepOp::TopK(ranking)), [x], DType::I64, shape)
     }
 
     /// The coordinates of the elements that are not zero, as `[rank, count]`.
     pub fn nonzero(&self, x: &Value, capacity: usize) -> Result<Value> {
         let flags = self.widen(&self.cast(x, DType::Bool)?, 0, 1)?;
-        self.push_counting(
-            StepOp::NonZero(()),
-            std::slice::from_ref(&flags),
-            vec![flags.rank().into(), capacity.into()],
-            1,
-        )
+        self.push_counting(StepOp::NonZero, std::slice::from_ref(&flags), vec![flags.rank().into(), capacity.into()], 1)
     }
 }

@@ -58,7 +58,7 @@ impl Builder {
                 return self.push(Op::Conv(Box::new(conv)), [&self.input_for(weights, &left)?], DType::F32, shape);
             }
         }
-        self.push(Op::Step { op: StepOp::MatMul(()), inner: Some(rank - 1) }, [&left, &right], a.dtype, shape)
+        self.push(Op::Step { op: StepOp::MatMul, inner: Some(rank - 1) }, [&left, &right], a.dtype, shape)
     }
 
     /// `weights` are `[groups, outputs in a group, inputs in a group, window..]`; `output` is the spatial size.
@@ -118,7 +118,7 @@ impl Builder {
         let zero = Constant::number(DType::F32, 0.0).into();
         for (index, axis) in window.iter_mut().enumerate().filter(|_| form == Form::Transposed) {
             let mut spread = x.shape.clone();
-            spread[index + 2] = Size::of(spread[index + 2].max * i64::from(axis.stride));
+            spread[index + 2] = Size::of(spread[index + 2].known() * i64::from(axis.stride));
             x = self.update(
                 &self.broadcast(&zero, &spread)?,
                 &x,
@@ -145,8 +145,8 @@ impl Builder {
         let mut pads = vec![[Size::ZERO; 2]; 2];
         for ((axis, output), input) in window.iter().zip(output).zip(&x.shape[2..]) {
             let reach =
-                (output.max - 1) * i64::from(axis.stride) + i64::from(axis.size - 1) * i64::from(axis.dilation) + 1;
-            pads.push([i64::from(axis.pad_before), reach - i64::from(axis.pad_before) - input.max].map(Size::of));
+                (output.known() - 1) * i64::from(axis.stride) + i64::from(axis.size - 1) * i64::from(axis.dilation) + 1;
+            pads.push([i64::from(axis.pad_before), reach - i64::from(axis.pad_before) - input.known()].map(Size::of));
         }
         let padded = self.pad(x, &pads, fill)?;
         let tap = |mut number: usize| {

@@ -18,11 +18,14 @@ use edge_vocabulary::DType;
 pub use indexing::Addresses;
 
 use super::constant::check_shape;
-use super::{Constant, Counts, Graph, Node, Op, Shape, Size, Value, fold};
+use super::{Constant, Counts, Graph, Node, Op, Shape, Size, Value};
+
+/// Computes a node whose inputs are constants. The counts have the one that it sets, if any.
+pub type Fold = fn(Node, Counts) -> Result<Constant>;
 
 /// Its methods take `&self`, so that calls can nest like the formulas they spell.
-#[derive(Default)]
 pub struct Builder {
+    fold: Fold,
     graph: RefCell<Graph>,
     guard: Cell<Option<u32>>,
     /// Of the model's node that is being expressed.
@@ -32,6 +35,16 @@ pub struct Builder {
 }
 
 impl Builder {
+    pub fn new(fold: Fold) -> Self {
+        Self {
+            fold,
+            graph: RefCell::default(),
+            guard: Cell::default(),
+            name: RefCell::default(),
+            is_half: Cell::default(),
+        }
+    }
+
     pub fn finish(self, outputs: Vec<(String, Value)>) -> Graph {
         Graph { outputs, ..self.graph.into_inner() }
     }
@@ -104,7 +117,7 @@ impl Builder {
                 return Ok(constant.view(&op, &shape).into());
             }
             if inputs.iter().all(|input| input.constant().is_some()) {
-                return Ok(fold::evaluate(self.node(op, inputs, dtype, shape), Counts::default())?.into());
+                return Ok((self.fold)(self.node(op, inputs, dtype, shape), Counts::default())?.into());
             }
         }
         let sizes = if is_fixed && !depends_on_counts { self.trace_sizes(&op, &inputs, dtype, &shape)? } else { None };
@@ -126,12 +139,12 @@ impl Builder {
     pub fn push_counting(&self, op: edge_plan::Op, inputs: &[Value], mut shape: Shape, axis: usize) -> Result<Value> {
         check_shape(&shape)?;
         let node = |count: u32, shape: &mut Shape| {
-            shape[axis] = Size { count: Some(count), min: 0, max: shape[axis].max };
+            shape[axis] = Size::counted(count, 0, shape[axis].upper_bound());
             Node { sets: Some(count), ..self.node(Op::step(op), inputs.to_vec(), DType::I64, shape.clone()) }
         };
         if inputs.iter().all(|input| input.constant().is_some()) {
             let mut counts = Counts::default();
-            return Ok(fold::evaluate(node(counts.measured(), &mut shape), counts)?.into());
+            return Ok((self.fold)(node(counts.measured(), &mut shape), counts)?.into());
         }
         let count = self.graph.borrow_mut().counts.measured();
         self.append(node(count, &mut shape))

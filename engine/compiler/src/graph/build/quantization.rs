@@ -1,7 +1,7 @@
 //! Quantizing and dequantizing. What lies between the two is rebuilt on the bytes themselves wherever that gives the
 //! same result, which leaves the float operations without a user.
 
-use edge_plan::op::{Pool, Scaling};
+use edge_plan::op::{PoolStep, Scaling};
 use edge_plan::{Op as StepOp, Result};
 use edge_vocabulary::{DType, Unary};
 
@@ -32,10 +32,10 @@ impl Builder {
             if table.constant().is_some_and(|table| table.to_bytes().into_iter().eq(0..=255)) {
                 return Ok(source);
             }
-            return self.push(Op::step(StepOp::Lookup(())), [&source, &table], DType::U8, x.shape.clone());
+            return self.push(Op::step(StepOp::Lookup), [&source, &table], DType::U8, x.shape.clone());
         }
         let mut grids = Vec::new();
-        if let Op::Step { op: StepOp::Pool(pool @ Pool { average: true, .. }), .. } = &mut node.op
+        if let Op::Step { op: StepOp::Pool(pool @ PoolStep { average: true, .. }), .. } = &mut node.op
             && let Some((bytes, own)) = self.dequantized(&node.inputs[0])
         {
             pool.input_zero = own.zero.into();
@@ -121,7 +121,7 @@ impl Builder {
         }
         let Some(node) = self.own_node(x).filter(|_| spend(budget)) else { return false };
         match node.op {
-            Op::Step { op: StepOp::Lookup(()), .. } => self.has_one_source(&node.inputs[0], source, budget),
+            Op::Step { op: StepOp::Lookup, .. } => self.has_one_source(&node.inputs[0], source, budget),
             _ if x.dtype == DType::U8 => source.get_or_insert_with(|| x.clone()).is(x),
             _ => node.op.is_elementwise() && node.inputs.iter().all(|input| self.has_one_source(input, source, budget)),
         }

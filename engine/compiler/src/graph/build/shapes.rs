@@ -22,7 +22,7 @@ impl Builder {
             Unsupported,
             "it works along an axis whose size depends on the data\nhelp: pad that axis to a fixed size first"
         );
-        usize::try_from(size.max).map_err(|_| error!(InvalidModel, "a size is negative: {}", size.max))
+        usize::try_from(size.known()).map_err(|_| error!(InvalidModel, "a size is negative: {}", size.known()))
     }
 
     /// Refuses a table of this many entries before it is made.
@@ -39,7 +39,7 @@ impl Builder {
     pub fn positions(&self, length: Size, axis: usize, rank: usize) -> Result<Value> {
         check_shape(&[length])?;
         self.check_table(length.capacity())?;
-        let all = Constant::from_integers(&(0..length.max).collect::<Vec<_>>()).into();
+        let all = Constant::from_integers(&(0..length.upper_bound()).collect::<Vec<_>>()).into();
         self.along(&self.slice(&all, vec![Span::WHOLE], vec![length])?, axis, rank)
     }
 
@@ -245,7 +245,11 @@ impl Builder {
             check_shape(&[total])?;
             let [cut_before, cut_after] =
                 [before, after].map(|pad| self.size(Binary::Sub, Size::ZERO, self.size(Binary::Min, pad, Size::ZERO)));
-            ensure!(cut_before.min >= 0 && cut_after.min >= 0, InvalidModel, "a pad is out of range");
+            ensure!(
+                cut_before.lower_bound() >= 0 && cut_after.lower_bound() >= 0,
+                InvalidModel,
+                "a pad is out of range"
+            );
             let rest =
                 |length: Size, cut: Size| self.size(Binary::Max, self.size(Binary::Sub, length, cut), Size::ZERO);
             kept = self.slice_axis(&kept, axis, cut_before, rest(rest(x.shape[axis], cut_before), cut_after), 1)?;

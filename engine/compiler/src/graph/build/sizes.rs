@@ -26,7 +26,10 @@ impl Builder {
             return if test == 0 { otherwise } else { chosen };
         }
         let change = self.size(Binary::Mul, test, self.size(Binary::Sub, chosen, otherwise));
-        self.size(Binary::Add, otherwise, change).within(chosen.min.min(otherwise.min), chosen.max.max(otherwise.max))
+        self.size(Binary::Add, otherwise, change).within(
+            chosen.lower_bound().min(otherwise.lower_bound()),
+            chosen.upper_bound().max(otherwise.upper_bound()),
+        )
     }
 
     /// `ceil(length / step)`, and zero for a negative length.
@@ -41,7 +44,7 @@ impl Builder {
             return Ok(Constant::from_integers(&values).into());
         }
         let element = |&size: &Size| match size.count {
-            None => Ok(Constant::from_integers(&[size.max]).into()),
+            None => Ok(Constant::from_integers(&[size.known()]).into()),
             Some(count) => {
                 let value = self.push(Op::step(StepOp::WriteCount(count)), [], DType::I64, vec![Size::ONE])?;
                 Ok(Value { sizes: Some([size].into()), ..value })
@@ -65,10 +68,10 @@ impl Builder {
         let read = |index: usize| {
             let element = self.narrow(&flat, 0, index, 1)?;
             let count = self.graph.borrow_mut().counts.measured();
-            let node = self.node(Op::step(StepOp::ReadCount(())), vec![element], DType::I64, vec![Size::ZERO]);
+            let node = self.node(Op::step(StepOp::ReadCount), vec![element], DType::I64, vec![Size::ZERO]);
             self.append(Node { sets: Some(count), ..node })?;
             let (min, max) = if value.dtype == DType::Bool { (0, 1) } else { (i64::MIN, i64::MAX) };
-            Ok(Size { count: Some(count), min, max })
+            Ok(Size::counted(count, min, max))
         };
         (0..value.capacity()).map(read).collect()
     }
@@ -124,19 +127,21 @@ impl Builder {
                 triples.map(|((test, chosen), otherwise)| self.size_select(test, chosen, otherwise)).collect()
             }
             Op::Step { op: StepOp::Reduce(reduction), .. } if elements == 1 => {
-                let function = match Reduction::try_from(*reduction) {
-                    Ok(Reduction::Sum) => Binary::Add,
-                    Ok(Reduction::Product) => Binary::Mul,
-                    Ok(Reduction::Min) => Binary::Min,
-                    Ok(Reduction::Max) => Binary::Max,
-                    _ => return Ok(None),
+                let function = match reduction {
+                    Reduction::Sum => Binary::Add,
+                    Reduction::Product => Binary::Mul,
+                    Reduction::Min => Binary::Min,
+                    Reduction::Max => Binary::Max,
+                    Reduction::Mean => return Ok(None),
                 };
                 pool.iter().copied().reduce(|a, b| self.size(function, a, b)).into_iter().collect()
             }
             _ => return Ok(None),
         };
-        let fits =
-            |size: &Size| dtype != DType::I32 || (i32::try_from(size.min).is_ok() && i32::try_from(size.max).is_ok());
+        let fits = |size: &Size| {
+            dtype != DType::I32
+                || (i32::try_from(size.lower_bound()).is_ok() && i32::try_from(size.upper_bound()).is_ok())
+        };
         Ok((sizes.len() == elements && sizes.iter().all(fits)).then(|| sizes.into()))
     }
 }

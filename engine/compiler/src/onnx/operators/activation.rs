@@ -4,8 +4,9 @@ use edge_plan::Result;
 use edge_vocabulary::{Binary, DType, Function, Unary};
 
 use super::elementwise::unary;
-use super::{Call, Operator, one};
 use crate::graph::Value;
+use crate::onnx::call::Call;
+use crate::onnx::operator::{Operator, one};
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("Celu", |c| {

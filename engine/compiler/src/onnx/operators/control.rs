@@ -3,9 +3,9 @@
 use edge_plan::Result;
 use edge_vocabulary::DType;
 
-use super::{Call, Operator, one, several};
 use crate::graph::{Constant, Value};
-use crate::onnx::call::only;
+use crate::onnx::call::{Call, only};
+use crate::onnx::operator::{Operator, one, several};
 
 pub(super) const OPERATORS: &[Operator] = &[
     several("Dropout", dropout).note("Training mode is refused."),

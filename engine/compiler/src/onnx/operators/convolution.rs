@@ -5,9 +5,9 @@ use edge_plan::op::Axis;
 use edge_vocabulary::Binary;
 
 use super::window::{self, AutoPad};
-use super::{Call, Operator, one};
 use crate::graph::{Constant, Form, Value, fixed_shape};
-use crate::onnx::call::required;
+use crate::onnx::call::{Call, required};
+use crate::onnx::operator::{Operator, one};
 
 const RANKS: &str = "One to three spatial axes.";
 /// A transposed convolution is one step for each position within a stride.

@@ -3,9 +3,9 @@
 use edge_plan::Result;
 use edge_vocabulary::{Binary, DType};
 
-use super::{Call, Operator, one};
 use crate::graph::{Constant, Size, Value};
-use crate::onnx::call::{only, required};
+use crate::onnx::call::{Call, only, required};
+use crate::onnx::operator::{Operator, one};
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("Constant", constant).note("Strings are refused."),

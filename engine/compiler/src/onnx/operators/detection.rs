@@ -1,12 +1,11 @@
 //! Operators that choose elements, and those whose number of results depends on the data.
 
-use edge_plan::op::{Nms, TopK};
 use edge_plan::{Op as StepOp, Result};
-use edge_vocabulary::DType;
+use edge_vocabulary::{DType, Ranking, Suppression};
 
-use super::{Call, Operator, one, several};
 use crate::graph::{Constant, Size, Value};
-use crate::onnx::call::{axis_in, only, required};
+use crate::onnx::call::{Call, axis_in, only, required};
+use crate::onnx::operator::{Operator, one, several};
 
 const COUNTED: &str = "Its result has a capacity, which `--capacity` lowers.";
 
@@ -33,13 +32,13 @@ fn suppress(c: &Call) -> Result<Value> {
     let &[batches, classes, candidates] = &scores.shape[..] else {
         return Err(error!(InvalidModel, "its scores do not have three axes"));
     };
-    let most_per_class = c.known_integer(2)?.unwrap_or(0).clamp(0, candidates.max) as usize;
+    let most_per_class = c.known_integer(2)?.unwrap_or(0).clamp(0, candidates.upper_bound()) as usize;
     let threshold = |index, default: f64| {
         c.optional(index).map_or(Ok(Constant::number(DType::F32, default).into()), |given| c.reshape(given, Vec::new()))
     };
     let inputs = [boxes.clone(), scores.clone(), threshold(3, 0.0)?, threshold(4, f64::NEG_INFINITY)?];
     let capacity = c.capacity(&inputs, batches.capacity() * classes.capacity() * most_per_class);
-    let nms = Nms { centred: c.flag("center_point_box", false)?, most_per_class: most_per_class as u64 };
+    let nms = Suppression { centred: c.flag("center_point_box", false)?, most_per_class };
     c.push_counting(StepOp::Nms(nms), &inputs, vec![capacity.into(), Size::of(3)], 0)
 }
 
@@ -50,6 +49,6 @@ fn top_k(c: &Call) -> Result<Vec<Value>> {
     // Sorted results are a valid answer when any order is allowed.
     c.irrelevant(&["sorted"]);
     let positions =
-        c.rank_elements(x, TopK { axis: axis as u32, smallest: !c.flag("largest", true)?, last_wins: false }, count)?;
+        c.rank_elements(x, Ranking { axis, smallest: !c.flag("largest", true)?, last_wins: false }, count)?;
     Ok(vec![c.gather_at(x, c.element_addresses(x, &positions, axis)?)?, positions])
 }

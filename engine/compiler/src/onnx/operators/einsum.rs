@@ -3,9 +3,9 @@
 use edge_plan::Result;
 use edge_vocabulary::Reduction;
 
-use super::{Call, Operator, one};
 use crate::graph::{Size, Value};
-use crate::onnx::call::required;
+use crate::onnx::call::{Call, required};
+use crate::onnx::operator::{Operator, one};
 
 pub(super) const OPERATORS: &[Operator] = &[one("Einsum", einsum).note("Operands are multiplied from left to right.")];
 

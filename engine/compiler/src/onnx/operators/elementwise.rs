@@ -3,9 +3,9 @@
 use edge_plan::Result;
 use edge_vocabulary::{Binary, DType, Function, Unary};
 
-use super::{Call, Operator, one};
 use crate::graph::{Constant, Value};
-use crate::onnx::call::required;
+use crate::onnx::call::{Call, required};
+use crate::onnx::operator::{Operator, one};
 
 const LIBRARY: &str = "Not vectorised.";
 

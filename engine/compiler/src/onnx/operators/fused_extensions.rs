@@ -4,9 +4,10 @@
 use edge_plan::Result;
 use edge_vocabulary::{Function, Unary};
 
-use super::{Call, Operator, convolution, linear, normalization, one, recurrent, several};
+use super::{convolution, linear, normalization, recurrent};
 use crate::graph::Value;
-use crate::onnx::call::{axis_in, required};
+use crate::onnx::call::{Call, axis_in, required};
+use crate::onnx::operator::{Operator, one, several};
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("com.microsoft.BiasGelu", |c| c.unary(Unary::Gelu, &c.add(c.input(0)?, c.input(1)?)?)),

@@ -3,8 +3,9 @@
 use edge_plan::Result;
 use edge_vocabulary::{Binary, DType};
 
-use super::{Call, Operator, one};
 use crate::graph::{Addresses, Constant, Size, Span, Value};
+use crate::onnx::call::Call;
+use crate::onnx::operator::{Operator, one};
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("Gather", |c| c.gather(c.input(0)?, c.input(1)?, c.axis(0, c.input(0)?.rank())?)),
@@ -98,21 +99,21 @@ fn as_slice(indices: &Constant, data: &[Size]) -> Option<(Vec<Span>, Vec<Size>)>
     for axis in 0..width {
         let Span { start, step } = spans[axis];
         let size = data[axis].fixed()?;
-        let last = step.checked_mul(shape[axis].max - 1)?.checked_add(start.max)?;
-        ((0..size).contains(&start.max) && (0..size).contains(&last)).then_some(())?;
+        let last = step.checked_mul(shape[axis].known() - 1)?.checked_add(start.known())?;
+        ((0..size).contains(&start.known()) && (0..size).contains(&last)).then_some(())?;
     }
 
     let mut position = vec![0; width];
     let mut axis = 0;
     let mut is_slice = true;
     indices.visit(|offset| {
-        is_slice &= indices.integer_at(offset) == spans[axis].start.max + position[axis] * spans[axis].step;
+        is_slice &= indices.integer_at(offset) == spans[axis].start.known() + position[axis] * spans[axis].step;
         axis += 1;
         if axis == width {
             axis = 0;
             for (index, size) in position.iter_mut().zip(&shape).rev() {
                 *index += 1;
-                if *index < size.max {
+                if *index < size.known() {
                     break;
                 }
                 *index = 0;

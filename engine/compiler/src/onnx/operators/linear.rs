@@ -2,8 +2,9 @@
 
 use edge_plan::Result;
 
-use super::{Call, Operator, one};
 use crate::graph::Value;
+use crate::onnx::call::Call;
+use crate::onnx::operator::{Operator, one};
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("Gemm", gemm),

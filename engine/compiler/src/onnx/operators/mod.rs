@@ -26,45 +26,10 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
-use edge_plan::Result;
-
-use super::call::Call;
+use super::operator::Operator;
 use super::proto;
-use crate::graph::Value;
 
 pub const OPSETS: RangeInclusive<i64> = 7..=29;
-
-pub(super) enum Import {
-    One(fn(&Call) -> Result<Value>),
-    Several(fn(&Call) -> Result<Vec<Value>>),
-}
-
-pub(super) struct Operator {
-    pub name: &'static str,
-    pub import: Import,
-    /// Its kernels have no float64, so it computes such tensors in float32.
-    pub lacks_doubles: bool,
-    /// What a user should know, for `docs/operators.md`.
-    note: &'static str,
-}
-
-const fn one(name: &'static str, import: fn(&Call) -> Result<Value>) -> Operator {
-    Operator { name, import: Import::One(import), lacks_doubles: false, note: "" }
-}
-
-const fn several(name: &'static str, import: fn(&Call) -> Result<Vec<Value>>) -> Operator {
-    Operator { name, import: Import::Several(import), lacks_doubles: false, note: "" }
-}
-
-impl Operator {
-    const fn note(self, note: &'static str) -> Self {
-        Self { note, ..self }
-    }
-
-    const fn in_float32(self) -> Self {
-        Self { lacks_doubles: true, ..self }
-    }
-}
 
 static OPERATORS: LazyLock<BTreeMap<&str, &Operator>> = LazyLock::new(|| {
     let tables = [

@@ -1,21 +1,21 @@
 //! Normalisations. Most are spelt out here, and fused again by the same passes that serve exporters' spellings.
 
-use edge_plan::op::{Lrn, Softmax, TopK};
+use edge_plan::op::Softmax;
 use edge_plan::{Op as StepOp, Result};
 use edge_vocabulary::Reduction::{Max, Mean, Sum};
-use edge_vocabulary::{DType, Unary};
+use edge_vocabulary::{DType, Ranking, Response, Unary};
 
 use super::shape::as_matrix;
-use super::{Call, Operator, one, several};
 use crate::graph::{Op, Size, Value};
-use crate::onnx::call::axis_in;
+use crate::onnx::call::{Call, axis_in};
+use crate::onnx::operator::{Operator, one, several};
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("BatchNormalization", batch_norm).note("Training mode is refused."),
     one("GroupNormalization", group_norm),
     one("Hardmax", |c| {
         along_axis(c, c.input(0)?, c.opset, |x, axis| {
-            let best = c.rank_elements(x, TopK { axis: axis as u32, smallest: false, last_wins: false }, Size::ONE)?;
+            let best = c.rank_elements(x, Ranking { axis, smallest: false, last_wins: false }, Size::ONE)?;
             c.cast(&c.equal(best, c.positions(x.shape[axis], axis, x.rank())?)?, x.dtype)
         })
     }),
@@ -110,8 +110,9 @@ fn lp_norm(c: &Call) -> Result<Value> {
 
 fn local_response(c: &Call) -> Result<Value> {
     let x = c.input(0)?;
-    let size = c.positive("size", None)? as u32;
-    let lrn = Lrn { size, alpha: c.float("alpha", 1e-4)?, beta: c.float("beta", 0.75)?, bias: c.float("bias", 1.0)? };
+    let size = c.positive("size", None)? as usize;
+    let lrn =
+        Response { size, alpha: c.float("alpha", 1e-4)?, beta: c.float("beta", 0.75)?, bias: c.float("bias", 1.0)? };
     c.require_float(x)?;
     c.push(Op::Step { op: StepOp::Lrn(lrn), inner: Some(axis_in(1, x.rank())?) }, [x], DType::F32, x.shape.clone())
 }
@@ -134,6 +135,6 @@ pub(super) fn softmax(c: &Call, x: &Value, opset: i64, logarithmic: bool) -> Res
             return if logarithmic { c.sub(shifted, c.unary(Unary::Log, &total)?) } else { c.div(powers, total) };
         }
         c.require_float(x)?;
-        c.push(Op::step(StepOp::Softmax(Softmax { axis: axis as u32, logarithmic })), [x], x.dtype, x.shape.clone())
+        c.push(Op::step(StepOp::Softmax(Softmax { axis, logarithmic })), [x], x.dtype, x.shape.clone())
     })
 }

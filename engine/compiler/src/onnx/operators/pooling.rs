@@ -1,12 +1,13 @@
 //! Pooling.
 
-use edge_plan::op::{Axis, Pool, TopK};
+use edge_plan::op::{Axis, PoolStep};
 use edge_plan::{Op as StepOp, Result};
-use edge_vocabulary::{DType, Reduction};
+use edge_vocabulary::{DType, Ranking, Reduction};
 
-use super::{Call, Operator, one, several, window};
+use super::window;
 use crate::graph::{Constant, Op, Size, Value, fixed_shape};
-use crate::onnx::call::required;
+use crate::onnx::call::{Call, required};
+use crate::onnx::operator::{Operator, one, several};
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("AveragePool", |c| average(c, c.input(0)?)).note(
@@ -26,11 +27,11 @@ fn sliding(c: &Call) -> Result<(Vec<Axis>, Vec<usize>)> {
     window::sliding(c, &window::spatial_dims(c, c.input(0)?)?, &sizes, c.flag("ceil_mode", false)?)
 }
 
-fn pool(c: &Call, x: &Value, whole: Pool, output: &[usize]) -> Result<Value> {
+fn pool(c: &Call, x: &Value, whole: PoolStep, output: &[usize]) -> Result<Value> {
     if x.dtype != DType::U8 || whole.average {
         c.require_float(x)?;
     }
-    let step = |x: &Value, pool: Pool, shape: Vec<Size>| {
+    let step = |x: &Value, pool: PoolStep, shape: Vec<Size>| {
         c.push(Op::Step { op: StepOp::Pool(pool), inner: Some(1) }, [x], x.dtype, shape)
     };
     // Wide windows that overlap cost less one axis at a time.
@@ -56,7 +57,7 @@ fn pool(c: &Call, x: &Value, whole: Pool, output: &[usize]) -> Result<Value> {
         let does_nothing = window[index] == whole.window[index] && shape[index + 2] == output[index].into();
         window[index] = whole.window[index];
         shape[index + 2] = output[index].into();
-        if does_nothing { Ok(x) } else { step(&x, Pool { window, ..whole }, shape) }
+        if does_nothing { Ok(x) } else { step(&x, PoolStep { window, ..whole }, shape) }
     })
 }
 
@@ -66,21 +67,21 @@ pub(super) fn average(c: &Call, x: &Value) -> Result<Value> {
     // ONNX's reference counts the taps past the padding, and ONNX Runtime does not. Undilated, PyTorch settles it.
     let is_disputed = |((axis, &outputs), input): ((&Axis, &usize), &Size)| {
         let reach = (outputs as i64 - 1) * i64::from(axis.stride) + window::extent(axis);
-        axis.dilation > 1 && reach > input.max + i64::from(axis.pad_before) + i64::from(axis.pad_after)
+        axis.dilation > 1 && reach > input.known() + i64::from(axis.pad_before) + i64::from(axis.pad_after)
     };
     ensure!(
         !(counts_padding && window.iter().zip(&output).zip(&x.shape[2..]).any(is_disputed)),
         Unsupported,
         "engines disagree on the average of a dilated window that passes the padding\nhelp: set count_include_pad to 0, or pad explicitly"
     );
-    pool(c, x, Pool { window, average: true, counts_padding, ..Pool::default() }, &output)
+    pool(c, x, PoolStep { window, average: true, counts_padding, ..PoolStep::default() }, &output)
 }
 
 fn max_pool(c: &Call) -> Result<Vec<Value>> {
     let x = c.input(0)?;
     let (window, output) = sliding(c)?;
     let by_columns = c.flag("storage_order", false)?;
-    let largest = |x: &Value| pool(c, x, Pool { window: window.clone(), ..Pool::default() }, &output);
+    let largest = |x: &Value| pool(c, x, PoolStep { window: window.clone(), ..PoolStep::default() }, &output);
     let mut results = vec![match x.dtype {
         DType::U8 | DType::I8 => c.signed_as(&largest(&c.unsigned(x)?)?, x.dtype)?,
         _ => largest(x)?,
@@ -92,7 +93,7 @@ fn max_pool(c: &Call) -> Result<Vec<Value>> {
         };
         let best = c.rank_elements(
             &patches(&x, f64::NEG_INFINITY)?,
-            TopK { axis: 2, smallest: false, last_wins: false },
+            Ranking { axis: 2, smallest: false, last_wins: false },
             Size::ONE,
         )?;
         let mut order: Vec<_> = (0..x.rank()).collect();

@@ -7,8 +7,9 @@ use edge_plan::Result;
 use edge_vocabulary::{DType, Reduction, Unary};
 
 use super::convolution::ConvAttributes;
-use super::{Call, Operator, one, several};
 use crate::graph::{Codes, Constant, Grid, Size, Value};
+use crate::onnx::call::Call;
+use crate::onnx::operator::{Operator, one, several};
 
 const IN_FLOAT: &str = "Exact, on the FP32 kernels.";
 const IF_CONSTANT: &str = "On the integer kernels if the weights, scales and zero points are constant.";

@@ -5,9 +5,10 @@ use edge_plan::Result;
 use edge_vocabulary::{Binary, DType, Function, Reduction, Unary};
 
 use super::quantization::{Parameters, real, result};
-use super::{Call, Operator, linear, normalization, one, pooling};
+use super::{linear, normalization, pooling};
 use crate::graph::Value;
-use crate::onnx::call::required;
+use crate::onnx::call::{Call, required};
+use crate::onnx::operator::{Operator, one};
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("com.microsoft.QGemm", gemm),

@@ -4,8 +4,9 @@ use edge_plan::Result;
 use edge_vocabulary::{DType, Function, Unary};
 
 use super::quantization::round_dynamically;
-use super::{Call, Operator, several};
 use crate::graph::{Constant, Size, Value};
+use crate::onnx::call::Call;
+use crate::onnx::operator::{Operator, several};
 
 const UNROLLED: &str = "Unrolled; the steps share their weights.";
 

@@ -1,13 +1,13 @@
 //! Reductions and running sums.
 
-use edge_plan::op::{CumulativeSum, TopK};
+use edge_plan::op::CumulativeSum;
 use edge_plan::{Op as StepOp, Result};
 use edge_vocabulary::Reduction::{self, Max, Mean, Min, Product, Sum};
-use edge_vocabulary::{DType, Unary};
+use edge_vocabulary::{DType, Ranking, Unary};
 
-use super::{Call, Operator, one};
 use crate::graph::{Op, Size, Value};
-use crate::onnx::call::{axes_in, axis_in, required};
+use crate::onnx::call::{Call, axes_in, axis_in, required};
+use crate::onnx::operator::{Operator, one};
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("ArgMax", |c| position_of_extreme(c, false)),
@@ -60,7 +60,7 @@ fn in_floats(c: &Call, formula: impl Fn(&Value, &[usize]) -> Result<Value>) -> R
 fn position_of_extreme(c: &Call, smallest: bool) -> Result<Value> {
     let x = c.input(0)?;
     let axis = c.axis(0, c.input(0)?.rank())?;
-    let ranking = TopK { axis: axis as u32, smallest, last_wins: c.flag("select_last_index", false)? };
+    let ranking = Ranking { axis, smallest, last_wins: c.flag("select_last_index", false)? };
     drop_axes(c, c.rank_elements(x, ranking, Size::ONE)?, &[axis])
 }
 
@@ -69,6 +69,6 @@ fn cumulative_sum(c: &Call) -> Result<Value> {
     let reversed = c.flag("reverse", false)?;
     let axis = axis_in(required(c.known_integer(1)?, "axis")?, x.rank())?;
     let turn = |x: &Value| if reversed { c.reverse(x, axis) } else { Ok(x.clone()) };
-    let sum = StepOp::CumulativeSum(CumulativeSum { axis: axis as u32, exclusive: c.flag("exclusive", false)? });
+    let sum = StepOp::CumulativeSum(CumulativeSum { axis, exclusive: c.flag("exclusive", false)? });
     turn(&c.push(Op::step(sum), [&turn(x)?], x.dtype, x.shape.clone())?)
 }

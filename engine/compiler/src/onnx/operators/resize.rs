@@ -3,9 +3,9 @@
 use edge_plan::{Op as StepOp, Result};
 use edge_vocabulary::{DType, Unary};
 
-use super::{Call, Operator, one};
 use crate::graph::{Constant, Op, Size, Value};
-use crate::onnx::call::{axes_in, required};
+use crate::onnx::call::{Call, axes_in, required};
+use crate::onnx::operator::{Operator, one};
 
 const CONSTANT: &str = "Scales, sizes and the region must be constant. Interpolates float64 in float32.";
 
@@ -106,8 +106,13 @@ fn stretches(c: &Call, x: &Value, convention: Convention) -> Result<Vec<Stretch>
         "keep_aspect_ratio_policy",
         &[("stretch", None), ("not_larger", Some(f32::min)), ("not_smaller", Some(f32::max))],
     )?;
-    let ratios = sizes.iter().flatten().zip(&axes).map(|(size, &axis)| size.max as f32 / x.shape[axis].max as f32);
-    let common_scale = policy.and_then(|pick| ratios.reduce(pick));
+    let mut common_scale = None;
+    if let Some(pick) = policy {
+        for (&size, &axis) in sizes.iter().flatten().zip(&axes) {
+            let ratio = c.fixed(size)? as f32 / c.fixed(x.shape[axis])? as f32;
+            common_scale = Some(common_scale.map_or(ratio, |scale| pick(scale, ratio)));
+        }
+    }
 
     let mut stretches = Vec::new();
     for (index, &axis) in axes.iter().enumerate() {
@@ -123,7 +128,7 @@ fn stretches(c: &Call, x: &Value, convention: Convention) -> Result<Vec<Stretch>
         let input = c.fixed(x.shape[axis])?;
         let (output, scale) = match (common_scale, size, scale.unwrap_or(1.0)) {
             (Some(scale), ..) => ((scale * input as f32).round() as usize, (scale.into(), 1.0)),
-            (_, Some(size), _) => (c.fixed(size)?, (size.max as f64, input as f64)),
+            (_, Some(size), _) => (c.fixed(size)?, (size.known() as f64, input as f64)),
             (_, None, scale) => ((input as f32 * scale) as usize, (scale.into(), 1.0)),
         };
         c.check_table(output)?;
@@ -262,6 +267,6 @@ impl Filter {
         let mut shape = x.shape.clone();
         shape[stretch.axis] = stretch.output.into();
         let inputs = [x, &table(Constant::from_positions(&positions))?, &table(Constant::from_floats(&weights))?];
-        c.push(Op::step(StepOp::Resample(stretch.axis as u32)), inputs, DType::F32, shape)
+        c.push(Op::step(StepOp::Resample(stretch.axis)), inputs, DType::F32, shape)
     }
 }

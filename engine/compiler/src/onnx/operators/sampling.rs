@@ -1,11 +1,11 @@
 //! Sampling at coordinates that come from data.
 
-use edge_plan::op::{GridSample, RoiAlign};
 use edge_plan::{Op as StepOp, Result};
-use edge_vocabulary::{Border, DType, Interpolation};
+use edge_vocabulary::{Alignment, Border, DType, Interpolation, Sampling};
 
-use super::{Call, Operator, one};
 use crate::graph::{Constant, Op, Size, Value};
+use crate::onnx::call::Call;
+use crate::onnx::operator::{Operator, one};
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("AffineGrid", affine_grid).note("The spatial size must be constant.").in_float32(),
@@ -50,11 +50,7 @@ fn grid_sample(c: &Call) -> Result<Value> {
         "padding_mode",
         &[("zeros", Border::Zeros), ("border", Border::Edge), ("reflection", Border::Reflection)],
     )?;
-    let sampling = GridSample {
-        interpolation: interpolation as i32,
-        border: border as i32,
-        align_corners: c.flag("align_corners", false)?,
-    };
+    let sampling = Sampling { interpolation, border, align_corners: c.flag("align_corners", false)? };
     let shape = [&image.shape[..2], &grid.shape[1..grid.rank() - 1]].concat();
     c.require_float(image)?;
     c.push(Op::Step { op: StepOp::GridSample(sampling), inner: Some(1) }, [image, grid], DType::F32, shape)
@@ -65,11 +61,11 @@ fn roi_align(c: &Call) -> Result<Value> {
     let regions = c.input(1)?;
     let batches = c.cast(c.input(2)?, DType::I64)?;
     ensure!(image.rank() == 4 && regions.rank() == 2, InvalidModel, "the regions do not fit the image");
-    let alignment = RoiAlign {
+    let alignment = Alignment {
         maximum: c.choice("mode", &[("avg", false), ("max", true)])?,
         half_pixel: c.opset >= 16
             && c.choice("coordinate_transformation_mode", &[("half_pixel", true), ("output_half_pixel", false)])?,
-        samples: c.integer("sampling_ratio")?.unwrap_or(0).clamp(0, u32::MAX.into()) as u32,
+        samples: c.integer("sampling_ratio")?.unwrap_or(0).clamp(0, u32::MAX.into()) as usize,
         scale: c.float("spatial_scale", 1.0)?,
     };
     let shape = vec![

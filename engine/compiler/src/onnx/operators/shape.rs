@@ -3,9 +3,9 @@
 use edge_plan::Result;
 use edge_vocabulary::Binary;
 
-use super::{Call, Operator, one};
 use crate::graph::{Shape, Size, Value, shape_text};
-use crate::onnx::call::{axes_in, required};
+use crate::onnx::call::{Call, axes_in, required};
+use crate::onnx::operator::{Operator, one};
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("DepthToSpace", depth_to_space),
@@ -70,7 +70,7 @@ fn reshape(c: &Call) -> Result<Value> {
             }
         }
         let divisor = c.size_product(&others);
-        if divisor.max <= 0 {
+        if divisor.upper_bound() <= 0 {
             return Err(misfit(&shape));
         }
         shape[free] = c.size(Binary::Div, c.size_product(&remaining), divisor);

@@ -3,9 +3,9 @@
 use edge_plan::Result;
 use edge_vocabulary::Binary;
 
-use super::{Call, Operator, one, several};
 use crate::graph::{Constant, Size, Span, Value};
-use crate::onnx::call::{axes_in, required};
+use crate::onnx::call::{Call, axes_in, required};
+use crate::onnx::operator::{Operator, one, several};
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("Concat", |c| {
@@ -34,13 +34,13 @@ fn slice(c: &Call) -> Result<Value> {
     let mut shape = x.shape.clone();
     for (index, &axis) in axes.iter().enumerate() {
         let size = x.shape[axis];
-        let step = steps[index].clamp(-size.max - 1, size.max + 1);
+        let step = steps[index].clamp(-size.upper_bound() - 1, size.upper_bound() + 1);
         let last = c.size(Binary::Sub, size, Size::ONE);
         let clamp = |value: Size, low: Size, high: Size| c.size(Binary::Min, c.size(Binary::Max, value, low), high);
         let position = |given: Size, low: i64, high: Size| {
-            let near = clamp(given, Size::of(-size.max - 1), Size::of(size.max));
+            let near = clamp(given, Size::of(-size.upper_bound() - 1), Size::of(size.upper_bound()));
             match c.size_select(c.size(Binary::Less, near, Size::ZERO), c.size(Binary::Add, near, size), near) {
-                _ if given.min >= size.max => high,
+                _ if given.lower_bound() >= size.upper_bound() => high,
                 position => clamp(position, Size::of(low), high),
             }
         };
@@ -52,7 +52,7 @@ fn slice(c: &Call) -> Result<Value> {
             (start, c.size(Binary::Sub, start, position(ends[index], -1, last)))
         };
         spans[axis] = Span { start, step };
-        shape[axis] = c.size_steps(length, step.abs()).within(0, size.max);
+        shape[axis] = c.size_steps(length, step.abs()).within(0, size.upper_bound());
     }
     c.slice(x, spans, shape)
 }
@@ -75,13 +75,13 @@ fn split(c: &Call) -> Result<Vec<Value>> {
     let mut start = Size::ZERO;
     let mut pieces = Vec::new();
     for length in lengths {
-        let end = c.size(Binary::Add, start, length.within(0, size.max));
+        let end = c.size(Binary::Add, start, length.within(0, size.upper_bound()));
         c.require(c.size(Binary::LessEqual, Size::ZERO, length), "a part has a negative length")?;
         c.require(
             c.size(Binary::LessEqual, length, c.size(Binary::Sub, size, start)),
             "its parts are longer than the axis",
         )?;
-        pieces.push(c.slice_axis(x, axis, start, length.within(0, size.max), 1)?);
+        pieces.push(c.slice_axis(x, axis, start, length.within(0, size.upper_bound()), 1)?);
         start = end;
     }
     Ok(pieces)
@@ -116,7 +116,7 @@ fn pad(c: &Call) -> Result<Value> {
     // Negative pads crop first, and the other modes then draw on what is left.
     let crops: Vec<_> = pads.iter().map(|pair| pair.map(|pad| c.size(Binary::Min, pad, Size::ZERO))).collect();
     let mut result = c.pad(x, &crops, &fill)?;
-    for (axis, pair) in pads.iter().enumerate().filter(|(_, pair)| pair.iter().any(|pad| pad.max > 0)) {
+    for (axis, pair) in pads.iter().enumerate().filter(|(_, pair)| pair.iter().any(|pad| pad.upper_bound() > 0)) {
         let [before, after] = pair.map(|pad| c.fixed(c.size(Binary::Max, pad, Size::ZERO)));
         let before = before?;
         let after = after?;

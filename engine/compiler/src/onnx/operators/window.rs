@@ -4,8 +4,8 @@ use edge_plan::Result;
 use edge_plan::op::Axis;
 use edge_vocabulary::Window;
 
-use super::Call;
 use crate::graph::Value;
+use crate::onnx::call::Call;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum AutoPad {

@@ -1,8 +1,8 @@
 //! Spells out the layers that ONNX Runtime has fused with their activations, so that they can be quantized.
 
-use crate::onnx::Attribute::Float;
-use crate::onnx::Writer;
-use crate::onnx::proto::{Graph, Node};
+use edge_compiler::onnx::Attribute::Float;
+use edge_compiler::onnx::Writer;
+use edge_compiler::onnx::proto::{Graph, Node};
 
 /// The standard activations whose parameters are attributes, with the names of those in order.
 const ACTIVATIONS: [(&str, &[&str]); 10] = [

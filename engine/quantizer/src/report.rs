@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use edge_compiler::onnx::Source;
 use edge_plan::Result;
 use edge_runtime::Output;
 use prost::Message;
@@ -9,7 +10,6 @@ use prost::Message;
 use super::damage::costs;
 use super::layers::Network;
 use super::runner::Runner;
-use crate::onnx::Source;
 
 const MOST_SAMPLES: usize = 64;
 

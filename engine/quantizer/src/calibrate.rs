@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use edge_compiler::graph::Grid;
+use edge_compiler::onnx::Source;
 use edge_plan::Result;
 
 use super::histogram::Histogram;
 use super::layers::{Layer, Network};
 use super::runner::Runner;
-use crate::graph::Grid;
-use crate::onnx::Source;
 
 /// The most elements that one session shows. A larger model is looked at in parts.
 const WATCHED_ELEMENTS: usize = 64 << 20;

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use edge_boards::Target;
+use edge_compiler::onnx::{Source, proto};
+use edge_compiler::{Compiled, Options, ShapeSpec};
 use edge_kernels_cpu::Cpu;
 use edge_plan::Result;
 use edge_runtime::{Model, Pool, Session};
 
 use super::Host;
-use crate::onnx::{Source, proto};
-use crate::{Compiled, Options, ShapeSpec};
 
 pub(super) struct Runner<'a> {
     options: Options,
@@ -41,7 +41,7 @@ impl Variant<'_> {
             Some(session) => session,
             none => {
                 let Compiled { program, weights } =
-                    crate::compile(&self.source, &self.options, Target::cpu(cpu.set()))?;
+                    edge_compiler::compile(&self.source, &self.options, Target::cpu(cpu.set()))?;
                 let model = Model::new(edge_plan::verify(program, weights.len())?, weights.into(), cpu)?;
                 none.insert(Arc::new(model).untouched_session(pool)?)
             }

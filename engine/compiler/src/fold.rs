@@ -8,14 +8,14 @@ use edge_plan::{Port, Program, Result};
 use edge_runtime::{Model, Pool};
 use prost::bytes::Bytes;
 
-use super::{Constant, Counts, Graph, Node, Op};
+use crate::graph::{Constant, Counts, Graph, Node, Op};
 use crate::{lower, memory};
 
 /// Folding may not make a constant larger than this: beyond it, a small file could demand any time and memory.
 const MAX_FOLDED_BYTES: usize = 1 << 30;
 
 /// `counts` has the count that the node sets, if any.
-pub(super) fn evaluate(node: Node, counts: Counts) -> Result<Constant> {
+pub(crate) fn evaluate(node: Node, counts: Counts) -> Result<Constant> {
     let value = node.value(0);
     let bytes = value.capacity() * value.dtype.size();
     ensure!(
@@ -30,9 +30,9 @@ pub(super) fn evaluate(node: Node, counts: Counts) -> Result<Constant> {
     let graph = Graph { nodes, outputs: vec![(String::new(), value)], counts, ..Graph::default() };
 
     let mut weights = lower::WeightStore::new()?;
-    let mut plan = lower::lower(&graph, Target::PORTABLE, &mut weights, &|_| None, true)?;
+    let mut plan = lower::lower(&graph, Target::PORTABLE, &mut weights, &lower::plain, true)?;
     memory::place(&mut plan, false)?;
-    let outputs = vec![Port { dtype: dtype as i32, ..Port::default() }];
+    let outputs = vec![Port { dtype, ..Port::default() }];
     let program = Program { outputs, plans: vec![plan], ..Program::default() };
     let weights = weights.finish();
     let model = Model::new(edge_plan::verify(program, weights.len())?, weights.into(), Cpu::portable())?;

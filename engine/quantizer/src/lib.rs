@@ -1,8 +1,13 @@
 //! Turns a float model into standard QDQ ONNX, from samples of its inputs.
 //!
+//! **Internal to `edge-engine`: no stable interface.**
+//!
 //! `layers` finds what can be quantized. `calibrate` runs the float model to choose each activation's grid and to
 //! measure the shifts that rounding causes. `damage` quantizes one layer at a time to find those that must stay in
 //! floating point, and `rewrite` writes the model.
+
+#[macro_use]
+extern crate edge_plan;
 
 mod calibrate;
 mod damage;
@@ -13,16 +18,16 @@ mod rewrite;
 mod runner;
 mod unfuse;
 
+use edge_compiler::onnx::Source;
+use edge_compiler::{Options, ShapeSpec};
 use edge_plan::Result;
 use edge_runtime::{Pool, Session};
 use prost::Message;
 
-pub use report::{Agreement, Kept, Report};
-
 use self::layers::Network;
 use self::runner::Runner;
-use crate::onnx::Source;
-use crate::{Options, ShapeSpec};
+
+pub use report::{Agreement, Kept, Report};
 
 /// What the quantizer needs of its caller.
 pub trait Host {

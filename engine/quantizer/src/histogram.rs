@@ -1,6 +1,6 @@
 //! Counts a tensor's values in bins that widen with their size, so that one pass needs no range beforehand.
 
-use crate::graph::Grid;
+use edge_compiler::graph::Grid;
 
 /// A bin is a float's sign, its exponent and the first five bits after those: 3% wide at most.
 const SHIFT: u32 = 18;

@@ -2,13 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use edge_compiler::Options;
+use edge_compiler::graph::{Constant, Value};
+use edge_compiler::onnx::proto::Node;
+use edge_compiler::onnx::{self, Source};
 use edge_plan::Result;
 use edge_vocabulary::DType;
-
-use crate::Options;
-use crate::graph::{Constant, Value};
-use crate::onnx::proto::Node;
-use crate::onnx::{self, Source};
 
 /// The coarsest scale of a channel whose weights are all zero.
 const PRUNED_SCALE: f32 = 1.0 / 4096.0;
@@ -98,7 +97,7 @@ impl Layer {
         };
         let outputs = layer.outputs();
         let size = shape.iter().product::<usize>();
-        if crate::graph::may_compute_coordinates(outputs, size / outputs, layer.dims[2], shape.len() == 2) {
+        if edge_compiler::graph::may_compute_coordinates(outputs, size / outputs, layer.dims[2], shape.len() == 2) {
             return None;
         }
         layer.multiply_adds =
@@ -149,7 +148,7 @@ fn moved_inputs(node: &Node) -> &[String] {
 impl Network {
     /// Leaves the source in an opset that can be quantized, with its nodes in order.
     pub fn read(source: &mut Source, options: &Options) -> Result<Self> {
-        source.check_operators()?;
+        onnx::check_operators(source)?;
         let is_quantized = |node: &Node| node.op_type.starts_with("QLinear") || node.op_type == "DequantizeLinear";
         ensure!(
             !source.graph.node.iter().any(is_quantized),

@@ -3,14 +3,14 @@
 
 use std::collections::{HashMap, HashSet};
 
+use edge_compiler::graph::Grid;
+use edge_compiler::onnx::Attribute::Int;
+use edge_compiler::onnx::proto::{Graph, Node};
+use edge_compiler::onnx::{self, Source, Writer};
 use edge_vocabulary::DType;
 
 use super::calibrate::Calibration;
 use super::layers::{Layer, LayerWeights, Network};
-use crate::graph::Grid;
-use crate::onnx::Attribute::Int;
-use crate::onnx::proto::{Graph, Node};
-use crate::onnx::{self, Source, Writer};
 
 pub(super) fn rewrite(
     source: &Source,

@@ -1,6 +1,7 @@
 //! What quantizing one layer alone does to the network's last layers, and which layers therefore stay as they are.
 //! The last layers stand in for the outputs, which thresholds and NMS make hard to compare.
 
+use edge_compiler::onnx::Source;
 use edge_plan::Result;
 
 use super::calibrate::Calibration;
@@ -8,7 +9,6 @@ use super::layers::{Layer, Network};
 use super::report::Difference;
 use super::rewrite::rewrite;
 use super::runner::Runner;
-use crate::onnx::Source;
 
 /// The multiply-adds that all the trials together may take, unless one sample each takes more.
 const WORK: f64 = 1e12;

@@ -1,0 +1,109 @@
+//! All that `edge-run` needs beyond the public interface. **No stable interface.**
+
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+pub use edge_boards::{Board, Health, Machine};
+pub use edge_compiler::onnx::{Attribute, Source, Tensor, Writer, decode_tensor};
+pub use edge_compiler::{Options as CompilerOptions, ShapeSpec, nvrtc_version, replace_file};
+pub use edge_plan::file::is_edge;
+use edge_plan::{Plan, Region, Step, error, file};
+pub use edge_quantizer::{Host, Report, quantize};
+pub use edge_runtime::cuda::{detect as detect_gpu, version_text};
+pub use edge_runtime::{ImageRequest, SteadyFile, allowed_cores, read_file};
+pub use edge_vocabulary::{DType, KernelSet};
+
+use crate::open::{front_of, steady, with_file};
+use crate::{Error, Model, Result};
+
+/// The error of a [`Host`] that cannot fill a sample in.
+pub fn bad_sample(cause: impl std::fmt::Display) -> Error {
+    error!(InvalidArgument, "{cause}")
+}
+
+pub fn is_compiled(path: &Path) -> bool {
+    with_file(path, |mapping| front_of(&mapping)).is_ok_and(|front| front.is_some())
+}
+
+/// What a model's file says of one input.
+pub struct DeclaredInput {
+    pub name: String,
+    pub shape: Option<Vec<Option<usize>>>,
+}
+
+pub fn declared_onnx_inputs(contents: impl AsRef<[u8]> + Send + 'static) -> Result<Vec<DeclaredInput>> {
+    let source = Source::new(contents, None)?;
+    let one = |name: &str| DeclaredInput { name: name.into(), shape: source.declared_shape(name) };
+    Ok(source.input_names().into_iter().map(one).collect())
+}
+
+/// Of an ONNX or `.edge` file, without compiling or verifying it.
+pub fn declared_inputs(path: &Path) -> Result<Vec<DeclaredInput>> {
+    with_file(path, |mapping| {
+        let Some(front) = front_of(&mapping)? else { return declared_onnx_inputs(steady(mapping)?) };
+        let (program, _) = file::read(&front, mapping.file_bytes())?;
+        Ok(program.inputs.into_iter().map(|port| DeclaredInput { name: port.name, shape: None }).collect())
+    })
+}
+
+/// What a profile tells of a step, beyond its [`StepInfo`](crate::StepInfo).
+pub struct StepDetails {
+    pub input_shape: Vec<usize>,
+    /// Whether its work depends on the data, and so is not that of its capacity.
+    pub is_counted: bool,
+    pub layer: Option<LayerDetails>,
+}
+
+#[derive(Clone, Copy)]
+pub struct LayerDetails {
+    pub spatial_axes: u32,
+    pub groups: usize,
+    /// The share of its weights whose products are subnormal, and their typical size.
+    pub tiny_share: f32,
+    pub magnitude: f32,
+}
+
+pub struct ArenaBuffer {
+    pub offset: u64,
+    pub bytes: u64,
+    /// From the first that names it to the last.
+    pub steps: RangeInclusive<usize>,
+}
+
+fn plan_at(model: &Model, batch: usize) -> &Plan {
+    &model.0.program().plans[model.batches().position(|own| own == batch).unwrap_or(0)]
+}
+
+pub fn step_details(model: &Model, batch: usize) -> Vec<StepDetails> {
+    let describe = |step: &Step| StepDetails {
+        input_shape: step.inputs.iter().take(1).flat_map(|input| &input.dims).map(|&size| size as usize).collect(),
+        is_counted: step.is_dynamic() || step.sets.is_some(),
+        layer: step.stages.first().map(|stage| LayerDetails {
+            spatial_axes: stage.spatial_axes,
+            groups: stage.conv.groups,
+            tiny_share: stage.summary.tiny_share,
+            magnitude: stage.summary.exponent.exp2(),
+        }),
+    };
+    plan_at(model, batch).steps.iter().map(describe).collect()
+}
+
+pub fn arena_buffers(model: &Model, batch: usize) -> Vec<ArenaBuffer> {
+    let plan = plan_at(model, batch);
+    let mut lifetimes = vec![None; plan.buffers.len()];
+    for (index, step) in plan.steps.iter().enumerate() {
+        for buffer in step.operands().filter_map(|operand| operand.buffer) {
+            lifetimes[buffer as usize].get_or_insert((index, index)).1 = index;
+        }
+    }
+    let in_arena = plan.buffers.iter().zip(lifetimes).filter(|(buffer, _)| buffer.region == Region::Arena);
+    in_arena
+        .filter_map(|(buffer, lifetime)| {
+            lifetime.map(|(first, last)| ArenaBuffer {
+                offset: buffer.offset,
+                bytes: buffer.bytes,
+                steps: first..=last,
+            })
+        })
+        .collect()
+}

@@ -1,0 +1,81 @@
+//! Cuts a transposed convolution into ordinary ones.
+
+use edge_plan::op::Axis;
+
+use crate::graph::{Conv, Filter, Form, Node, Size, Span};
+
+/// An ordinary convolution that computes some of the output's pixels.
+#[derive(Clone)]
+pub(super) struct Phase {
+    pub window: Vec<Axis>,
+    pub filter: Filter,
+    /// The pixels, as a slice of the output in the model's order of axes.
+    pub spans: Vec<Span>,
+    pub shape: Vec<Size>,
+    /// Whether its pixels meet no tap, and so get only the bias and the epilogue.
+    is_blank: bool,
+}
+
+impl Phase {
+    /// On one axis of a transposed convolution, the outputs `first`, `first + stride`.. meet only some of the taps,
+    /// and in reverse. Taking those alone multiplies no inserted zeros.
+    fn split(&self, index: usize, first: i64) -> Self {
+        let mut phase = self.clone();
+        let axis = self.window[index];
+        let stride = i64::from(axis.stride);
+        let dilation = i64::from(axis.dilation);
+        let distance = |tap: i64| first + i64::from(axis.pad_before) - tap * dilation;
+        let taps: Vec<_> = (0..i64::from(axis.size)).rev().filter(|&tap| distance(tap) % stride == 0).collect();
+        let outputs = (self.shape[index + 2].known() - first + stride - 1) / stride;
+        let step = taps.get(1).map_or(-1, |second| second - taps[0]);
+        phase.window[index] = Axis {
+            size: taps.len().max(1) as u32,
+            stride: 1,
+            dilation: (-step * dilation / stride).max(1) as u32,
+            // Outputs that meet no tap get a window that never leaves the padding.
+            pad_before: taps.first().map_or(outputs, |&last| -distance(last) / stride) as i32,
+            pad_after: 0,
+        };
+        phase.spans[index + 2] = Span { start: Size::of(first), step: stride };
+        phase.shape[index + 2] = Size::of(outputs);
+
+        let layout = &self.filter.weights.layout;
+        let mut kept = layout.shape.clone();
+        kept[index + 3] = taps.len().max(1).into();
+        phase.is_blank |= taps.is_empty();
+        // One channel of that padding gives the same zeros as all of them.
+        if taps.is_empty() && self.filter.groups() == 1 {
+            kept[2] = Size::ONE;
+        }
+        let spans = Span::along(kept.len(), index + 3, Size::of(taps.first().copied().unwrap_or(0)), step);
+        phase.filter.weights = self.filter.weights.with_layout(layout.slice(&spans, &kept));
+        phase
+    }
+}
+
+pub(super) fn phases(conv: &Conv, node: &Node) -> Vec<Phase> {
+    let shape = &node.shape;
+    let spans = vec![Span::WHOLE; node.shape.len()];
+    let mut phases = vec![Phase {
+        window: conv.window.clone(),
+        filter: conv.filter.clone(),
+        spans: spans.clone(),
+        shape: shape.clone(),
+        is_blank: false,
+    }];
+    for (index, axis) in conv.window.iter().enumerate().filter(|_| conv.form == Form::Transposed) {
+        let firsts = 0..i64::from(axis.stride).min(shape[index + 2].known());
+        phases = phases.iter().flat_map(|phase| firsts.clone().map(move |first| phase.split(index, first))).collect();
+    }
+    // One pass over everything is cheaper than several with gaps. A residual may share the output's memory.
+    let is_mostly_blank = 2 * phases.iter().filter(|phase| phase.is_blank).count() > phases.len();
+    if !is_mostly_blank || node.inputs.len() > 1 {
+        return phases;
+    }
+    let (mut blank, reached): (Vec<_>, Vec<_>) = phases.into_iter().partition(|phase| phase.is_blank);
+    let mut everywhere = Phase { spans, shape: shape.clone(), ..blank.swap_remove(0) };
+    for (axis, size) in everywhere.window.iter_mut().zip(&shape[2..]) {
+        axis.pad_before = size.known() as i32 + (axis.size * axis.dilation) as i32;
+    }
+    std::iter::once(everywhere).chain(reached).collect()
+}

@@ -1,0 +1,58 @@
+//! What operators may ask of the model around them. It knows no operator.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashSet};
+
+use edge_plan::Result;
+use edge_vocabulary::DType;
+
+use super::external::ExternalData;
+use super::{proto, tensor};
+use crate::graph::{Builder, Value};
+
+/// A value, and whether the model takes it to be float16. Such values are float32 until precisions are chosen.
+#[derive(Clone)]
+pub(super) struct Typed {
+    pub value: Value,
+    pub is_half: bool,
+}
+
+pub(super) struct Context<'a> {
+    pub builder: Builder,
+    external: &'a ExternalData,
+    capacities: &'a BTreeMap<String, usize>,
+    used_capacities: RefCell<HashSet<&'a str>>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(builder: Builder, external: &'a ExternalData, capacities: &'a BTreeMap<String, usize>) -> Self {
+        Self { builder, external, capacities, used_capacities: RefCell::default() }
+    }
+
+    /// Brings a float16 value into float32.
+    pub fn widen(&self, value: Value) -> Result<Typed> {
+        if value.dtype != DType::F16 {
+            return Ok(Typed { value, is_half: false });
+        }
+        Ok(Typed { value: self.builder.cast(&value, DType::F32)?, is_half: true })
+    }
+
+    pub fn constant(&self, tensor: &proto::Tensor) -> Result<Typed> {
+        self.widen(tensor::constant(tensor, Some(self.external))?.into())
+    }
+
+    pub fn sparse_constant(&self, sparse: &proto::SparseTensor) -> Result<Typed> {
+        self.widen(tensor::densified(sparse, self.external)?.into())
+    }
+
+    pub fn capacity(&self, node: &str) -> Option<usize> {
+        let (name, &capacity) = self.capacities.get_key_value(node)?;
+        self.used_capacities.borrow_mut().insert(name);
+        Some(capacity)
+    }
+
+    /// The name of a capacity that was given, and that no node has asked for.
+    pub fn unused_capacity(&self) -> Option<&'a String> {
+        self.capacities.keys().find(|name| !self.used_capacities.borrow().contains(name.as_str()))
+    }
+}
