@@ -47,6 +47,11 @@ impl Block {
     }
 
     #[inline(always)]
+    fn is_rows_or_splats(&self) -> bool {
+        matches!(self.column_stride, 0 | 1)
+    }
+
+    #[inline(always)]
     pub fn at<T>(self, row: usize, column: usize) -> *mut T {
         self.start.cast::<T>().wrapping_offset(row as isize * self.row_stride + column as isize * self.column_stride)
     }
@@ -64,6 +69,7 @@ pub unsafe fn each_vector<S: Simd, const N: usize>(
     extent: Extent,
     function: impl Fn([S::Vector; N]) -> S::Vector,
 ) {
+    debug_assert!(target.column_stride == 1 && sources.iter().all(Block::is_rows_or_splats));
     let extent =
         if sources.iter().all(|source| extent.is_unbroken(source)) { extent.joined(&[target]) } else { extent };
     for row in 0..extent.rows {
@@ -73,7 +79,8 @@ pub unsafe fn each_vector<S: Simd, const N: usize>(
             #[inline(always)]
             |column, count| {
                 let mut values = [s.splat(0.0); N];
-                // SAFETY: the caller's contract.
+                // SAFETY: `for_vectors` keeps `column + count` within the row, and `joined` makes one row only of
+                // blocks that have no gaps. A splat has a whole vector at every column.
                 unsafe {
                     for index in 0..N {
                         values[index] = s.load_up_to(sources[index].at(row, column), count);
@@ -96,12 +103,13 @@ pub unsafe fn each_four_vectors<S: Simd>(
     extent: Extent,
     function: impl Fn([S::Vector; 4]) -> [S::Vector; 4],
 ) -> ([Block; 2], Extent) {
+    debug_assert!(target.column_stride == 1 && source.is_rows_or_splats());
     let Extent { rows, columns } = extent.joined(&blocks);
     let whole = columns - columns % (4 * S::LANES);
     for row in 0..rows {
         for column in (0..whole).step_by(4 * S::LANES) {
             let mut values = [s.splat(0.0); 4];
-            // SAFETY: the caller's contract.
+            // SAFETY: `column + 4 * LANES` is at most `whole`, which is the row's length rounded down.
             unsafe {
                 for at in 0..4 {
                     values[at] = s.load(source.at(row, column + at * S::LANES));
@@ -132,7 +140,7 @@ pub unsafe fn each_element<A: Copy, B, const N: usize>(
 ) {
     let adjacent = target.column_stride == 1 && sources.iter().all(|block| block.column_stride == 1);
     for row in 0..extent.rows {
-        // SAFETY: the caller's contract.
+        // SAFETY: both loops stay within `extent`, and the first runs only where every column stride is one.
         unsafe {
             // The same loop twice, so that the compiler vectorises the first.
             if adjacent {

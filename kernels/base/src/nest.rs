@@ -76,6 +76,10 @@ impl<const N: usize> Nest<N> {
         self.0.iter().map(|each| each.size).product()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
     /// The operands' offsets at iteration `index`.
     #[inline(always)]
     pub fn offsets(&self, mut index: usize) -> [isize; N] {

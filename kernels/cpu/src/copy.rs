@@ -1,5 +1,7 @@
 //! Moves between layouts: strided copies, transposes, fills and interleaving.
 
+use std::ops::Range;
+
 use edge_kernels_base::block::{Block, Extent, each_element};
 use edge_kernels_base::nest::{Loop, Nest, piece};
 use edge_kernels_base::{Address, Kernel, Outcome, Workers, spread};
@@ -48,29 +50,57 @@ impl StridedCopy {
         self.columns.strides[0] == 1 && self.columns.strides[1] != 1 && self.rows.strides[1] == 1
     }
 
+    /// How many blocks each iteration of the outer loops has.
+    #[inline(always)]
+    fn grid(&self) -> Extent {
+        Extent {
+            rows: self.rows.size.div_ceil(self.block.rows),
+            columns: self.columns.size.div_ceil(self.block.columns),
+        }
+    }
+
+    /// # Safety
+    /// As for `Kernel::run`. `grid` is this copy's, and no other task has these blocks.
+    #[inline(always)]
+    unsafe fn blocks<S: Simd>(&self, s: S, input: Address, output: Address, grid: Extent, blocks: Range<usize>) {
+        let Extent { rows: down, columns: across } = grid;
+        for index in blocks {
+            let (row, column) = if self.goes_down {
+                (index % down, index / down % across)
+            } else {
+                (index / across % down, index % across)
+            };
+            let columns = piece(column, self.block.columns, self.columns.size);
+            let rows = piece(row, self.block.rows, self.rows.size);
+            let offsets = self.rows.advance(self.outer.offsets(index / across / down), rows.start);
+            let offsets = self.columns.advance(offsets, columns.start);
+            let block = |address: Address, operand: usize| Block {
+                start: address.at(offsets[operand] * self.dtype.size() as isize),
+                row_stride: self.rows.strides[operand],
+                column_stride: self.columns.strides[operand],
+            };
+            let extent = Extent { rows: rows.len(), columns: columns.len() };
+            // SAFETY: `piece` ends the block within `rows` and `columns`, which `new` made from the output's sizes and
+            // the input's strides over them.
+            unsafe { self.copy(s, block(input, 1), block(output, 0), extent) };
+        }
+    }
+
     /// # Safety
     /// The blocks have this copy's strides and type, and are valid for `extent`.
     #[inline(always)]
     unsafe fn copy<S: Simd>(&self, s: S, source: Block, target: Block, extent: Extent) {
         let size = self.dtype.size();
         let adjacent = target.column_stride == 1;
-        // SAFETY: the caller's contract; vector loads and stores keep every bit of a 32-bit word.
+        // SAFETY: each condition proves the strides and the least sizes that its function asks for, and no loop here
+        // leaves `extent`. Vector loads and stores keep every bit of a 32-bit word.
         unsafe {
             if adjacent && source.column_stride == 1 {
                 let bytes = extent.columns * size;
-                let start =
-                    |block: Block, row: usize| block.start.offset(row as isize * block.row_stride * size as isize);
-                macro_rules! in_pieces {
-                    ($piece:literal) => {
-                        for row in 0..extent.rows {
-                            copy_bytes::<$piece>(start(source, row), start(target, row), bytes);
-                        }
-                    };
-                }
                 match bytes {
-                    64.. => in_pieces!(64),
-                    16.. => in_pieces!(16),
-                    4.. => in_pieces!(4),
+                    64.. => copy_rows::<64>(source, target, extent, size),
+                    16.. => copy_rows::<16>(source, target, extent, size),
+                    4.. => copy_rows::<4>(source, target, extent, size),
                     _ => copy_elements(self.dtype, source, target, extent),
                 }
             } else if adjacent && size == 4 && source.column_stride == 0 && extent.columns >= 4 {
@@ -100,9 +130,23 @@ impl StridedCopy {
 }
 
 /// # Safety
+/// Both blocks have adjacent elements of `size` bytes for `extent`, and lie apart. A row has at least `PIECE` bytes.
+#[inline(always)]
+unsafe fn copy_rows<const PIECE: usize>(source: Block, target: Block, extent: Extent, size: usize) {
+    for row in 0..extent.rows {
+        // SAFETY: the row is within `extent`, and is copied for its columns alone.
+        unsafe {
+            let start = |block: Block| block.start.offset(row as isize * block.row_stride * size as isize);
+            copy_bytes::<PIECE>(start(source), start(target), extent.columns * size);
+        }
+    }
+}
+
+/// # Safety
 /// Both addresses are valid for `length` bytes, which is at least `PIECE`, and lie apart.
 #[inline(always)]
 unsafe fn copy_bytes<const PIECE: usize>(source: *const u8, target: *mut u8, length: usize) {
+    debug_assert!(length >= PIECE);
     for at in (0..length).step_by(PIECE).map(|at| at.min(length - PIECE)) {
         // SAFETY: the last piece is moved back until it fits.
         unsafe { target.add(at).copy_from_nonoverlapping(source.add(at), PIECE) };
@@ -115,9 +159,10 @@ unsafe fn copy_bytes<const PIECE: usize>(source: *const u8, target: *mut u8, len
 /// The source's three columns each have `pixels` adjacent elements, and the target has room for all without gaps.
 #[inline(always)]
 unsafe fn join_planes<T: Copy>(source: Block, target: Block, pixels: usize) {
+    debug_assert!(source.row_stride == 1 && target.row_stride == 3 && target.column_stride == 1);
     let planes = [0, 1, 2].map(|column| source.at::<T>(0, column));
     for pixel in 0..pixels {
-        // SAFETY: the caller's contract.
+        // SAFETY: `pixel` is below `pixels`, which each plane has, and the target three times over.
         unsafe {
             *target.at::<[T; 3]>(0, 0).add(pixel) =
                 [*planes[0].add(pixel), *planes[1].add(pixel), *planes[2].add(pixel)]
@@ -131,10 +176,11 @@ unsafe fn join_planes<T: Copy>(source: Block, target: Block, pixels: usize) {
 /// The source has `pixels` of them without gaps, and each of the target's `PLANES` rows has room for as many words.
 #[inline(always)]
 unsafe fn split_planes<const PLANES: usize>(source: Block, target: Block, pixels: usize) {
+    debug_assert!(source.row_stride == 1 && source.column_stride == PLANES as isize && target.column_stride == 1);
     let planes: [_; PLANES] = std::array::from_fn(|row| target.at::<u32>(row, 0));
     for pixel in 0..pixels {
         for plane in 0..PLANES {
-            // SAFETY: the caller's contract.
+            // SAFETY: `pixel` is below `pixels`, so the word is among the source's `pixels * PLANES`.
             unsafe { *planes[plane].add(pixel) = *source.at::<u32>(0, 0).add(pixel * PLANES + plane) };
         }
     }
@@ -151,7 +197,7 @@ unsafe fn copy_elements(dtype: DType, mut source: Block, mut target: Block, mut 
         }
         extent = Extent { rows: extent.columns, columns: extent.rows };
     }
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller's contract; swapping the strides and the sizes together leaves the same elements.
     unsafe { with_word!(dtype, T => each_element([source], target, extent, |[word]: [T; 1]| word)) }
 }
 
@@ -162,6 +208,7 @@ unsafe fn copy_elements(dtype: DType, mut source: Block, mut target: Block, mut 
 /// The source's rows and the target's columns are adjacent 32-bit words, valid for `extent`, at least four by four.
 #[inline(always)]
 unsafe fn transpose<S: Simd>(s: S, source: Block, target: Block, extent: Extent, by_rows: bool) {
+    debug_assert!(source.row_stride == 1 && target.column_stride == 1 && extent.rows.min(extent.columns) >= 4);
     let side = if extent.rows.min(extent.columns) >= S::LANES { S::LANES } else { 4 };
     let starts = |size: usize| (0..size).step_by(side).map(move |start| start.min(size - side));
     let (outer, inner) = if by_rows { (extent.rows, extent.columns) } else { (extent.columns, extent.rows) };
@@ -178,7 +225,8 @@ unsafe fn transpose<S: Simd>(s: S, source: Block, target: Block, extent: Extent,
             for line in (0..side).filter(|_| column % 16 < side) {
                 prefetch(target.at::<f32>(next_row + line, next_column));
             }
-            // SAFETY: each square is moved back until it fits.
+            // SAFETY: `side` is at most the shorter side of `extent`, and `starts` moves each square back until it
+            // fits.
             unsafe {
                 if S::LANES == 4 || side == 4 {
                     s.transpose_4x4(from, source.column_stride, to, target.row_stride);
@@ -209,25 +257,11 @@ impl Kernel for StridedCopy {
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
-        let across = self.columns.size.div_ceil(self.block.columns);
-        let down = self.rows.size.div_ceil(self.block.rows);
+        let grid = self.grid();
         let cost = self.block.columns * self.block.rows.min(self.rows.size) / 2;
-        spread(workers, self.outer.len() * down * across, cost, &|blocks, _| {
-            with_simd!(self.cpu, s => for index in blocks {
-                let (row, column) = if self.goes_down { (index % down, index / down % across) } else { (index / across % down, index % across) };
-                let columns = piece(column, self.block.columns, self.columns.size);
-                let rows = piece(row, self.block.rows, self.rows.size);
-                let offsets = self.rows.advance(self.outer.offsets(index / across / down), rows.start);
-                let offsets = self.columns.advance(offsets, columns.start);
-                let block = |address: Address, operand: usize| Block {
-                    start: address.at(offsets[operand] * self.dtype.size() as isize),
-                    row_stride: self.rows.strides[operand],
-                    column_stride: self.columns.strides[operand],
-                };
-                let extent = Extent { rows: rows.len(), columns: columns.len() };
-                // SAFETY: `run`'s contract; tasks have separate blocks.
-                unsafe { self.copy(s, block(inputs[0], 1), block(output, 0), extent) };
-            });
+        spread(workers, self.outer.len() * grid.rows * grid.columns, cost, &|blocks, _| {
+            // SAFETY: `run`'s contract; tasks have separate blocks.
+            unsafe { with_simd!(self.cpu, s => self.blocks(s, inputs[0], output, grid, blocks)) };
         });
         Ok(None)
     }
@@ -246,6 +280,16 @@ impl Reflow {
         let nest = |layout: &Layout| Nest::in_order(&layout.dims, [&layout.strides]);
         Ok(Self { dtype: input.dtype, input: nest(input), output: nest(output) })
     }
+
+    /// # Safety
+    /// As for `Kernel::run` on elements as wide as `T`. The range is within the output, and no other task has it.
+    #[inline(always)]
+    unsafe fn elements<T: Copy>(&self, input: Address, output: Address, range: Range<usize>) {
+        for ([from], [to]) in self.input.walk(range.clone()).zip(self.output.walk(range)) {
+            // SAFETY: each nest is its own operand's layout, and `new` found the two equally long.
+            unsafe { *output.at::<T>(to) = *input.at(from) };
+        }
+    }
 }
 
 impl Kernel for Reflow {
@@ -255,9 +299,8 @@ impl Kernel for Reflow {
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
         spread(workers, self.output.len(), 2, &|range, _| {
-            let pairs = self.input.walk(range.clone()).zip(self.output.walk(range));
-            // SAFETY: each nest stays within its own layout.
-            with_word!(self.dtype, T => pairs.for_each(|([from], [to])| unsafe { *output.at::<T>(to) = *inputs[0].at(from) }));
+            // SAFETY: `run`'s contract; tasks have separate ranges.
+            unsafe { with_word!(self.dtype, T => self.elements::<T>(inputs[0], output, range)) };
         });
         Ok(None)
     }
@@ -286,6 +329,24 @@ impl Interleave {
         let rows = Nest::new(&output.dims_off(axis), [&output.strides, &first.strides, &second.strides]);
         Ok(Self { cpu, dtype: output.dtype, rows, length: first.dims[axis] })
     }
+
+    /// # Safety
+    /// As for `Kernel::run`, and no other task has these rows.
+    #[inline(always)]
+    unsafe fn rows<S: Simd>(&self, s: S, inputs: &[Address], output: Address, rows: Range<usize>) {
+        let length = self.length;
+        for [to, first, second] in self.rows.walk(rows) {
+            // SAFETY: `new` found `length` adjacent values in each row of the inputs, and twice that in the output's.
+            unsafe {
+                match self.dtype {
+                    DType::F32 => zip_rows(s, [inputs[0].at(first), inputs[1].at(second)], output.at(to), length),
+                    dtype => with_word!(dtype, T => {
+                        zip_elements::<T>([inputs[0].at(first), inputs[1].at(second)], output.at(to), length)
+                    }),
+                }
+            }
+        }
+    }
 }
 
 impl Kernel for Interleave {
@@ -295,17 +356,8 @@ impl Kernel for Interleave {
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
         spread(workers, self.rows.len(), self.length, &|rows, _| {
-            with_simd!(self.cpu, s => for [target, first, second] in self.rows.walk(rows) {
-                // SAFETY: each input row has `length` values, and the output row twice that.
-                unsafe {
-                    match self.dtype {
-                        DType::F32 => zip_rows(s, [inputs[0].at(first), inputs[1].at(second)], output.at(target), self.length),
-                        dtype => with_word!(dtype, T => for at in 0..self.length as isize {
-                            *output.at::<T>(target + 2 * at).cast() = [*inputs[0].at::<T>(first + at), *inputs[1].at(second + at)];
-                        }),
-                    }
-                }
-            });
+            // SAFETY: `run`'s contract; tasks have separate rows.
+            unsafe { with_simd!(self.cpu, s => self.rows(s, inputs, output, rows)) };
         });
         Ok(None)
     }
@@ -315,7 +367,8 @@ impl Kernel for Interleave {
 /// The sources are valid for `length` values, and the target for twice as many.
 #[inline(always)]
 unsafe fn zip_rows<S: Simd>(s: S, [first, second]: [*mut f32; 2], target: *mut f32, length: usize) {
-    // SAFETY: the caller's contract.
+    // SAFETY: `for_vectors` keeps `start + count` within `length`, and the two stores together write `2 * count` values
+    // from `2 * start` on.
     s.for_vectors(
         length,
         #[inline(always)]
@@ -327,4 +380,14 @@ unsafe fn zip_rows<S: Simd>(s: S, [first, second]: [*mut f32; 2], target: *mut f
             }
         },
     );
+}
+
+/// # Safety
+/// As for [`zip_rows`].
+#[inline(always)]
+unsafe fn zip_elements<T: Copy>([first, second]: [*mut T; 2], target: *mut T, length: usize) {
+    for at in 0..length {
+        // SAFETY: `at` is below `length`, and the target has a pair for each.
+        unsafe { *target.add(2 * at).cast() = [*first.add(at), *second.add(at)] };
+    }
 }

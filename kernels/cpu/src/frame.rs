@@ -86,20 +86,30 @@ impl Converter<'_> {
         let length = workspace.blended.len();
         assert!(workspace.taps.as_flattened().as_flattened().iter().all(|&tap| (tap as usize) < length));
 
-        with_simd!(cpu, s => for y in 0..self.conversion.size[1] {
+        // SAFETY: every tap was just checked.
+        unsafe { with_simd!(cpu, s => self.lines(s, &starts, workspace, output)) };
+    }
+
+    /// # Safety
+    /// Every tap of the workspace is a place in its blended line.
+    #[inline(always)]
+    unsafe fn lines<S: Simd>(&self, s: S, starts: &[usize; 4], workspace: &mut Workspace, output: &mut [u8]) {
+        for y in 0..self.conversion.size[1] {
             let mut filled = 0..0;
             if self.conversion.placed[1].contains(&y) {
-                self.blend(y - self.conversion.placed[1].start, &starts, &mut workspace.blended);
-                self.sample(s, workspace);
+                self.blend(y - self.conversion.placed[1].start, starts, &mut workspace.blended);
+                // SAFETY: the caller's contract.
+                unsafe { self.sample(s, workspace) };
                 filled = self.conversion.placed[0].clone();
             }
+            let lines = &workspace.lines;
             match self.conversion.dtype {
-                DType::F32 => self.write(y, filled, &workspace.lines, bytemuck::cast_slice_mut(output), |value| value),
-                DType::F16 => self.write(y, filled, &workspace.lines, bytemuck::cast_slice_mut(output), half::f16::from_float),
-                DType::I8 => self.write(y, filled, &workspace.lines, output, |value| value.round_ties_even() as i8 as u8),
-                _ => self.write(y, filled, &workspace.lines, output, |value| value.round_ties_even() as u8),
+                DType::F32 => self.write(y, filled, lines, bytemuck::cast_slice_mut(output), |value| value),
+                DType::F16 => self.write(y, filled, lines, bytemuck::cast_slice_mut(output), half::f16::from_float),
+                DType::I8 => self.write(y, filled, lines, output, |value| value.round_ties_even() as i8 as u8),
+                _ => self.write(y, filled, lines, output, |value| value.round_ties_even() as u8),
             }
-        });
+        }
     }
 
     #[inline(always)]
@@ -121,12 +131,15 @@ impl Converter<'_> {
         }
     }
 
+    /// # Safety
+    /// As for `lines`.
     #[inline(always)]
-    fn sample<S: Simd>(&self, s: S, Workspace { blended, taps, fractions, lines }: &mut Workspace) {
+    unsafe fn sample<S: Simd>(&self, s: S, Workspace { blended, taps, fractions, lines }: &mut Workspace) {
         for start in (0..self.conversion.placed[0].len()).step_by(S::LANES) {
             let taps = &taps[start..start + S::LANES];
             let mut components = [s.splat(0.0); 3];
-            // SAFETY: `run` checked every tap, and the other tables are as long as `taps`, which has these lanes.
+            // SAFETY: `run` checked every tap. Slicing `taps` checked these lanes, and `Workspace::new` made
+            // `fractions` and `lines` as long as that table.
             unsafe {
                 let fraction = s.load(fractions.as_ptr().add(start));
                 for component in 0..3 {

@@ -1,5 +1,6 @@
 //! Reads and writes at positions that come from data.
 
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use edge_kernels_base::nest::{Loop, Nest};
@@ -7,13 +8,19 @@ use edge_kernels_base::number::Number;
 use edge_kernels_base::{Address, Fault, Kernel, Outcome, Workers, spread};
 use edge_vocabulary::{Binary, DType, Indexing, Layout, MAX_RANK, Refusal, Strides};
 
+/// An axis of the data that indices choose along.
+#[derive(Clone, Copy)]
+struct IndexedAxis {
+    size: usize,
+    stride: isize,
+}
+
 struct Addressing {
     dtype: DType,
     /// Strides of the values, the data and the indices.
     outer: Nest<3>,
     inner: Loop<3>,
-    /// The size and stride of each indexed axis.
-    indexed: heapless::Vec<(usize, isize), MAX_RANK>,
+    indexed: heapless::Vec<IndexedAxis, MAX_RANK>,
     component_stride: isize,
 }
 
@@ -48,11 +55,12 @@ impl Addressing {
         let strides =
             [&values.strides[..], &data_strides.ok_or(MISMATCH)?, &positions.broadcast(&values.dims).ok_or(MISMATCH)?];
         let mut outer = if ordered { Nest::in_order(&values.dims, strides) } else { Nest::new(&values.dims, strides) };
+        let indexed_axis = |axis: usize| IndexedAxis { size: data.dims[axis], stride: data.strides[axis] };
         Ok(Self {
             dtype: data.dtype,
             inner: outer.pop(),
             outer,
-            indexed: indexed.iter().map(|&axis| (data.dims[axis as usize], data.strides[axis as usize])).collect(),
+            indexed: indexed.iter().map(|&axis| indexed_axis(axis as usize)).collect(),
             component_stride: indices.strides[rank],
         })
     }
@@ -64,8 +72,8 @@ impl Addressing {
     #[inline(always)]
     unsafe fn locate(&self, mut index: *const i64) -> Result<isize, Fault> {
         let mut offset = 0;
-        for &(size, stride) in &self.indexed {
-            // SAFETY: the last axis has an entry for each indexed axis.
+        for &IndexedAxis { size, stride } in &self.indexed {
+            // SAFETY: `new` checked that the indices' last axis has an entry for each indexed axis.
             let given = unsafe { *index };
             let position = if given < 0 { given + size as i64 } else { given };
             if position as u64 >= size as u64 {
@@ -85,18 +93,22 @@ impl Addressing {
     unsafe fn visit(
         &self,
         indices: Address,
-        rows: std::ops::Range<usize>,
+        rows: Range<usize>,
         mut visit: impl FnMut(isize, isize),
     ) -> Result<(), Fault> {
         let Loop { size, strides: [value_stride, data_stride, index_stride] } = self.inner;
         for [value, data, index] in self.outer.walk(rows).filter(|_| size > 0) {
             if index_stride == 0 {
-                // SAFETY: the offset comes from the indices' layout.
+                // SAFETY: `new` broadcast the indices' own strides over the values, which `outer` and `inner` cover.
                 let data = data + unsafe { self.locate(indices.at(index))? };
                 if (value_stride, data_stride) == (1, 1) {
-                    (0..size as isize).for_each(|step| visit(value + step, data + step));
+                    for step in 0..size as isize {
+                        visit(value + step, data + step);
+                    }
                 } else {
-                    (0..size as isize).for_each(|step| visit(value + step * value_stride, data + step * data_stride));
+                    for step in 0..size as isize {
+                        visit(value + step * value_stride, data + step * data_stride);
+                    }
                 }
                 continue;
             }
@@ -117,6 +129,20 @@ impl Gather {
     pub fn new(indexing: Indexing, [data, indices]: [&Layout; 2], output: &Layout) -> Result<Self, Refusal> {
         Addressing::new(indexing, data, indices, output, false).map(Self)
     }
+
+    /// # Safety
+    /// As for `Kernel::run` on elements as wide as `T`, and no other task has these rows.
+    #[inline(always)]
+    unsafe fn rows<T: Copy>(
+        &self,
+        data: Address,
+        indices: Address,
+        output: Address,
+        rows: Range<usize>,
+    ) -> Result<(), Fault> {
+        // SAFETY: `locate` checks each indexed axis of the data, and `Addressing::new` the sizes of the others.
+        unsafe { self.0.visit(indices, rows, move |to, from| *output.at::<T>(to) = *data.at(from)) }
+    }
 }
 
 impl Kernel for Gather {
@@ -128,10 +154,8 @@ impl Kernel for Gather {
         let fault = OnceLock::new();
         let data = inputs[0];
         spread(workers, self.0.outer.len(), self.0.inner.size, &|rows, _| {
-            // SAFETY: `run`'s contract; `visit` checks each index, and tasks have separate rows.
-            let result = with_word!(self.0.dtype, T => unsafe {
-                self.0.visit(inputs[1], rows, move |to, from| *output.at::<T>(to) = *data.at(from))
-            });
+            // SAFETY: `run`'s contract; `T` is as wide as the data's type, and tasks have separate rows.
+            let result = unsafe { with_word!(self.0.dtype, T => self.rows::<T>(data, inputs[1], output, rows)) };
             if let Err(found) = result {
                 fault.get_or_init(|| found);
             }
@@ -160,6 +184,18 @@ impl Scatter {
         Ok(Self { addressing: Addressing::new(indexing, output, indices, values, true)?, combine })
     }
 
+    /// # Safety
+    /// As for `Kernel::run` on elements of `T`.
+    #[inline(always)]
+    unsafe fn update<T: Number>(&self, values: Address, indices: Address, data: Address) -> Result<(), Fault> {
+        // SAFETY: `locate` checks each indexed axis of the data, and `Addressing::new` the sizes of the others.
+        unsafe {
+            self.addressing.visit(indices, 0..self.addressing.outer.len(), |from, to| {
+                *data.at::<T>(to) = self.combined(*data.at::<T>(to), *values.at(from));
+            })
+        }
+    }
+
     fn combined<T: Number>(&self, old: T, new: T) -> T {
         let a = old.to_double();
         let b = new.to_double();
@@ -182,13 +218,8 @@ impl Kernel for Scatter {
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, _: &dyn Workers) -> Outcome {
-        let Self { addressing, .. } = self;
-        // SAFETY: `run`'s contract; `visit` checks each index. One thread does it all, since indices may repeat.
-        with_number!(addressing.dtype, T => unsafe {
-            addressing.visit(inputs[1], 0..addressing.outer.len(), |from, to| {
-                *output.at::<T>(to) = self.combined(*output.at::<T>(to), *inputs[0].at(from));
-            })
-        })?;
+        // SAFETY: `run`'s contract. One thread does it all, since indices may repeat.
+        unsafe { with_number!(self.addressing.dtype, T => self.update::<T>(inputs[0], inputs[1], output))? };
         Ok(None)
     }
 }
@@ -197,14 +228,20 @@ impl Kernel for Scatter {
 pub struct NonZero {
     input: Layout,
     capacity: usize,
-    strides: [isize; 2],
+    axis_stride: isize,
+    element_stride: isize,
 }
 
 impl NonZero {
     pub fn new(input: &Layout, output: &Layout) -> Result<Self, Refusal> {
         require!(input.dtype == DType::Bool && output.dtype == DType::I64, "the types are not bool and int64");
         require!(output.rank() == 2 && output.dims[0] == input.rank(), "the output is not a table of coordinates");
-        Ok(Self { input: input.clone(), capacity: output.dims[1], strides: [output.strides[0], output.strides[1]] })
+        Ok(Self {
+            input: input.clone(),
+            capacity: output.dims[1],
+            axis_stride: output.strides[0],
+            element_stride: output.strides[1],
+        })
     }
 }
 
@@ -224,11 +261,9 @@ impl Kernel for NonZero {
                 return Err(Fault::CapacityExceeded { capacity: self.capacity });
             }
             for (axis, &size) in self.input.dims.iter().enumerate().rev() {
-                // SAFETY: `count` is below the capacity.
-                unsafe {
-                    *output.at(axis as isize * self.strides[0] + count as isize * self.strides[1]) =
-                        (position % size) as i64
-                };
+                let offset = axis as isize * self.axis_stride + count as isize * self.element_stride;
+                // SAFETY: `new` found a row for each axis, and `count` was just found below the capacity.
+                unsafe { *output.at(offset) = (position % size) as i64 };
                 position /= size;
             }
             count += 1;

@@ -1,7 +1,7 @@
 //! Greedy non-maximum suppression.
 
-use edge_kernels_base::{Address, Fault, Kernel, Outcome, Workers};
-use edge_simd::{Arithmetic, Cpu, MAX_LANES, Simd, Vector};
+use edge_kernels_base::{Address, Fault, Kernel, Outcome, Part, ScratchLayout, Values, Workers};
+use edge_simd::{Arithmetic, Cpu, Simd, Vector};
 use edge_vocabulary::{DType, Layout, Refusal, Suppression};
 
 use crate::rank::float_order;
@@ -16,10 +16,68 @@ pub struct Nms {
     output: Layout,
 }
 
-/// Sorts by falling score, then by position.
-type Candidate = (i32, u32);
-/// Both lower edges, both upper edges, and the area.
-const FIELDS: usize = 5;
+#[derive(Clone, Copy)]
+struct Candidate {
+    /// Rises as the score falls.
+    order: i32,
+    index: u32,
+}
+
+/// What is known of one box, or of many.
+#[derive(Clone, Copy)]
+struct Fields<T> {
+    top: T,
+    left: T,
+    bottom: T,
+    right: T,
+    area: T,
+}
+
+impl<T> Fields<T> {
+    #[inline(always)]
+    fn map<U>(self, function: impl Fn(T) -> U) -> Fields<U> {
+        Fields {
+            top: function(self.top),
+            left: function(self.left),
+            bottom: function(self.bottom),
+            right: function(self.right),
+            area: function(self.area),
+        }
+    }
+}
+
+impl Fields<Values<f32>> {
+    /// # Safety
+    /// Each field has room for more than `place` values.
+    #[inline(always)]
+    unsafe fn write(self, place: usize, fields: Fields<f32>) {
+        // SAFETY: the caller vouches for `place`.
+        unsafe {
+            *self.top.run(place, 1) = fields.top;
+            *self.left.run(place, 1) = fields.left;
+            *self.bottom.run(place, 1) = fields.bottom;
+            *self.right.run(place, 1) = fields.right;
+            *self.area.run(place, 1) = fields.area;
+        }
+    }
+}
+
+/// Every part has room for all the boxes of one class.
+struct Scratch {
+    candidates: Part<Candidate>,
+    kept: Fields<Part<f32>>,
+    bytes: usize,
+}
+
+impl Scratch {
+    fn new(boxes: usize) -> Self {
+        let mut layout = ScratchLayout::default();
+        let candidates = layout.take(boxes);
+        let mut field = || layout.take(boxes);
+        let kept = Fields { top: field(), left: field(), bottom: field(), right: field(), area: field() };
+        Self { candidates, kept, bytes: layout.bytes() }
+    }
+}
 
 impl Nms {
     pub fn new(cpu: Cpu, suppression: Suppression, inputs: &[Layout], output: &Layout) -> Result<Self, Refusal> {
@@ -36,38 +94,39 @@ impl Nms {
 
     /// The most scratch for this many boxes.
     pub fn scratch_for(boxes: usize) -> usize {
-        (boxes + MAX_LANES) * (size_of::<Candidate>() + FIELDS * size_of::<f32>())
+        Scratch::new(boxes).bytes
     }
 
     /// # Safety
     /// `start` is the first value of a box.
-    unsafe fn fields(&self, start: *const f32) -> [f32; FIELDS] {
-        // SAFETY: a box has four values.
+    unsafe fn fields(&self, start: *const f32) -> Fields<f32> {
+        // SAFETY: `new` checked that a box has four values.
         let [a, b, c, d] = [0, 1, 2, 3].map(|field| unsafe { *start.offset(field * self.boxes.strides[2]) });
         let [top, left, bottom, right] = match self.suppression.centred {
             true => [a - c / 2.0, b - d / 2.0, a + c / 2.0, b + d / 2.0],
             false => [a.min(c), b.min(d), a.max(c), b.max(d)],
         };
-        [top, left, bottom, right, (bottom - top) * (right - left)]
+        Fields { top, left, bottom, right, area: (bottom - top) * (right - left) }
     }
 
     /// The boxes of one class that pass the threshold, best first.
     ///
     /// # Safety
     /// `scores` starts one class's scores, and `room` holds a candidate for each box for as long as `'a`.
-    unsafe fn candidates<'a>(&self, scores: *const f32, threshold: f32, room: *mut Candidate) -> &'a [Candidate] {
+    unsafe fn candidates<'a>(&self, scores: *const f32, threshold: f32, room: Values<Candidate>) -> &'a [Candidate] {
         let mut count = 0;
-        // SAFETY: the caller's contract.
+        // SAFETY: `index` is within the scores' last axis, which `new` matched with the boxes, and `count` never passes
+        // it. The slice has only what was written.
         unsafe {
             for index in 0..self.scores.dims[2] {
                 let score = *scores.offset(index as isize * self.scores.strides[2]);
                 if score > threshold || threshold == f32::NEG_INFINITY {
-                    room.add(count).write((!float_order(score), index as u32));
+                    room.run(count, 1).write(Candidate { order: !float_order(score), index: index as u32 });
                     count += 1;
                 }
             }
-            let candidates = std::slice::from_raw_parts_mut(room, count);
-            candidates.sort_unstable();
+            let candidates = std::slice::from_raw_parts_mut(room.run(0, count), count);
+            candidates.sort_unstable_by_key(|candidate| (candidate.order, candidate.index));
             candidates
         }
     }
@@ -80,8 +139,8 @@ impl Nms {
 #[inline(always)]
 unsafe fn is_covered<S: Simd>(
     s: S,
-    candidate: [f32; FIELDS],
-    kept: [*mut f32; FIELDS],
+    candidate: Fields<f32>,
+    kept: Fields<Values<f32>>,
     count: usize,
     limit: f32,
 ) -> bool {
@@ -91,18 +150,18 @@ unsafe fn is_covered<S: Simd>(
         count,
         #[inline(always)]
         |at, lanes| {
-            let mut other = [zero; FIELDS];
-            for field in 0..FIELDS {
-                // SAFETY: the caller's contract. Spare lanes are boxes of no area, which overlap nothing.
-                other[field] = unsafe { s.load_up_to(kept[field].add(at), lanes) };
-            }
-            let mut shared = s.splat(1.0);
-            for axis in 0..2 {
-                let length = other[axis + 2].at_most(s.splat(candidate[axis + 2]))
-                    - other[axis].at_least(s.splat(candidate[axis]));
-                shared = shared * length.at_least(zero);
-            }
-            let overlap = shared / (other[4] + s.splat(candidate[4]) - shared);
+            // SAFETY: `for_vectors` keeps `at + lanes` within `count`. Spare lanes are boxes of no area, which
+            // overlap nothing.
+            let other = unsafe {
+                kept.map(
+                    #[inline(always)]
+                    |field| s.load_up_to(field.run(at, lanes), lanes),
+                )
+            };
+            let height = other.bottom.at_most(s.splat(candidate.bottom)) - other.top.at_least(s.splat(candidate.top));
+            let width = other.right.at_most(s.splat(candidate.right)) - other.left.at_least(s.splat(candidate.left));
+            let shared = height.at_least(zero) * width.at_least(zero);
+            let overlap = shared / (other.area + s.splat(candidate.area) - shared);
             hits = Vector::select(s.splat(limit).less(overlap), shared, zero) + hits;
         },
     );
@@ -133,20 +192,22 @@ impl Nms {
         let boxes = self.boxes.dims[1];
         let capacity = self.output.dims[0];
         let mut total = 0;
-        let room = scratch.at::<Candidate>(0);
-        let kept: [_; FIELDS] =
-            std::array::from_fn(|field| room.wrapping_add(boxes).cast::<f32>().wrapping_add(field * boxes));
-        // SAFETY: offsets come from the layouts; the scratch holds a candidate and the fields of every box.
+        let parts = Scratch::new(boxes);
+        let room = parts.candidates.within(scratch);
+        let kept = parts.kept.map(|field| field.within(scratch));
+        // SAFETY: `new` matched the batches and the boxes of the two inputs, and found the thresholds scalars and the
+        // output three wide. `count` is below the number of candidates, which is at most `boxes`, the length of each
+        // part of the scratch. `total` is checked against the capacity before each row is written.
         unsafe {
             let limit = *inputs[2].at::<f32>(0);
             let threshold = *inputs[3].at::<f32>(0);
             let classes = if boxes == 0 { 0 } else { self.scores.dims[1] as isize };
-            for (batch, class) in
-                (0..self.scores.dims[0] as isize * classes).map(|pair| (pair / classes, pair % classes))
-            {
+            for pair in 0..self.scores.dims[0] as isize * classes {
+                let batch = pair / classes;
+                let class = pair % classes;
                 let scores = inputs[1].at(batch * self.scores.strides[0] + class * self.scores.strides[1]);
                 let mut count = 0;
-                for &(_, index) in self.candidates(scores, threshold, room) {
+                for &Candidate { index, .. } in self.candidates(scores, threshold, room) {
                     if count == self.suppression.most_per_class {
                         break;
                     }
@@ -158,12 +219,12 @@ impl Nms {
                     if total == capacity {
                         return Err(Fault::CapacityExceeded { capacity });
                     }
-                    (0..FIELDS).for_each(|field| *kept[field].add(count) = fields[field]);
+                    kept.write(count, fields);
                     for (column, value) in (0..).zip([batch as i64, class as i64, i64::from(index)]) {
                         *output.at(total as isize * self.output.strides[0] + column * self.output.strides[1]) = value;
                     }
-                    count = count + 1;
-                    total = total + 1;
+                    count += 1;
+                    total += 1;
                 }
             }
         }

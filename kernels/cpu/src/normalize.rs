@@ -1,7 +1,9 @@
 //! Layer and root-mean-square normalisation over the last axis.
 
+use std::ops::Range;
+
 use edge_kernels_base::nest::Nest;
-use edge_kernels_base::{Address, Kernel, Outcome, Workers, spread};
+use edge_kernels_base::{Address, Kernel, Outcome, Values, Workers, spread};
 use edge_simd::{Arithmetic, Cpu, Simd, Vector};
 use edge_vocabulary::{DType, Layout, Refusal};
 
@@ -32,14 +34,27 @@ impl Normalize {
     }
 
     /// # Safety
+    /// As for `Kernel::run`, and no other task has these rows.
+    #[inline(always)]
+    unsafe fn rows<S: Simd>(&self, s: S, inputs: &[Address], output: Address, rows: Range<usize>) {
+        let scale = Values::new(inputs[1], self.length);
+        let bias = Values::new(inputs[2], self.length);
+        for [to, from] in self.rows.walk(rows) {
+            // SAFETY: the nest has the operands' own strides. `new` found each row adjacent, and the scale and the bias
+            // as long as one.
+            unsafe { self.row(s, inputs[0].at(from), scale, bias, output.at(to)) };
+        }
+    }
+
+    /// # Safety
     /// Every address is valid for one row.
     #[inline(always)]
-    unsafe fn row<S: Simd>(&self, s: S, [source, scale, bias]: [*mut f32; 3], target: *mut f32) {
+    unsafe fn row<S: Simd>(&self, s: S, source: *const f32, scale: Values<f32>, bias: Values<f32>, target: *mut f32) {
         let zero = s.splat(0.0);
         let length = self.length as f32;
         let mut sum = zero;
         let mut squares = zero;
-        // SAFETY: the caller's contract.
+        // SAFETY: `for_vectors` keeps `at + count` within the row's length.
         unsafe {
             if self.centred {
                 s.for_vectors(
@@ -63,7 +78,8 @@ impl Normalize {
                 #[inline(always)]
                 |at, count| {
                     let unit = (s.load_up_to(source.add(at), count) - mean) * factor;
-                    let value = unit.mul_add(s.load_up_to(scale.add(at), count), s.load_up_to(bias.add(at), count));
+                    let scale = s.load_up_to(scale.run(at, count), count);
+                    let value = unit.mul_add(scale, s.load_up_to(bias.run(at, count), count));
                     s.store_up_to(value, target.add(at), count);
                 },
             );
@@ -78,10 +94,8 @@ impl Kernel for Normalize {
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
         spread(workers, self.rows.len(), 2 * self.length, &|rows, _| {
-            with_simd!(self.cpu, s => for [to, from] in self.rows.walk(rows) {
-                // SAFETY: `run`'s contract; tasks have separate rows.
-                unsafe { self.row(s, [inputs[0].at(from), inputs[1].at(0), inputs[2].at(0)], output.at(to)) };
-            });
+            // SAFETY: `run`'s contract; tasks have separate rows.
+            unsafe { with_simd!(self.cpu, s => self.rows(s, inputs, output, rows)) };
         });
         Ok(None)
     }

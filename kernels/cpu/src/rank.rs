@@ -1,8 +1,10 @@
 //! The positions of the largest or smallest elements along an axis: ArgMax, ArgMin and TopK.
 
+use std::ops::Range;
+
 use edge_kernels_base::nest::{Loop, Nest};
 use edge_kernels_base::number::Number;
-use edge_kernels_base::{Address, Kernel, Outcome, Workers, spread};
+use edge_kernels_base::{Address, Kernel, Outcome, Part, ScratchLayout, Values, Workers, spread};
 use edge_vocabulary::{DType, Layout, Ranking, Refusal};
 
 /// The output holds positions, best first; its size on the axis says how many. NaN ranks above every number.
@@ -13,13 +15,42 @@ pub struct TopK {
     rows: Nest<2>,
     axis: Loop<2>,
     wanted: usize,
+    scratch: Scratch,
 }
 
 /// Elements that are passed over together if none can be among the best.
 const SPAN: usize = 32;
 
-/// Sorts best first.
+/// Sorts best first: by the value's key, then by the position, which is negated if the last of equals wins.
 type Entry = (i64, i64);
+
+#[inline(always)]
+fn position_of((_, position): Entry) -> i64 {
+    position.abs()
+}
+
+/// The worst of the best so far.
+#[derive(Clone, Copy)]
+struct Cutoff {
+    entry: Entry,
+    value: f32,
+}
+
+struct Scratch {
+    /// Above this many candidates, all but the best are dropped.
+    most_candidates: usize,
+    /// Has room for one more span.
+    candidates: Part<Entry>,
+    bytes: usize,
+}
+
+impl Scratch {
+    fn new(size: usize, wanted: usize) -> Self {
+        let most_candidates = size.min(4 * wanted + SPAN);
+        let mut layout = ScratchLayout::default();
+        Self { most_candidates, candidates: layout.take(most_candidates + SPAN), bytes: layout.bytes() }
+    }
+}
 
 impl TopK {
     pub fn new(ranking: Ranking, input: &Layout, output: &Layout) -> Result<Self, Refusal> {
@@ -32,6 +63,7 @@ impl TopK {
             rows: Nest::new(&input.dims_off(axis), [&input.strides, &output.strides]),
             axis: Loop { size: input.dims[axis], strides: [input.strides[axis], output.strides[axis]] },
             wanted: output.dims[axis],
+            scratch: Scratch::new(input.dims[axis], output.dims[axis]),
         })
     }
 
@@ -48,11 +80,6 @@ impl TopK {
         )
     }
 
-    /// How many candidates are collected before all but the best `wanted` are dropped.
-    fn room(&self) -> usize {
-        self.axis.size.min(4 * self.wanted + SPAN) + SPAN
-    }
-
     /// Whether no float of a span can rank before one that equals `cutoff`. It compiles to vector comparisons.
     #[inline(always)]
     fn all_lose(&self, span: &[f32; SPAN], cutoff: f32) -> bool {
@@ -65,50 +92,60 @@ impl TopK {
     }
 
     /// # Safety
-    /// The addresses start one row of the input and of the output; `scratch` has `scratch_bytes`.
-    unsafe fn row<T: Number>(&self, source: *const T, target: *mut i64, scratch: Address) {
+    /// As for `Kernel::run` on an input of `T`, and no other task has these rows.
+    #[inline(always)]
+    unsafe fn rows<T: Number>(&self, input: Address, output: Address, rows: Range<usize>, scratch: Address) {
+        let candidates = self.scratch.candidates.within(scratch);
+        for [from, to] in self.rows.walk(rows) {
+            // SAFETY: the nest has the operands' own strides, and `new` found that they agree off the axis.
+            unsafe { self.row(input.at::<T>(from), output.at(to), candidates) };
+        }
+    }
+
+    /// # Safety
+    /// The addresses start one row of the input and of the output, and `candidates` is this worker's.
+    unsafe fn row<T: Number>(&self, source: *const T, target: *mut i64, candidates: Values<Entry>) {
         let Loop { size, strides: [from, to] } = self.axis;
         // SAFETY: it is called only with positions below the axis's size.
         let value = |position: usize| unsafe { *source.offset(position as isize * from) };
         if self.wanted == 1 {
             let best = (0..size).map(|position| self.entry(value(position), position)).min();
             // SAFETY: the output's row has one element.
-            return unsafe { *target = best.map_or(0, |best| best.1.abs()) };
+            return unsafe { *target = best.map_or(0, position_of) };
         }
         let has_float_spans = size_of::<T>() == 4 && self.dtype == DType::F32 && from == 1;
-        let candidates = scratch.at::<Entry>(0);
         let mut count = 0;
-        // The worst of the best so far, once that is known.
-        let mut cutoff = None::<(Entry, f32)>;
+        let mut cutoff = None::<Cutoff>;
         for start in (0..size).step_by(SPAN) {
-            if let Some((_, cutoff)) = cutoff
+            if let Some(cutoff) = cutoff
                 && has_float_spans
                 && start + SPAN <= size
-                // SAFETY: the span is adjacent floats within the row.
-                && self.all_lose(unsafe { &*source.add(start).cast() }, cutoff)
+                // SAFETY: the two conditions above make the span adjacent floats within the row.
+                && self.all_lose(unsafe { &*source.add(start).cast() }, cutoff.value)
             {
                 continue;
             }
             for position in start..size.min(start + SPAN) {
                 let entry = self.entry(value(position), position);
-                // SAFETY: `count` was at most `room() - SPAN` when this span began.
-                unsafe { candidates.add(count).write(entry) };
-                count += usize::from(cutoff.is_none_or(|(cutoff, _)| entry < cutoff));
+                // SAFETY: `count` was at most `most_candidates` when this span began, and a span more fits.
+                unsafe { candidates.run(count, 1).write(entry) };
+                count += usize::from(cutoff.is_none_or(|cutoff| entry < cutoff.entry));
             }
-            if count > self.room() - SPAN {
+            if count > self.scratch.most_candidates {
                 // SAFETY: so many were written above.
-                let worst = keep_best(unsafe { std::slice::from_raw_parts_mut(candidates, count) }, self.wanted);
-                cutoff = Some((worst, value(worst.1.unsigned_abs() as usize).to_float()));
+                let worst =
+                    keep_best(unsafe { std::slice::from_raw_parts_mut(candidates.run(0, count), count) }, self.wanted);
+                cutoff = Some(Cutoff { entry: worst, value: value(position_of(worst) as usize).to_float() });
                 count = self.wanted;
             }
         }
         // SAFETY: so many were written above, and they are at least `wanted`, which `new` found within the axis.
-        let candidates = unsafe { std::slice::from_raw_parts_mut(candidates, count) };
+        let candidates = unsafe { std::slice::from_raw_parts_mut(candidates.run(0, count), count) };
         keep_best(candidates, self.wanted);
         candidates[..self.wanted].sort_unstable();
-        for (place, entry) in candidates[..self.wanted].iter().enumerate() {
+        for (place, &entry) in candidates[..self.wanted].iter().enumerate() {
             // SAFETY: the output's row has `wanted` elements.
-            unsafe { *target.offset(place as isize * to) = entry.1.abs() };
+            unsafe { *target.offset(place as isize * to) = position_of(entry) };
         }
     }
 }
@@ -139,15 +176,13 @@ impl Kernel for TopK {
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.room() * size_of::<Entry>()
+        self.scratch.bytes
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
         spread(workers, self.rows.len() * self.wanted.min(1), 4 * self.axis.size, &|rows, scratch| {
-            with_number!(self.dtype, T => for [from, to] in self.rows.walk(rows) {
-                // SAFETY: `run`'s contract; tasks have separate rows.
-                unsafe { self.row(inputs[0].at::<T>(from), output.at(to), scratch) };
-            });
+            // SAFETY: `run`'s contract; tasks have separate rows.
+            unsafe { with_number!(self.dtype, T => self.rows::<T>(inputs[0], output, rows, scratch)) };
         });
         Ok(None)
     }

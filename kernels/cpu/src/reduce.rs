@@ -5,7 +5,7 @@ use std::ops::Range;
 use edge_kernels_base::nest::{Loop, Nest, piece};
 use edge_kernels_base::number::{Flag, Number};
 use edge_kernels_base::{Address, Kernel, Outcome, Workers, spread};
-use edge_simd::narrow::{Bytes, Halves};
+use edge_simd::narrow::{Bytes, Halves, Narrow};
 use edge_simd::{Cpu, Lanes, Simd, Vector};
 use edge_vocabulary::{DType, Dims, Layout, Reduction, Refusal};
 
@@ -74,67 +74,136 @@ impl Reduce {
         }
     }
 
-    /// Reduces `totals.len()` outputs along `kept_inner`.
+    /// Reduces `totals.len()` outputs along `kept_inner`, a vector at a time.
     ///
     /// # Safety
-    /// `source` is the first term of the first of them, and `l` loads the input's type.
+    /// Those outputs exist, and the first term of the first is at `from` in `input`. The method is not `Scalar`.
     #[inline(always)]
-    unsafe fn floats<S: Simd, L: Lanes<Vector = S::Vector>>(
+    unsafe fn vectors<S: Narrow>(&self, s: S, input: Address, from: isize, totals: &mut [f32]) {
+        // SAFETY: the caller's contract; `new` leaves every other type to `Method::Scalar`.
+        unsafe {
+            match self.dtype {
+                DType::F32 => self.loading(s, s, input.at(from), totals),
+                DType::F16 => self.loading(s, Halves(s), input.at(from), totals),
+                _ => self.loading(s, Bytes(s, 0), input.at(from), totals),
+            }
+        }
+        let divisor = self.divisor() as f32;
+        for total in totals {
+            *total /= divisor;
+        }
+    }
+
+    /// # Safety
+    /// As for `vectors`. `source` is that first term, and `l` loads the input's type.
+    #[inline(always)]
+    unsafe fn loading<S: Simd, L: Lanes<Vector = S::Vector>>(
         &self,
-        (s, l): (S, L),
+        s: S,
+        l: L,
+        source: *const L::Element,
+        totals: &mut [f32],
+    ) {
+        // SAFETY: the caller's contract.
+        unsafe {
+            match self.reduction {
+                Reduction::Sum | Reduction::Mean => self.combining(
+                    s,
+                    l,
+                    source,
+                    totals,
+                    #[inline(always)]
+                    |a, b| a + b,
+                ),
+                Reduction::Product => self.combining(
+                    s,
+                    l,
+                    source,
+                    totals,
+                    #[inline(always)]
+                    |a, b| a * b,
+                ),
+                Reduction::Max => self.combining(
+                    s,
+                    l,
+                    source,
+                    totals,
+                    #[inline(always)]
+                    |a, b| a.maximum(b),
+                ),
+                Reduction::Min => self.combining(
+                    s,
+                    l,
+                    source,
+                    totals,
+                    #[inline(always)]
+                    |a, b| a.minimum(b),
+                ),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for `loading`.
+    #[inline(always)]
+    unsafe fn combining<S: Simd, L: Lanes<Vector = S::Vector>>(
+        &self,
+        s: S,
+        l: L,
         source: *const L::Element,
         totals: &mut [f32],
         combine: impl Fn(S::Vector, S::Vector) -> S::Vector + Copy,
     ) {
         let identity = s.splat(self.identity());
         let Loop { size, strides: [stride] } = self.reduced_inner;
-        // SAFETY: the offsets come from the input's own layout; `totals` is read and written within its length.
-        unsafe {
-            if self.method == Method::Across {
-                totals.fill(self.identity());
-                for [offset] in self.reduced.walk_all() {
-                    for group in 0..size.div_ceil(GROUP) {
-                        s.for_vectors(
-                            totals.len(),
-                            #[inline(always)]
-                            |start, count| {
-                                let mut part = identity;
+        if self.method == Method::Across {
+            totals.fill(self.identity());
+            for [offset] in self.reduced.walk_all() {
+                for group in 0..size.div_ceil(GROUP) {
+                    s.for_vectors(
+                        totals.len(),
+                        #[inline(always)]
+                        |start, count| {
+                            let mut part = identity;
+                            // SAFETY: `offset` and `term` stay within the input's reduced axes. `new` chose `Across`
+                            // because outputs are adjacent in the input, and `start + count` is within `totals`.
+                            unsafe {
                                 for term in piece(group, GROUP, size) {
                                     let address = source.offset(offset + term as isize * stride).add(start);
                                     part = combine(part, l.load_up_to(address, count));
                                 }
                                 let total = totals.as_mut_ptr().add(start);
                                 s.store_up_to(combine(s.load_up_to(total, count), part), total, count);
-                            },
-                        );
-                    }
+                            }
+                        },
+                    );
                 }
-                return;
             }
-            let lines = self.reduced.len();
-            let group_size = GROUP * S::LANES;
-            for (index, result) in totals.iter_mut().enumerate() {
-                let mut total = identity;
-                for line in 0..lines {
-                    let offset = if lines == 1 { 0 } else { self.reduced.offsets(line)[0] };
-                    let start = source.offset(offset + index as isize * self.kept_inner.strides[0]);
-                    for group in (0..size).step_by(group_size) {
-                        let mut part = identity;
-                        s.for_vectors(
-                            group_size.min(size - group),
-                            #[inline(always)]
-                            |term, count| {
-                                part = combine(
-                                    part,
-                                    s.keep_first(l.load_up_to(start.add(group + term), count), count, identity),
-                                );
-                            },
-                        );
-                        total = combine(total, part);
-                    }
+            return;
+        }
+        let lines = self.reduced.len();
+        let group_size = GROUP * S::LANES;
+        for (index, result) in totals.iter_mut().enumerate() {
+            let mut total = identity;
+            for line in 0..lines {
+                let offset = if lines == 1 { 0 } else { self.reduced.offsets(line)[0] };
+                let start = source.wrapping_offset(offset + index as isize * self.kept_inner.strides[0]);
+                for group in (0..size).step_by(group_size) {
+                    let mut part = identity;
+                    s.for_vectors(
+                        group_size.min(size - group),
+                        #[inline(always)]
+                        |term, count| {
+                            // SAFETY: `start` begins a line of one of the caller's outputs. `new` chose `Along` because
+                            // its `size` terms are adjacent, and `group + term + count` is within them.
+                            let terms = unsafe { l.load_up_to(start.add(group + term), count) };
+                            part = combine(part, s.keep_first(terms, count, identity));
+                        },
+                    );
+                    total = combine(total, part);
                 }
-                *result = total.fold(combine);
             }
+            *result = total.fold(combine);
         }
     }
 
@@ -153,7 +222,8 @@ impl Reduce {
         for line in 0..self.reduced.len() {
             let [offset] = self.line(line);
             for term in 0..size as isize {
-                // SAFETY: the offsets come from the input's own layout.
+                // SAFETY: `line` and `term` are within `reduced` and `reduced_inner`, which `new` made from the input's
+                // own sizes and strides.
                 total = add(total, unsafe { *source.offset(offset + term * stride) });
             }
         }
@@ -205,13 +275,15 @@ impl Reduce {
     }
 
     /// # Safety
-    /// As for `run`, with offsets from `kept`; no other task has this strip, which is at most `STRIP` long.
+    /// As for `run`, with offsets from `kept`; the strip is within `kept_inner`, and no other task has it.
     unsafe fn strip(&self, input: Address, output: Address, offsets: [isize; 2], strip: Range<usize>) {
         let [from, to] = self.kept_inner.advance(offsets, strip.start);
-        // SAFETY: the caller's contract.
+        // SAFETY: `kept` and `kept_inner` have both operands' own strides, and every index is within the strip. Each
+        // arm has the pair of types that `new` allowed.
         unsafe {
             if self.method == Method::Scalar {
-                for [from, to] in (0..strip.len()).map(|index| self.kept_inner.advance([from, to], index)) {
+                for index in 0..strip.len() {
+                    let [from, to] = self.kept_inner.advance([from, to], index);
                     match self.dtype {
                         DType::F32 => *output.at(to) = self.float(input.at::<f32>(from)) as f32,
                         DType::F16 => *output.at(to) = self.float(input.at::<half::f16>(from)) as f32,
@@ -230,49 +302,7 @@ impl Reduce {
             }
             let mut totals = [0.0; STRIP];
             let totals = &mut totals[..strip.len()];
-            macro_rules! through {
-                ($lanes:expr) => {
-                    match self.reduction {
-                        Reduction::Sum | Reduction::Mean => self.floats(
-                            $lanes,
-                            input.at(from),
-                            totals,
-                            #[inline(always)]
-                            |a, b| a + b,
-                        ),
-                        Reduction::Product => self.floats(
-                            $lanes,
-                            input.at(from),
-                            totals,
-                            #[inline(always)]
-                            |a, b| a * b,
-                        ),
-                        Reduction::Max => self.floats(
-                            $lanes,
-                            input.at(from),
-                            totals,
-                            #[inline(always)]
-                            |a, b| a.maximum(b),
-                        ),
-                        Reduction::Min => self.floats(
-                            $lanes,
-                            input.at(from),
-                            totals,
-                            #[inline(always)]
-                            |a, b| a.minimum(b),
-                        ),
-                    }
-                };
-            }
-            with_simd!(self.cpu, s => {
-                match self.dtype {
-                    DType::F32 => through!((s, s)),
-                    DType::F16 => through!((s, Halves(s))),
-                    _ => through!((s, Bytes(s, 0))),
-                }
-                let divisor = self.divisor() as f32;
-                totals.iter_mut().for_each(|total| *total /= divisor);
-            });
+            with_simd!(self.cpu, s => self.vectors(s, input, from, totals));
             for (index, &total) in totals.iter().enumerate() {
                 *output.at::<f32>(to + index as isize * self.kept_inner.strides[1]) = total;
             }
@@ -291,7 +321,7 @@ impl Kernel for Reduce {
         let cost = size.min(STRIP).saturating_mul(self.terms()) / 2;
         spread(workers, self.kept.len() * strips, cost, &|items, _| {
             for item in items {
-                // SAFETY: `run`'s contract; tasks have separate strips.
+                // SAFETY: `run`'s contract; `piece` ends a strip within `kept_inner`, and tasks have separate strips.
                 unsafe {
                     self.strip(inputs[0], output, self.kept.offsets(item / strips), piece(item % strips, STRIP, size))
                 };

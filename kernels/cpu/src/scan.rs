@@ -5,7 +5,7 @@ use std::ops::Range;
 use edge_kernels_base::nest::{Loop, Nest, piece};
 use edge_kernels_base::number::{Flag, Number};
 use edge_kernels_base::{Address, Kernel, Outcome, Workers, spread};
-use edge_simd::{Cpu, Lanes};
+use edge_simd::{Cpu, Simd};
 use edge_vocabulary::{DType, Layout, Refusal};
 
 /// Sums that advance side by side, so that memory is read in order and no addition waits for the one before it.
@@ -69,21 +69,31 @@ impl CumulativeSum {
 
     /// # Safety
     /// As for `plain`, on float32 that is adjacent along `across`.
-    unsafe fn vectors(&self, source: Address, target: Address, count: usize) {
+    #[inline(always)]
+    unsafe fn vectors<S: Simd>(&self, s: S, source: Address, target: Address, count: usize) {
+        debug_assert!(count <= STRIP);
         let mut totals = [0.0; STRIP];
         let totals = totals.as_mut_ptr();
-        with_simd!(self.cpu, s => for index in 0..self.axis.size {
+        for index in 0..self.axis.size {
             let [from, to] = self.axis.advance([0; 2], index);
-            s.for_vectors(count, #[inline(always)] |sum, lanes| {
-                // SAFETY: `sum + lanes` is within `count`. `STRIP` is whole vectors, so `totals` has the last one.
-                unsafe {
-                    let before = s.load(totals.add(sum));
-                    let total = before + s.load_up_to(source.at::<f32>(from).add(sum), lanes);
-                    s.store(total, totals.add(sum));
-                    s.store_up_to(if self.exclusive { before } else { total }, target.at::<f32>(to).add(sum), lanes);
-                }
-            });
-        });
+            s.for_vectors(
+                count,
+                #[inline(always)]
+                |sum, lanes| {
+                    // SAFETY: `sum + lanes` is within `count`. `STRIP` is whole vectors, so `totals` has the last one.
+                    unsafe {
+                        let before = s.load(totals.add(sum));
+                        let total = before + s.load_up_to(source.at::<f32>(from).add(sum), lanes);
+                        s.store(total, totals.add(sum));
+                        s.store_up_to(
+                            if self.exclusive { before } else { total },
+                            target.at::<f32>(to).add(sum),
+                            lanes,
+                        );
+                    }
+                },
+            );
+        }
     }
 
     /// # Safety
@@ -93,10 +103,13 @@ impl CumulativeSum {
         let source = input.skip(from);
         let target = output.skip(to);
         let count = sums.len();
-        // SAFETY: the caller's contract. Integers wrap, so their sign does not matter.
+        // SAFETY: `outer` and `across` have the operands' own strides, and `run` ends `sums` within `across`. Each
+        // arm's type is as wide as `dtype`; integers wrap, so their sign does not matter.
         unsafe {
             match self.dtype {
-                DType::F32 if count > 1 && self.across.strides == [1, 1] => self.vectors(source, target, count),
+                DType::F32 if count > 1 && self.across.strides == [1, 1] => {
+                    with_simd!(self.cpu, s => self.vectors(s, source, target, count))
+                }
                 DType::F32 => self.plain(source, target, count, |a: f32, b| a + b),
                 DType::F64 => self.plain(source, target, count, |a: f64, b| a + b),
                 DType::F16 => self.plain(source, target, count, |a: half::f16, b| a + b),

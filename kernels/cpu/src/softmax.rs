@@ -1,5 +1,7 @@
 //! Softmax and its logarithm along one axis.
 
+use std::ops::Range;
+
 use edge_kernels_base::nest::{Loop, Nest, piece};
 use edge_kernels_base::{Address, Kernel, Outcome, Workers, spread};
 use edge_simd::{Arithmetic, Cpu, Simd, Vector, math};
@@ -36,6 +38,32 @@ impl Softmax {
         Ok(Self { cpu, logarithmic, outer, axis, across })
     }
 
+    fn width(&self) -> usize {
+        self.across.unwrap_or(1)
+    }
+
+    /// # Safety
+    /// As for `Kernel::run`, and no other task has these strips.
+    #[inline(always)]
+    unsafe fn strips<S: Simd>(&self, s: S, input: Address, output: Address, items: Range<usize>) {
+        let width = self.width();
+        let strips = width.div_ceil(STRIP);
+        for item in items {
+            let [to, from] = self.outer.offsets(item / strips);
+            let strip = piece(item % strips, STRIP, width);
+            let source = input.at(from + strip.start as isize);
+            let target = output.at(to + strip.start as isize);
+            // SAFETY: `new` found the axis adjacent in both operands, or else a loop of `width` that is. `piece` ends
+            // the strip within that loop, after `STRIP` at most.
+            unsafe {
+                match self.across {
+                    None => self.along(s, source, target),
+                    Some(_) => self.side_by_side(s, source, target, strip.len()),
+                }
+            }
+        }
+    }
+
     /// # Safety
     /// Both addresses are valid for the axis, whose elements are adjacent.
     #[inline(always)]
@@ -45,7 +73,7 @@ impl Softmax {
         let lowest = s.splat(f32::NEG_INFINITY);
         let mut peak = lowest;
         let mut total = zero;
-        // SAFETY: the caller's contract.
+        // SAFETY: `for_vectors` keeps `at + count` within the axis's size.
         unsafe {
             s.for_vectors(
                 size,
@@ -83,12 +111,14 @@ impl Softmax {
     /// Both addresses are valid for `width` adjacent values, at most `STRIP`, at each position on the axis.
     #[inline(always)]
     unsafe fn side_by_side<S: Simd>(&self, s: S, source: *const f32, target: *mut f32, width: usize) {
+        debug_assert!(width <= STRIP);
         let mut peaks = [f32::NEG_INFINITY; STRIP];
         let mut totals = [0f32; STRIP];
         let peaks = peaks.as_mut_ptr();
         let totals = totals.as_mut_ptr();
         let rows = (0..self.axis.size).map(|index| self.axis.advance([0, 0], index));
-        // SAFETY: the caller's contract; `STRIP` is a whole number of vectors.
+        // SAFETY: `rows` are positions on the axis, and `for_vectors` keeps `at + count` within `width`. `STRIP` is a
+        // whole number of vectors, so `peaks` and `totals` have all of the last one.
         unsafe {
             for [_, from] in rows.clone() {
                 s.for_vectors(
@@ -152,22 +182,11 @@ impl Kernel for Softmax {
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
-        let width = self.across.unwrap_or(1);
+        let width = self.width();
         let strips = width.div_ceil(STRIP);
         spread(workers, self.outer.len() * strips, 3 * width.min(STRIP) * self.axis.size, &|items, _| {
-            with_simd!(self.cpu, s => for item in items {
-                let [to, from] = self.outer.offsets(item / strips);
-                let strip = piece(item % strips, STRIP, width);
-                let source = inputs[0].at(from + strip.start as isize);
-                let target = output.at(to + strip.start as isize);
-                // SAFETY: `run`'s contract; tasks have separate rows.
-                unsafe {
-                    match self.across {
-                        None => self.along(s, source, target),
-                        Some(_) => self.side_by_side(s, source, target, strip.len()),
-                    }
-                }
-            });
+            // SAFETY: `run`'s contract; tasks have separate strips.
+            unsafe { with_simd!(self.cpu, s => self.strips(s, inputs[0], output, items)) };
         });
         Ok(None)
     }

@@ -6,7 +6,7 @@ use edge_vocabulary::{Binary, DType, Function, Instruction, Layout, Unary};
 
 use crate::Kernel;
 use crate::module::File;
-use crate::parameters::{Parameters, float, type_name};
+use crate::parameters::{Parameters, Work, float, type_name};
 
 /// An expression for a function of the float `x`.
 pub(crate) fn unary(function: Function, x: &str) -> String {
@@ -109,7 +109,7 @@ pub fn map(program: &[Instruction], saturates: bool, inputs: &[Layout], output: 
     let last = program.len() - 1;
     let store = if saturates && !is_integer[last] { "saturate" } else { "convert" };
     let _ = write!(body, "\n        arguments.out<{name}>()[at0(at)] = {store}<{name}>(v{last});");
-    over(output, inputs).each("cuda-map", File::Common, (output.len(), 20 * program.len()), body)
+    over(output, inputs).each("cuda-map", File::Common, Work { elements: output.len(), cost: 20 * program.len() }, body)
 }
 
 /// The type that moves elements as they are.
@@ -120,7 +120,7 @@ pub(crate) fn word(dtype: DType) -> String {
 fn moving(parameters: Parameters, output: &Layout) -> Kernel {
     let word = word(output.dtype);
     let body = format!("arguments.out<{word}>()[at0(at)] = arguments.in<{word}>(0)[from0(at)];");
-    parameters.each("cuda-copy", File::Common, (output.len(), 20), body)
+    parameters.each("cuda-copy", File::Common, Work { elements: output.len(), cost: 20 }, body)
 }
 
 pub fn copy(input: &Layout, output: &Layout) -> Kernel {
@@ -140,16 +140,23 @@ pub fn reflow(input: &Layout, output: &Layout) -> Kernel {
 pub fn interleave(inputs: &[Layout], output: &Layout) -> Kernel {
     let mut pairs = Layout { dims: inputs[0].dims.clone(), ..output.clone() };
     let word = word(output.dtype);
-    pairs.strides.last_mut().into_iter().for_each(|stride| *stride = 2);
+    if let Some(stride) = pairs.strides.last_mut() {
+        *stride = 2;
+    }
     let body = format!(
         "auto* to = arguments.out<{word}>() + at0(at); to[0] = arguments.in<{word}>(0)[at1(at)]; to[1] = arguments.in<{word}>(1)[at2(at)];"
     );
-    over(&pairs, inputs).each("cuda-copy", File::Common, (pairs.len(), 20), body)
+    over(&pairs, inputs).each("cuda-copy", File::Common, Work { elements: pairs.len(), cost: 20 }, body)
 }
 
 pub fn lookup(input: &Layout, output: &Layout) -> Kernel {
     let body = "arguments.out<Byte>()[at0(at)] = arguments.in<Byte>(1)[arguments.in<Byte>(0)[at1(at)]];";
-    over(output, std::slice::from_ref(input)).each("cuda-map", File::Common, (output.len(), 20), body)
+    over(output, std::slice::from_ref(input)).each(
+        "cuda-map",
+        File::Common,
+        Work { elements: output.len(), cost: 20 },
+        body,
+    )
 }
 
 pub fn resample(axis: usize, input: &Layout, taps: usize, output: &Layout) -> Kernel {
@@ -167,5 +174,5 @@ pub fn resample(axis: usize, input: &Layout, taps: usize, output: &Layout) -> Ke
         arguments.out<float>()[at0(at)] = sum;",
         input.strides[axis]
     );
-    parameters.each("cuda-resample", File::Common, (output.len(), 20 * taps), body)
+    parameters.each("cuda-resample", File::Common, Work { elements: output.len(), cost: 20 * taps }, body)
 }

@@ -5,7 +5,7 @@ use edge_vocabulary::{Alignment, Binary, Indexing, Layout, Refusal, Sampling};
 use crate::Kernel;
 use crate::elementwise::{binary, repeating, word};
 use crate::module::File;
-use crate::parameters::{Parameters, constants};
+use crate::parameters::{Parameters, Work, constants};
 
 /// The most values that one thread of a scatter may write in turn.
 const MOST_IN_TURN: usize = 1 << 16;
@@ -34,7 +34,7 @@ pub fn gather(indexing: Indexing, [data, indices]: [&Layout; 2], output: &Layout
         "int from = at1(at);
         if (locate(arguments, arguments.in<Long>(1) + at2(at), from)) arguments.out<{word}>()[at0(at)] = arguments.in<{word}>(0)[from];"
     );
-    parameters.each("cuda-index", File::Sampling, (output.len(), 40), body)
+    parameters.each("cuda-index", File::Sampling, Work { elements: output.len(), cost: 40 }, body)
 }
 
 /// Values can meet only along the axes that the data does not follow, so one thread takes those, in order.
@@ -65,7 +65,7 @@ pub fn scatter(
             if (locate(arguments, arguments.in<Long>(1) + at2(at) + turn2(turn), to)) data[to] = {result};
         }}"
     );
-    Ok(parameters.each("cuda-index", File::Sampling, (threads, 40 * turns), body))
+    Ok(parameters.each("cuda-index", File::Sampling, Work { elements: threads, cost: 40 * turns }, body))
 }
 
 pub fn grid_sample(sampling: Sampling, [image, grid]: [&Layout; 2], output: &Layout) -> Kernel {

@@ -36,6 +36,13 @@ macro_rules! constants {
 }
 pub(crate) use constants;
 
+/// The size of a kernel that has a thread for each element.
+pub(crate) struct Work {
+    pub elements: usize,
+    /// Of one element, in simple operations.
+    pub cost: usize,
+}
+
 #[derive(Default)]
 pub(crate) struct Parameters(String);
 
@@ -122,13 +129,7 @@ impl Parameters {
     }
 
     /// A kernel whose threads each run `body` for one position `at`.
-    pub fn each(
-        mut self,
-        name: &'static str,
-        file: File,
-        (elements, cost): (usize, usize),
-        body: impl Display,
-    ) -> Kernel {
+    pub fn each(mut self, name: &'static str, file: File, Work { elements, cost }: Work, body: impl Display) -> Kernel {
         constants!(self, ELEMENTS = elements);
         self.function("void apply(const Arguments& arguments, unsigned at)", body);
         self.kernel(name, ("each", file), elements, cost)

@@ -100,9 +100,9 @@ pub fn local_response(response: Response, input: &Layout, output: &Layout) -> Re
     let mut rows = Rows::along(input.rank() - 1, input, output);
     let Response { size, alpha, beta, bias } = response;
     constants!(rows.parameters, SIZE = size);
-    [("alpha", alpha), ("beta", beta), ("bias", bias)]
-        .into_iter()
-        .for_each(|(name, value)| rows.parameters.number(name, value));
+    rows.parameters.number("alpha", alpha);
+    rows.parameters.number("beta", beta);
+    rows.parameters.number("bias", bias);
     rows.kernel("cuda-normalize", "local_response", size)
 }
 

@@ -1,6 +1,6 @@
 //! Convolution and pooling.
 
-use edge_vocabulary::{DType, Epilogue, Layout, Pooling, Quantization, Window, slot};
+use edge_vocabulary::{DType, Epilogue, Layout, Pooling, Quantization, Requantization, Rounding, Window, slot};
 
 use crate::elementwise::unary;
 use crate::gemm::TiledProduct;
@@ -29,14 +29,14 @@ fn geometry(window: &Window, input: &Layout, output: &Layout, residual: &Layout)
         let pad = window.pad[axis];
         let inputs = input.dims[axis + 1];
         let outputs = output.dims[axis + 1];
-        let sizes = [("SIZE", size), ("STEP", step), ("DILATION", dilation), ("IN", inputs), ("OUT", outputs)];
-        for (name, value) in sizes
-            .map(|(name, size)| (name, size as isize))
-            .into_iter()
-            .chain([("PAD", pad), ("STRIDE", input.strides[axis + 1])])
-        {
-            parameters.constant(&format!("{name}_{letter}"), value as i64);
-        }
+        let mut constant = |name: &str, value: i64| parameters.constant(&format!("{name}_{letter}"), value);
+        constant("SIZE", size as i64);
+        constant("STEP", step as i64);
+        constant("DILATION", dilation as i64);
+        constant("IN", inputs as i64);
+        constant("OUT", outputs as i64);
+        constant("PAD", pad as i64);
+        constant("STRIDE", input.strides[axis + 1] as i64);
         is_padded |= pad > 0 || ((outputs - 1) * step + (size - 1) * dilation) as isize - pad >= inputs as isize;
     }
     constants!(parameters, BATCH_STRIDE = input.strides[0], IS_PADDED = is_padded, OUTPUTS = output.dims[4]);
@@ -51,14 +51,27 @@ pub fn convolve(
     inputs: &[Layout],
     output: &Layout,
 ) -> Kernel {
-    let &Convolution { ref window, groups, is_depthwise, epilogue, quantization, input_alignment } = convolution;
-    let input = &inputs[slot::INPUT];
+    let residual = if inputs[slot::RESIDUAL].is_empty() { output } else { &inputs[slot::RESIDUAL] };
+    let mut parameters = geometry(&convolution.window, &inputs[slot::INPUT], output, residual);
+    add_epilogue(&mut parameters, convolution, inputs, output, residual);
+    if convolution.is_depthwise {
+        depthwise(gpu, convolution, inputs, output, parameters)
+    } else {
+        implicit_product(gpu, tile, convolution, inputs, output, parameters)
+    }
+}
+
+fn add_epilogue(
+    parameters: &mut Parameters,
+    convolution: &Convolution,
+    inputs: &[Layout],
+    output: &Layout,
+    residual: &Layout,
+) {
+    let &Convolution { epilogue, quantization, .. } = convolution;
     let has = |slot: usize| !inputs[slot].is_empty();
-    let residual = if has(slot::RESIDUAL) { &inputs[slot::RESIDUAL] } else { output };
     let is_integer = quantization.is_some();
-    let mut parameters = geometry(window, input, output, residual);
-    let scaling = quantization.map(|integer| integer.scaling);
-    let rounding = scaling.and_then(|scaling| scaling.rounding);
+    let scaling = quantization.map_or(Requantization::NONE, |integer| integer.scaling);
     constants!(
         parameters,
         IS_INTEGER = is_integer,
@@ -68,52 +81,73 @@ pub fn convolve(
         HAS_SLOPES = has(slot::SLOPES),
         HAS_RESIDUAL = has(slot::RESIDUAL),
         RESIDUAL_LAST = epilogue.residual_last,
-        ROUNDS = rounding.is_some(),
+        ROUNDS = scaling.rounding.is_some(),
         ASYMMETRIC = quantization.is_some_and(|integer| integer.asymmetric),
         INPUT_ZERO = quantization.map_or(0, |integer| integer.input_zero),
-        RESIDUAL_ZERO = scaling.map_or(0, |scaling| scaling.residual_zero),
-        OUTPUT_ZERO = scaling.map_or(0, |scaling| scaling.output_zero),
+        RESIDUAL_ZERO = scaling.residual_zero,
+        OUTPUT_ZERO = scaling.output_zero,
     );
-    let (low, high, scale) = rounding.map_or((0.0, 0.0, 1.0), |rounding| (rounding.low, rounding.high, rounding.scale));
-    let (residual_scale, output_scale) =
-        scaling.map_or((1.0, 1.0), |scaling| (scaling.residual_scale, scaling.output_scale));
-    let numbers = [
-        ("rounding_low", low),
-        ("rounding_high", high),
-        ("rounding_scale", scale),
-        ("residual_scale", residual_scale),
-        ("output_scale", output_scale),
-    ];
-    numbers.into_iter().for_each(|(name, value)| parameters.number(name, value));
+    let rounding = scaling.rounding.unwrap_or(Rounding { low: 0.0, high: 0.0, scale: 1.0 });
+    parameters.number("rounding_low", rounding.low);
+    parameters.number("rounding_high", rounding.high);
+    parameters.number("rounding_scale", rounding.scale);
+    parameters.number("residual_scale", scaling.residual_scale);
+    parameters.number("output_scale", scaling.output_scale);
     parameters.alias("Output", type_name(output.dtype));
     parameters.alias("Residual", type_name(residual.dtype));
-    parameters.function(
-        "float activate(float x)",
-        format_args!("return {};", epilogue.activation.map_or("x".into(), |function| unary(function, "x"))),
-    );
+    let activation = epilogue.activation.map_or("x".into(), |function| unary(function, "x"));
+    parameters.function("float activate(float x)", format_args!("return {activation};"));
+}
 
-    let size = input.dtype.size();
+impl Convolution {
+    /// Whether every run of `channels` in the input can be read in aligned loads of so many elements.
+    fn can_load(&self, input: &Layout, channels: usize, elements: usize) -> bool {
+        let strides = input.strides[..4].iter().map(|stride| stride.unsigned_abs());
+        self.input_alignment >= elements * input.dtype.size()
+            && strides.chain([channels]).all(|each| each % elements == 0)
+    }
+}
+
+fn implicit_product(
+    gpu: Gpu,
+    tile: Option<usize>,
+    convolution: &Convolution,
+    inputs: &[Layout],
+    output: &Layout,
+    mut parameters: Parameters,
+) -> Kernel {
+    let input = &inputs[slot::INPUT];
+    let groups = convolution.groups;
+    let per_group = input.dims[4] / groups;
+    constants!(
+        parameters,
+        INPUTS = per_group,
+        INPUT_IN_CHUNKS = convolution.can_load(input, per_group, 16 / input.dtype.size()),
+        WEIGHTS_STRIDE = inputs[slot::WEIGHTS].dims[2]
+    );
+    let product = TiledProduct {
+        dtype: input.dtype,
+        batches: groups,
+        rows: output.len() / output.dims[4],
+        columns: output.dims[4] / groups,
+        depth: convolution.window.taps() * per_group,
+    };
+    product.kernel(gpu, tile, parameters, ("convolve", File::Windows))
+}
+
+fn depthwise(
+    gpu: Gpu,
+    convolution: &Convolution,
+    inputs: &[Layout],
+    output: &Layout,
+    mut parameters: Parameters,
+) -> Kernel {
+    let window = &convolution.window;
+    let is_integer = convolution.quantization.is_some();
+    let input = &inputs[slot::INPUT];
     let channels = input.dims[4];
     let pixels = output.len() / output.dims[4];
-    let loads = |channels: usize, elements: usize| {
-        let strides = input.strides[..4].iter().map(|stride| stride.unsigned_abs());
-        input_alignment >= elements * size && strides.chain([channels]).all(|each| each % elements == 0)
-    };
-    if !is_depthwise {
-        let per_group = channels / groups;
-        constants!(
-            parameters,
-            INPUTS = per_group,
-            INPUT_IN_CHUNKS = loads(per_group, 16 / size),
-            WEIGHTS_STRIDE = inputs[slot::WEIGHTS].dims[2]
-        );
-        let product = TiledProduct {
-            dtype: input.dtype,
-            sizes: [groups, pixels, output.dims[4] / groups, window.taps() * per_group],
-        };
-        return product.kernel(gpu, tile, parameters, ("convolve", File::Windows));
-    }
-    let lanes = if loads(channels, 4) { 4 } else { 1 };
+    let lanes = if convolution.can_load(input, channels, 4) { 4 } else { 1 };
     let width = output.dims[3];
     // Strips save loads, but a small layer needs all the threads that it can get.
     let strip = if output.len() / lanes >= 8192 * gpu.multiprocessors as usize { width.min(4) } else { width.min(2) };
@@ -128,7 +162,8 @@ pub fn convolve(
     parameters.alias("Input", type_name(input.dtype));
     parameters.alias("Weight", type_name(inputs[slot::WEIGHTS].dtype));
     parameters.alias("Sum", if is_integer { "int" } else { "float" });
-    for dtype in if is_integer { [DType::U8, DType::I32] } else { [DType::F32, DType::F16] } {
+    let widened = if is_integer { [DType::U8, DType::I32] } else { [DType::F32, DType::F16] };
+    for dtype in widened {
         parameters.function(
             format_args!("Sum widen({} value)", type_name(dtype)),
             if is_integer { "return value;" } else { "return to_float(value);" },

@@ -15,7 +15,7 @@ pub unsafe fn copy_run<A: Lanes, B: Lanes<Vector = A::Vector>>(
     target: *mut B::Element,
     length: usize,
 ) {
-    // SAFETY: the caller's contract.
+    // SAFETY: `for_vectors` keeps `at + count` within `length`.
     from.for_vectors(
         length,
         #[inline(always)]
@@ -38,7 +38,8 @@ unsafe fn update<A: Lanes, B: Lanes<Vector = A::Vector>>(
     for row in 0..extent.rows {
         let source = source.at::<A::Element>(row, 0);
         let target = target.at::<B::Element>(row, 0);
-        // SAFETY: the caller's contract.
+        // SAFETY: `for_vectors` keeps `at + count` within the row, and `joined` makes one row only of blocks that have
+        // no gaps.
         from.for_vectors(
             extent.columns,
             #[inline(always)]
@@ -115,7 +116,8 @@ pub unsafe fn to_bytes<S: Narrow>(s: S, source: Block, target: Block, extent: Ex
     for row in 0..extent.rows {
         let source = source.at::<f32>(row, 0);
         let target = target.at::<u8>(row, 0);
-        // SAFETY: the caller's contract.
+        // SAFETY: the first loop ends at `whole`, which is the row's length rounded down to its step, and `for_vectors`
+        // keeps the second within the rest.
         unsafe {
             for at in (0..whole).step_by(4 * S::LANES) {
                 let mut values = [scale; 4];
@@ -154,23 +156,34 @@ pub unsafe fn add_scaled<S: Narrow>(
     zero: u8,
 ) {
     let scale = s.splat(scale);
-    macro_rules! from {
-        ($lanes:expr) => {
-            // SAFETY: the caller's contract.
-            unsafe {
-                update(
-                    ($lanes, source),
-                    (s, target),
-                    extent,
-                    #[inline(always)]
-                    |value, sum| sum + value * scale,
-                )
-            }
-        };
+    // SAFETY: the caller's contract; each arm's lanes load its type.
+    unsafe {
+        match dtype {
+            DType::F32 => add_lanes(s, (s, source), target, extent, scale),
+            DType::F16 => add_lanes(s, (Halves(s), source), target, extent, scale),
+            _ => add_lanes(s, (Bytes(s, zero), source), target, extent, scale),
+        }
     }
-    match dtype {
-        DType::F32 => from!(s),
-        DType::F16 => from!(Halves(s)),
-        _ => from!(Bytes(s, zero)),
+}
+
+/// # Safety
+/// As for [`update`], with a target of float32.
+#[inline(always)]
+unsafe fn add_lanes<S: Narrow, L: Lanes<Vector = S::Vector>>(
+    s: S,
+    source: (L, Block),
+    target: Block,
+    extent: Extent,
+    scale: S::Vector,
+) {
+    // SAFETY: the caller's contract.
+    unsafe {
+        update(
+            source,
+            (s, target),
+            extent,
+            #[inline(always)]
+            |value, sum| sum + value * scale,
+        )
     }
 }

@@ -151,7 +151,8 @@ impl Finish {
     pub unsafe fn apply(&self, inputs: &[Address], output: Address, pixels: Range<usize>, channels: Range<usize>) {
         if self.has_pass() {
             for (blocks, rows) in self.lines(inputs, output, pixels, channels.start) {
-                // SAFETY: the caller's contract.
+                // SAFETY: `lines` cuts the caller's pixels at the end of each line, and `new` gave the residual the
+                // output's sizes.
                 unsafe { self.apply_to_line(inputs, blocks, rows.len(), channels.clone()) };
             }
         }
@@ -171,24 +172,47 @@ impl Finish {
         pixels: usize,
         channels: Range<usize>,
     ) {
-        // SAFETY: the caller's contract; each piece of float16 fits the buffer.
-        with_simd!(self.cpu, s => unsafe {
-            if self.output.dtype == DType::F32 {
-                return self.functions(s, inputs, [target, residual], Extent { rows: pixels, columns: channels.len() }, channels.start);
-            }
-            let mut buffer = MaybeUninit::<[f32; WIDENED]>::uninit();
-            let width = channels.len().clamp(1, WIDENED);
-            for rows in (0..pixels.div_ceil(WIDENED / width)).map(|index| piece(index, WIDENED / width, pixels)) {
-                for columns in (0..channels.len().div_ceil(width)).map(|index| piece(index, width, channels.len())) {
-                    let [target, residual] = [target, residual].map(|block| Block { start: block.at::<u16>(rows.start, columns.start).cast(), ..block });
-                    let values = Block::rows(buffer.as_mut_ptr().cast(), columns.len() as isize);
-                    let extent = Extent { rows: rows.len(), columns: columns.len() };
+        // SAFETY: the caller's contract.
+        unsafe { with_simd!(self.cpu, s => self.pass(s, inputs, target, residual, pixels, channels)) };
+    }
+
+    /// # Safety
+    /// As for `apply_to_line`.
+    #[inline(always)]
+    unsafe fn pass<S: Narrow>(
+        &self,
+        s: S,
+        inputs: &[Address],
+        target: Block,
+        residual: Block,
+        pixels: usize,
+        channels: Range<usize>,
+    ) {
+        if self.output.dtype == DType::F32 {
+            let extent = Extent { rows: pixels, columns: channels.len() };
+            // SAFETY: the caller's contract.
+            return unsafe { self.functions(s, inputs, target, residual, extent, channels.start) };
+        }
+        let mut buffer = MaybeUninit::<[f32; WIDENED]>::uninit();
+        let width = channels.len().clamp(1, WIDENED);
+        let height = WIDENED / width;
+        for rows in (0..pixels.div_ceil(height)).map(|index| piece(index, height, pixels)) {
+            for columns in (0..channels.len().div_ceil(width)).map(|index| piece(index, width, channels.len())) {
+                let corner = |block: Block| Block { start: block.at::<u16>(rows.start, columns.start).cast(), ..block };
+                let target = corner(target);
+                let residual = corner(residual);
+                let values = Block::rows(buffer.as_mut_ptr().cast(), columns.len() as isize);
+                let extent = Extent { rows: rows.len(), columns: columns.len() };
+                debug_assert!(extent.rows * extent.columns <= WIDENED);
+                // SAFETY: `piece` ends the extent within the caller's pixels and channels, and within `height` by
+                // `width`, which fits the buffer. `for_floats` found that the residual is float16 too.
+                unsafe {
                     convert::widen(s, target, values, extent);
-                    self.functions(s, inputs, [values, residual], extent, channels.start + columns.start);
+                    self.functions(s, inputs, values, residual, extent, channels.start + columns.start);
                     convert::to_halves(s, values, target, extent, HALF_MAX);
                 }
             }
-        });
+        }
     }
 
     /// Applies the whole epilogue to floats in scratch, one row for each pixel, and stores them in the output.
@@ -204,42 +228,78 @@ impl Finish {
         pixels: Range<usize>,
         channels: Range<usize>,
     ) {
+        // SAFETY: the caller's contract.
+        unsafe { with_simd!(self.cpu, s => self.complete_lines(s, inputs, output, values, pixels, channels)) };
+    }
+
+    /// # Safety
+    /// As for `complete`.
+    #[inline(always)]
+    unsafe fn complete_lines<S: Narrow>(
+        &self,
+        s: S,
+        inputs: &[Address],
+        output: Address,
+        values: Block,
+        pixels: Range<usize>,
+        channels: Range<usize>,
+    ) {
+        debug_assert!(channels.end <= self.output.channels);
         let Requantization { rounding, output_scale, output_zero, .. } = self.scaling;
-        with_simd!(self.cpu, s => for ([target, residual], rows) in self.lines(inputs, output, pixels, channels.start) {
+        for ([target, residual], rows) in self.lines(inputs, output, pixels, channels.start) {
             let values = Block::rows(values.at(rows.start, 0), values.row_stride);
             let extent = Extent { rows: rows.len(), columns: channels.len() };
-            // SAFETY: the caller's contract; `new` checked the output's type.
+            // SAFETY: `lines` keeps `rows` within the caller's pixels and within one line. `has_offsets` is set only
+            // where the scales have a second row of all the channels, and `new` allowed these three types alone.
             unsafe {
                 if self.has_offsets {
                     let offsets = inputs[slot::SCALES].at((self.output.channels + channels.start) as isize);
                     float::binary(s, Binary::Add, [values, Block::rows(offsets, 0)], values, extent);
                 }
                 if let Some(rounding) = rounding {
-                    each_vector(s, [values], values, extent, #[inline(always)] |[x]| round(s, rounding, x));
+                    each_vector(
+                        s,
+                        [values],
+                        values,
+                        extent,
+                        #[inline(always)]
+                        |[x]| round(s, rounding, x),
+                    );
                 }
-                self.functions(s, inputs, [values, residual], extent, channels.start);
+                self.functions(s, inputs, values, residual, extent, channels.start);
                 match self.output.dtype {
-                    DType::F32 => each_vector(s, [values], target, extent, #[inline(always)] |[x]| x),
+                    DType::F32 => each_vector(
+                        s,
+                        [values],
+                        target,
+                        extent,
+                        #[inline(always)]
+                        |[x]| x,
+                    ),
                     DType::F16 => convert::to_halves(s, values, target, extent, HALF_MAX),
                     _ => convert::to_bytes(s, values, target, extent, output_scale, Levels::around(output_zero)),
                 }
             }
-        });
+        }
     }
 
     /// # Safety
     /// `values` holds float32 for `extent`, and `residual` is the matching part of the residual, if there is one.
+    /// Its columns are the output's channels from `channel` on.
     #[inline(always)]
     unsafe fn functions<S: Narrow>(
         &self,
         s: S,
         inputs: &[Address],
-        [values, residual]: [Block; 2],
+        values: Block,
+        residual: Block,
         extent: Extent,
         channel: usize,
     ) {
+        debug_assert!(!self.has_slopes || channel + extent.columns <= self.output.channels);
         let Requantization { residual_scale, residual_zero, .. } = self.scaling;
-        // SAFETY: the blocks lie in operands whose shapes `new` checked, and each is used only if present.
+        // SAFETY: `new` found a slope for each of the output's channels, and the residual of the output's sizes. Each
+        // is used only if present.
         unsafe {
             let add = || {
                 s.enter(

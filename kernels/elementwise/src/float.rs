@@ -26,23 +26,7 @@ pub unsafe fn unary<S: Simd>(s: S, function: Function, source: Block, target: Bl
     macro_rules! sigmoids {
         ($slope:expr, $is_swish:literal) => {
             // SAFETY: the caller's contract.
-            unsafe {
-                let ([source, target], rest) = each_four_vectors(
-                    s,
-                    [source, target],
-                    extent,
-                    #[inline(always)]
-                    |x| math::sigmoids(s, x, $slope, $is_swish),
-                );
-                each_vector(
-                    s,
-                    [source],
-                    target,
-                    rest,
-                    #[inline(always)]
-                    |x| math::sigmoids(s, x, $slope, $is_swish)[0],
-                );
-            }
+            unsafe { sigmoids::<S, $is_swish>(s, $slope, source, target, extent) }
         };
     }
     // SAFETY: the caller's contract.
@@ -92,6 +76,30 @@ pub unsafe fn unary<S: Simd>(s: S, function: Function, source: Block, target: Bl
             }
         },
     );
+}
+
+/// # Safety
+/// As for [`each_vector`].
+#[inline(always)]
+unsafe fn sigmoids<S: Simd, const IS_SWISH: bool>(s: S, slope: f32, source: Block, target: Block, extent: Extent) {
+    // SAFETY: the caller's contract; `each_four_vectors` returns the part of `extent` that it left.
+    unsafe {
+        let ([source, target], rest) = each_four_vectors(
+            s,
+            [source, target],
+            extent,
+            #[inline(always)]
+            |x| math::sigmoids(s, x, slope, IS_SWISH),
+        );
+        each_vector(
+            s,
+            [source],
+            target,
+            rest,
+            #[inline(always)]
+            |x| math::sigmoids(s, x, slope, IS_SWISH)[0],
+        );
+    }
 }
 
 /// # Safety

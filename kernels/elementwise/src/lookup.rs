@@ -1,5 +1,7 @@
 //! Any function of one byte, as a table.
 
+use std::ops::Range;
+
 use edge_kernels_base::nest::{Loop, Nest, piece};
 use edge_kernels_base::{Address, Kernel, Outcome, Workers, spread};
 use edge_simd::Cpu;
@@ -28,6 +30,30 @@ impl Lookup {
         let mut outer = Nest::new(&output.dims, [&output.strides, &input.strides]);
         Ok(Self { cpu, inner: outer.pop(), outer })
     }
+
+    /// # Safety
+    /// As for `Kernel::run`, and no other task has these pieces.
+    #[inline(always)]
+    unsafe fn pieces<S: Narrow>(&self, s: S, inputs: &[Address], output: Address, items: Range<usize>) {
+        let pieces = self.inner.size.div_ceil(BLOCK);
+        // SAFETY: `new` found the table to be 256 dense bytes.
+        let table = unsafe { &*inputs[1].at::<[u8; 256]>(0) };
+        for item in items {
+            let part = piece(item % pieces, BLOCK, self.inner.size);
+            let offsets @ [to, from] = self.inner.advance(self.outer.offsets(item / pieces), part.start);
+            // SAFETY: the loops have the operands' own strides, and `piece` ends `part` within the inner one.
+            unsafe {
+                if self.inner.strides == [1, 1] {
+                    s.look_up(table, inputs[0].at(from), output.at(to), part.len());
+                    continue;
+                }
+                for index in 0..part.len() {
+                    let [to, from] = self.inner.advance(offsets, index);
+                    *output.at(to) = table[usize::from(*inputs[0].at::<u8>(from))];
+                }
+            }
+        }
+    }
 }
 
 impl Kernel for Lookup {
@@ -40,20 +66,7 @@ impl Kernel for Lookup {
         let pieces = self.inner.size.div_ceil(BLOCK);
         spread(workers, self.outer.len() * pieces, size.min(BLOCK).div_ceil(4), &|items, _| {
             // SAFETY: `run`'s contract; tasks have separate pieces.
-            with_simd!(self.cpu, s => unsafe {
-                let table = &*inputs[1].at::<[u8; 256]>(0);
-                for item in items {
-                    let part = piece(item % pieces, BLOCK, size);
-                    let offsets @ [to, from] = self.inner.advance(self.outer.offsets(item / pieces), part.start);
-                    if self.inner.strides == [1, 1] {
-                        s.look_up(table, inputs[0].at(from), output.at(to), part.len());
-                        continue;
-                    }
-                    for [to, from] in (0..part.len()).map(|index| self.inner.advance(offsets, index)) {
-                        *output.at(to) = table[usize::from(*inputs[0].at::<u8>(from))];
-                    }
-                }
-            });
+            unsafe { with_simd!(self.cpu, s => self.pieces(s, inputs, output, items)) };
         });
         Ok(None)
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::ptr::null;
 
 use edge_kernels_base::nest::{Nest, piece};
-use edge_kernels_base::{Address, Kernel, Outcome, Workers, share, spread, task_count};
+use edge_kernels_base::{Address, Kernel, Outcome, Part, ScratchLayout, Values, Workers, share, spread, task_count};
 use edge_simd::{Cpu, Simd};
 use edge_vocabulary::{DType, Layout, Refusal};
 
@@ -14,6 +14,50 @@ use crate::tile::FloatProduct;
 const PACKED_VALUES: usize = 4096;
 /// Rows that use a packed slice before the next is packed.
 const BLOCK_ROWS: usize = 480;
+
+struct Scratch {
+    packed: Part<f32>,
+    /// Where each row of a block starts, in the left operand and in the output.
+    sources: Part<*const f32>,
+    targets: Part<*mut f32>,
+    bytes: usize,
+}
+
+impl Scratch {
+    #[inline(always)]
+    fn new() -> Self {
+        let mut layout = ScratchLayout::default();
+        Self {
+            packed: layout.take(PACKED_VALUES),
+            sources: layout.take(BLOCK_ROWS),
+            targets: layout.take(BLOCK_ROWS),
+            bytes: layout.bytes(),
+        }
+    }
+}
+
+/// The first elements of one batch.
+#[derive(Clone, Copy)]
+struct Matrices {
+    output: *mut f32,
+    left: *const f32,
+    right: *const f32,
+}
+
+/// How each batch is cut up. An item of work is one block of rows by one panel of columns.
+#[derive(Clone, Copy)]
+struct Cuts {
+    blocks: usize,
+    panels: usize,
+}
+
+#[derive(Clone, Copy)]
+struct RightStrides {
+    /// Along the depth.
+    down: isize,
+    /// Along the columns.
+    across: isize,
+}
 
 /// `[.., rows, depth]` times `[.., depth, columns]`, all of one rank, with broadcast batch axes. The left operand's
 /// and the output's last axes are adjacent; the right operand may have any layout. Float64 takes a plain loop.
@@ -27,8 +71,7 @@ pub struct MatMul {
     columns: usize,
     output_stride: isize,
     left_stride: isize,
-    /// Along the depth, then along the columns.
-    right_strides: [isize; 2],
+    right_strides: RightStrides,
 }
 
 impl MatMul {
@@ -61,7 +104,7 @@ impl MatMul {
             columns,
             output_stride: output.strides[row],
             left_stride: left.strides[row],
-            right_strides: [right.strides[row], right.strides[column]],
+            right_strides: RightStrides { down: right.strides[row], across: right.strides[column] },
         })
     }
 
@@ -70,7 +113,7 @@ impl MatMul {
     /// # Safety
     /// As for `Kernel::run` on float64, and no other task has these rows.
     unsafe fn rows_of_doubles(&self, inputs: &[Address], output: Address, rows: Range<usize>) {
-        let [down, across] = self.right_strides;
+        let RightStrides { down, across } = self.right_strides;
         for index in rows {
             let [to, left, right] = self.batches.offsets(index / self.rows);
             let row = (index % self.rows) as isize;
@@ -92,13 +135,17 @@ impl MatMul {
     /// Copies `depth` by `columns` values of the right operand into a panel.
     ///
     /// # Safety
-    /// `source` is valid for that many, and `packed` for `depth` rows of a panel.
+    /// `source` is valid for that many, and `packed` has room for `depth` rows of a panel, which is at least
+    /// `columns` wide.
     #[inline(always)]
-    unsafe fn pack<S: Simd>(&self, s: S, source: *const f32, depth: usize, columns: usize, packed: *mut f32) {
+    unsafe fn pack<S: Simd>(&self, s: S, source: *const f32, depth: usize, columns: usize, packed: Values<f32>) {
         let width = S::LANES * S::PANEL_VECTORS;
-        let [down, across] = self.right_strides;
+        debug_assert!(columns <= width);
+        let packed = packed.run(0, depth * width);
+        let RightStrides { down, across } = self.right_strides;
         let at = |k: usize, column: usize| source.wrapping_offset(k as isize * down + column as isize * across);
-        // SAFETY: the caller's contract; each transposed tile is moved back until it fits.
+        // SAFETY: `k` is below `depth` and `column` below `columns`; a transposed tile is moved back until it fits. A
+        // whole vector may be stored past `columns`, since `width` is whole vectors.
         unsafe {
             if columns < width {
                 packed.write_bytes(0, depth * width);
@@ -130,22 +177,47 @@ impl MatMul {
     }
 
     /// # Safety
-    /// `matrices` are the output, left and right matrices of one batch; no other task has these rows and panels.
+    /// As for `Kernel::run` on float32. The items are among those of `cuts`, and no other task has them.
+    #[inline(always)]
+    unsafe fn items<S: Simd>(
+        &self,
+        s: S,
+        inputs: &[Address],
+        output: Address,
+        Cuts { blocks, panels }: Cuts,
+        items: Range<usize>,
+        scratch: Address,
+    ) {
+        for block in items.start / panels..items.end.div_ceil(panels) {
+            let own = items.start.saturating_sub(block * panels)..panels.min(items.end - block * panels);
+            let [to, left, right] = self.batches.offsets(block / blocks);
+            let matrices = Matrices { output: output.at(to), left: inputs[0].at(left), right: inputs[1].at(right) };
+            // SAFETY: `batches` has the operands' own strides, and `own` ends within `panels`. `run` chose enough
+            // `blocks` for each share of the rows to be at most `BLOCK_ROWS`.
+            unsafe { self.compute(s, matrices, share(self.rows, blocks, block % blocks), own, scratch) };
+        }
+    }
+
+    /// # Safety
+    /// The rows, at most `BLOCK_ROWS`, and the panels exist, and no other task has them.
     #[inline(always)]
     unsafe fn compute<S: Simd>(
         &self,
         s: S,
-        matrices: [*mut f32; 3],
+        Matrices { output, left, right }: Matrices,
         rows: Range<usize>,
         panels: Range<usize>,
         scratch: Address,
     ) {
-        let [output, left, right] = matrices;
         let width = S::LANES * S::PANEL_VECTORS;
-        let packed = scratch.at::<f32>(0);
-        let sources = packed.wrapping_add(PACKED_VALUES).cast::<*const f32>();
-        let targets = sources.wrapping_add(BLOCK_ROWS).cast::<*mut f32>();
-        // SAFETY: `scratch_bytes` counts the three areas; `rows` is at most `BLOCK_ROWS` long.
+        let RightStrides { down, across } = self.right_strides;
+        let parts = Scratch::new();
+        let packed = parts.packed.within(scratch);
+        let sources = parts.sources.within(scratch).run(0, rows.len());
+        let targets = parts.targets.within(scratch).run(0, rows.len());
+        // SAFETY: the tables have an entry for each of `BLOCK_ROWS`, and a slice is `PACKED_VALUES / width` deep at
+        // most. `piece` ends it within `self.depth` and a panel within `self.columns`, which `new` matched with the
+        // operands. It also found the rows of `left` and `output` adjacent.
         unsafe {
             for (index, row) in rows.clone().enumerate() {
                 *sources.add(index) = left.wrapping_offset(row as isize * self.left_stride);
@@ -154,9 +226,9 @@ impl MatMul {
             for slice in 0..self.depth.div_ceil(PACKED_VALUES / width).max(1) {
                 let depth = piece(slice, PACKED_VALUES / width, self.depth);
                 for columns in panels.clone().map(|panel| piece(panel, width, self.columns)) {
-                    let corner =
-                        depth.start as isize * self.right_strides[0] + columns.start as isize * self.right_strides[1];
+                    let corner = depth.start as isize * down + columns.start as isize * across;
                     self.pack(s, right.wrapping_offset(corner), depth.len(), columns.len(), packed);
+                    let weights = packed.run(0, depth.len() * width);
                     let product = FloatProduct {
                         rows: rows.len(),
                         sources,
@@ -164,8 +236,8 @@ impl MatMul {
                         source_offset: depth.start,
                         runs: 1,
                         run_length: depth.len(),
-                        weights: packed,
-                        upcoming: packed,
+                        weights,
+                        upcoming: weights,
                         columns: columns.len(),
                         bias: null(),
                         addends: if slice == 0 { null() } else { targets.cast() },
@@ -186,7 +258,7 @@ impl Kernel for MatMul {
     }
 
     fn scratch_bytes(&self) -> usize {
-        PACKED_VALUES * size_of::<f32>() + 2 * BLOCK_ROWS * size_of::<usize>()
+        Scratch::new().bytes
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
@@ -205,13 +277,9 @@ impl Kernel for MatMul {
         let tasks = task_count(workers, products / 8).min(items);
         workers.each(tasks, &|task, scratch| {
             let items = share(items, tasks, task);
-            with_simd!(self.cpu, s => for block in items.start / panels..items.end.div_ceil(panels) {
-                let own = items.start.saturating_sub(block * panels)..panels.min(items.end - block * panels);
-                let [to, left, right] = self.batches.offsets(block / blocks);
-                let matrices = [output.at(to), inputs[0].at(left), inputs[1].at(right)];
-                // SAFETY: `run`'s contract; tasks have separate items.
-                unsafe { self.compute(s, matrices, share(self.rows, blocks, block % blocks), own, scratch) };
-            });
+            let cuts = Cuts { blocks, panels };
+            // SAFETY: `run`'s contract; `share` gives tasks separate items.
+            unsafe { with_simd!(self.cpu, s => self.items(s, inputs, output, cuts, items, scratch)) };
         });
         Ok(None)
     }

@@ -30,12 +30,19 @@ pub struct FloatProduct<E> {
     pub clamp: Option<(f32, f32)>,
 }
 
+/// Whether a tile fits the back end's registers. No code is made for the others.
+const fn has_tile<S: Tiling>(rows: usize, vectors: usize) -> bool {
+    let most_rows = if vectors == 1 { S::THIN_TILE_ROWS } else { S::TILE_ROWS };
+    rows <= most_rows && vectors <= S::PANEL_VECTORS
+}
+
 impl<E> FloatProduct<E> {
     /// # Safety
     /// Every table, and every address in one, is valid for the lengths that the fields state. `columns` is at
     /// least one and at most the panel width.
     #[inline(always)]
     pub unsafe fn run<S: Tiling<Element = E>>(&self, s: S) {
+        debug_assert!((1..=S::LANES * S::PANEL_VECTORS).contains(&self.columns));
         // Tiles of near-equal height, because a very short one cannot hide the latency of its additions.
         let tiles = if self.columns <= S::LANES {
             self.rows.div_ceil(S::THIN_TILE_ROWS)
@@ -59,8 +66,9 @@ impl<E> FloatProduct<E> {
                     _ => {}
                 }};
                 (@ $rows:literal, $vectors:literal) => {
-                    if const { $rows <= if $vectors == 1 { S::THIN_TILE_ROWS } else { S::TILE_ROWS } && $vectors <= S::PANEL_VECTORS } {
-                        // SAFETY: the tiles cover exactly `self.rows` rows and `self.columns` columns.
+                    if const { has_tile::<S>($rows, $vectors) } {
+                        // SAFETY: the tall and the short tiles add up to `self.rows`, and the arm that matched has
+                        // the fewest vectors that hold `self.columns`.
                         upcoming = s.enter(#[inline(always)] move || unsafe {
                             self.tiles::<S, $rows, $vectors>(s, first, count, upcoming)
                         })
@@ -83,10 +91,13 @@ impl<E> FloatProduct<E> {
         count: usize,
         mut upcoming: *const E,
     ) -> *const E {
+        debug_assert!(first + count * ROWS <= self.rows && self.columns.div_ceil(S::LANES) == VECTORS);
         let width = S::LANES * S::PANEL_VECTORS;
         let last_lanes = self.columns - (VECTORS - 1) * S::LANES;
         let upcoming_end = self.upcoming.wrapping_add(self.runs * self.run_length * width);
-        // SAFETY: the caller's contract; only the last vector of a row can be partial.
+        // SAFETY: `run` keeps `row + ROWS` within `self.rows`, and so within each run's part of the table. The quads
+        // and the rest add up to `run_length` values of a source, and as many rows of weights. The bias is read for
+        // `columns`, since its last vector is cut to `last_lanes`.
         unsafe {
             for row in (0..count).map(|tile| first + tile * ROWS) {
                 let mut bias = [s.splat(0.0); VECTORS];
@@ -134,7 +145,8 @@ impl<E> FloatProduct<E> {
         row: usize,
         last_lanes: usize,
     ) {
-        // SAFETY: the caller's contract.
+        // SAFETY: `tiles` keeps `row + ROWS` within `self.rows`, the length of both tables. Each row is touched for
+        // `columns` values, since its last vector is cut to `last_lanes`.
         unsafe {
             if !self.addends.is_null() {
                 for r in 0..ROWS {

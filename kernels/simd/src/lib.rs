@@ -17,6 +17,7 @@ pub use crate::float_mode::{Subnormals, current_subnormals, in_float_mode};
 macro_rules! intrinsics {
     ($(fn $name:ident($($arguments:tt)*) -> $result:ty = $body:expr;)+) => {$(
         #[inline(always)]
+        #[allow(clippy::macro_metavars_in_unsafe, reason = "it is exported only for the integer back ends")]
         fn $name($($arguments)*) -> $result {
             // SAFETY: tokens and vectors exist only on a processor that has their instructions.
             unsafe { $body }
@@ -199,8 +200,10 @@ pub trait Tiling: Lanes {
         quads: usize,
         upcoming: *const Self::Element,
     ) {
+        debug_assert!(quads > 0 && VECTORS <= Self::PANEL_VECTORS);
         let width = Self::LANES * Self::PANEL_VECTORS;
-        // SAFETY: the caller's contract.
+        // SAFETY: the terms end at `4 * quads`, and the caller has that many values in each source and rows of `width`
+        // weights. `upcoming` is only prefetched.
         unsafe {
             for quad in 0..quads {
                 for line in 0..(width * size_of::<Self::Element>()).div_ceil(CACHE_LINE) {
@@ -350,7 +353,7 @@ pub unsafe fn accumulate<E, S: Tiling<Element = E>, const ROWS: usize, const VEC
     k: usize,
     weights: *const E,
 ) {
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller vouches for value `k` of each source, and for the `VECTORS` vectors that `load_row` reads.
     unsafe {
         let weights: [_; VECTORS] = load_row(s, weights, S::LANES);
         for r in 0..ROWS {
@@ -372,8 +375,9 @@ pub unsafe fn load_row<E, S: Tiling<Element = E>, const VECTORS: usize>(
 ) -> [S::Vector; VECTORS] {
     let mut row = [s.splat(0.0); VECTORS];
     for v in 0..VECTORS {
-        // SAFETY: the caller's contract.
-        row[v] = unsafe { s.load_up_to(source.add(v * S::LANES), if v + 1 < VECTORS { S::LANES } else { last_lanes }) };
+        let count = if v + 1 < VECTORS { S::LANES } else { last_lanes };
+        // SAFETY: the last load ends `last_lanes` past `VECTORS - 1` vectors, which is what the caller vouches for.
+        row[v] = unsafe { s.load_up_to(source.add(v * S::LANES), count) };
     }
     row
 }

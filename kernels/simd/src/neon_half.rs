@@ -45,7 +45,8 @@ impl Lanes for NeonHalf {
 
     #[inline(always)]
     unsafe fn load_up_to(self, source: *const f16, count: usize) -> Octet {
-        // SAFETY: the caller's contract; all bits are a float16.
+        // SAFETY: a whole vector is read only if `count` covers it, and otherwise `count` values. All bits are a
+        // float16.
         unsafe {
             Octet(if count >= 8 {
                 vreinterpretq_f16_u16(vld1q_u16(source.cast()))
@@ -57,7 +58,7 @@ impl Lanes for NeonHalf {
 
     #[inline(always)]
     unsafe fn store_up_to(self, vector: Octet, target: *mut f16, count: usize) {
-        // SAFETY: the caller's contract.
+        // SAFETY: a whole vector is written only if `count` covers it, and otherwise `count` values.
         unsafe {
             if count >= 8 {
                 vst1q_u16(target.cast(), vreinterpretq_u16_f16(vector.0));

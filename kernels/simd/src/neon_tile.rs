@@ -26,11 +26,13 @@ macro_rules! neon_tile {
             upcoming: *const Self::Element,
         ) {
             use std::mem::MaybeUninit;
+            debug_assert!(quads > 0 && ROWS <= 5 && VECTORS <= 4);
             let mut s = [[MaybeUninit::<float32x4_t>::uninit(); 4]; 5];
             let mut rows = [MaybeUninit::uninit(); 5];
             let end = upcoming.addr().wrapping_add(64 * quads);
-            // SAFETY: the caller's contract. The loop touches only the rows and vectors that are written here, and a
-            // vector of either type is 16 bytes of any value.
+            // SAFETY: the loop takes `quads` quads from each source and `4 * quads` rows of 64 bytes from `weights`, as
+            // the caller allows; it would not stop if `quads` were zero. It touches only the rows and vectors that are
+            // written here, and a vector of either type is 16 bytes of any value.
             unsafe {
                 for r in 0..ROWS.min(5) {
                     rows[r].write(sources[r]);

@@ -1,12 +1,15 @@
 //! Sampling at a grid of normalised coordinates.
 
+use std::ops::Range;
+
 use edge_kernels_base::nest::Nest;
 use edge_kernels_base::{Address, Kernel, Outcome, Workers, spread};
-use edge_simd::{Arithmetic, Cpu, Lanes};
+use edge_simd::{Arithmetic, Cpu, Simd};
 use edge_vocabulary::{Border, Interpolation, Layout, Refusal, Sampling};
 
-/// An offset in the image and its weight.
-type Taps<const N: usize> = heapless::Vec<(isize, f32), N>;
+use super::Tap;
+
+type Taps<const N: usize> = heapless::Vec<Tap, N>;
 
 /// The image is `[batch, spatial.., channels]` and the grid `[batch, spatial.., coordinates]`, innermost axis first.
 pub struct GridSample {
@@ -72,7 +75,7 @@ impl GridSample {
         let tap = |&(pixel, weight): &(f32, f32)| {
             let pixel = bring_inside(pixel);
             let index = (pixel as usize).min(self.image.dims[axis] - 1);
-            (0.0..size).contains(&pixel).then_some((index as isize * self.image.strides[axis], weight))
+            (0.0..size).contains(&pixel).then_some(Tap { offset: index as isize * self.image.strides[axis], weight })
         };
         candidates.iter().filter_map(tap).collect()
     }
@@ -80,13 +83,43 @@ impl GridSample {
     /// # Safety
     /// `point` is the first coordinate of a point in the grid.
     unsafe fn taps(&self, point: *const f32) -> Taps<64> {
-        let mut taps = Taps::<64>::from_iter([(0, 1.0)]);
+        let mut taps = Taps::<64>::from_iter([Tap { offset: 0, weight: 1.0 }]);
         for (index, axis) in (0..).zip((1..self.image.rank() - 1).rev()) {
-            // SAFETY: the grid has a coordinate for each spatial axis.
+            // SAFETY: `new` checked that the grid has a coordinate for each spatial axis.
             let own = self.axis_taps(axis, unsafe { *point.offset(index * self.coordinate_stride) });
-            taps = taps.iter().flat_map(|&(a, u)| own.iter().map(move |&(b, v)| (a + b, u * v))).collect();
+            taps = taps.iter().flat_map(|&tap| own.iter().map(move |&other| tap.crossed(other))).collect();
         }
         taps
+    }
+
+    fn channels(&self) -> usize {
+        self.image.dims[self.image.rank() - 1]
+    }
+
+    /// # Safety
+    /// As for `Kernel::run`, and no other task has these points.
+    #[inline(always)]
+    unsafe fn sample<S: Simd>(&self, s: S, inputs: &[Address], output: Address, points: Range<usize>) {
+        let channels = self.channels();
+        for [to, point, image] in self.points.walk(points) {
+            // SAFETY: the nest has the operands' own strides, and `axis_taps` keeps each pixel inside the image. `new`
+            // found the channels adjacent in image and output, and `for_vectors` keeps `at + count` within them.
+            unsafe {
+                let taps = self.taps(inputs[1].at(point));
+                s.for_vectors(
+                    channels,
+                    #[inline(always)]
+                    |at, count| {
+                        let mut sum = s.splat(0.0);
+                        for &Tap { offset, weight } in &taps {
+                            let values = s.load_up_to(inputs[0].at::<f32>(image + offset).add(at), count);
+                            sum = values.mul_add(s.splat(weight), sum);
+                        }
+                        s.store_up_to(sum, output.at::<f32>(to).add(at), count);
+                    },
+                );
+            }
+        }
     }
 }
 
@@ -96,21 +129,9 @@ impl Kernel for GridSample {
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
-        let channels = self.image.dims[self.image.rank() - 1];
-        spread(workers, self.points.len(), 100 + channels, &|points, _| {
-            with_simd!(self.cpu, s => for [to, point, image] in self.points.walk(points) {
-                // SAFETY: `run`'s contract; every tap is inside the image, and tasks have separate points.
-                unsafe {
-                    let taps = self.taps(inputs[1].at(point));
-                    s.for_vectors(channels, #[inline(always)] |at, count| {
-                        let mut sum = s.splat(0.0);
-                        for &(offset, weight) in &taps {
-                            sum = s.load_up_to(inputs[0].at::<f32>(image + offset).add(at), count).mul_add(s.splat(weight), sum);
-                        }
-                        s.store_up_to(sum, output.at::<f32>(to).add(at), count);
-                    });
-                }
-            });
+        spread(workers, self.points.len(), 100 + self.channels(), &|points, _| {
+            // SAFETY: `run`'s contract; tasks have separate points.
+            unsafe { with_simd!(self.cpu, s => self.sample(s, inputs, output, points)) };
         });
         Ok(None)
     }

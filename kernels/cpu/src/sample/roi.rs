@@ -1,15 +1,20 @@
 //! Pooling of bilinear samples over regions of interest.
 
+use std::ops::Range;
+
 use edge_kernels_base::{Address, Fault, Kernel, Outcome, Workers, spread};
 use edge_simd::{Arithmetic, Cpu, Simd};
 use edge_vocabulary::{Alignment, DType, Layout, Refusal};
+
+use super::Tap;
 
 /// The inputs are the image `[batch, height, width, channels]`, regions `[count, 4]` and their batches `[count]`.
 pub struct RoiAlign {
     cpu: Cpu,
     alignment: Alignment,
     image: Layout,
-    region_strides: [isize; 2],
+    region_stride: isize,
+    field_stride: isize,
     batch_stride: isize,
     output: Layout,
 }
@@ -35,12 +40,12 @@ impl RoiAlign {
             "the regions do not fit the image"
         );
         require!(alignment.samples <= 1 << 10, "there are too many samples in a bin");
-        let region_strides = [regions.strides[0], regions.strides[1]];
         Ok(Self {
             cpu,
             alignment,
             image: image.clone(),
-            region_strides,
+            region_stride: regions.strides[0],
+            field_stride: regions.strides[1],
             batch_stride: batches.strides[0],
             output: output.clone(),
         })
@@ -56,11 +61,7 @@ impl RoiAlign {
     }
 
     /// The two pixels and weights of each sample that lies on the image. A wild region costs no more than that.
-    fn taps(
-        &self,
-        axis: usize,
-        Samples { start, step, count }: Samples,
-    ) -> impl Iterator<Item = [(isize, f32); 2]> + Clone {
+    fn taps(&self, axis: usize, Samples { start, step, count }: Samples) -> impl Iterator<Item = [Tap; 2]> + Clone {
         let size = self.image.dims[axis];
         let stride = self.image.strides[axis];
         let first = if self.alignment.samples > 0 { 0 } else { (((-2.0 - start) / step) as usize).min(count) };
@@ -69,20 +70,56 @@ impl RoiAlign {
         positions.filter(move |position| (-1.0..=size as f32).contains(position)).map(move |position| {
             let low = (position as usize).min(size - 1);
             let fraction = if low + 1 < size { position.max(0.0) - low as f32 } else { 0.0 };
-            [(low as isize * stride, 1.0 - fraction), ((low + 1).min(size - 1) as isize * stride, fraction)]
+            let high = (low + 1).min(size - 1);
+            [
+                Tap { offset: low as isize * stride, weight: 1.0 - fraction },
+                Tap { offset: high as isize * stride, weight: fraction },
+            ]
         })
+    }
+
+    /// # Safety
+    /// `batches` is that input, and `region` is one of the output's.
+    #[inline(always)]
+    unsafe fn batch(&self, batches: Address, region: usize) -> i64 {
+        // SAFETY: `new` checked that there is a batch for each region.
+        unsafe { *batches.at(region as isize * self.batch_stride) }
+    }
+
+    /// # Safety
+    /// As for `Kernel::run`, with every region's batch checked. The bins exist, and no other task has them.
+    #[inline(always)]
+    unsafe fn bins<S: Simd>(&self, s: S, inputs: &[Address], output: Address, bins: Range<usize>) {
+        let Layout { dims, strides, .. } = &self.output;
+        for bin in bins {
+            let region = bin / dims[2] / dims[1];
+            let y = bin / dims[2] % dims[1];
+            let x = bin % dims[2];
+            let field =
+                |field: isize| inputs[1].at::<f32>(region as isize * self.region_stride + field * self.field_stride);
+            let target = output.at(region as isize * strides[0] + y as isize * strides[1] + x as isize * strides[2]);
+            // SAFETY: `region`, `y` and `x` are within the output's sizes, and `new` found four fields for each region.
+            // `run` found its batch within the image.
+            unsafe {
+                let down = self.samples(1, [*field(1), *field(3)], y);
+                let across = self.samples(2, [*field(0), *field(2)], x);
+                let image = inputs[0].at(self.batch(inputs[2], region) as isize * self.image.strides[0]);
+                self.bin(s, image, down, across, target);
+            }
+        }
     }
 
     /// # Safety
     /// `image` starts one batch of the image, and `target` is valid for its channels.
     #[inline(always)]
-    unsafe fn bin<S: Simd>(&self, s: S, image: *const f32, [down, across]: [Samples; 2], target: *mut f32) {
+    unsafe fn bin<S: Simd>(&self, s: S, image: *const f32, down: Samples, across: Samples, target: *mut f32) {
         let rows = self.taps(1, down);
         let columns = self.taps(2, across);
         let channels = self.image.dims[3];
         let samples = down.count as f32 * across.count as f32;
         let all_inside = samples > 0.0 && rows.clone().count() == down.count && columns.clone().count() == across.count;
-        // SAFETY: the caller's contract; `taps` gives only pixels of the image.
+        // SAFETY: `taps` clamps each pixel to the image, which `new` found not empty. It also found the channels
+        // adjacent, and `for_vectors` keeps `at + count` within them.
         unsafe {
             let start = if self.alignment.maximum && all_inside { f32::NEG_INFINITY } else { 0.0 };
             std::slice::from_raw_parts_mut(target, channels).fill(start);
@@ -92,13 +129,14 @@ impl RoiAlign {
                     #[inline(always)]
                     |at, count| {
                         let mut total = s.load_up_to(target.add(at), count);
-                        for ((y, u), (x, v)) in
+                        for (y, x) in
                             [(row[0], column[0]), (row[0], column[1]), (row[1], column[0]), (row[1], column[1])]
                         {
-                            let value = s.load_up_to(image.offset(y + x).add(at), count);
+                            let Tap { offset, weight } = y.crossed(x);
+                            let value = s.load_up_to(image.offset(offset).add(at), count);
                             total = match self.alignment.maximum {
-                                true => total.at_least(value * s.splat(u * v)),
-                                false => value.mul_add(s.splat(u * v / samples), total),
+                                true => total.at_least(value * s.splat(weight)),
+                                false => value.mul_add(s.splat(weight / samples), total),
                             };
                         }
                         s.store_up_to(total, target.add(at), count);
@@ -116,26 +154,15 @@ impl Kernel for RoiAlign {
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
         let dims = &self.output.dims;
-        let strides = &self.output.strides;
         let size = self.image.dims[0];
-        // SAFETY: there is a batch for each region.
-        let batch = |region: usize| unsafe { *inputs[2].at::<i64>(region as isize * self.batch_stride) };
+        // SAFETY: `run`'s contract; it is called only with the output's regions.
+        let batch = |region: usize| unsafe { self.batch(inputs[2], region) };
         if let Some(index) = (0..dims[0]).map(batch).find(|&index| index as u64 >= size as u64) {
             return Err(Fault::IndexOutOfRange { index, size });
         }
         spread(workers, dims[0] * dims[1] * dims[2], 100 + 4 * dims[3], &|bins, _| {
-            with_simd!(self.cpu, s => for bin in bins {
-                let region = bin / dims[2] / dims[1];
-                let y = bin / dims[2] % dims[1];
-                let x = bin % dims[2];
-                let corner = |field: isize| inputs[1].at::<f32>(region as isize * self.region_strides[0] + field * self.region_strides[1]);
-                let target = output.at(region as isize * strides[0] + y as isize * strides[1] + x as isize * strides[2]);
-                // SAFETY: `run`'s contract; the batch is checked, and tasks have separate bins.
-                unsafe {
-                    let samples = [self.samples(1, [*corner(1), *corner(3)], y), self.samples(2, [*corner(0), *corner(2)], x)];
-                    self.bin(s, inputs[0].at(batch(region) as isize * self.image.strides[0]), samples, target);
-                }
-            });
+            // SAFETY: `run`'s contract; the batches are checked, and tasks have separate bins.
+            unsafe { with_simd!(self.cpu, s => self.bins(s, inputs, output, bins)) };
         });
         Ok(None)
     }

@@ -1,11 +1,11 @@
 //! Element-wise programs that read or write float64. They compute in `f64`, an element at a time.
 
-use edge_kernels_base::Address;
+use edge_kernels_base::Values;
 use edge_kernels_base::block::{Block, Extent};
 use edge_kernels_base::number::Number;
-use edge_vocabulary::{Binary, DType, Function, Instruction, MAX_INSTRUCTIONS, Unary};
+use edge_vocabulary::{Binary, DType, Function, Instruction, Unary};
 
-use super::{Map, OPERANDS, REGISTER_BYTES};
+use super::{BLOCK, Map, OPERANDS, Register};
 
 /// Whether a program does no more than load, apply functions, and store. Only a cast reads integers.
 pub fn can_run(program: &[Instruction]) -> bool {
@@ -18,15 +18,21 @@ pub fn can_run(program: &[Instruction]) -> bool {
 
 impl Map {
     /// # Safety
-    /// `operands` are valid for `extent`, and `scratch` for `scratch_bytes`.
+    /// As for `evaluate`.
     #[inline(never)]
-    pub unsafe fn evaluate_doubles(&self, operands: &[Block; OPERANDS], extent: Extent, scratch: Address) {
+    pub(super) unsafe fn evaluate_doubles(
+        &self,
+        operands: &[Block; OPERANDS],
+        extent: Extent,
+        registers: Values<Register>,
+    ) {
         let length = extent.rows * extent.columns;
-        let registers: [*mut f64; MAX_INSTRUCTIONS] =
-            std::array::from_fn(|index| scratch.skip((index * REGISTER_BYTES) as isize).at(0));
-        let as_block = |index: usize| Block::rows(registers[index].cast(), extent.columns as isize);
+        debug_assert!(length <= BLOCK);
+        let register = |index: usize| registers.run(index, 1).cast::<f64>();
+        let as_block = |index: usize| Block::rows(register(index).cast(), extent.columns as isize);
         let last = self.program.len() - 1;
-        // SAFETY: a register has room for a block of `f64`, and `check` let instructions name only earlier ones.
+        // SAFETY: `new` kept `length` to the `BLOCK` values that a register holds, and `check` let instructions name
+        // only earlier ones.
         unsafe {
             for (index, &instruction) in self.program.iter().enumerate() {
                 if let Instruction::Load { input, .. } = instruction {
@@ -34,8 +40,8 @@ impl Map {
                     continue;
                 }
                 for place in 0..length {
-                    let value = |register: usize| *registers[register].add(place);
-                    *registers[index].add(place) = match instruction {
+                    let value = |operand: usize| *register(operand).add(place);
+                    *register(index).add(place) = match instruction {
                         Instruction::Constant(number) => number.into(),
                         Instruction::Unary(function, a) => unary(function, value(a)),
                         Instruction::Binary(function, [a, b]) => binary(function, value(a), value(b)),
@@ -45,9 +51,8 @@ impl Map {
                 }
             }
             let limit = if self.dtypes[0] == DType::F16 { f64::from(self.half_limit) } else { f64::INFINITY };
-            with_number!(self.dtypes[0], T => {
-                each_apart(as_block(last), operands[0], extent, |x: f64| T::from_double(clamp(x, -limit, limit)));
-            });
+            let source = as_block(last);
+            with_number!(self.dtypes[0], T => store::<T>(source, operands[0], extent, limit));
         }
     }
 }
@@ -57,6 +62,14 @@ impl Map {
 unsafe fn load(source: Block, dtype: DType, target: Block, extent: Extent) {
     // SAFETY: the caller's contract.
     unsafe { with_number!(dtype, T => each_apart(source, target, extent, T::to_double)) }
+}
+
+/// # Safety
+/// `source` holds `f64`, and `target` has room for `T`, for `extent`.
+#[inline(always)]
+unsafe fn store<T: Number>(source: Block, target: Block, extent: Extent, limit: f64) {
+    // SAFETY: the caller's contract.
+    unsafe { each_apart(source, target, extent, |x: f64| T::from_double(clamp(x, -limit, limit))) }
 }
 
 /// As `each_element`, in less code.

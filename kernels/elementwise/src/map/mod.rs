@@ -6,10 +6,12 @@
 
 mod doubles;
 
+use std::ops::Range;
+
 use edge_kernels_base::block::{Block, Extent, each_element, each_vector};
 use edge_kernels_base::nest::{Loop, Nest, piece};
 use edge_kernels_base::number::Number;
-use edge_kernels_base::{Address, Kernel, Outcome, Workers, spread};
+use edge_kernels_base::{Address, Kernel, Outcome, Part, ScratchLayout, Values, Workers, spread};
 use edge_simd::narrow::{HALF_MAX, Levels, Narrow};
 use edge_simd::{Cpu, MAX_LANES, Vector};
 use edge_vocabulary::{
@@ -19,10 +21,25 @@ use edge_vocabulary::{
 use crate::{convert, float};
 
 const BLOCK: usize = 1024;
-/// The extra line keeps registers from falling into the same cache sets.
-const REGISTER_BYTES: usize = BLOCK * size_of::<i64>() + 64;
-/// The most scratch that any program needs.
-pub const MAX_SCRATCH_BYTES: usize = MAX_INSTRUCTIONS * REGISTER_BYTES;
+
+/// One instruction's results for a block, in any type. The extra line keeps registers out of each other's cache sets.
+#[repr(C, align(64))]
+struct Register([u8; BLOCK * size_of::<i64>() + 64]);
+
+/// The most scratch that any program needs. Registers are whole cache lines, so their layout adds nothing.
+pub const MAX_SCRATCH_BYTES: usize = MAX_INSTRUCTIONS * size_of::<Register>();
+
+struct Scratch {
+    registers: Part<Register>,
+    bytes: usize,
+}
+
+impl Scratch {
+    fn new(instructions: usize) -> Self {
+        let mut layout = ScratchLayout::default();
+        Self { registers: layout.take(instructions), bytes: layout.bytes() }
+    }
+}
 
 /// Operand zero is the output.
 const OPERANDS: usize = MAX_MAP_INPUTS + 1;
@@ -39,6 +56,7 @@ pub struct Map {
     rows: Loop<OPERANDS>,
     columns: Loop<OPERANDS>,
     block: Extent,
+    scratch: Scratch,
 }
 
 impl Map {
@@ -67,7 +85,8 @@ impl Map {
         let block_columns = columns.size.clamp(1, BLOCK);
         let block = Extent { rows: BLOCK / block_columns.max(MAX_LANES), columns: block_columns };
         let half_limit = if saturates { HALF_MAX } else { f32::INFINITY };
-        let map = Self { cpu, program, is_integer, half_limit, dtypes, outer, rows, columns, block };
+        let scratch = Scratch::new(program.len());
+        let map = Self { cpu, program, is_integer, half_limit, dtypes, outer, rows, columns, block, scratch };
         require!(!map.has_doubles() || doubles::can_run(&map.program), "float64 takes one plain function at a time");
         Ok(map)
     }
@@ -76,16 +95,10 @@ impl Map {
         self.dtypes.contains(&DType::F64)
     }
 
-    /// The operands of one of the blocks. Each iteration of the outer loops has `down` rows of `across` blocks.
+    /// The operands of one of the blocks. Each iteration of the outer loops has a `grid` of them.
     #[inline(always)]
-    fn block(
-        &self,
-        index: usize,
-        across: usize,
-        down: usize,
-        inputs: &[Address],
-        output: Address,
-    ) -> ([Block; OPERANDS], Extent) {
+    fn block(&self, index: usize, grid: Extent, inputs: &[Address], output: Address) -> ([Block; OPERANDS], Extent) {
+        let Extent { rows: down, columns: across } = grid;
         let columns = piece(index % across, self.block.columns, self.columns.size);
         let rows = piece(index / across % down, self.block.rows, self.rows.size);
         let offsets = self.rows.advance(self.outer.offsets(index / across / down), rows.start);
@@ -102,20 +115,48 @@ impl Map {
     }
 
     /// # Safety
-    /// `operands` are valid for `extent`, and `scratch` for `scratch_bytes`.
+    /// As for `Kernel::run`. `grid` is the one that `run` counted, and no other task has these blocks.
     #[inline(always)]
-    unsafe fn evaluate<S: Narrow>(&self, s: S, operands: &[Block; OPERANDS], extent: Extent, scratch: Address) {
+    unsafe fn blocks<S: Narrow>(
+        &self,
+        s: S,
+        inputs: &[Address],
+        output: Address,
+        grid: Extent,
+        blocks: Range<usize>,
+        registers: Values<Register>,
+    ) {
+        for index in blocks {
+            let (operands, extent) = self.block(index, grid, inputs, output);
+            // SAFETY: `block` ends the extent within `self.block`, and within loops that `new` made from the output's
+            // sizes and each operand's strides over them.
+            unsafe { self.evaluate(s, &operands, extent, registers) };
+        }
+    }
+
+    /// # Safety
+    /// `operands` are valid for `extent`, which is within `self.block`, and `registers` are this worker's.
+    #[inline(always)]
+    unsafe fn evaluate<S: Narrow>(
+        &self,
+        s: S,
+        operands: &[Block; OPERANDS],
+        extent: Extent,
+        registers: Values<Register>,
+    ) {
+        debug_assert!(extent.rows * extent.columns.max(MAX_LANES) <= BLOCK);
         let output = operands[0];
         let mut values = [output; MAX_INSTRUCTIONS];
         let last = self.program.len() - 1;
         let writes_directly = self.dtypes[0] == DType::F32 && output.column_stride == 1 && !self.is_integer[last];
         for (index, &instruction) in self.program.iter().enumerate() {
-            let register = scratch.skip((index * REGISTER_BYTES) as isize).at::<f32>(0);
+            let register = registers.run(index, 1).cast::<f32>();
             let target =
                 if index == last && writes_directly { output } else { Block::rows(register, extent.columns as isize) };
             let integer = self.is_integer[index];
             values[index] = target;
-            // SAFETY: a register holds a block of either type, and `check` matched each operand's type.
+            // SAFETY: there is a register for each instruction, and `new` kept a block to the `BLOCK` values that one
+            // holds. `check` let instructions name only inputs that exist and earlier results of the right type.
             unsafe {
                 match instruction {
                     Instruction::Load { input, .. } => {
@@ -205,7 +246,7 @@ fn check(program: &[Instruction], inputs: usize) -> Result<[bool; MAX_INSTRUCTIO
 /// Makes an input ready for the functions, in place if it can be.
 ///
 /// # Safety
-/// `source` holds `dtype` for `extent`, and `register` has `REGISTER_BYTES`.
+/// `source` holds `dtype` for `extent`, and `register` starts a [`Register`]. `extent` is within a map's block.
 #[inline(always)]
 unsafe fn load<S: Narrow>(
     s: S,
@@ -216,13 +257,15 @@ unsafe fn load<S: Narrow>(
     extent: Extent,
 ) -> Block {
     let target = Block::rows(register, extent.columns as isize);
-    // SAFETY: the caller's contract; a block has at most `BLOCK / MAX_LANES` rows.
+    // SAFETY: `Map::new` kept a block to `BLOCK` values and `BLOCK / MAX_LANES` rows, so the register holds either all
+    // the values or a whole vector for each row.
     unsafe {
         match (dtype, integer, source.column_stride) {
             (DType::I64, true, _) | (DType::F32, false, 1) => return source,
             (DType::F32, false, 0) => {
                 let splats = Block::splats(register, source.row_stride != 0);
-                for row in 0..if source.row_stride == 0 { 1 } else { extent.rows } {
+                let rows = if source.row_stride == 0 { 1 } else { extent.rows };
+                for row in 0..rows {
                     s.store(s.splat(*source.at(row, 0)), splats.at(row, 0));
                 }
                 return splats;
@@ -266,7 +309,7 @@ unsafe fn on_integers(function: Binary, sources: [Block; 2], target: Block, exte
 unsafe fn select_integers([test, a, b]: [Block; 3], target: Block, extent: Extent) {
     for row in 0..extent.rows {
         for column in 0..extent.columns {
-            // SAFETY: the caller's contract.
+            // SAFETY: the row and the column lie within `extent`.
             unsafe {
                 let chosen = if *test.at::<f32>(row, column) == 0.0 { b } else { a };
                 *target.at::<i64>(row, column) = *chosen.at(row, column);
@@ -304,27 +347,27 @@ impl Kernel for Map {
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.program.len() * REGISTER_BYTES
+        self.scratch.bytes
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
-        let across = self.columns.size.div_ceil(self.block.columns);
-        let down = self.rows.size.div_ceil(self.block.rows);
+        let grid = Extent {
+            rows: self.rows.size.div_ceil(self.block.rows),
+            columns: self.columns.size.div_ceil(self.block.columns),
+        };
         let cost = self.block.columns * self.block.rows.min(self.rows.size) * self.program.len() / 3;
-        spread(workers, self.outer.len() * down * across, cost, &|blocks, scratch| {
+        spread(workers, self.outer.len() * grid.rows * grid.columns, cost, &|blocks, scratch| {
+            let registers = self.scratch.registers.within(scratch);
             if self.has_doubles() {
                 for index in blocks {
-                    let (operands, extent) = self.block(index, across, down, inputs, output);
-                    // SAFETY: `run`'s contract; tasks have separate blocks.
-                    unsafe { self.evaluate_doubles(&operands, extent, scratch) };
+                    let (operands, extent) = self.block(index, grid, inputs, output);
+                    // SAFETY: as in `blocks`; tasks have separate ones.
+                    unsafe { self.evaluate_doubles(&operands, extent, registers) };
                 }
                 return;
             }
-            with_simd!(self.cpu, s => for index in blocks {
-                let (operands, extent) = self.block(index, across, down, inputs, output);
-                // SAFETY: `run`'s contract; tasks have separate blocks.
-                unsafe { self.evaluate(s, &operands, extent, scratch) };
-            });
+            // SAFETY: `run`'s contract; tasks have separate blocks.
+            unsafe { with_simd!(self.cpu, s => self.blocks(s, inputs, output, grid, blocks, registers)) };
         });
         Ok(None)
     }

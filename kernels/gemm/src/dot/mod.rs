@@ -63,7 +63,8 @@ macro_rules! with_dot {
 /// A token for one way of multiplying integers. A *step* is [`DEPTH_STEP`] terms, taken in `PARTS` parts.
 ///
 /// # Safety
-/// For all methods: an address is valid for the step, columns or rows that the method names.
+/// For all methods: an address is valid for the step, columns or rows that the method names. A step of weights has
+/// `DEPTH_STEP * LANES * VECTORS` of them. `part` is below `PARTS`, and `vector` below `VECTORS`.
 #[allow(clippy::missing_safety_doc)]
 pub trait Dot: Copy + Sync {
     type Input: Copy + Into<i32>;
@@ -118,7 +119,7 @@ pub struct IntegerProduct<'a, D: Dot> {
     pub rows: usize,
     pub source: *const D::Input,
     pub stride: isize,
-    /// A multiple of [`DEPTH_STEP`].
+    /// A multiple of [`DEPTH_STEP`], and not zero.
     pub depth: usize,
     /// A panel.
     pub weights: *const D::Weight,
@@ -146,7 +147,9 @@ impl<D: Dot> IntegerProduct<'_, D> {
             let rest = self.rows - first;
             let most = CHUNK_TILES * height;
             let rows = if rest > most { most.min((rest - height) / height * height) } else { rest };
-            // SAFETY: the caller's contract.
+            debug_assert!((rows + D::HEIGHT - 1) * vectors * D::LANES <= MAX_SUMS);
+            // SAFETY: `rows` is at most what is left, and at most `CHUNK_TILES` tiles. No back end's tile has more than
+            // `6 * MAX_WIDTH` sums, so `MAX_SUMS` holds them and a spare row.
             upcoming = unsafe { self.chunk(dot, first, rows, upcoming) };
             finish(first, rows, vectors * D::LANES);
             first += rows;
@@ -159,6 +162,8 @@ impl<D: Dot> IntegerProduct<'_, D> {
     /// As for `run`, but that `sums` need only hold those rows and `HEIGHT - 1` more.
     #[inline(always)]
     pub unsafe fn chunk(&self, dot: D, first: usize, rows: usize, mut upcoming: *const i8) -> *const i8 {
+        debug_assert!(first + rows <= self.rows && (1..=D::LANES * D::VECTORS).contains(&self.columns));
+        debug_assert!(self.depth > 0 && self.depth.is_multiple_of(DEPTH_STEP));
         let vectors = self.columns.div_ceil(D::LANES);
         let height = D::TILES[vectors - 1] * D::HEIGHT;
         // A last row or two cost less singly than in a tile.
@@ -166,7 +171,8 @@ impl<D: Dot> IntegerProduct<'_, D> {
         macro_rules! shapes {
             ($(($vectors:literal, $rows:literal))+) => {$(
                 if const { $vectors <= D::VECTORS && D::TILES[$vectors - 1] == $rows } && vectors == $vectors {
-                    // SAFETY: the tiles lie within the chunk, and the chunk within the rows.
+                    // SAFETY: both ranges end within the chunk. `singles` takes all the rows if they are too few for a
+                    // tile, and otherwise leaves at least one whole tile.
                     upcoming = dot.enter(#[inline(always)] move || unsafe {
                         let upcoming = self.tiles::<$rows, $vectors>(dot, first, 0..rows - singles, upcoming);
                         self.tiles::<1, $vectors>(dot, first, rows - singles..rows, upcoming)
@@ -192,6 +198,7 @@ impl<D: Dot> IntegerProduct<'_, D> {
         mut upcoming: *const i8,
     ) -> *const i8 {
         let (height, stride) = if ROWS == 1 { (1, 0) } else { (ROWS * D::HEIGHT, self.stride) };
+        debug_assert!(rows.is_empty() || rows.len() >= height);
         let width = VECTORS * D::LANES;
         let panel = self.depth * D::LANES * D::VECTORS;
         let end = self.weights.wrapping_add(panel);
@@ -203,7 +210,9 @@ impl<D: Dot> IntegerProduct<'_, D> {
             if upcoming >= self.upcoming.wrapping_add(panel) {
                 upcoming = self.upcoming;
             }
-            // SAFETY: the caller's contract; `sums` has a spare row for the tiles that write more than they take.
+            // SAFETY: `top` is moved back until `top + height` is within `rows`. The steps end with the panel, after
+            // `depth` terms of each row. `start` has `MAX_WIDTH` values, which no panel exceeds. A single row is read
+            // with a stride of zero, and written `HEIGHT` times, for which `sums` has spare rows.
             unsafe {
                 let mut start = [dot.begin(self.start.as_ptr()); VECTORS];
                 for v in 1..VECTORS {

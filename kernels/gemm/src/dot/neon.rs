@@ -59,7 +59,7 @@ impl<const PAIRED: bool> Dot for Widening<PAIRED> {
 
     #[inline(always)]
     unsafe fn values(self, row: *const i8, _: isize) -> Self::Values {
-        // SAFETY: the caller's contract; the instruction needs no alignment.
+        // SAFETY: it reads two words, which are the step's eight values, and needs no alignment.
         unsafe {
             let int32x4x2_t(first, second) = vld2q_dup_s32(row.cast());
             [vreinterpretq_s8_s32(first), vreinterpretq_s8_s32(second)]
@@ -68,7 +68,7 @@ impl<const PAIRED: bool> Dot for Widening<PAIRED> {
 
     #[inline(always)]
     unsafe fn weights(self, step: *const i8, _: usize, vector: usize) -> Self::WeightVector {
-        // SAFETY: the caller's contract.
+        // SAFETY: two halves of four vectors of 16 bytes are the step's 128 weights.
         unsafe { [vld1q_s8(step.add(16 * vector)), vld1q_s8(step.add(64 + 16 * vector))] }
     }
 
@@ -180,7 +180,7 @@ impl Dot for Sdot {
 
     #[inline(always)]
     unsafe fn weights(self, step: *const i8, part: usize, vector: usize) -> Self::WeightVector {
-        // SAFETY: the caller's contract.
+        // SAFETY: two parts of four vectors of 16 bytes are the step's 128 weights.
         unsafe { vld1q_s8(step.add(64 * part + 16 * vector)) }
     }
 
@@ -192,7 +192,7 @@ impl Dot for Sdot {
         weights: Self::WeightVector,
         part: usize,
     ) -> Self::Sums {
-        // SAFETY: the caller's contract, and the token proves the instructions.
+        // SAFETY: the token proves the instructions.
         unsafe { if part == 0 { sdot::<0>(sums, weights, values) } else { sdot::<1>(sums, weights, values) } }
     }
 
@@ -230,19 +230,19 @@ impl Dot for Smmla {
 
     #[inline(always)]
     unsafe fn begin(self, start: *const i32) -> Self::Sums {
-        // SAFETY: the caller's contract.
+        // SAFETY: the two pairs are the caller's `LANES` values.
         unsafe { [vld1_s32(start), vld1_s32(start.add(2))].map(|pair| vcombine_s32(pair, pair)) }
     }
 
     #[inline(always)]
     unsafe fn values(self, row: *const i8, stride: isize) -> Self::Values {
-        // SAFETY: the caller's contract.
+        // SAFETY: `HEIGHT` is two, so the caller has a step in both rows.
         unsafe { vcombine_s8(vld1_s8(row), vld1_s8(row.offset(stride))) }
     }
 
     #[inline(always)]
     unsafe fn weights(self, step: *const i8, part: usize, vector: usize) -> Self::WeightVector {
-        // SAFETY: the caller's contract.
+        // SAFETY: two parts of four vectors of 16 bytes are the step's 128 weights.
         unsafe { vld1q_s8(step.add(32 * vector + 16 * part)) }
     }
 
@@ -254,7 +254,7 @@ impl Dot for Smmla {
         weights: Self::WeightVector,
         part: usize,
     ) -> Self::Sums {
-        // SAFETY: the caller's contract, and the token proves the instructions.
+        // SAFETY: the token proves the instructions.
         unsafe {
             let mut sums = sums;
             sums[part] = smmla(sums[part], values, weights);
@@ -264,7 +264,7 @@ impl Dot for Smmla {
 
     #[inline(always)]
     unsafe fn end(self, sums: Self::Sums, target: *mut i32, stride: usize) {
-        // SAFETY: the caller's contract.
+        // SAFETY: `HEIGHT` is two, so the caller has room for `LANES` sums in both rows.
         unsafe {
             let [left, right] = sums.map(|sums| vreinterpretq_s64_s32(sums));
             vst1q_s32(target, vreinterpretq_s32_s64(vzip1q_s64(left, right)));

@@ -46,13 +46,13 @@ impl Dot for Plain {
 
     #[inline(always)]
     unsafe fn weights(self, step: *const i8, _: usize, vector: usize) -> Self::WeightVector {
-        // SAFETY: the caller's contract.
+        // SAFETY: `vector` is below two, and a step has `DEPTH_STEP` weights for each of eight columns.
         unsafe { step.add(vector * 4 * DEPTH_STEP) }
     }
 
     #[inline(always)]
     unsafe fn add(self, sums: Self::Sums, values: Self::Values, weights: Self::WeightVector, _: usize) -> Self::Sums {
-        // SAFETY: the caller's contract.
+        // SAFETY: `values` has one step, and `weights` a step for each of the four lanes.
         unsafe {
             let product =
                 |lane: usize, k: usize| i32::from(*values.add(k)) * i32::from(*weights.add(lane * DEPTH_STEP + k));

@@ -71,7 +71,7 @@ impl Dot for Pairs256 {
 
     #[inline(always)]
     unsafe fn weights(self, step: *const i8, part: usize, vector: usize) -> Self::WeightVector {
-        // SAFETY: the caller's contract.
+        // SAFETY: four parts of two vectors of 16 bytes are the step's 128 weights.
         unsafe { _mm256_cvtepi8_epi16(_mm_loadu_si128(step.add(32 * part + 16 * vector).cast())) }
     }
 
@@ -83,7 +83,7 @@ impl Dot for Pairs256 {
         weights: Self::WeightVector,
         part: usize,
     ) -> Self::Sums {
-        // SAFETY: the caller's contract, and the token proves the instructions.
+        // SAFETY: four parts of two shorts are the step's eight values, and the token proves the instructions.
         unsafe { add_pairs_256(sums, _mm256_set1_epi32(values.cast::<i32>().add(part).read_unaligned()), weights) }
     }
 
@@ -130,7 +130,7 @@ impl Dot for Pairs512 {
 
     #[inline(always)]
     unsafe fn weights(self, step: *const i8, part: usize, vector: usize) -> Self::WeightVector {
-        // SAFETY: the caller's contract.
+        // SAFETY: four parts of four vectors of 32 bytes are the step's 512 weights.
         unsafe { _mm512_cvtepi8_epi16(_mm256_loadu_si256(step.add(128 * part + 32 * vector).cast())) }
     }
 
@@ -142,7 +142,7 @@ impl Dot for Pairs512 {
         weights: Self::WeightVector,
         part: usize,
     ) -> Self::Sums {
-        // SAFETY: the caller's contract, and the token proves the instructions.
+        // SAFETY: four parts of two shorts are the step's eight values, and the token proves the instructions.
         unsafe { add_pairs_512(sums, _mm512_set1_epi32(values.cast::<i32>().add(part).read_unaligned()), weights) }
     }
 
@@ -189,7 +189,7 @@ impl Dot for Vnni {
 
     #[inline(always)]
     unsafe fn weights(self, step: *const i8, part: usize, vector: usize) -> Self::WeightVector {
-        // SAFETY: the caller's contract.
+        // SAFETY: two parts of four vectors of 64 bytes are the step's 512 weights.
         unsafe { _mm512_loadu_si512(step.add(256 * part + 64 * vector).cast()) }
     }
 
@@ -201,7 +201,7 @@ impl Dot for Vnni {
         weights: Self::WeightVector,
         part: usize,
     ) -> Self::Sums {
-        // SAFETY: the caller's contract, and the token proves the instructions.
+        // SAFETY: two parts of four bytes are the step's eight values, and the token proves the instructions.
         unsafe {
             _mm512_dpbusd_epi32(sums, _mm512_set1_epi32(values.cast::<i32>().add(part).read_unaligned()), weights)
         }

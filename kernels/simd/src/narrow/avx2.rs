@@ -13,7 +13,7 @@ use crate::avx2::{Avx2, Ymm};
 /// `source` is valid for `count` bytes, or for 16 if that is fewer.
 #[inline(always)]
 unsafe fn read(source: *const u8, count: usize) -> __m128i {
-    // SAFETY: the caller's contract.
+    // SAFETY: no arm reads more than `count` bytes, or than 16.
     unsafe {
         match count {
             16.. => _mm_loadu_si128(source.cast()),
@@ -27,7 +27,7 @@ unsafe fn read(source: *const u8, count: usize) -> __m128i {
 /// As for `read`.
 #[inline(always)]
 unsafe fn write(bytes: __m128i, target: *mut u8, count: usize) {
-    // SAFETY: the caller's contract.
+    // SAFETY: no arm writes more than `count` bytes, or than 16.
     unsafe {
         match count {
             16.. => _mm_storeu_si128(target.cast(), bytes),
@@ -66,7 +66,8 @@ impl Narrow for Avx2 {
 
     #[inline(always)]
     unsafe fn store_bytes<const N: usize>(self, vectors: [Ymm; N], levels: Levels, target: *mut u8, count: usize) {
-        // SAFETY: the caller's contract.
+        // SAFETY: each pair of vectors is written from its first lane, which `count` reaches, and no further than
+        // `count`.
         unsafe {
             // Too large a float would convert to the lowest integer, so the upper bound comes first.
             let high = _mm256_set1_ps(levels.bounds().1);

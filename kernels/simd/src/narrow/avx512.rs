@@ -12,7 +12,7 @@ use crate::avx512::{Avx512, Zmm, first_lanes};
 /// `source` is valid for `count` bytes, or for 16 if that is fewer; and the caller has a token.
 #[inline(always)]
 unsafe fn widened(source: *const u8, count: usize) -> __m512i {
-    // SAFETY: the caller's contract.
+    // SAFETY: lanes from `count` on are masked off, and so are not read.
     unsafe {
         _mm512_cvtepu8_epi32(if count >= 16 {
             _mm_loadu_si128(source.cast())
@@ -30,7 +30,7 @@ impl Narrow for Avx512 {
 
     #[inline(always)]
     unsafe fn load_halves(self, source: *const f16, count: usize) -> Zmm {
-        // SAFETY: the caller's contract.
+        // SAFETY: lanes from `count` on are masked off, and so are not read.
         unsafe {
             Zmm(_mm512_cvtph_ps(if count >= 16 {
                 _mm256_loadu_si256(source.cast())
@@ -42,7 +42,7 @@ impl Narrow for Avx512 {
 
     #[inline(always)]
     unsafe fn store_halves(self, vector: Zmm, target: *mut f16, count: usize) {
-        // SAFETY: the caller's contract.
+        // SAFETY: lanes from `count` on are masked off, and so are not written.
         unsafe {
             let halves = _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(vector.0);
             if count >= 16 {
@@ -92,7 +92,7 @@ impl Narrow for Avx512 {
 
     #[inline(always)]
     unsafe fn load_centred(self, source: *const u8, count: usize, zero: u8) -> [__m512i; 2] {
-        // SAFETY: the caller's contract.
+        // SAFETY: the high half takes what `count` has beyond 16, and reads nothing if that is zero.
         unsafe {
             let zero = _mm512_set1_epi32(zero.into());
             let high = widened(source.wrapping_add(16), count.saturating_sub(16));
@@ -102,7 +102,7 @@ impl Narrow for Avx512 {
 
     #[inline(always)]
     unsafe fn load_shorts(self, source: *const i32, count: usize) -> [__m512i; 2] {
-        // SAFETY: the caller's contract.
+        // SAFETY: the high half takes what `count` has beyond 16, and reads nothing if that is zero.
         unsafe { [self.load_words(source, count), self.load_words(source.wrapping_add(16), count.saturating_sub(16))] }
     }
 
@@ -116,7 +116,7 @@ impl Narrow for Avx512 {
 
     #[inline(always)]
     unsafe fn look_up(self, table: &[u8; 256], source: *const u8, target: *mut u8, length: usize) {
-        // SAFETY: the caller's contract; lanes past the end are masked off.
+        // SAFETY: the quarters are the table's 256 bytes. `at` is below `length`, and lanes past it are masked off.
         unsafe {
             let quarters = table.as_ptr().cast::<[__m512i; 4]>().read_unaligned();
             // The table as 128 pairs: seven bits pick the pair, and the lowest one of the two.

@@ -91,7 +91,7 @@ pub trait Narrow: Simd {
 #[inline(always)]
 unsafe fn look_up_singly(table: &[u8; 256], source: *const u8, target: *mut u8, length: usize) {
     for at in 0..length {
-        // SAFETY: the caller's contract.
+        // SAFETY: `at` is below `length`, for which the caller vouches.
         unsafe { *target.add(at) = table[usize::from(*source.add(at))] };
     }
 }

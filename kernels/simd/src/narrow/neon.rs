@@ -13,7 +13,7 @@ use crate::neon::{Neon, Quadword};
 /// `source` is valid for `count` bytes, or for 8 if that is fewer.
 #[inline(always)]
 unsafe fn read(source: *const u8, count: usize) -> uint8x8_t {
-    // SAFETY: the caller's contract.
+    // SAFETY: eight bytes are read only if `count` covers them, and otherwise `count`.
     unsafe { if count >= 8 { vld1_u8(source) } else { vcreate_u8(short::read(source, count) as u64) } }
 }
 
@@ -31,7 +31,7 @@ impl Narrow for Neon {
 
     #[inline(always)]
     unsafe fn store_halves(self, vector: Quadword, target: *mut f16, count: usize) {
-        // SAFETY: the caller's contract.
+        // SAFETY: four values are written only if `count` covers them, and otherwise `count`.
         unsafe {
             let halves = transmute::<float16x4_t, uint8x8_t>(vcvt_f16_f32(vector.0));
             if count >= 4 {
@@ -88,7 +88,7 @@ impl Narrow for Neon {
 
     #[inline(always)]
     unsafe fn load_shorts(self, source: *const i32, count: usize) -> int16x8_t {
-        // SAFETY: the caller's contract.
+        // SAFETY: the second load takes what `count` has beyond four, and reads nothing if that is zero.
         unsafe {
             let low = self.load_words(source, count);
             let high = self.load_words(source.wrapping_add(4), count.saturating_sub(4));
@@ -104,7 +104,8 @@ impl Narrow for Neon {
 
     #[inline(always)]
     unsafe fn look_up(self, table: &[u8; 256], source: *const u8, target: *mut u8, length: usize) {
-        // SAFETY: the caller's contract.
+        // SAFETY: the quarters are the table's 256 bytes. Vectors end at `whole`, which is `length` rounded down, and
+        // the rest goes singly.
         unsafe {
             let quarters = [0, 64, 128, 192].map(|at| vld1q_u8_x4(table.as_ptr().add(at)));
             let whole = length - length % 16;

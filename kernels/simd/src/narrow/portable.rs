@@ -11,7 +11,7 @@ type Words = [i32; 4];
 /// `source` is valid for `count` values, or for four if that is fewer.
 #[inline(always)]
 unsafe fn read<T: Copy + Default>(source: *const T, count: usize) -> [T; 4] {
-    // SAFETY: the caller's contract.
+    // SAFETY: only lanes below `count` are read.
     from_fn(|lane| if lane < count { unsafe { *source.add(lane) } } else { T::default() })
 }
 
@@ -29,8 +29,10 @@ impl Narrow for Portable {
 
     #[inline(never)]
     unsafe fn store_halves(self, vector: Array, target: *mut f16, count: usize) {
-        // SAFETY: the caller's contract.
-        unsafe { (0..count.min(4)).for_each(|lane| *target.add(lane) = f16::from_f32_const(vector.0[lane])) }
+        for lane in 0..count.min(4) {
+            // SAFETY: only lanes below `count` are written.
+            unsafe { *target.add(lane) = f16::from_f32_const(vector.0[lane]) };
+        }
     }
 
     #[inline(always)]
@@ -41,7 +43,7 @@ impl Narrow for Portable {
 
     #[inline(never)]
     unsafe fn store_bytes<const N: usize>(self, vectors: [Array; N], levels: Levels, target: *mut u8, count: usize) {
-        // SAFETY: the caller's contract.
+        // SAFETY: `at` is below `count`, for which the caller vouches.
         unsafe {
             let (low, high) = levels.bounds();
             for at in 0..count {

@@ -6,6 +6,7 @@
 /// `source` is valid for `count` bytes, at most 16.
 #[inline(always)]
 pub unsafe fn read(source: *const u8, count: usize) -> u128 {
+    debug_assert!(count <= 16);
     macro_rules! both_ends {
         ($word:ty) => {{
             let last = count - size_of::<$word>();
@@ -29,6 +30,7 @@ pub unsafe fn read(source: *const u8, count: usize) -> u128 {
 /// `target` is valid for `count` bytes, at most 16.
 #[inline(always)]
 pub unsafe fn write(bytes: u128, target: *mut u8, count: usize) {
+    debug_assert!(count <= 16);
     macro_rules! both_ends {
         ($word:ty) => {
             for at in [0, count - size_of::<$word>()] {

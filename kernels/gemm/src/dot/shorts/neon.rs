@@ -41,7 +41,7 @@ impl Dot for NeonShorts {
 
     #[inline(always)]
     unsafe fn weights(self, step: *const i16, part: usize, vector: usize) -> int16x8_t {
-        // SAFETY: the caller's contract.
+        // SAFETY: with `part` and `vector` below four, the load ends within the step's 128 weights.
         unsafe { vld1q_s16(step.add(64 * (part / 2) + 16 * vector + 8 * (part % 2))) }
     }
 

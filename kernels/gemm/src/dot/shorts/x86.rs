@@ -35,13 +35,13 @@ macro_rules! back_end {
 
             #[inline(always)]
             unsafe fn weights(self, step: *const i16, $part: usize, $vector: usize) -> $register {
-                // SAFETY: the caller's contract.
+                // SAFETY: a step is `PARTS * VECTORS` registers, and each back end's position only orders them.
                 unsafe { step.cast::<$register>().add($position).read_unaligned() }
             }
 
             #[inline(always)]
             unsafe fn add(self, sums: $register, values: *const i16, weights: $register, part: usize) -> $register {
-                // SAFETY: the caller's contract, and the token proves the instructions.
+                // SAFETY: four parts of two shorts are the step's eight values, and the token proves the instructions.
                 unsafe { $add_pairs(sums, $splat(values.cast::<i32>().add(part).read_unaligned()), weights) }
             }
 
@@ -67,7 +67,8 @@ macro_rules! back_end {
 
             #[inline(always)]
             unsafe fn load_weights(self, source: *const i8) -> [$shorts; 2] {
-                // SAFETY: the caller's contract, and the token proves the instructions.
+                // SAFETY: each back end reads one register of bytes, whole or in halves, and the token proves the
+                // instructions.
                 unsafe {
                     let $whole = source.cast::<$register>();
                     let [first, second] = $weights;
