@@ -83,7 +83,7 @@ fn a_file_from_every_set_of_kernels_runs_on_every_other() {
 fn a_file_names_the_features_that_it_needs() {
     let file = compiled_for(KernelSet::Neon, &samples::newer_features(), None);
     let (mut program, stored) = edge_plan::file::read(&file, file.len()).unwrap();
-    for feature in ["step Map", "type float64", "type int16", "kept subnormals"] {
+    for feature in ["step Map", "type float64", "type uint16", "kept subnormals"] {
         assert!(program.features.iter().any(|own| own == feature), "{:?} lacks {feature}", program.features);
     }
     program.features.push("time travel".into());
