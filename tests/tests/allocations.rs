@@ -84,7 +84,8 @@ fn alternating_batches() {
     let mut alone = session(&single, 1);
     let expected: Vec<_> =
         pictures.iter().flat_map(|picture| run(&mut alone, &[picture]).unwrap()[0].floats()).collect();
-    let (inputs, mut session): (Vec<_>, _) = (pictures.iter().flat_map(Tensor::floats).collect(), session(&ranged, 2));
+    let inputs: Vec<_> = pictures.iter().flat_map(Tensor::floats).collect();
+    let mut session = session(&ranged, 2);
     without_allocating(|| {
         for (first, batch) in [(0, 1), (1, 10), (11, 3), (13, 1)] {
             session.set_batch(batch).unwrap();

@@ -6,7 +6,7 @@
 //! # fn main() -> edge_engine::Result<()> {
 //! # let bytes = [0; 1920 * 1080 * 3 / 2];
 //! let model = Model::open("detector.edge")?; // maps and verifies
-//! let mut session = model.session(&Pool::new()?)?; // the last allocation
+//! let mut session = model.session(&Pool::new()?)?; // no run allocates after this
 //! loop {
 //!     session.input("images")?.fill_from(&Frame::packed(PixelFormat::Nv12, 1920, 1080, &bytes)?)?;
 //!     session.run()?;

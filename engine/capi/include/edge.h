@@ -143,7 +143,8 @@ typedef struct EdgeModel EdgeModel;
 typedef struct EdgePool EdgePool;
 
 /**
- * A model's inputs, outputs and working memory. Once it exists, no call on it allocates, even one that fails.
+ * A model's inputs, outputs and working memory. Once it exists, only `edge_session_record` allocates: no other
+ * call on it does, even one that fails.
  */
 typedef struct EdgeSession EdgeSession;
 

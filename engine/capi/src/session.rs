@@ -11,7 +11,8 @@ use crate::status::{EdgeStatus, c_slice, create, destroy, give, given, invalid, 
 
 pub const EDGE_MAX_RANK: usize = 10;
 
-/// A model's inputs, outputs and working memory. Once it exists, no call on it allocates, even one that fails.
+/// A model's inputs, outputs and working memory. Once it exists, only `edge_session_record` allocates: no other
+/// call on it does, even one that fails.
 pub struct EdgeSession(pub(crate) Session);
 
 /// The type of a tensor's elements. Later releases may add types.

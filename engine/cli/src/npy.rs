@@ -20,7 +20,8 @@ pub fn read(contents: &[u8]) -> Result<Tensor> {
         header => header?,
     };
     let file = NpyFile::with_header(header, data);
-    let (shape, order): (Vec<_>, _) = (file.shape().iter().map(|&size| size as usize).collect(), file.order());
+    let shape: Vec<_> = file.shape().iter().map(|&size| size as usize).collect();
+    let order = file.order();
     let npyz::DType::Plain(kind) = file.dtype() else { bail!("it holds records, not numbers") };
     let needed = shape.iter().try_fold(kind.size_field() as usize, |bytes, &size| bytes.checked_mul(size));
     ensure!(needed.is_some_and(|needed| needed <= data.len()), CUT_SHORT);

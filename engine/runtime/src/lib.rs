@@ -1,4 +1,4 @@
-//! Runs plans, allocating nothing once a session exists. **Internal to `edge-engine`: no stable interface.**
+//! Runs plans, with no allocation in a run. **Internal to `edge-engine`: no stable interface.**
 
 mod bank;
 #[cfg(all(target_arch = "aarch64", target_os = "linux", target_feature = "lse"))]

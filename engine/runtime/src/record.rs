@@ -115,7 +115,8 @@ impl Recorder {
     pub fn stopwatch(&mut self) -> Option<(&Lanes, impl FnMut(usize, Duration) + Send)> {
         let start = self.place(self.ended) * self.most_steps;
         let Self { lanes, times, spans, .. } = self;
-        let (lanes, threads) = (&*lanes, lanes.cells.len());
+        let lanes = &*lanes;
+        let threads = lanes.cells.len();
         let note = move |step: usize, time: Duration| {
             times[start + step] = time;
             (0..threads).for_each(|thread| spans[step * threads + thread] = lanes.take(thread));

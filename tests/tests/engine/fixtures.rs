@@ -19,8 +19,12 @@ fn outputs(model: &Model) -> Vec<Tensor> {
 
 #[test]
 fn the_sampler_of_each_version_still_runs() {
-    let fixtures = [include_model!("../../fixtures/version-1.edge"), include_model!("../../fixtures/version-2.edge")];
-    for (version, bytes) in (1..).zip(fixtures) {
+    let fixtures = [
+        (1, include_model!("../../fixtures/version-1.edge")),
+        (2, include_model!("../../fixtures/version-2.edge")),
+        (2, include_model!("../../fixtures/version-2-features.edge")),
+    ];
+    for (version, bytes) in fixtures {
         assert_eq!(bytes[8], version);
         let model = Options::default().check_weights(true).from_static(bytes).unwrap();
         assert!(model.memory_need(1).weights_mapped_bytes > 0);

@@ -45,3 +45,12 @@ fn a_tie_that_is_off_by_a_last_bit_is_still_a_tie() {
 fn a_scale_that_changes_no_size_changes_nothing() {
     assert_eq!(picked(5, 1.1, "asymmetric", "floor"), [0.0, 1.0, 2.0, 3.0, 4.0]);
 }
+
+#[test]
+fn proportions_are_not_taken_from_a_capacity() {
+    let x = Tensor::from_fn(&[4, 4], |at| at[0] as f64);
+    let mut w = writer_for(&[&x]);
+    let sizes = node!(w, "Shape", [node!(w, "NonZero", ["x0"])]);
+    let y = node!(w, "Resize", ["x0", "", "", sizes], keep_aspect_ratio_policy = Text("not_smaller"));
+    assert_refused(open(&finish(w, &[&y])), &["depends on the data"]);
+}

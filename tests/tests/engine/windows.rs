@@ -66,7 +66,8 @@ impl Window {
         let flat = |place: Vec<usize>| place.iter().zip(&self.input).fold(0, |at, (place, size)| at * size + place);
         let places =
             |at: Vec<usize>| taps.iter().map(|tap| self.reach(&at, tap, &self.input).map(flat)).collect::<Vec<_>>();
-        let (places, mut values): (Vec<_>, _) = (indices(&self.output()).map(places).collect(), Vec::new());
+        let places: Vec<_> = indices(&self.output()).map(places).collect();
+        let mut values = Vec::new();
         for (batch, output) in (0..x.shape[0]).flat_map(|batch| (0..outputs).map(move |output| (batch, output))) {
             let data = &x.values[(batch * x.shape[1] + output / (outputs / groups) * inputs) * pixels..];
             let own = &weights.values[output * inputs * taps.len()..];

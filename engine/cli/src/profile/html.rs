@@ -88,7 +88,8 @@ impl Page<'_> {
 
     fn roofline(&self) -> String {
         let profile = self.profile;
-        let (left, right) = (-1, 4);
+        let left = -1;
+        let right = 4;
         let steps = || profile.steps.iter().filter(|step| step.multiply_adds > 0 && step.roofline_ms > 0.0);
         let top = steps()
             .map(|step| step.gflops)

@@ -40,6 +40,23 @@ fn stream() -> Vec<u8> {
     w.finish(13)
 }
 
+/// One row by a matrix as large as the stream. Reading alone can be faster than reading and writing.
+fn reading_stream() -> Vec<u8> {
+    const DEPTH: i64 = 2048;
+    let mut w = Writer::default();
+    let x = w.input("x", DType::F32, &[1, DEPTH]);
+    let weights = w.floats(&[DEPTH, STREAM / DEPTH], &vec![1.0; STREAM as usize]);
+    let y = w.node("MatMul", &[&x, &weights], []);
+    w.output(&y);
+    w.finish(13)
+}
+
+fn memory_peak(options: &Options, common: &Common) -> Result<f64> {
+    let [_, both_ways] = rates(stream(), options, common)?;
+    let [_, reading] = rates(reading_stream(), options, common)?;
+    Ok(both_ways.max(reading))
+}
+
 /// The best rates of a small model's main step: GFLOP/s and GB/s.
 fn rates(file: Vec<u8>, options: &Options, common: &Common) -> Result<[f64; 2]> {
     const RUNS: usize = 8;
@@ -65,7 +82,7 @@ pub fn add_rooflines(profile: &mut Profile, common: &Common) -> Result<()> {
         let mut options = Options::default().device(if device == "cuda" { Device::Cuda } else { Device::Cpu });
         options = common.kernels.iter().fold(options, |options, name| options.kernels(name));
         let known = profile.peaks.iter().find(|peak| peak.device == device).map(|peak| Ok(peak.gbytes_per_second));
-        let gbytes_per_second = known.unwrap_or_else(|| rates(stream(), &options, common).map(|[_, bytes]| bytes))?;
+        let gbytes_per_second = known.unwrap_or_else(|| memory_peak(&options, common))?;
         let rows = PRODUCT[0] * if device == "cuda" { 8 } else { profile.threads as i64 };
         let options = options.precision(if precision == "fp16" { Precision::Fp16 } else { Precision::Fp32 });
         let [gflops, _] = rates(product(rows, precision == "int8"), &options, common)?;

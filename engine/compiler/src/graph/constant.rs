@@ -186,7 +186,11 @@ impl Constant {
         fn gather<const N: usize>(constant: &Constant, target: &mut [u8]) {
             let source = constant.bytes.as_chunks::<N>().0;
             let mut slots = target.as_chunks_mut::<N>().0.iter_mut();
-            constant.visit(|offset| slots.next().into_iter().for_each(|slot| *slot = source[offset]));
+            constant.visit(|offset| {
+                if let Some(slot) = slots.next() {
+                    *slot = source[offset];
+                }
+            });
         }
         match self.dtype.size() {
             size if self.layout.strides == Strided::row_major(&self.layout.shape).strides => {

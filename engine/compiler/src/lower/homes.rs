@@ -27,11 +27,15 @@ pub(super) fn users(graph: &Graph, uses: &[Option<usize>]) -> Vec<Users> {
     let mut users: Vec<_> = uses.iter().map(|uses| Users { is_alive: uses.is_some(), ..Users::default() }).collect();
     for (id, node) in graph.nodes.iter().enumerate().filter(|&(id, _)| uses[id].is_some()) {
         for (slot, input) in node.inputs.iter().enumerate() {
-            input.node().into_iter().for_each(|input| users[input].nodes.push((id, slot)));
+            if let Some(input) = input.node() {
+                users[input].nodes.push((id, slot));
+            }
         }
     }
     for (port, (_, value)) in graph.outputs.iter().enumerate() {
-        value.node().into_iter().for_each(|id| users[id].outputs.push(port));
+        if let Some(id) = value.node() {
+            users[id].outputs.push(port);
+        }
     }
     users
 }

@@ -34,7 +34,8 @@ fn overwrite_dying_inputs(plan: &mut Plan) {
         let [view @ Operand { buffer: Some(output), .. }] = &step.outputs[..] else { continue };
         let output = *output;
 
-        let (own, Some((born, dies))) = (plan.buffers[output as usize], lifetimes[output as usize]) else { continue };
+        let own = plan.buffers[output as usize];
+        let Some((born, dies)) = lifetimes[output as usize] else { continue };
         if own.region != Region::Arena || born != index || step.is_dynamic() {
             continue;
         }

@@ -89,7 +89,8 @@ impl Source {
     /// The model with its external data brought in.
     pub fn whole(&self) -> Result<proto::Model> {
         let mut model = proto::Model { graph: Some(self.graph.clone()), ..self.model.clone() };
-        let (mut graphs, mut nodes): (Vec<_>, Vec<_>) = (model.graph.iter_mut().collect(), Vec::new());
+        let mut graphs: Vec<_> = model.graph.iter_mut().collect();
+        let mut nodes = Vec::new();
         nodes.extend(model.functions.iter_mut().flat_map(|function| &mut function.node));
         while !(graphs.is_empty() && nodes.is_empty()) {
             for graph in graphs.drain(..) {

@@ -35,7 +35,8 @@ fn with(conv: &Conv, integer: Integer, inputs: Vec<Value>) -> Rewrite {
 }
 
 pub(super) fn take_bytes(matcher: &Matcher, node: &Node) -> Rewrite {
-    let (Op::Conv(conv), mut inputs) = (&node.op, node.inputs.clone()) else { return None };
+    let Op::Conv(conv) = &node.op else { return None };
+    let mut inputs = node.inputs.clone();
     let Some(integer) = conv.integer else {
         let (bytes, input) = check(matcher.nodes, conv, &inputs[0]).ok()?;
         inputs[0] = bytes.clone();
@@ -47,7 +48,8 @@ pub(super) fn take_bytes(matcher: &Matcher, node: &Node) -> Rewrite {
 }
 
 pub(super) fn absorb_padding(matcher: &Matcher, node: &Node) -> Rewrite {
-    let (Op::Conv(conv), mut inputs) = (&node.op, node.inputs.clone()) else { return None };
+    let Op::Conv(conv) = &node.op else { return None };
+    let mut inputs = node.inputs.clone();
     let zero = conv.integer?.input.zero;
     let mut conv = conv.clone();
     inputs[0] = absorb_zero_padding(&mut conv, matcher.sole(&inputs[0])?, zero.into())?.clone();

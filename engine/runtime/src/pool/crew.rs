@@ -155,7 +155,7 @@ impl Crew {
     }
 }
 
-/// `RUSTFLAGS="--cfg loom" cargo test --release -p edge-runtime --lib crew` tries every interleaving.
+/// `cargo test -p edge-loom` tries every interleaving.
 #[cfg(all(test, loom))]
 mod tests {
     use loom::cell::UnsafeCell;

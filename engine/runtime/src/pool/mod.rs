@@ -271,7 +271,7 @@ impl Workers for Team<'_> {
     }
 }
 
-#[cfg(all(test, not(loom)))]
+#[cfg(test)]
 mod tests {
     use std::hint::black_box;
     use std::sync::Barrier;

@@ -17,8 +17,8 @@ use crate::tensor::find;
 use crate::twins::{Difference, Twin};
 use crate::{Input, Key, Model, Output, Pool};
 
-/// Runs a model. It owns the inputs, the outputs and all working memory, and once it exists nothing that it does
-/// allocates, on any thread, even when it fails.
+/// Runs a model. It owns the inputs, the outputs and all working memory, and once it exists only [`Self::record`]
+/// allocates. No run does, on any thread, even when it fails.
 ///
 /// A session may move between threads. To run a model on several threads at once, give each its own session.
 pub struct Session {

@@ -64,7 +64,8 @@ impl Requantizer {
         let finish = &self.finish;
         let width = VECTORS * S::LANES;
         let count = channels.len();
-        // SAFETY: the caller's contract; only the last vector of the scales and of the residual can be partial.
+        // SAFETY: `finish_integers` checked that the scales and the residual have these channels. `VECTORS` is the
+        // fewest that hold them, so only the last is partial.
         unsafe {
             let mut scales = [s.splat(0.0); VECTORS];
             for v in 0..VECTORS {
@@ -125,7 +126,7 @@ unsafe fn scaled<S: Narrow, const VECTORS: usize>(
     mut scales: [S::Vector; VECTORS],
 ) -> [S::Vector; VECTORS] {
     for v in 0..VECTORS {
-        // SAFETY: the caller's contract.
+        // SAFETY: `v` is below `VECTORS`, and a row of sums has so many whole vectors.
         scales[v] = s.to_floats(unsafe { s.load_words(sums.add(v * S::LANES), S::LANES) }) * scales[v];
     }
     scales

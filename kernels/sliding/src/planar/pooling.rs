@@ -37,7 +37,7 @@ impl PlanarPool {
         for (line, xs) in geometry.output.segments(pixels) {
             let scale = scale / (taps(0, line[1]) * taps(1, line[2])).max(1) as f32;
             let is_partial = |&x: &usize| taps(2, x) < window.size[2];
-            // SAFETY: the caller's contract.
+            // SAFETY: the segments together are the pixels, for each of which the caller has a factor.
             unsafe {
                 std::slice::from_raw_parts_mut(factors, xs.len()).fill(scale / window.size[2] as f32);
                 for x in xs.clone().take_while(is_partial).chain(xs.clone().rev().take_while(is_partial)) {
@@ -56,7 +56,8 @@ impl PlanarPool {
         let is_max = self.pooling == Pooling::Max;
         let &Chunk { ref pixels, rows, spare: results, .. } = chunk;
         let taps = planes.depth();
-        // SAFETY: the caller's contract; rows hold four whole vectors.
+        // SAFETY: the results and the factors are two of the spare rows. A row is a multiple of `CHUNK_STEP`, and so
+        // of four vectors.
         unsafe {
             let factors = results.add(planes.scratch.chunk);
             if let Pooling::Average { counted_pads, scale, .. } = self.pooling {
