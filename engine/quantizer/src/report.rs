@@ -63,9 +63,9 @@ pub(super) struct Difference {
 impl Difference {
     pub fn with(mut self, exact: &[f32], rough: &[f32]) -> Self {
         for (exact, rough) in exact.iter().zip(rough).map(|(&exact, &rough)| (f64::from(exact), f64::from(rough))) {
-            self.count = self.count + 1.0;
-            self.sum = self.sum + exact;
-            self.squares = self.squares + exact * exact;
+            self.count += 1.0;
+            self.sum += exact;
+            self.squares += exact * exact;
             self.squared_errors += (exact - rough).powi(2);
         }
         self
@@ -119,7 +119,7 @@ pub(super) fn compare(
             agreement.elements = [agreement.elements[0] + exact.len(), agreement.elements[1] + rough.len()];
             if shape == pair[1].shape() {
                 agreement.difference = agreement.difference.with(&exact, &rough);
-                agreement.same_shapes = agreement.same_shapes + 1;
+                agreement.same_shapes += 1;
             }
             let is_row = exact.len() > 1 && shape.contains(&exact.len()) && agreement.same_best.is_some() == (done > 0);
             let best = |scores: &[f32]| (0..scores.len()).max_by(|&a, &b| scores[a].total_cmp(&scores[b]));

@@ -142,7 +142,7 @@ impl Recorder {
             steps: &[],
         };
         self.runs[place] = (record, steps.min(self.most_steps));
-        self.ended = self.ended + 1;
+        self.ended += 1;
     }
 
     pub fn get(&self, age: usize) -> Option<RunRecord<'_>> {

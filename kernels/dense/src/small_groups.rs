@@ -19,7 +19,7 @@ const DISTANCES: usize = 4;
 pub static SMALL_GROUPS: Algorithm = Algorithm {
     name: "small groups",
     weights: &PANELS,
-    supports: supports,
+    supports,
     cost: |processor, shape| cost::defined(processor.kernels, shape),
     scratch_bound: |processor, shape| Scratch::new(processor.kernels, &blocking(processor.kernels, shape)).bytes,
     construct: |call, delivery| SmallGroups::new(call).map(|kernel| delivery.send(kernel)),

@@ -139,13 +139,15 @@ fn reductions_match_plain_loops() {
 
 #[test]
 fn operations_along_an_axis_match_plain_loops() {
+    let turn = std::cell::Cell::new(0);
     let kernels = check_on_views(150, |random, w, name, x, axis| {
         let along = |axis: usize, value: &dyn Fn(&[f64], usize) -> f64| {
             Tensor::from_fn(&x.shape, |at| value(&x.line(at, axis), at[axis]))
         };
         let softmax = |line: &[f64], at: usize| line[at].exp() / line.iter().map(|value| value.exp()).sum::<f64>();
         let mut shape = x.shape.clone();
-        match random.u8(..8) {
+        // In turns, so that a few cases reach every kernel.
+        match turn.replace(turn.get() + 1) % 8 {
             0 => (node!(w, "Softmax", [name], axis = Int(axis as i64)), along(axis, &softmax)),
             1 => (node!(w, "LogSoftmax", [name], axis = Int(axis as i64)), along(axis, &softmax).map(f64::ln)),
             2 => {

@@ -152,7 +152,7 @@ impl Counts {
             };
             let formula = self.table[count as usize];
             match formula.function {
-                Some(function) if function == Binary::Mul => pending.extend([formula.left, formula.right]),
+                Some(Binary::Mul) => pending.extend([formula.left, formula.right]),
                 // A measured count has the same form as the number zero.
                 None if formula.initial != 0 => number = number.checked_mul(formula.initial)?,
                 _ => counts.push(count),

@@ -162,15 +162,15 @@ pub fn reshape_groups(from: &[Size], to: &[Size]) -> Option<Vec<(Range<usize>, R
     while a < from.len() || b < to.len() {
         let starts = (a, b);
         let mut products = (from.get(a)?.upper_bound(), to.get(b)?.upper_bound());
-        a = a + 1;
-        b = b + 1;
+        a += 1;
+        b += 1;
         while products.0 != products.1 {
             if products.0 < products.1 {
-                products.0 = products.0 * from.get(a)?.upper_bound();
-                a = a + 1;
+                products.0 *= from.get(a)?.upper_bound();
+                a += 1;
             } else {
-                products.1 = products.1 * to.get(b)?.upper_bound();
-                b = b + 1;
+                products.1 *= to.get(b)?.upper_bound();
+                b += 1;
             }
         }
         groups.push((starts.0..a, starts.1..b));

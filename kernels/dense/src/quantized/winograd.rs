@@ -39,8 +39,8 @@ const MIN_CHANNELS: usize = 32;
 pub static INTEGER_WINOGRAD: Algorithm = Algorithm {
     name: "integer Winograd",
     weights: &PANELS,
-    supports: supports,
-    cost: cost,
+    supports,
+    cost,
     scratch_bound: |processor, shape| ScratchParts::new(processor.kernels, shape).bytes,
     construct: |call, delivery| IntegerWinograd::new(call).map(|kernel| delivery.send(kernel)),
 };

@@ -62,6 +62,12 @@ struct Shelves<L: Floats> {
     spare: *mut L::Element,
 }
 
+/// A tile, and its row of each shelf.
+struct Shelved {
+    corner: Corner,
+    index: usize,
+}
+
 struct Scratch {
     /// The most tiles in a block.
     block_tiles: usize,
@@ -177,15 +183,8 @@ impl Winograd {
                     #[inline(always)]
                     || {
                         for (index, tile) in block.enumerate() {
-                            self.gather::<L, TILE>(
-                                l,
-                                inputs,
-                                output,
-                                self.tiles.corner(tile),
-                                &shelves,
-                                index,
-                                own.clone(),
-                            );
+                            let tile = Shelved { corner: self.tiles.corner(tile), index };
+                            self.gather::<L, TILE>(l, inputs, output, tile, &shelves, own.clone());
                         }
                     },
                 );
@@ -304,9 +303,8 @@ impl Winograd {
         l: L,
         inputs: &[Address],
         output: Address,
-        corner: Corner,
+        Shelved { corner, index }: Shelved,
         shelves: &Shelves<L>,
-        index: usize,
         channels: Range<usize>,
     ) {
         let Geometry { window, output: image, .. } = &self.tiles.geometry;

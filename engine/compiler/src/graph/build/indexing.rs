@@ -91,7 +91,7 @@ impl Builder {
             data.dtype
         );
         let values = self.broadcast(values, &addresses.shape)?;
-        let indexing = Indexing { combine: combine.map(|function| function), ..addresses.indexing };
+        let indexing = Indexing { combine, ..addresses.indexing };
         self.push(
             Op::step(StepOp::Scatter(indexing)),
             [data, &values, &addresses.indices],
@@ -136,7 +136,7 @@ impl Builder {
     /// The positions of the best `count` elements along the axis, best first.
     pub fn rank_elements(&self, x: &Value, ranking: Ranking, count: Size) -> Result<Value> {
         let mut shape = x.shape.clone();
-        let axis = ranking.axis as usize;
+        let axis = ranking.axis;
         self.require(
             self.size(Binary::LessEqual, count, shape[axis]),
             "there are fewer elements than it is to choose",

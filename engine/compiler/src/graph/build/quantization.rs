@@ -38,8 +38,8 @@ impl Builder {
         if let Op::Step { op: StepOp::Pool(pool @ PoolStep { average: true, .. }), .. } = &mut node.op
             && let Some((bytes, own)) = self.dequantized(&node.inputs[0])
         {
-            pool.input_zero = own.zero.into();
-            pool.output = Some(Scaling { factor: own.scale / grid.scale, zero: grid.zero.into() });
+            pool.input_zero = own.zero;
+            pool.output = Some(Scaling { factor: own.scale / grid.scale, zero: grid.zero });
             node.inputs[0] = bytes;
         } else if node.op.moved_inputs() > 0 && self.is_moved_from_bytes(x, &mut grids, &mut { SEARCH_BUDGET }) {
             for input in node.inputs.iter_mut().take(node.op.moved_inputs()) {

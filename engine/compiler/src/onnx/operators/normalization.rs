@@ -110,7 +110,7 @@ fn lp_norm(c: &Call) -> Result<Value> {
 
 fn local_response(c: &Call) -> Result<Value> {
     let x = c.input(0)?;
-    let size = c.positive("size", None)? as usize;
+    let size = c.positive("size", None)?;
     let lrn =
         Response { size, alpha: c.float("alpha", 1e-4)?, beta: c.float("beta", 0.75)?, bias: c.float("bias", 1.0)? };
     c.require_float(x)?;

@@ -39,8 +39,8 @@ fn pool(c: &Call, x: &Value, whole: PoolStep, output: &[usize]) -> Result<Value>
     let mut separate_taps = 0.0;
     let mut pixels = 1.0;
     for axis in &whole.window {
-        separate_taps = separate_taps + pixels * f64::from(axis.size + 2);
-        pixels = pixels * f64::from(axis.stride);
+        separate_taps += pixels * f64::from(axis.size + 2);
+        pixels *= f64::from(axis.stride);
     }
     // With few channels, only the last axis leaves vectors part empty, so it goes last, when least is left.
     let is_narrow = x.shape[1].capacity() <= 8 && taps > 4.0;
