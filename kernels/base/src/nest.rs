@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use edge_vocabulary::MAX_RANK;
+use edge_vocabulary::{MAX_RANK, sort_axes};
 
 /// One loop: its length and each operand's stride.
 #[derive(Clone, Copy, Debug)]
@@ -32,7 +32,7 @@ impl<const N: usize> Nest<N> {
     /// Visits elements in the memory order of the first operand.
     pub fn new(dims: &[usize], strides: [&[isize]; N]) -> Self {
         let mut loops = Self::unmerged(dims, strides);
-        loops.0.sort_unstable_by_key(|each| std::cmp::Reverse(each.strides[0].unsigned_abs()));
+        sort_axes(&mut loops.0, |each| std::cmp::Reverse(each.strides[0].unsigned_abs()));
         loops.merged()
     }
 

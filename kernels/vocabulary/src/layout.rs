@@ -86,3 +86,14 @@ impl Layout {
         dims
     }
 }
+
+/// A stable sort for a tensor's few axes. Each use of the library's would add 5 KB to firmware.
+pub fn sort_axes<T, K: Ord>(axes: &mut [T], key: impl Fn(&T) -> K) {
+    for end in 1..axes.len() {
+        let mut place = end;
+        while place > 0 && key(&axes[place]) < key(&axes[place - 1]) {
+            axes.swap(place, place - 1);
+            place -= 1;
+        }
+    }
+}

@@ -19,7 +19,7 @@ mod window;
 pub use convolution::{Convolution, Epilogue, Packing, Quantization, Requantization, Rounding, slot};
 pub use dtype::DType;
 pub use functions::{Binary, Function, Instruction, MAX_INSTRUCTIONS, MAX_MAP_INPUTS, Reduction, Unary};
-pub use layout::{Dims, Layout, MAX_RANK, Strides};
+pub use layout::{Dims, Layout, MAX_RANK, Strides, sort_axes};
 pub use panels::{DEPTH_STEP, Panels};
 pub use parameters::{Alignment, Border, Indexing, Interpolation, Ranking, Response, Sampling, Suppression};
 pub use processor::{Caches, Core, KernelSet, Processor};

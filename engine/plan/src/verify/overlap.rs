@@ -1,6 +1,6 @@
 //! Proofs that strided views share no element. They may fail to find one, but never give a wrong one.
 
-use edge_vocabulary::Layout;
+use edge_vocabulary::{Layout, sort_axes};
 
 use crate::operand::reach;
 
@@ -8,7 +8,7 @@ use crate::operand::reach;
 fn axes(layout: &Layout) -> Vec<(i128, i128)> {
     let all = layout.dims.iter().zip(&layout.strides).map(|(&size, &stride)| (size as i128, (stride as i128).abs()));
     let mut axes: Vec<_> = all.filter(|&(size, _)| size > 1).collect();
-    axes.sort_unstable_by_key(|&(_, stride)| stride);
+    sort_axes(&mut axes, |&(_, stride)| stride);
     axes
 }
 
@@ -45,7 +45,7 @@ pub(super) fn are_disjoint(a: (i64, &Layout), b: (i64, &Layout)) -> bool {
         span(a.1, period) < distance && distance + span(b.1, period) < period
     };
     let mut strides: Vec<_> = axes(a.1).into_iter().chain(axes(b.1)).map(|(_, stride)| stride).collect();
-    strides.sort_unstable_by(|a, b| b.cmp(a));
+    sort_axes(&mut strides, |&stride| -stride);
     let mut period = 0;
     // A period longer than any buffer compares the plain ranges.
     apart(1 << 100)

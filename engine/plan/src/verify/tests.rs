@@ -126,6 +126,7 @@ fn ports_that_differ_from_the_model() {
     refuses("has an offset", |plan| plan.outputs[0] = Operand { offset: 15, strides: vec![-1], ..view(OUTPUT) });
     refuses("is shifted", |plan| plan.outputs[0].shifts.push(SHIFT));
     refuses("an input has a counted axis", |plan| plan.inputs[0].counted.push(COUNTED));
+    refuses("a count that does not exist", |plan| plan.outputs[0].counted.push(Counted { axis: 0, count: 1 }));
     accepts(|plan| plan.outputs[0].counted.push(COUNTED));
 }
 
