@@ -177,7 +177,9 @@ mod tests {
 
     fn with_helpers(helpers: usize, poster: fn(&Crew, &Cells)) {
         let mut model = loom::model::Builder::new();
-        model.preemption_bound = Some(if helpers == 1 { 5 } else { 2 });
+        // `LOOM_MAX_PREEMPTIONS` may ask for a shorter run.
+        let most = model.preemption_bound.unwrap_or(5);
+        model.preemption_bound = Some(if helpers == 1 { most } else { most / 2 });
         model.check(move || {
             let crew = Arc::new(Crew::new(Duration::ZERO));
             let start = |thread| {
