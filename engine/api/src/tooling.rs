@@ -90,13 +90,7 @@ pub fn step_details(model: &Model, batch: usize) -> Vec<StepDetails> {
 
 pub fn arena_buffers(model: &Model, batch: usize) -> Vec<ArenaBuffer> {
     let plan = plan_at(model, batch);
-    let mut lifetimes = vec![None; plan.buffers.len()];
-    for (index, step) in plan.steps.iter().enumerate() {
-        for buffer in step.operands().filter_map(|operand| operand.buffer) {
-            lifetimes[buffer as usize].get_or_insert((index, index)).1 = index;
-        }
-    }
-    let in_arena = plan.buffers.iter().zip(lifetimes).filter(|(buffer, _)| buffer.region == Region::Arena);
+    let in_arena = plan.buffers.iter().zip(plan.lifetimes()).filter(|(buffer, _)| buffer.region == Region::Arena);
     in_arena
         .filter_map(|(buffer, lifetime)| {
             lifetime.map(|(first, last)| ArenaBuffer {

@@ -77,6 +77,19 @@ pub struct Plan {
 
 message!(Plan { batch = 1, inputs = 2, outputs = 3, buffers = 4, counts = 5, steps = 6, arena_bytes = 7, device_bytes = 8 });
 
+impl Plan {
+    /// The first and the last step that name each buffer. The verifier works that out for itself.
+    pub fn lifetimes(&self) -> Vec<Option<(usize, usize)>> {
+        let mut lifetimes = vec![None; self.buffers.len()];
+        for (index, step) in self.steps.iter().enumerate() {
+            for buffer in step.operands().filter_map(|operand| operand.buffer) {
+                lifetimes[buffer as usize].get_or_insert((index, index)).1 = index;
+            }
+        }
+        lifetimes
+    }
+}
+
 coded_enum! {
     /// A separate allocation. Each input and each output has a region of its own.
     Region { Arena = 0, Weights = 1, Input = 2, Output = 3, }

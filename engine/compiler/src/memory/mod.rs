@@ -13,19 +13,8 @@ use edge_plan::{Memory, Operand, Plan, Region, Result};
 
 use self::packing::Block;
 
-/// The first and the last step that name each buffer.
-fn lifetimes(plan: &Plan) -> Vec<Option<(usize, usize)>> {
-    let mut lifetimes = vec![None; plan.buffers.len()];
-    for (index, step) in plan.steps.iter().enumerate() {
-        for buffer in step.operands().filter_map(|operand| operand.buffer) {
-            lifetimes[buffer as usize].get_or_insert((index, index)).1 = index;
-        }
-    }
-    lifetimes
-}
-
 fn overwrite_dying_inputs(plan: &mut Plan) {
-    let mut lifetimes = lifetimes(plan);
+    let mut lifetimes = plan.lifetimes();
     let mut merged: Vec<_> = (0..plan.buffers.len() as u32).collect();
     for (index, step) in plan.steps.iter_mut().enumerate() {
         for buffer in step.operands_mut().filter_map(|operand| operand.buffer.as_mut()) {
@@ -55,7 +44,7 @@ fn overwrite_dying_inputs(plan: &mut Plan) {
 }
 
 fn drop_unused_buffers(plan: &mut Plan) {
-    let lifetimes = lifetimes(plan);
+    let lifetimes = plan.lifetimes();
     let mut kept = Vec::new();
     let mut numbers = Vec::new();
     for (buffer, lifetime) in plan.buffers.iter().zip(lifetimes) {
@@ -76,7 +65,7 @@ pub fn place(plan: &mut Plan, overwrite: bool) -> Result<()> {
         overwrite_dying_inputs(plan);
     }
     drop_unused_buffers(plan);
-    let lifetimes = lifetimes(plan);
+    let lifetimes = plan.lifetimes();
     let mut is_shared = vec![false; plan.buffers.len()];
     for operand in plan.steps.iter().filter(|step| !step.is_on_gpu()).flat_map(|step| step.operands()) {
         if let Some(buffer) = operand.buffer {
