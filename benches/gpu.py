@@ -1,11 +1,13 @@
 """Checks whole networks on this machine's GPU, and times them beside PyTorch with cuDNN and CUDA graphs.
 
 It builds its own networks, with seeded weights, and needs no network. `--module FILE:CLASS:SHAPE[,SHAPE]` adds one.
+ResNet-50 also runs in INT8, which is checked against edge-run's CPU and timed beside PyTorch's FP16.
 """
 
 import argparse
 import json
 import multiprocessing
+import os
 import re
 import runpy
 import statistics
@@ -22,7 +24,9 @@ import torch
 import torchvision
 from torch import nn
 
-LIMITS = {"fp32": 1e-3, "fp16": 3e-2}
+LIMITS = {"fp32": 1e-3, "fp16": 3e-2, "int8": 3e-2}
+# The speed-up to reach, by whether the batch is one.
+GOALS = {True: 1.3, False: 1.0}
 
 
 @dataclass
@@ -34,6 +38,10 @@ class Case:
     @property
     def name(self) -> str:
         return f"{self.network}_x{self.shapes[0][0]}"
+
+    @property
+    def precisions(self) -> list[str]:
+        return [precision for precision in LIMITS if precision != "int8" or self.network == "resnet50"]
 
     def build(self) -> tuple[nn.Module, list[torch.Tensor]]:
         torch.manual_seed(0)
@@ -74,7 +82,7 @@ def settle(network: nn.Module, inputs: list[torch.Tensor]) -> None:
 
 def torch_ms(case: Case, precision: str) -> float:
     """The better of PyTorch's two layouts."""
-    dtype, best = torch.float16 if precision == "fp16" else torch.float32, float("inf")
+    dtype, best = torch.float32 if precision == "fp32" else torch.float16, float("inf")
     network, inputs = case.build()
     network, inputs = network.eval().to("cuda", dtype), [x.to("cuda", dtype) for x in inputs]
     for is_channels_last in (False, True):
@@ -98,12 +106,18 @@ def torch_ms(case: Case, precision: str) -> float:
 @dataclass
 class Race:
     engine: str
-    work: Path
+        work: Path
+    # A folder whose libcuda.so stands before the real one.
+    driver: str | None
 
     def edge_run(self, *words: object) -> str:
-        return subprocess.run([self.engine, *map(str, words)], check=True, stdout=subprocess.PIPE, text=True).stdout
+        libraries = os.pathsep.join(filter(None, [self.driver, os.environ.get("LD_LIBRARY_PATH")]))
+        command, environment = [self.engine, *map(str, words)], {**os.environ, "LD_LIBRARY_PATH": libraries}
+        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, env=environment).stdout
 
-    def export(self, case: Case) -> None:
+def export(self, case: Case) -> None:
+        if (self.work / case.name / "expected.npy").exists():
+            return
         torch.set_num_threads(2)
         (network, inputs), folder = case.build(), self.work / case.name
         folder.mkdir(parents=True, exist_ok=True)
@@ -111,8 +125,18 @@ class Race:
         torch.onnx.export(network, tuple(inputs), folder / "model.onnx", opset_version=17, dynamo=False)
         for index, tensor in enumerate(inputs):
             np.save(folder / f"input_{index}.npy", tensor.numpy())
+        if "int8" in case.precisions:
+            self.quantize(folder, inputs[0])
         results = network(*inputs)
         np.save(folder / "expected.npy", (results[0] if isinstance(results, tuple) else results).numpy())
+
+    def quantize(self, folder: Path, example: torch.Tensor) -> None:
+        samples, model = folder / "calibration", folder / "int8.onnx"
+        samples.mkdir(exist_ok=True)
+        for index in range(4):
+            np.save(samples / f"{index}.npy", torch.randn_like(example).numpy())
+        self.edge_run("quantize", folder / "model.onnx", "--calibration", samples, "-o", model, "--float-budget", 0)
+        self.edge_run("run", model, "--input", folder / "input_0.npy", "--output-dir", folder / "int8_on_cpu")
 
     def on_inputs(self, command: str, case: Case, precision: str, *words: object) -> str:
         folder = self.work / case.name
@@ -120,12 +144,13 @@ class Race:
         return self.edge_run(command, folder / f"{precision}.edge", "--device", "cuda", *inputs, *words)
 
     def compile_and_check(self, case: Case, precision: str, *flags: str) -> float:
-        """The error against PyTorch's FP32 result on the CPU."""
-        folder = self.work / case.name
-        files = [folder / "model.onnx", "-o", folder / f"{precision}.edge"]
-        self.edge_run("compile", *files, "--device", "cuda", "--precision", precision, *flags)
+        """The error against the result on the CPU."""
+        folder, is_integer = self.work / case.name, precision == "int8"
+        files = [folder / ("int8.onnx" if is_integer else "model.onnx"), "-o", folder / f"{precision}.edge"]
+        self.edge_run("compile", *files, "--device", "cuda", "--precision", "fp16" if is_integer else precision, *flags)
         self.on_inputs("run", case, precision, "--output-dir", folder / precision)
-        found, expected = np.load(folder / precision / "output_0.npy"), np.load(folder / "expected.npy")
+        found = np.load(folder / precision / "output_0.npy")
+        expected = np.load(folder / ("int8_on_cpu/output_0.npy" if is_integer else "expected.npy"))
         return float(np.linalg.norm(found - expected) / np.linalg.norm(expected - expected.mean()))
 
 
@@ -135,6 +160,7 @@ def main() -> int:
     parser.add_argument("--module", action="append", default=[])
     parser.add_argument("--only", default="", help="a pattern of the names to run")
     parser.add_argument("--keep", type=Path, help="a folder in which to leave the models")
+    parser.add_argument("--driver", help="a folder with a libcuda.so that limits the GPU; PyTorch is then left out")
     parser.add_argument("--tune", action="store_true", help="compile with --tune")
     parser.add_argument("--no-timing", action="store_true", help="as on the stand-in driver")
     args = parser.parse_args()
@@ -142,9 +168,9 @@ def main() -> int:
     # TF32 would be another precision.
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
     chosen = [case for case in cases(args.module) if re.search(args.only, case.name)]
-    entries, passed = [(case, precision) for case in chosen for precision in LIMITS], bool(chosen)
+    entries, passed = [(case, precision) for case in chosen for precision in case.precisions], bool(chosen)
     with tempfile.TemporaryDirectory() as folder:
-        race = Race(args.engine, args.keep or Path(folder))
+        race = Race(args.engine, args.keep or Path(folder), args.driver)
         with multiprocessing.get_context("fork").Pool() as pool:
             pool.map(race.export, chosen, 1)
             errors = pool.starmap(race.compile_and_check, entries, 1)
@@ -155,8 +181,11 @@ def main() -> int:
             row = f"{case.name:20} {precision}  error {error:.1e}"
             if not args.no_timing:
                 ours = json.loads(race.on_inputs("bench", case, precision, "--json", "--runs", 50))["latency_ms"]["p50"]
-                theirs = torch_ms(case, precision)
-                row += f"  edge-run {ours:8.3f} ms  PyTorch {theirs:8.3f} ms  speed-up {theirs / ours:.2f}"
+                row += f"  edge-run {ours:8.3f} ms"
+            if not args.no_timing and not args.driver:
+                theirs, goal = torch_ms(case, precision), GOALS[case.shapes[0][0] == 1]
+                row += f"  PyTorch {theirs:8.3f} ms  speed-up {theirs / ours:.2f}"
+                row += f", {'meets' if theirs / ours >= goal else 'MISSES'} {goal}"
             print(row, flush=True)
     return int(not passed)
 

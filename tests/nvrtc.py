@@ -1,6 +1,7 @@
-"""Compiles models' CUDA kernels with the real NVRTC for each Jetson GPU, and fails if a convolution spills registers.
+"""Compiles models' CUDA kernels with the real NVRTC for each Jetson GPU, and fails if one spills registers.
 
-Needs no GPU. `--nvrtc` is a folder with libnvrtc.so; `ptxas` comes from the PyPI package nvidia-cuda-nvcc-cu12.
+Needs no GPU. `--nvrtc` is a folder with libnvrtc.so; `ptxas` comes from the PyPI package nvidia-cuda-nvcc-cu12, or for
+NVRTC 13 and Thor from nvidia-cuda-nvcc.
 """
 
 import argparse
@@ -12,10 +13,10 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-MULTIPROCESSORS = {53: 1, 62: 2, 72: 6, 87: 8}
+MULTIPROCESSORS = {53: 1, 62: 2, 72: 6, 87: 8, 110: 20}
 PROFILE = """description = "A GPU with the newest driver"
 features = []
-gpu = {{ architecture = {}, multiprocessors = {}, jetpacks = [{{ version = "any", cuda = [13, 0] }}] }}
+gpu = {{ architecture = {}, multiprocessors = {}, jetpacks = [{{ version = "any", cuda = [13, 99] }}] }}
 """
 
 
@@ -46,7 +47,7 @@ def main():
     parser.add_argument("--nvrtc", required=True)
     parser.add_argument("--engine", default="target/release/edge-run")
     parser.add_argument("--ptxas", default=next(Path(sys.prefix).glob("lib/*/*/nvidia/cuda_nvcc/bin/ptxas"), "ptxas"))
-    parser.add_argument("--architectures", type=int, nargs="+", default=MULTIPROCESSORS, choices=MULTIPROCESSORS)
+    parser.add_argument("--architectures", type=int, nargs="+", default=[53, 62, 72, 87], choices=MULTIPROCESSORS)
     parser.add_argument("--flags", type=str.split, default=[], help="for edge-run compile, in one word")
     args = parser.parse_args()
     jobs, passed = [(model, architecture) for model in args.models for architecture in args.architectures], True

@@ -1,7 +1,9 @@
 // The functions of a stand-in libcuda. All of them exist in CUDA 10.2, so in every JetPack, and it has no others.
 // CUDA_SIM_MEMORY limits its memory, CUDA_SIM_FAIL makes every launch fail, and CUDA_SIM_INIT is cuInit's error.
+// With CUDA_SIM_DISCRETE, it says that it has memory of its own.
 
 #include <chrono>
+#include <cstring>
 #include <mutex>
 #include <set>
 
@@ -43,7 +45,8 @@ static Result finish(Stream* stream) {
     has_failed |= !stream->pending.empty() && getenv("CUDA_SIM_FAIL");
     for (const Launch& launch : stream->pending) {
         if (launch.event) *launch.event = std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now().time_since_epoch()).count();
-        else if (!has_failed) execute(launch);
+        else if (launch.copy.to) memcpy(launch.copy.to, launch.copy.from, launch.copy.bytes);
+        else if (!has_failed) has_failed = !execute(launch);
     }
     *stream = {};
     return has_failed ? LAUNCH_FAILED : SUCCESS;
@@ -71,7 +74,7 @@ Result cuDevicePrimaryCtxRetain(void** context, int) { return give<void*>(contex
 Result cuDeviceGetAttribute(int* value, int attribute, int) {
     switch (attribute) {
         case 16: return give(value, MULTIPROCESSORS);
-        case 18: return give(value, 1);
+        case 18: return give<int>(value, !getenv("CUDA_SIM_DISCRETE"));
         case 75: return give(value, ARCHITECTURE / 10);
         case 76: return give(value, ARCHITECTURE % 10);
         case 88: return give<int>(value, CONCURRENT_ACCESS);
@@ -92,7 +95,7 @@ Result cuMemAlloc_v2(uint64_t* address, size_t bytes) {
     return call([&] { note("allocate"); return allocate(address, bytes, Kind::Device, false); });
 }
 Result cuMemAllocManaged(uint64_t* address, size_t bytes, unsigned flags) {
-    return call([&] { note("allocate"); return allocate(address, bytes, Kind::Managed, flags == 1); });
+    return call([&] { note("manage"); return allocate(address, bytes, Kind::Managed, flags == 1); });
 }
 Result cuMemHostAlloc(uint64_t* address, size_t bytes, unsigned) {
     return call([&] { note("pin"); return allocate(address, bytes, Kind::Pinned, false); });
@@ -102,6 +105,14 @@ Result cuMemFree_v2(uint64_t address) { return call([&] { return release(address
 Result cuMemFreeHost(uint64_t address) { return call([&] { return release(address, true); }); }
 Result cuMemcpyHtoD_v2(uint64_t address, const void* source, size_t bytes) {
     return call([&] { note("copy"); return upload(address, source, bytes); });
+}
+
+Result cuMemcpyHtoDAsync_v2(uint64_t address, const void* source, size_t bytes, Stream* stream) {
+    return call([&] {
+        if (!stream->capture) note("copy");
+        (stream->capture ? *stream->capture : stream->pending).push_back({nullptr, 0, 0, {}, nullptr, {(void*)address, source, bytes}});
+        return SUCCESS;
+    });
 }
 
 Result cuStreamCreate(Stream** stream, unsigned) { return call([&] { return give(stream, *streams.insert(new Stream).first); }); }
@@ -137,7 +148,7 @@ Result cuLaunchKernel(Function* function, unsigned blocks, unsigned blocks_y, un
         // A thread may take 256 registers, and a block on a Nano or a TX2 has 32,768.
         const unsigned most_threads = ARCHITECTURE < 70 ? 128 : 256;
         const bool is_flat = blocks_y * blocks_z * threads_y * threads_z == 1 && shared_bytes == 0 && !extra;
-        if (!stream || !is_flat || blocks == 0 || blocks >= 1u << 31 || threads == 0 || threads > most_threads) return INVALID_VALUE;
+        if (!stream || !is_flat || blocks == 0 || blocks >= 1u << 31 || threads == 0 || threads % 32 != 0 || threads > most_threads) return INVALID_VALUE;
         if (!stream->capture) note("kernel");
         (stream->capture ? *stream->capture : stream->pending).push_back({function, blocks, threads, {*arguments, *arguments + function->argument_bytes}});
         return SUCCESS;

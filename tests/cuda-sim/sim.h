@@ -13,14 +13,17 @@ enum Result {
 };
 
 // Before Thor, the CPU faults on managed memory that the GPU may be using.
-constexpr bool CONCURRENT_ACCESS = ARCHITECTURE >= 110;
+#define CONCURRENT_ACCESS (ARCHITECTURE >= 110)
 
 struct Module;
+struct RunningBlock;
 
 struct Function {
-    Module* module;
+    std::string name;
     void (*run)(const void* arguments);
     size_t argument_bytes;
+    // Its module's `threadIdx` and `blockIdx`.
+    unsigned *thread, *block;
 };
 
 struct Launch {
@@ -29,6 +32,8 @@ struct Launch {
     std::vector<char> arguments;
     // In place of a kernel: an event, which takes the time.
     double* event = nullptr;
+    // Or a copy.
+    struct { void* to; const void* from; size_t bytes; } copy = {};
 };
 
 // Work is put off until someone waits for it, so that a missing wait shows.
@@ -48,8 +53,11 @@ Result upload(uint64_t address, const void* source, size_t bytes);
 // Opens to the GPU what `running` may use or, if that is null, opens to the CPU what it may touch now.
 void protect(Stream* running, bool any_is_busy);
 
-// kernels.cpp
+// modules.cpp
 Result load_module(Module** module, const char* image);
 Result find_function(Function** function, Module* module, const char* name);
 void unload_module(Module* module);
-void execute(const Launch& launch);
+
+// block.cpp. `execute` is false if the kernel made a mistake.
+RunningBlock* running_block();
+bool execute(const Launch& launch);

@@ -44,6 +44,15 @@ pub fn uniform_layer(weight: f64) -> Vec<u8> {
     finish(w, &[&y])
 }
 
+/// One padded layer, which is deep and wide enough for a GPU's main loop to take many trips.
+pub fn square_layer() -> Vec<u8> {
+    let mut w = Writer::default();
+    let x = w.input("x", DType::F32, &[1, 64, 16, 16]);
+    let weights = Tensor::random(&mut Rng::with_seed(0), &[64, 64, 3, 3], 0.1).store(&mut w);
+    let y = node!(w, "Conv", [x, weights], pads = Ints(&[1; 4]));
+    finish(w, &[&y])
+}
+
 /// Needs each feature that the first format lacks. Its input is that of [`sampler`].
 pub fn newer_features() -> Vec<u8> {
     let mut w = writer_for(&[&sampler_input()]);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use edge_boards::{Board, Target};
-use edge_compiler::{Compiled, Precision, ShapeSpec, onnx};
+use edge_compiler::{Compiled, Precision, Probe, ShapeSpec, onnx};
 use edge_plan::{Memory, Verified, ensure, error, file};
 use edge_vocabulary::KernelSet;
 
@@ -22,6 +22,8 @@ pub(crate) struct Compiling {
     prefer_size: bool,
     precision: Option<Precision>,
     keep_fp32: BTreeSet<String>,
+    tile_rank: usize,
+    gpu_architecture: Option<u32>,
 }
 
 /// These need the feature `onnx`.
@@ -81,6 +83,22 @@ impl Options {
     #[must_use]
     pub fn tune(mut self, threads: usize) -> Self {
         self.compiling.tune = Some(threads);
+        self
+    }
+
+    /// Has each product on a GPU take another tile than the fastest by estimate. For tests; not stable.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn tile_rank(mut self, rank: usize) -> Self {
+        self.compiling.tile_rank = rank;
+        self
+    }
+
+    /// Chooses the kernels of an older compute capability. For `edge-run`; not stable.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn gpu_architecture(mut self, architecture: u32) -> Self {
+        self.compiling.gpu_architecture = Some(architecture);
         self
     }
 
@@ -147,22 +165,35 @@ impl Options {
         path: Option<&Path>,
         kernels: KernelSet,
     ) -> Result<(Verified, Memory)> {
-        let Compiling { capacities, metadata, prefer_size, precision, keep_fp32, tune, .. } = self.compiling.clone();
-        let shapes = self.shapes.iter().map(|(name, sizes)| (name.clone(), ShapeSpec(sizes.clone()))).collect();
-        let options = edge_compiler::Options {
-            shapes,
-            capacities,
-            prefer_size,
-            precision,
-            keep_fp32,
-            tune,
+        let (verified, weights, _) =
+            self.compile_source(&onnx::Source::new(bytes, path)?, &self.for_compiler(), kernels)?;
+        verified.program().notes.iter().for_each(|note| log::warn!("{note}"));
+        Ok((verified, weights))
+    }
+
+    pub(crate) fn for_compiler(&self) -> edge_compiler::Options {
+        let own = &self.compiling;
+        edge_compiler::Options {
+            shapes: self.shapes.iter().map(|(name, sizes)| (name.clone(), ShapeSpec(sizes.clone()))).collect(),
+            capacities: own.capacities.clone(),
+            prefer_size: own.prefer_size,
+            precision: own.precision,
+            keep_fp32: own.keep_fp32.clone(),
+            tune: own.tune,
+            tile_rank: own.tile_rank,
+            gpu_architecture: own.gpu_architecture,
             ..Default::default()
-        };
-        let target = self.target(kernels)?;
-        let Compiled { mut program, weights } =
-            edge_compiler::compile(&onnx::Source::new(bytes, path)?, &options, target)?;
-        program.notes.iter().for_each(|note| log::warn!("{note}"));
-        program.metadata.extend(metadata);
-        Ok((self.verify(program, weights.len())?, weights))
+        }
+    }
+
+    pub(crate) fn compile_source(
+        &self,
+        source: &onnx::Source,
+        options: &edge_compiler::Options,
+        kernels: KernelSet,
+    ) -> Result<(Verified, Memory, Vec<Vec<Probe>>)> {
+        let Compiled { mut program, weights, probes } = edge_compiler::compile(source, options, self.target(kernels)?)?;
+        program.metadata.extend(self.compiling.metadata.clone());
+        Ok((self.verify(program, weights.len())?, weights, probes))
     }
 }

@@ -76,11 +76,11 @@ impl Options {
         })
     }
 
-    fn cpu(&self) -> Result<Cpu> {
+    pub(crate) fn cpu(&self) -> Result<Cpu> {
         edge_runtime::detect_cpu(self.kernel_set()?)
     }
 
-    fn runnable(&self, (verified, weights): (Verified, Weights), cpu: Cpu) -> Result<Model> {
+    pub(crate) fn runnable(&self, (verified, weights): (Verified, Weights), cpu: Cpu) -> Result<Model> {
         ensure!(
             verified.program().gpu.is_none() || self.device == Some(Device::Cuda),
             InvalidArgument,

@@ -5,7 +5,10 @@ use std::path::Path;
 
 pub use edge_boards::{Board, Health, Machine};
 pub use edge_compiler::onnx::{Attribute, Source, Tensor, Writer, decode_tensor};
-pub use edge_compiler::{Options as CompilerOptions, ShapeSpec, nvrtc_version, replace_file};
+pub use edge_compiler::{
+    Difference, Options as CompilerOptions, Probe, Probing, ShapeSpec, fill_at_random, nvrtc_version, replace_file,
+    rounding_limit,
+};
 pub use edge_plan::file::is_edge;
 use edge_plan::{Plan, Region, Step, error, file};
 pub use edge_quantizer::{Host, Report, quantize};
@@ -14,7 +17,7 @@ pub use edge_runtime::{ImageRequest, SteadyFile, allowed_cores, read_file};
 pub use edge_vocabulary::{DType, KernelSet};
 
 use crate::open::{front_of, steady, with_file};
-use crate::{Error, Model, Result};
+use crate::{Device, Error, Model, Options, Result};
 
 /// The error of a [`Host`] that cannot fill a sample in.
 pub fn bad_sample(cause: impl std::fmt::Display) -> Error {
@@ -44,6 +47,36 @@ pub fn declared_inputs(path: &Path) -> Result<Vec<DeclaredInput>> {
         let (program, _) = file::read(&front, mapping.file_bytes())?;
         Ok(program.inputs.into_iter().map(|port| DeclaredInput { name: port.name, shape: None }).collect())
     })
+}
+
+pub fn read_source(path: &Path) -> Result<Source> {
+    with_file(path, |mapping| Source::new(steady(mapping)?, Some(path)))
+}
+
+/// A model whose last output has the results of its steps.
+pub struct Probed {
+    pub model: Model,
+    /// For each batch.
+    pub probes: Vec<Vec<Probe>>,
+}
+
+impl Probed {
+    pub fn new(source: &Source, options: &Options, probing: Probing) -> Result<Self> {
+        Self::compile(source, options, &CompilerOptions { probing: Some(probing), ..options.for_compiler() })
+    }
+
+    /// In float32 on the portable kernels, with nothing fused.
+    pub fn plain(source: &Source, options: &Options, probing: Probing) -> Result<Self> {
+        let options = options.clone().device(Device::Cpu).kernels(KernelSet::Portable.name());
+        let compiling = CompilerOptions { probing: Some(probing), unoptimised: true, ..options.for_compiler() };
+        Self::compile(source, &options, &compiling)
+    }
+
+    fn compile(source: &Source, options: &Options, compiling: &CompilerOptions) -> Result<Self> {
+        let cpu = options.cpu()?;
+        let (verified, weights, probes) = options.compile_source(source, compiling, cpu.set())?;
+        Ok(Self { model: options.runnable((verified, weights.into()), cpu)?, probes })
+    }
 }
 
 /// What a profile tells of a step, beyond its [`StepInfo`](crate::StepInfo).

@@ -30,6 +30,8 @@ pub enum Command {
     Quantize(Quantize),
     /// List inputs, outputs, steps and memory
     Inspect(Inspect),
+    /// Compare results with plain float32 on the CPU: those of a model's steps, or of every kernel of this board
+    Check(Check),
     /// List the boards, and what this machine offers
     Boards {
         /// Print one JSON object
@@ -165,6 +167,20 @@ pub struct Quantize {
 pub struct Inspect {
     /// An .onnx or .edge file
     pub model: PathBuf,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+pub struct Check {
+    /// An .onnx file [default: built-in layers, in every precision, on the CPU and any GPU]
+    pub model: Option<PathBuf>,
+    /// Use the GPU kernels of this older compute capability, such as 62 for a TX2's
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(53..))]
+    pub sm: Option<u32>,
     /// Print one JSON object
     #[arg(long)]
     pub json: bool,

@@ -6,6 +6,7 @@ mod bench;
 mod boards;
 mod built_in;
 mod calibration;
+mod check;
 mod inspect;
 mod npy;
 mod profile;
@@ -78,6 +79,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::run(&arguments),
         Command::Compile(arguments) => compile(&arguments),
         Command::Quantize(arguments) => quantize::quantize(&arguments),
+        Command::Check(arguments) => check::check(&arguments),
         Command::Inspect(arguments) => inspect::inspect(&arguments),
     };
     match result {

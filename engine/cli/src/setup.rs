@@ -6,11 +6,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use clap_lex::OsStrExt;
-use edge_engine::tooling::{DeclaredInput, ImageRequest, ShapeSpec, declared_inputs, declared_onnx_inputs};
+use edge_engine::tooling::{
+    DeclaredInput, ImageRequest, ShapeSpec, declared_inputs, declared_onnx_inputs, fill_at_random,
+};
 use edge_engine::{Fit, Model, Options, Pool, PoolOptions, Session};
 
 use crate::arguments::{self, Common, Device, Precision, Preference};
-use crate::sources::{Source, fill_at_random};
+use crate::sources::Source;
 
 pub struct Request {
     pub options: Options,

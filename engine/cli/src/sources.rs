@@ -5,8 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use edge_engine::tooling::{Tensor, decode_tensor, read_file};
-use edge_engine::{ElementType, Frame, Input, PixelFormat};
-use half::f16;
+use edge_engine::{Frame, Input, PixelFormat};
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, RgbImage};
 
 pub enum Source {
@@ -101,17 +100,4 @@ fn photo(contents: &[u8]) -> Result<RgbImage> {
     let mut photo = DynamicImage::from_decoder(decoder)?;
     photo.apply_orientation(orientation);
     Ok(photo.into_rgb8())
-}
-
-/// Floats lie between -1 and 1. Wide integers, which are usually indices or sizes, are zero.
-pub fn fill_at_random(input: Input, random: &mut fastrand::Rng) -> Result<()> {
-    match input.element_type() {
-        ElementType::F32 => input.as_mut_slice()?.fill_with(|| 2.0 * random.f32() - 1.0),
-        ElementType::F16 => input.as_mut_slice()?.fill_with(|| f16::from_f32(2.0 * random.f32() - 1.0)),
-        ElementType::F64 => input.as_mut_slice()?.fill_with(|| 2.0 * random.f64() - 1.0),
-        ElementType::I8 | ElementType::U8 | ElementType::I16 | ElementType::U16 => random.fill(input.as_mut_bytes()),
-        ElementType::Bool => input.as_mut_bytes().fill_with(|| random.bool().into()),
-        _ => input.as_mut_bytes().fill(0),
-    }
-    Ok(())
 }

@@ -8,6 +8,7 @@ use edge_plan::{Port, Program, Result};
 use edge_runtime::{Model, Pool};
 use prost::bytes::Bytes;
 
+use crate::Options;
 use crate::graph::{Constant, Counts, Graph, Node, Op};
 use crate::{lower, memory};
 
@@ -30,7 +31,8 @@ pub(crate) fn evaluate(node: Node, counts: Counts) -> Result<Constant> {
     let graph = Graph { nodes, outputs: vec![(String::new(), value)], counts, ..Graph::default() };
 
     let mut weights = lower::WeightStore::new()?;
-    let mut plan = lower::lower(&graph, Target::PORTABLE, &mut weights, &lower::plain, true)?;
+    let options = Options { unoptimised: false, ..Options::default() };
+    let (mut plan, _) = lower::lower(&graph, Target::PORTABLE, &mut weights, &lower::plain, &options)?;
     memory::place(&mut plan, false)?;
     let outputs = vec![Port { dtype, ..Port::default() }];
     let program = Program { outputs, plans: vec![plan], ..Program::default() };

@@ -7,6 +7,7 @@
 #[macro_use]
 extern crate edge_plan;
 
+mod compare;
 mod cuda;
 mod fold;
 pub mod graph;
@@ -20,11 +21,14 @@ mod replace;
 mod tune;
 
 use edge_boards::{Cuda, Target};
+use edge_kernels_cuda::{Gpu, Module};
 use edge_plan::{Memory, Port, Program, Result};
 use edge_runtime::ImageRequest;
+use edge_vocabulary::DType;
 
 use crate::lower::Choice;
 
+pub use compare::{Difference, Probe, Probing, fill_at_random, rounding_limit};
 pub use cuda::nvrtc_version;
 pub use options::{Options, Precision, ShapeSpec};
 pub use replace::replace_file;
@@ -33,38 +37,48 @@ pub use replace::replace_file;
 pub struct Compiled {
     pub program: Program,
     pub weights: Memory,
+    /// For each plan. Empty unless the options ask for them.
+    pub probes: Vec<Vec<Probe>>,
 }
 
 pub fn compile(source: &onnx::Source, options: &Options, target: Target) -> Result<Compiled> {
     onnx::check_operators(source)?;
-    let with = |choice: Choice| plan(source, options, target, choice);
+    let probed = Options { probing: Some(tune::PROBING), ..options.clone() };
+    let with = |choice: Choice, ranks: Ranks| plan(source, options, target, choice, ranks);
+    let on_trial = |choice: Choice, ranks: Ranks| plan(source, &probed, target, choice, ranks);
     let mut compiled = match (target.cuda, options.tune) {
-        (Some(cuda), _) => for_gpu(with(&lower::plain)?, cuda, options.tune.is_some()),
-        _ if options.prefer_size || options.unoptimised => with(&lower::plain),
-        (None, Some(threads)) => tune::convolutions(&with, target, threads),
-        (None, None) => with(&lower::estimated),
+        (Some(_), Some(_)) => {
+            let best = tune::gpu_tiles(&|rank| on_trial(&lower::plain, &|_, _| rank))?;
+            with(&lower::plain, &|plan, step| best.get(&(plan, step)).copied().unwrap_or(0))
+        }
+        (Some(_), None) => with(&lower::plain, &|_, _| options.tile_rank),
+        _ if options.prefer_size || options.unoptimised => with(&lower::plain, &|_, _| 0),
+        (None, Some(threads)) => {
+            let best = tune::convolutions(&|choice| on_trial(choice, &|_, _| 0), target, threads)?;
+            with(&|target, shape| best.get(shape).copied().or_else(|| lower::estimated(target, shape)), &|_, _| 0)
+        }
+        (None, None) => with(&lower::estimated, &|_, _| 0),
     }?;
     compiled.program.features = edge_plan::features::needed_by(&compiled.program);
     Ok(compiled)
 }
 
-fn for_gpu(Compiled { mut program, mut weights }: Compiled, cuda: Cuda, tunes: bool) -> Result<Compiled> {
-    let mut tiles = Default::default();
-    if tunes {
-        (tiles, weights) = tune::gpu_tiles(&program, weights, cuda)?;
-    }
-    cuda::specialise(&mut program, cuda, &|plan, step| tiles.get(&(plan, step)).copied())?;
-    Ok(Compiled { program, weights })
-}
+/// For a plan and one of its steps on a GPU: which tile to take, counting from the fastest by estimate.
+type Ranks<'a> = &'a dyn Fn(usize, usize) -> usize;
 
 fn ports(values: &[(String, graph::Value)]) -> Vec<Port> {
     values.iter().map(|(name, value)| Port { name: name.clone(), dtype: value.dtype, image: None }).collect()
 }
 
-/// All but a GPU's kernels.
-fn plan(source: &onnx::Source, options: &Options, target: Target, choice: Choice) -> Result<Compiled> {
+fn plan(source: &onnx::Source, options: &Options, target: Target, choice: Choice, ranks: Ranks) -> Result<Compiled> {
+    let gpu = target.cuda.map(|Cuda { gpu, .. }| Gpu {
+        architecture: options.gpu_architecture.map_or(gpu.architecture, |older| older.min(gpu.architecture)),
+        ..gpu
+    });
+    let mut module = Module::default();
     let mut weights = lower::WeightStore::new()?;
     let mut program = Program::default();
+    let mut probes = Vec::new();
     for binding in onnx::bind(source, &options.shapes)? {
         let mut graph = onnx::import(source, &binding, &options.capacities)?;
         let mut inputs = ports(&graph.inputs);
@@ -76,11 +90,12 @@ fn plan(source: &onnx::Source, options: &Options, target: Target, choice: Choice
         passes::keep_subnormal_guards(&mut graph);
         if !options.unoptimised {
             passes::fuse(&mut graph);
-            passes::choose_precisions(&mut graph, options)?;
+            passes::choose_precisions(&mut graph, options, gpu.is_some_and(Gpu::has_tensor_cores))?;
         }
-        let mut plan = lower::lower(&graph, target, &mut weights, choice, !options.unoptimised)?;
-        if let Some(cuda) = target.cuda {
-            cuda::assign_steps(&mut plan, cuda.gpu, &mut graph);
+        let (mut plan, own_probes) = lower::lower(&graph, target, &mut weights, choice, options)?;
+        probes.push(own_probes);
+        if let Some(gpu) = gpu {
+            cuda::assign_steps(&mut plan, gpu, &|step| ranks(program.plans.len(), step), &mut module, &mut graph);
         }
         memory::place(&mut plan, !options.unoptimised)?;
         plan.batch = binding.batch;
@@ -88,9 +103,15 @@ fn plan(source: &onnx::Source, options: &Options, target: Target, choice: Choice
 
         program.inputs = inputs;
         program.outputs = ports(&graph.outputs);
+        if options.probing.is_some() {
+            program.outputs.push(Port { name: "probes".into(), dtype: DType::F32, image: None });
+        }
         program.notes = graph.notes;
     }
 
+    if let Some((cuda, gpu)) = target.cuda.zip(gpu) {
+        program.gpu = Some(cuda::compile(&module.source(gpu), cuda)?);
+    }
     program.metadata = source.metadata().map(|(key, value)| (key.into(), value.into())).collect();
-    Ok(Compiled { program, weights: weights.finish() })
+    Ok(Compiled { program, weights: weights.finish(), probes })
 }

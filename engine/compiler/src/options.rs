@@ -6,6 +6,8 @@ use std::str::FromStr;
 
 use edge_plan::{Error, Result};
 
+use crate::Probing;
+
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     /// By input name.
@@ -20,6 +22,11 @@ pub struct Options {
     pub prefer_size: bool,
     /// Times each layer's candidates on this machine: on its GPU, or on so many threads.
     pub tune: Option<usize>,
+    /// Which of a GPU's tiles each product takes, counting from the fastest by estimate. Checks reach the others so.
+    pub tile_rank: usize,
+    /// Chooses the kernels of this older compute capability, so that one GPU can check them all.
+    pub gpu_architecture: Option<u32>,
+    pub probing: Option<Probing>,
     /// Gives every operation a step and a buffer of its own: the plain twin that tests compare with.
     pub unoptimised: bool,
 }

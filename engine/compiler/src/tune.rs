@@ -1,97 +1,212 @@
-//! Times the candidates for each layer on this machine.
+//! Times the candidates for each layer on this machine. One whose results differ from the first's is left out.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use edge_boards::{Cuda, Target};
+use edge_boards::Target;
 use edge_kernels_cpu::Cpu;
 use edge_kernels_cpu::conv::{ALGORITHMS, ConvShape, LEAST_GAIN, WeightLayout, cheapest};
-use edge_kernels_cuda::TILES;
-use edge_plan::{ErrorKind, Memory, Program, Result, Step};
-use edge_runtime::{Lent, Model, Pool, PoolOptions};
+use edge_plan::{ErrorKind, Result, Step};
+use edge_runtime::{Model, Pool, PoolOptions};
 
-use crate::Compiled;
 use crate::lower::{self, Choice};
+use crate::{Compiled, Difference, Probe, Probing, fill_at_random, rounding_limit};
 
 const RUNS: usize = 5;
+/// So many of the tiles that are fastest by estimate are timed.
+const TILES: usize = 8;
+/// Candidates are compiled with this, which is little enough to leave the caches much as they were.
+pub const PROBING: Probing = Probing { most_elements: 4096, nodes: None };
 
-/// By plan and step.
+/// By plan and step, as numbered without probes.
 type Steps<T> = BTreeMap<(usize, usize), T>;
 
-/// Each step's shortest time within whole runs, so that caches are as cold as they will be.
-fn time_steps(program: &Program, weights: &Arc<Memory>, cpu: Cpu, pool: &Pool) -> Result<Steps<Duration>> {
-    let lent = Lent::new(Arc::clone(weights)).into();
-    let model = Model::new(edge_plan::verify(program.clone(), weights.len())?, lent, cpu)?;
-    let mut session = Arc::new(model).session(pool)?;
-    let mut times = Steps::new();
-    session.record(1, true)?;
-    for (number, plan) in program.plans.iter().enumerate().flat_map(|plan| [plan; RUNS]) {
-        session.set_batch(plan.batch as usize)?;
-        // Inputs of zeros may well overflow a detector's capacity, after the layers have been timed.
-        session.run().or_else(|cause| if cause.kind() == ErrorKind::Run { Ok(()) } else { Err(cause) })?;
-        for (step, &time) in session.recorded(0).unwrap_or_default().steps.iter().enumerate() {
-            times.entry((number, step)).and_modify(|best| *best = time.min(*best)).or_insert(time);
-        }
-    }
-    Ok(times)
+struct Timed {
+    /// The shortest within whole runs, so that caches are as cold as they will be.
+    time: Duration,
+    /// Of a convolution, as lowering gave it to the choice.
+    shape: Option<ConvShape>,
 }
 
-/// The best tile of each matrix product. Gives the weights back.
-pub fn gpu_tiles(program: &Program, weights: Memory, cuda: Cuda) -> Result<(Steps<usize>, Memory)> {
-    let weights = Arc::new(weights);
-    let mut best = Steps::<(Duration, usize)>::new();
-    for (tile, (rows, columns)) in TILES.into_iter().enumerate() {
-        log::info!("timing tiles of {rows}x{columns}, {} of {}", tile + 1, TILES.len());
-        let mut candidate = program.clone();
-        crate::cuda::specialise(&mut candidate, cuda, &|_, _| Some(tile))?;
-        for (step, time) in time_steps(&candidate, &weights, Cpu::portable(), &Pool::single_threaded())? {
-            best.entry(step).and_modify(|best| *best = (time, tile).min(*best)).or_insert((time, tile));
-        }
-    }
-    let weights = Arc::into_inner(weights).expect("the models that borrowed them are gone");
-    Ok((best.into_iter().map(|(step, (_, tile))| (step, tile)).collect(), weights))
+/// A sample of one step's result.
+struct Sample {
+    probe: Probe,
+    values: Vec<f32>,
+    limit: f64,
+    nodes: Vec<String>,
 }
 
-/// As lowering gave it to the choice.
+#[derive(Default)]
+struct Trial {
+    steps: Steps<Timed>,
+    samples: Vec<Sample>,
+}
+
 fn shape_of(step: &Step) -> Option<ConvShape> {
     let shape = lower::shape_of(&step.stages.first()?.conv, step.inputs.first()?, step.outputs.first()?).ok()?;
     Some(ConvShape { batch: 1, has_small_sums: false, ..shape })
 }
 
-/// Compiles with the layout of weights that is fastest for each shape of layer, on so many threads.
-pub fn convolutions(compile: &dyn Fn(Choice) -> Result<Compiled>, target: Target, threads: usize) -> Result<Compiled> {
+impl Trial {
+    fn run(Compiled { program, weights, probes }: Compiled, cpu: Cpu, pool: &Pool) -> Result<Self> {
+        let model = Arc::new(Model::new(edge_plan::verify(program, weights.len())?, weights.into(), cpu)?);
+        let program = model.program();
+        let mut session = model.session(pool)?;
+        let mut trial = Self::default();
+        session.record(RUNS, true)?;
+        for (number, (plan, probes)) in program.plans.iter().zip(probes).enumerate() {
+            session.set_batch(plan.batch as usize)?;
+            let mut random = fastrand::Rng::with_seed(0);
+            for input in 0..program.inputs.len() {
+                fill_at_random(session.input(input)?, &mut random)?;
+            }
+            for _ in 0..RUNS {
+                // Noise may well overflow a detector's capacity, after the layers have been timed.
+                session.run().or_else(|cause| if cause.kind() == ErrorKind::Run { Ok(()) } else { Err(cause) })?;
+            }
+            let copies: HashSet<_> = probes.iter().map(|probe| probe.copy).collect();
+            let own_steps = plan.steps.iter().enumerate().filter(|(index, _)| !copies.contains(index));
+            for (unprobed, (index, step)) in own_steps.enumerate() {
+                let times = (0..RUNS).filter_map(|age| session.recorded(age)?.steps.get(index).copied());
+                trial
+                    .steps
+                    .insert((number, unprobed), Timed { time: times.min().unwrap_or_default(), shape: shape_of(step) });
+            }
+            let steps = model.steps(number);
+            let values: &[f32] = bytemuck::cast_slice(session.output_so_far(program.outputs.len() - 1)?);
+            trial.samples.extend(probes.into_iter().map(|probe| Sample {
+                values: values[probe.elements.clone()].to_vec(),
+                limit: rounding_limit(&steps),
+                nodes: steps[probe.copy - 1].nodes.clone(),
+                probe,
+            }));
+        }
+        Ok(trial)
+    }
+
+    /// Says where it does not.
+    fn agrees_with(&self, first: &Self) -> bool {
+        let differs = |(own, expected): &(&Sample, &Sample)| {
+            !Difference::between(&own.values, &expected.values, own.probe.dtype).is_within(own.limit)
+        };
+        let found = self.samples.iter().zip(&first.samples).find(differs);
+        if let Some((Sample { nodes, .. }, _)) = found {
+            log::warn!("this candidate is left out, since its result differs at {nodes:?}: edge-run check says more");
+        }
+        found.is_none()
+    }
+}
+
+/// The rank of each step's fastest tile. `compile(rank)` gives every product the tile of that rank.
+pub fn gpu_tiles(compile: &dyn Fn(usize) -> Result<Compiled>) -> Result<Steps<usize>> {
+    let mut best = Steps::<(Duration, usize)>::new();
+    let mut first = None;
+    for rank in 0..TILES {
+        log::info!("timing tiles, {} of {TILES}", rank + 1);
+        let trial = Trial::run(compile(rank)?, Cpu::portable(), &Pool::single_threaded())?;
+        if first.as_ref().is_some_and(|first| !trial.agrees_with(first)) {
+            continue;
+        }
+        for (&step, &Timed { time, .. }) in &trial.steps {
+            best.entry(step).and_modify(|best| *best = (time, rank).min(*best)).or_insert((time, rank));
+        }
+        first.get_or_insert(trial);
+    }
+    Ok(best.into_iter().map(|(step, (_, rank))| (step, rank)).collect())
+}
+
+/// The layout of weights that is fastest for each shape of layer, on so many threads.
+pub fn convolutions(
+    compile: &dyn Fn(Choice) -> Result<Compiled>,
+    target: Target,
+    threads: usize,
+) -> Result<HashMap<ConvShape, &'static WeightLayout>> {
     let cpu = edge_runtime::detect_cpu(Some(target.processor.kernels))?;
     let pool = PoolOptions::default().threads(threads).build()?;
-    // The plain layouts come first, since enlarged weights must beat them clearly.
-    let mut layouts: Vec<_> = ALGORITHMS.iter().map(|algorithm| algorithm.weights).collect();
-    layouts.sort_by_key(|layout| (layout.transform.is_some(), layout.packing as i32));
-    layouts.dedup_by_key(|layout| layout.packing);
-    let mut best = HashMap::<ConvShape, (Duration, &WeightLayout)>::new();
-    let mut shapes = HashSet::new();
-    for (index, &layout) in layouts.iter().enumerate() {
+    let mut enlarging: Vec<_> =
+        ALGORITHMS.iter().map(|own| own.weights).filter(|own| own.transform.is_some()).collect();
+    enlarging.sort_by_key(|layout| layout.packing as i32);
+    enlarging.dedup_by_key(|layout| layout.packing);
+
+    log::info!("timing weights at their own size");
+    let plain = Trial::run(compile(&lower::plain)?, cpu, &pool)?;
+    let mut best: HashMap<_, _> =
+        totals(&plain).filter_map(|(shape, time)| Some((shape, (time, lower::plain(target, &shape)?)))).collect();
+    for layout in enlarging {
         let fits =
             |shape: &ConvShape| cheapest(target.processor, shape, &|own| own.packing == layout.packing).is_some();
-        if index > 0 && !shapes.iter().any(fits) {
+        if !best.keys().any(fits) {
             continue;
         }
         log::info!("timing weights that are packed as {}", layout.packing.variant_name());
-        let Compiled { program, weights } =
-            compile(&|target, shape| if fits(shape) { Some(layout) } else { lower::plain(target, shape) })?;
-        let mut totals = HashMap::<_, Duration>::new();
-        for ((plan, step), time) in time_steps(&program, &Arc::new(weights), cpu, &pool)? {
-            if let Some(shape) = shape_of(&program.plans[plan].steps[step]) {
-                *totals.entry(shape).or_default() += time;
-            }
+        let compiled = compile(&|target, shape| if fits(shape) { Some(layout) } else { lower::plain(target, shape) })?;
+        let trial = Trial::run(compiled, cpu, &pool)?;
+        if !trial.agrees_with(&plain) {
+            continue;
         }
-        shapes.extend(totals.keys().copied());
-        // Layers that no run reached are left to the estimate.
-        for (shape, time) in totals.into_iter().filter(|(shape, time)| fits(shape) && !time.is_zero()) {
-            let best = best.entry(shape).or_insert((time, layout));
-            if time < best.0.mul_f64(1.0 - LEAST_GAIN / 2.0) {
+        for (shape, time) in totals(&trial).filter(|(shape, _)| fits(shape)) {
+            // Enlarged weights must win clearly.
+            if let Some(best) = best.get_mut(&shape).filter(|best| time < best.0.mul_f64(1.0 - LEAST_GAIN / 2.0)) {
                 *best = (time, layout);
             }
         }
     }
-    compile(&|target, shape| best.get(shape).map(|best| best.1).or_else(|| lower::estimated(target, shape)))
+    Ok(best.into_iter().map(|(shape, (_, layout))| (shape, layout)).collect())
+}
+
+/// Layers that no run reached are left to the estimate.
+fn totals(trial: &Trial) -> impl Iterator<Item = (ConvShape, Duration)> {
+    let mut totals = HashMap::<_, Duration>::new();
+    for step in trial.steps.values() {
+        if let Some(shape) = step.shape {
+            *totals.entry(shape).or_default() += step.time;
+        }
+    }
+    totals.into_iter().filter(|(_, time)| !time.is_zero())
+}
+
+#[cfg(test)]
+mod tests {
+    use edge_vocabulary::{DType, KernelSet};
+
+    use super::*;
+    use crate::Options;
+    use crate::onnx::{Attribute, Source, Writer};
+
+    /// A layer that enlarged weights make much faster, with `weight` on every tap.
+    fn layer(weight: f32) -> Source {
+        let mut writer = Writer::default();
+        let x = writer.input("x", DType::F32, &[1, 32, 24, 24]);
+        let weights = writer.floats(&[32, 32, 3, 3], &[weight; 32 * 32 * 9]);
+        let y = writer.node("Conv", &[&x, &weights], [("pads", Attribute::Ints(&[1; 4]))]);
+        writer.output(&y);
+        Source::new(writer.finish(17), None).unwrap()
+    }
+
+    fn compiled(weight: f32, choice: Choice) -> Result<Compiled> {
+        let options = Options { probing: Some(PROBING), ..Options::default() };
+        crate::plan(&layer(weight), &options, Target::cpu(KernelSet::best()), choice, &|_, _| 0)
+    }
+
+    #[test]
+    fn only_a_candidate_with_other_results_is_refused() {
+        let trial = |weight: f32, choice: Choice| {
+            let cpu = edge_runtime::detect_cpu(None).unwrap();
+            Trial::run(compiled(weight, choice).unwrap(), cpu, &Pool::single_threaded()).unwrap()
+        };
+        let plain = trial(0.1, &lower::plain);
+        assert!(trial(0.1, &lower::estimated).agrees_with(&plain));
+        assert!(!trial(0.101, &lower::estimated).agrees_with(&plain));
+    }
+
+    #[test]
+    fn a_wrong_candidate_is_never_chosen() {
+        let calls = std::cell::Cell::new(0);
+        let later_ones_are_wrong = |choice: Choice| compiled(if calls.replace(1) == 0 { 0.1 } else { 0.2 }, choice);
+        let best = convolutions(&later_ones_are_wrong, Target::cpu(KernelSet::best()), 1).unwrap();
+        assert!(best.len() == 1 && best.values().all(|layout| layout.transform.is_none()));
+        let ranks = gpu_tiles(&|rank| compiled(if rank == 0 { 0.1 } else { 0.2 }, &lower::plain)).unwrap();
+        assert!(!ranks.is_empty() && ranks.values().all(|&rank| rank == 0));
+    }
 }

@@ -12,12 +12,15 @@ use crate::{Op, Plan, Program, Result, Step, ensure};
 /// A name, and whether a plan uses it.
 type Feature = (&'static str, fn(&Plan) -> bool);
 
-const OTHERS: [Feature; 2] = [
+const OTHERS: [Feature; 3] = [
     ("kept subnormals", |plan| plan.steps.iter().any(|step| step.keeps_subnormals)),
-    ("launch arguments 1", |plan| {
-        plan.steps.iter().flat_map(|step| &step.launches).any(|launch| launch.arguments == 1)
-    }),
+    ("launch arguments 1", |plan| has_arguments(plan, 1)),
+    ("launch arguments 2", |plan| has_arguments(plan, 2)),
 ];
+
+fn has_arguments(plan: &Plan, version: u32) -> bool {
+    plan.steps.iter().flat_map(|step| &step.launches).any(|launch| launch.arguments == version)
+}
 
 fn add_step(step: &Step, names: &mut BTreeSet<(&str, &str)>) {
     names.insert(("step", step.op.name()));

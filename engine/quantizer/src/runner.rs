@@ -40,7 +40,7 @@ impl Variant<'_> {
         let session = match &mut self.session {
             Some(session) => session,
             none => {
-                let Compiled { program, weights } =
+                let Compiled { program, weights, .. } =
                     edge_compiler::compile(&self.source, &self.options, Target::cpu(cpu.set()))?;
                 let model = Model::new(edge_plan::verify(program, weights.len())?, weights.into(), cpu)?;
                 none.insert(Arc::new(model).untouched_session(pool)?)

@@ -6,11 +6,11 @@ use std::time::Instant;
 
 use edge_kernels_cpu::Address;
 use edge_kernels_cuda::{Arguments, Fault};
-use edge_plan::{Memory, Operand, Plan, Region, Result};
+use edge_plan::{Memory, Operand, Plan, Region, Result, Step};
 
 use crate::Model;
 use crate::cpu::base;
-use crate::cuda::{Allocation, FrameMemory, Graph, Stream};
+use crate::cuda::{Allocation, FrameMemory, Graph, Sharing, Stream};
 use crate::twins::Twin;
 
 /// Up to this size, caching gains less than the upkeep of managed memory costs at each launch, as NVIDIA's guide to
@@ -25,10 +25,12 @@ pub(crate) enum Area {
 }
 
 impl Area {
-    fn new(stream: Option<&Stream>, bytes: usize) -> Result<Self> {
-        match stream.filter(|stream| !stream.reads_plain_memory()) {
+    fn new(stream: Option<&Stream>, bytes: usize, is_port: bool) -> Result<Self> {
+        match stream.filter(|stream| stream.sharing() != Sharing::Plain) {
             None => Memory::zeroed(bytes).map(Self::Plain),
-            Some(_) if bytes <= MOST_PINNED_BYTES => FrameMemory::new(bytes).map(Self::Pinned),
+            Some(stream) if bytes <= MOST_PINNED_BYTES || (is_port && stream.sharing() == Sharing::OverBus) => {
+                FrameMemory::new(bytes).map(Self::Pinned)
+            }
             Some(stream) => Ok(Self::Managed(Allocation::shared(stream, bytes)?, bytes)),
         }
     }
@@ -89,6 +91,8 @@ pub(crate) struct Bank {
     pub arena: Area,
     pub inputs: Vec<Area>,
     pub outputs: Vec<Area>,
+    /// On a discrete GPU, the copy of each input that kernels read.
+    uploaded: Vec<Allocation>,
     fault: Area,
     /// Of the GPU's own part of the arena, which the banks share.
     device_arena: u64,
@@ -100,23 +104,30 @@ impl Bank {
     pub fn new(model: &Model, device_arena: Option<&Allocation>) -> Result<Self> {
         let program = model.program();
         let stream = device_arena.map(|_| Stream::new()).transpose()?;
-        let area = |bytes| Area::new(stream.as_ref(), bytes);
-        let arena = area(model.shared_arena_bytes())?;
-        let fault = area(size_of::<Fault>())?;
-        let mut inputs = model.port_bytes().map(area).collect::<Result<Vec<_>>>()?;
+        let arena = Area::new(stream.as_ref(), model.shared_arena_bytes(), false)?;
+        let fault = Area::new(stream.as_ref(), size_of::<Fault>(), false)?;
+        let port = |bytes| Area::new(stream.as_ref(), bytes, true);
+        let mut inputs = model.port_bytes().map(port).collect::<Result<Vec<_>>>()?;
         let shared = [arena.address(), model.weights.address().cast_mut(), model.repacked.address()];
         let bases = shared.into_iter().chain(inputs.iter().map(Area::address)).map(Address).collect();
         let outputs = inputs.split_off(program.inputs.len());
         let device_arena = device_arena.map_or(0, |arena| arena.address);
-        let mut bank = Self { stream, segments: Vec::new(), arena, inputs, outputs, fault, device_arena, bases };
+        let mut uploaded = Vec::new();
+        if stream.as_ref().is_some_and(|stream| stream.sharing() == Sharing::OverBus) {
+            for input in &inputs {
+                uploaded.push(Allocation::on_device(input.bytes())?);
+            }
+        }
+        let mut bank =
+            Self { stream, segments: Vec::new(), arena, inputs, outputs, uploaded, fault, device_arena, bases };
         bank.segments = program.plans.iter().map(|plan| bank.divide(model, plan)).collect::<Result<_>>()?;
         Ok(bank)
     }
 
     fn divide(&self, model: &Model, plan: &Plan) -> Result<Vec<Segment>> {
-        let device = |step: &edge_plan::Step| step.is_on_gpu().then_some(step.guard);
+        let device = |step: &Step| step.is_on_gpu().then_some(step.guard);
         let mut end = 0;
-        let segment = |chunk: &[edge_plan::Step]| {
+        let segment = |chunk: &[Step]| {
             let steps = end..end + chunk.len();
             end = steps.end;
             // SAFETY: the graph is launched only on this bank's stream, and is dropped with the bank.
@@ -140,13 +151,26 @@ impl Bank {
                 Region::Arena if buffer.offset < plan.device_bytes => self.device_arena,
                 Region::Arena => self.arena.device_address().wrapping_sub(plan.device_bytes),
                 Region::Weights => kernels.weights.address,
-                Region::Input => self.inputs[buffer.port as usize].device_address(),
+                Region::Input => match self.uploaded.get(buffer.port as usize) {
+                    Some(copy) => copy.address,
+                    None => self.inputs[buffer.port as usize].device_address(),
+                },
                 Region::Output => self.outputs[buffer.port as usize].device_address(),
             };
             start
                 .wrapping_add(buffer.offset)
                 .wrapping_add_signed(operand.offset.wrapping_mul(operand.dtype.size() as i64))
         };
+        for ((view, input), copy) in plan.inputs.iter().zip(&self.inputs).zip(&self.uploaded) {
+            let reads = |step: &Step| step.inputs.iter().any(|operand| operand.buffer == view.buffer);
+            // An earlier step under another guard may not have run.
+            let has_uploaded = |earlier: &Step| earlier.is_on_gpu() && earlier.guard == step.guard && reads(earlier);
+            if reads(step) && !plan.steps[..index].iter().any(has_uploaded) {
+                let bytes = view.buffer.map_or(0, |buffer| plan.buffers[buffer as usize].bytes);
+                // SAFETY: the caller's contract. Both were sized for every plan, and a discrete GPU's ports are pinned.
+                unsafe { stream.upload(copy, input.address(), bytes as usize) }?;
+            }
+        }
         let mut reads = step.reads();
         let arguments = Arguments {
             output: step.outputs.first().map_or(0, address),
@@ -154,6 +178,7 @@ impl Bank {
             fault: self.fault.device_address(),
             step: index as u32 + 1,
             first_block: 0,
+            workspace: step.workspace.as_ref().map_or(0, address),
         };
         // SAFETY: the caller's contract. The verifier has placed each operand within its region, and opening checked
         // that each launch takes these arguments.

@@ -104,6 +104,7 @@ fn precision(step: &Step) -> &'static str {
         DType::U8 | DType::I8 => "int8",
         _ if has(DType::F64) => "fp64",
         DType::F16 => "fp16",
+        _ if step.op == Op::MatMul && has(DType::F16) => "fp16",
         _ if has(DType::F32) || has(DType::F16) => "fp32",
         _ => type_of(step.operands().next()).name(),
     }

@@ -17,6 +17,7 @@ struct Arguments {
     int step;
     // A long kernel is launched in parts.
     unsigned first_block;
+    char* workspace;
 
     DEVICE unsigned block() const { return first_block + blockIdx.x; }
     DEVICE unsigned thread() const { return block() * THREADS + threadIdx.x; }
@@ -30,6 +31,24 @@ struct Arguments {
         }
     }
 };
+
+// An extent is the size of an axis, or a number that follows from some. `P` gives each as a type, so that a kernel can
+// have its value only through `extent`, and can ask beforehand only what holds for every run.
+template <unsigned SIZE> struct Fixed {
+    static constexpr unsigned MOST = SIZE;
+    static DEVICE constexpr bool is_multiple_of(unsigned step) { return SIZE % step == 0; }
+};
+
+template <unsigned SIZE> DEVICE unsigned extent(const Arguments&, Fixed<SIZE>) { return SIZE; }
+#define EXTENT(name) extent(arguments, typename P::name())
+
+DEVICE constexpr int least(int a, int b) { return a < b ? a : b; }
+DEVICE constexpr int greatest(int a, int b) { return a > b ? a : b; }
+DEVICE constexpr unsigned divide_up(unsigned size, unsigned step) { return (size + step - 1) / step; }
+
+template <bool IS_FIRST> struct Choice {};
+template <bool IS_FIRST, class First, class Second> struct Either { typedef First Type; };
+template <class First, class Second> struct Either<false, First, Second> { typedef Second Type; };
 
 #define INFINITE __uint_as_float(0x7f800000)
 
@@ -59,10 +78,7 @@ template <> DEVICE Half convert<Half>(float value) { return to_half(value); }
 template <> DEVICE Flag convert<Flag>(float value) { return Flag{value != 0}; }
 
 // NaN survives.
-DEVICE float clamp(float x, float low, float high) {
-    x = x < low ? low : x;
-    return x > high ? high : x;
-}
+DEVICE float clamp(float x, float low, float high) { return at_most(at_least(x, low), high); }
 
 template <class T> DEVICE T saturate(float value) { return convert<T>(value); }
 template <> DEVICE Half saturate<Half>(float value) { return to_half(clamp(value, -65504, 65504)); }
@@ -93,9 +109,6 @@ DEVICE Long power(Long a, Long b) {
     return wrapped(result);
 }
 
-// Moves `N` elements in one instruction.
-template <class T, int N> struct alignas(sizeof(T) * N) Packet { T at[N]; };
-
 template <class P> DEVICE void each(const Arguments& arguments) {
-    if (arguments.thread() < P::ELEMENTS) P::apply(arguments, arguments.thread());
+    if (arguments.thread() < EXTENT(ELEMENTS)) P::apply(arguments, arguments.thread());
 }

@@ -8,18 +8,19 @@ DEVICE Long exchange(Long value, int mask) {
 }
 
 template <class P> struct Row {
+    const Arguments& arguments;
     unsigned number, lane;
 
     DEVICE Row(const Arguments& arguments)
-        : number(arguments.block() * (THREADS / P::LANES) + threadIdx.x / P::LANES), lane(threadIdx.x % P::LANES) {}
+        : arguments(arguments), number(arguments.block() * (THREADS / P::LANES) + threadIdx.x / P::LANES), lane(threadIdx.x % P::LANES) {}
 
     // Combines `term(index)` over the row, and gives every lane the result.
     template <class T, class Term, class Combine> DEVICE T fold(T total, Term term, Combine combine) const {
         // Terms meet in groups before they join the total, which keeps long sums accurate.
         const T identity = total;
-        for (unsigned first = lane; first < P::LENGTH; first += 64 * P::LANES) {
+        for (unsigned first = lane; first < EXTENT(LENGTH); first += 64 * P::LANES) {
             T part = identity;
-            for (unsigned index = first; index < P::LENGTH && index < first + 64 * P::LANES; index += P::LANES) part = combine(part, term(index));
+            for (unsigned index = first; index < EXTENT(LENGTH) && index < first + 64 * P::LANES; index += P::LANES) part = combine(part, term(index));
             total = combine(total, part);
         }
         for (int mask = P::LANES / 2; mask > 0; mask /= 2) total = combine(total, exchange(total, mask));
@@ -32,49 +33,49 @@ template <class P> struct Row {
 template <class P> DEVICE void reduce(const Arguments& arguments) {
     typedef typename P::Total Total;
     const Row<P> row(arguments);
-    if (row.number >= P::ROWS) return;
-    const auto* source = arguments.in<typename P::Input>(0) + P::row1(row.number);
-    auto term = [=](unsigned index) { return P::widen(source[P::along0(index)]); };
+    if (row.number >= EXTENT(ROWS)) return;
+    const auto* source = arguments.in<typename P::Input>(0) + P::row1(arguments, row.number);
+    auto term = [&](unsigned index) { return P::widen(source[P::along0(arguments, index)]); };
     Total total = row.fold(P::identity(), term, [](Total a, Total b) { return P::combine(a, b); });
-    if (row.lane == 0) arguments.out<typename P::Output>()[P::row0(row.number)] = convert<typename P::Output>(total / P::divisor());
+    if (row.lane == 0) arguments.out<typename P::Output>()[P::row0(arguments, row.number)] = convert<typename P::Output>(total / P::divisor(arguments));
 }
 
 template <class P> DEVICE void softmax(const Arguments& arguments) {
     const Row<P> row(arguments);
-    if (row.number >= P::ROWS) return;
-    const float* source = arguments.in<float>(0) + P::row1(row.number);
+    if (row.number >= EXTENT(ROWS)) return;
+    const float* source = arguments.in<float>(0) + P::row1(arguments, row.number);
     auto value = [=](int index) { return source[index * P::INPUT_STRIDE]; };
     const float most = row.fold(-INFINITE, value, [](float a, float b) { return fmaxf(a, b); });
     const float total = row.sum([=](int index) { return expf(value(index) - most); });
-    for (int index = row.lane; index < P::LENGTH; index += P::LANES) {
+    for (int index = row.lane; index < EXTENT(LENGTH); index += P::LANES) {
         float result = P::LOGARITHMIC ? value(index) - most - logf(total) : expf(value(index) - most) / total;
-        arguments.out<float>()[P::row0(row.number) + index * P::OUTPUT_STRIDE] = result;
+        arguments.out<float>()[P::row0(arguments, row.number) + index * P::OUTPUT_STRIDE] = result;
     }
 }
 
 template <class P> DEVICE void normalize(const Arguments& arguments) {
     const Row<P> row(arguments);
-    if (row.number >= P::ROWS) return;
-    const float* source = arguments.in<float>(0) + P::row1(row.number);
-    const float mean = P::CENTRED ? row.sum([=](int index) { return source[index]; }) / P::LENGTH : 0;
-    const float variance = row.sum([=](int index) { return (source[index] - mean) * (source[index] - mean); }) / P::LENGTH;
+    if (row.number >= EXTENT(ROWS)) return;
+    const float* source = arguments.in<float>(0) + P::row1(arguments, row.number);
+    const float mean = P::CENTRED ? row.sum([=](int index) { return source[index]; }) / EXTENT(LENGTH) : 0;
+    const float variance = row.sum([=](int index) { return (source[index] - mean) * (source[index] - mean); }) / EXTENT(LENGTH);
     const float scale = 1 / sqrtf(variance + P::epsilon());
-    for (int index = row.lane; index < P::LENGTH; index += P::LANES) {
+    for (int index = row.lane; index < EXTENT(LENGTH); index += P::LANES) {
         float result = (source[index] - mean) * scale * arguments.in<float>(1)[index] + arguments.in<float>(2)[index];
-        arguments.out<float>()[P::row0(row.number) + index] = result;
+        arguments.out<float>()[P::row0(arguments, row.number) + index] = result;
     }
 }
 
 template <class P> DEVICE void local_response(const Arguments& arguments) {
     const Row<P> row(arguments);
-    if (row.number >= P::ROWS) return;
-    const float* source = arguments.in<float>(0) + P::row1(row.number);
-    for (int index = row.lane; index < P::LENGTH; index += P::LANES) {
+    if (row.number >= EXTENT(ROWS)) return;
+    const float* source = arguments.in<float>(0) + P::row1(arguments, row.number);
+    for (int index = row.lane; index < EXTENT(LENGTH); index += P::LANES) {
         float squares = 0;
-        for (int other = maximum(index - (P::SIZE - 1) / 2, 0); other <= index + P::SIZE / 2 && other < P::LENGTH; other++) {
+        for (int other = maximum(index - (P::SIZE - 1) / 2, 0); other <= index + P::SIZE / 2 && other < EXTENT(LENGTH); other++) {
             squares += source[other] * source[other];
         }
-        arguments.out<float>()[P::row0(row.number) + index] = source[index] * powf(P::bias() + P::alpha() / P::SIZE * squares, -P::beta());
+        arguments.out<float>()[P::row0(arguments, row.number) + index] = source[index] * powf(P::bias() + P::alpha() / P::SIZE * squares, -P::beta());
     }
 }
 
@@ -82,10 +83,10 @@ template <class P> DEVICE void running_sum(const Arguments& arguments) {
     typedef typename P::Input Input;
     const Row<P> row(arguments);
     typename P::Total total = 0;
-    for (int index = 0; row.number < P::ROWS && index < P::LENGTH; index++) {
+    for (int index = 0; row.number < EXTENT(ROWS) && index < EXTENT(LENGTH); index++) {
         const auto before = total;
-        total += P::widen(arguments.in<Input>(0)[P::row1(row.number) + index * P::INPUT_STRIDE]);
-        arguments.out<Input>()[P::row0(row.number) + index * P::OUTPUT_STRIDE] = convert<Input>(P::EXCLUSIVE ? before : total);
+        total += P::widen(arguments.in<Input>(0)[P::row1(arguments, row.number) + index * P::INPUT_STRIDE]);
+        arguments.out<Input>()[P::row0(arguments, row.number) + index * P::OUTPUT_STRIDE] = convert<Input>(P::EXCLUSIVE ? before : total);
     }
 }
 
@@ -108,17 +109,17 @@ DEVICE Long order(float value) {
 // Each pass finds the best element after the one that the pass before it found.
 template <class P> DEVICE void top_k(const Arguments& arguments) {
     const Row<P> row(arguments);
-    if (row.number >= P::ROWS) return;
-    const auto* source = arguments.in<typename P::Input>(0) + P::row1(row.number);
+    if (row.number >= EXTENT(ROWS)) return;
+    const auto* source = arguments.in<typename P::Input>(0) + P::row1(arguments, row.number);
     const Entry none = {0x7fffffffffffffff, 0x7fffffffffffffff};
     Entry last = none;
-    for (int place = 0; place < P::WANTED; place++) {
+    for (int place = 0; place < EXTENT(WANTED); place++) {
         auto candidate = [=](int index) {
             const Long key = order(P::widen(source[index * P::INPUT_STRIDE]));
             const Entry entry = {P::SMALLEST ? key : ~key, P::LAST_WINS ? -index : index};
             return place == 0 || last < entry ? entry : none;
         };
         last = row.fold(none, candidate, [](Entry a, Entry b) { return b < a ? b : a; });
-        if (row.lane == 0) arguments.out<Long>()[P::row0(row.number) + place * P::OUTPUT_STRIDE] = P::LAST_WINS ? -last.position : last.position;
+        if (row.lane == 0) arguments.out<Long>()[P::row0(arguments, row.number) + place * P::OUTPUT_STRIDE] = P::LAST_WINS ? -last.position : last.position;
     }
 }

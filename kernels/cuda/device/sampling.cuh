@@ -39,25 +39,27 @@ template <class P> struct Taps {
     }
 };
 
-template <class P> DEVICE float sample(const float* image, const float*, Packet<Byte, 1>) { return *image; }
+template <int AXES> struct Axes {};
 
-// The grid has the innermost axis first. The tag's size is one more than the axes that are left, as a power of two.
-template <class P, int TAG> DEVICE float sample(const float* image, const float* point, Packet<Byte, TAG>) {
-    constexpr int AXIS = TAG == 2 ? 0 : TAG == 4 ? 1 : 2;
-    const Taps<P> taps(point[AXIS * P::COORDINATE_STRIDE], P::size(AXIS));
+template <class P> DEVICE float sample(const Arguments&, const float* image, const float*, Axes<0>) { return *image; }
+
+// The grid has the innermost axis first.
+template <class P, int LEFT> DEVICE float sample(const Arguments& arguments, const float* image, const float* point, Axes<LEFT>) {
+    constexpr int AXIS = LEFT - 1;
+    const Taps<P> taps(point[AXIS * P::COORDINATE_STRIDE], P::size(arguments, AXIS));
     float sum = 0;
 #pragma unroll
     for (int tap = 0; tap < Taps<P>::COUNT; tap++) {
-        if (taps.weights[tap] != 0) sum += taps.weights[tap] * sample<P>(image + taps.pixels[tap] * P::stride(AXIS), point, Packet<Byte, TAG / 2>());
+        if (taps.weights[tap] != 0) sum += taps.weights[tap] * sample<P>(arguments, image + taps.pixels[tap] * P::stride(AXIS), point, Axes<AXIS>());
     }
     return sum;
 }
 
 template <class P> DEVICE void grid_sample(const Arguments& arguments) {
     const unsigned at = arguments.thread();
-    if (at >= P::ELEMENTS) return;
-    const float *image = arguments.in<float>(0) + P::at2(at), *point = arguments.in<float>(1) + P::at1(at);
-    arguments.out<float>()[P::at0(at)] = sample<P>(image, point, Packet<Byte, 1 << P::AXES>());
+    if (at >= EXTENT(ELEMENTS)) return;
+    const float *image = arguments.in<float>(0) + P::at2(arguments, at), *point = arguments.in<float>(1) + P::at1(arguments, at);
+    arguments.out<float>()[P::at0(arguments, at)] = sample<P>(arguments, image, point, Axes<P::AXES>());
 }
 
 // The samples of one bin on one axis. A wild region costs no more than those that lie on the image.
@@ -86,13 +88,13 @@ template <class P> struct Bin {
 
 template <class P> DEVICE void roi_align(const Arguments& arguments) {
     const unsigned at = arguments.thread();
-    if (at >= P::ELEMENTS) return;
-    const int x = at / P::CHANNELS % P::OUT_X, y = at / P::CHANNELS / P::OUT_X % P::OUT_Y, region = at / P::CHANNELS / P::OUT_X / P::OUT_Y;
+    if (at >= EXTENT(ELEMENTS)) return;
+    const int x = at / EXTENT(CHANNELS) % EXTENT(OUT_X), y = at / EXTENT(CHANNELS) / EXTENT(OUT_X) % EXTENT(OUT_Y), region = at / EXTENT(CHANNELS) / EXTENT(OUT_X) / EXTENT(OUT_Y);
     const Long batch = arguments.in<Long>(2)[region * P::BATCHES_STRIDE];
-    if (batch < 0 || batch >= P::BATCH) return arguments.report(batch, P::BATCH);
-    const float* image = arguments.in<float>(0) + batch * P::BATCH_STRIDE + at % P::CHANNELS;
+    if (batch < 0 || batch >= EXTENT(BATCH)) return arguments.report(batch, EXTENT(BATCH));
+    const float* image = arguments.in<float>(0) + batch * P::BATCH_STRIDE + at % EXTENT(CHANNELS);
     auto corner = [&](int field) { return arguments.in<float>(1)[region * P::REGION_STRIDE + field * P::FIELD_STRIDE]; };
-    const Bin<P> down(corner(1), corner(3), y, P::OUT_Y, P::IN_Y), across(corner(0), corner(2), x, P::OUT_X, P::IN_X);
+    const Bin<P> down(corner(1), corner(3), y, EXTENT(OUT_Y), EXTENT(IN_Y)), across(corner(0), corner(2), x, EXTENT(OUT_X), EXTENT(IN_X));
     float sum = 0, most = -INFINITE, inside = 0, u, v;
     int ys[2], xs[2];
     for (int row = 0; row < down.end; row++) {
@@ -110,5 +112,5 @@ template <class P> DEVICE void roi_align(const Arguments& arguments) {
     }
     const float samples = down.count * across.count;
     most = inside > 0 && inside == samples ? most : fmaxf(most, 0);
-    arguments.out<float>()[P::at0(at)] = P::MAXIMUM ? most : inside > 0 ? sum / samples : 0;
+    arguments.out<float>()[P::at0(arguments, at)] = P::MAXIMUM ? most : inside > 0 ? sum / samples : 0;
 }

@@ -12,11 +12,13 @@ pub struct Arguments {
     /// Counted from one.
     pub step: u32,
     pub first_block: u32,
+    pub workspace: u64,
 }
 
 impl Arguments {
-    /// Files store it with each launch. A structure with other fields needs a new one, and this one must stay.
-    pub const VERSION: u32 = 1;
+    /// Files store it with each launch. A version only adds fields at the end, and the driver copies as many bytes as
+    /// a kernel takes, so this structure serves every earlier one. Version 2 added the workspace.
+    pub const VERSION: u32 = 2;
     pub const INPUTS: usize = 7;
 }
 

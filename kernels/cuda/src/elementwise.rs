@@ -4,9 +4,10 @@ use std::fmt::Write;
 
 use edge_vocabulary::{Binary, DType, Function, Instruction, Layout, Unary};
 
-use crate::Kernel;
 use crate::module::File;
-use crate::parameters::{Parameters, Work, float, type_name};
+use crate::parameters::{Parameters, Work, float, repeating, type_name};
+use crate::runs::Runs;
+use crate::{Kernel, Tensor};
 
 /// An expression for a function of the float `x`.
 pub(crate) fn unary(function: Function, x: &str) -> String {
@@ -14,7 +15,10 @@ pub(crate) fn unary(function: Function, x: &str) -> String {
     let b = float(function.beta);
     let library = |name: &str| format!("{name}f({x})");
     match function.kind {
-        Unary::Clamp => format!("clamp({x}, {a}, {b})"),
+        Unary::Clamp => {
+            let raised = if function.alpha > f32::NEG_INFINITY { format!("at_least({x}, {a})") } else { x.into() };
+            if function.beta < f32::INFINITY { format!("at_most({raised}, {b})") } else { raised }
+        }
         Unary::Abs => library("fabs"),
         Unary::Round => library("rint"),
         Unary::Sigmoid => format!("logistic({x})"),
@@ -63,35 +67,20 @@ pub(crate) fn binary(function: Binary, is_integer: bool, [a, b]: [&str; 2]) -> S
     }
 }
 
-/// Zero on the axes of size one.
-pub(crate) fn repeating(layout: &Layout) -> Vec<isize> {
-    layout.dims.iter().zip(&layout.strides).map(|(&size, &stride)| if size == 1 { 0 } else { stride }).collect()
-}
-
-/// Operand zero is the output.
-fn over(output: &Layout, inputs: &[Layout]) -> Parameters {
+pub fn map(program: &[Instruction], saturates: bool, inputs: &[Tensor], output: &Tensor) -> Kernel {
     let mut parameters = Parameters::default();
-    let strides = [output].into_iter().chain(inputs).map(repeating).collect::<Vec<_>>();
-    parameters.offsets("at", &output.dims, &strides.iter().map(Vec::as_slice).collect::<Vec<_>>());
-    parameters
-}
-
-pub fn map(program: &[Instruction], saturates: bool, inputs: &[Layout], output: &Layout) -> Kernel {
+    let runs = Runs::new(&mut parameters, &[output].into_iter().chain(inputs).collect::<Vec<_>>());
+    let mut loads = String::new();
+    for (slot, input) in inputs.iter().enumerate() {
+        let _ = write!(loads, "\n        const auto input{slot} = {};", runs.load(slot, type_name(input.dtype)));
+    }
     let mut body = String::new();
     let mut is_integer = Vec::<bool>::new();
     let value = |index: usize| format!("v{index}");
     let widen = |integer: bool| if integer { "to_integer" } else { "to_float" };
     for (index, &instruction) in program.iter().enumerate() {
         let (integer, expression) = match instruction {
-            Instruction::Load { input, integer } => (
-                integer,
-                format!(
-                    "{}(arguments.in<{}>({input})[at{}(at)])",
-                    widen(integer),
-                    type_name(inputs[input].dtype),
-                    input + 1
-                ),
-            ),
+            Instruction::Load { input, integer } => (integer, format!("{}(input{input}.at[lane])", widen(integer))),
             Instruction::Constant(number) => (false, float(number)),
             Instruction::Unary(function, a) => (false, unary(function, &value(a))),
             Instruction::Binary(function, [a, b]) => {
@@ -102,31 +91,41 @@ pub fn map(program: &[Instruction], saturates: bool, inputs: &[Layout], output: 
                 (dtype.is_integer(), format!("{}(convert<{}>(v{a}))", widen(dtype.is_integer()), type_name(dtype)))
             }
         };
-        let _ = write!(body, "\n        const {} v{index} = {expression};", if integer { "Long" } else { "float" });
+        let _ = write!(body, "\n            const {} v{index} = {expression};", if integer { "Long" } else { "float" });
         is_integer.push(integer);
     }
     let name = type_name(output.dtype);
     let last = program.len() - 1;
     let store = if saturates && !is_integer[last] { "saturate" } else { "convert" };
-    let _ = write!(body, "\n        arguments.out<{name}>()[at0(at)] = {store}<{name}>(v{last});");
-    over(output, inputs).each("cuda-map", File::Common, Work { elements: output.len(), cost: 20 * program.len() }, body)
+    let work = Work { elements: runs.count, cost: 20 * program.len() * runs.length };
+    parameters.each(
+        "cuda-map",
+        File::Common,
+        work,
+        loads + &runs.store(name, &body, &format!("{store}<{name}>(v{last})")),
+    )
 }
 
 /// The type that moves elements as they are.
 pub(crate) fn word(dtype: DType) -> String {
-    format!("Packet<Byte, {}>", dtype.size())
+    format!("Bits<{}>::Type", dtype.size())
 }
 
-fn moving(parameters: Parameters, output: &Layout) -> Kernel {
+/// Each result is `result`, an expression of the input's element `input.at[lane]`.
+fn one_to_one(name: &'static str, input: &Tensor, output: &Tensor, result: &str) -> Kernel {
+    let mut parameters = Parameters::default();
+    let runs = Runs::new(&mut parameters, &[output, input]);
     let word = word(output.dtype);
-    let body = format!("arguments.out<{word}>()[at0(at)] = arguments.in<{word}>(0)[from0(at)];");
-    parameters.each("cuda-copy", File::Common, Work { elements: output.len(), cost: 20 }, body)
+    let body = format!("const auto input = {};{}", runs.load(0, &word), runs.store(&word, "", result));
+    parameters.each(name, File::Common, Work { elements: runs.count, cost: 20 * runs.length }, body)
 }
 
-pub fn copy(input: &Layout, output: &Layout) -> Kernel {
-    let mut parameters = over(output, std::slice::from_ref(input));
-    parameters.function("int from0(unsigned at)", "return at1(at);");
-    moving(parameters, output)
+pub fn copy(input: &Tensor, output: &Tensor) -> Kernel {
+    one_to_one("cuda-copy", input, output, "input.at[lane]")
+}
+
+pub fn lookup(input: &Tensor, output: &Tensor) -> Kernel {
+    one_to_one("cuda-map", input, output, "arguments.in<Byte>(1)[input.at[lane]]")
 }
 
 pub fn reflow(input: &Layout, output: &Layout) -> Kernel {
@@ -134,29 +133,25 @@ pub fn reflow(input: &Layout, output: &Layout) -> Kernel {
     for (name, layout) in [("at", output), ("from", input)] {
         parameters.offsets_by(name, &(0..layout.rank()).collect::<Vec<_>>(), &layout.dims, &[&layout.strides]);
     }
-    moving(parameters, output)
+    let word = word(output.dtype);
+    let body = format!("arguments.out<{word}>()[at0(arguments, at)] = arguments.in<{word}>(0)[from0(arguments, at)];");
+    parameters.each("cuda-copy", File::Common, Work { elements: output.len(), cost: 20 }, body)
 }
 
-pub fn interleave(inputs: &[Layout], output: &Layout) -> Kernel {
-    let mut pairs = Layout { dims: inputs[0].dims.clone(), ..output.clone() };
-    let word = word(output.dtype);
+pub fn interleave([first, second]: [&Tensor; 2], output: &Layout) -> Kernel {
+    let mut parameters = Parameters::default();
+    let mut pairs = Layout { dims: first.dims.clone(), ..output.clone() };
     if let Some(stride) = pairs.strides.last_mut() {
         *stride = 2;
     }
+    parameters.offsets("at", &pairs.dims, &[&repeating(&pairs), &repeating(first), &repeating(second)]);
+    let word = word(output.dtype);
     let body = format!(
-        "auto* to = arguments.out<{word}>() + at0(at); to[0] = arguments.in<{word}>(0)[at1(at)]; to[1] = arguments.in<{word}>(1)[at2(at)];"
+        "auto* to = arguments.out<{word}>() + at0(arguments, at);
+        to[0] = arguments.in<{word}>(0)[at1(arguments, at)];
+        to[1] = arguments.in<{word}>(1)[at2(arguments, at)];"
     );
-    over(&pairs, inputs).each("cuda-copy", File::Common, Work { elements: pairs.len(), cost: 20 }, body)
-}
-
-pub fn lookup(input: &Layout, output: &Layout) -> Kernel {
-    let body = "arguments.out<Byte>()[at0(at)] = arguments.in<Byte>(1)[arguments.in<Byte>(0)[at1(at)]];";
-    over(output, std::slice::from_ref(input)).each(
-        "cuda-map",
-        File::Common,
-        Work { elements: output.len(), cost: 20 },
-        body,
-    )
+    parameters.each("cuda-copy", File::Common, Work { elements: pairs.len(), cost: 20 }, body)
 }
 
 pub fn resample(axis: usize, input: &Layout, taps: usize, output: &Layout) -> Kernel {
@@ -168,10 +163,10 @@ pub fn resample(axis: usize, input: &Layout, taps: usize, output: &Layout) -> Ke
     parameters.offsets("at", &output.dims, &[&output.strides, &data, &table]);
     let body = format!(
         "float sum = 0;
-        for (int tap = at2(at); tap < at2(at) + {taps}; tap++) {{
-            sum += arguments.in<float>(2)[tap] * arguments.in<float>(0)[at1(at) + arguments.in<int>(1)[tap] * {}];
+        for (int tap = at2(arguments, at); tap < at2(arguments, at) + {taps}; tap++) {{
+            sum += arguments.in<float>(2)[tap] * arguments.in<float>(0)[at1(arguments, at) + arguments.in<int>(1)[tap] * {}];
         }}
-        arguments.out<float>()[at0(at)] = sum;",
+        arguments.out<float>()[at0(arguments, at)] = sum;",
         input.strides[axis]
     );
     parameters.each("cuda-resample", File::Common, Work { elements: output.len(), cost: 20 * taps }, body)

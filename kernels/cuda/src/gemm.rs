@@ -1,108 +1,81 @@
-//! Chooses the tile and the instructions of a matrix product.
+//! What all products share: the constants of their tile, and their launches.
 
-use edge_vocabulary::{DType, Layout};
+use edge_vocabulary::DType;
 
-use crate::elementwise::repeating;
 use crate::module::File;
-use crate::parameters::{Parameters, constants, type_name};
-use crate::{Gpu, Kernel, THREADS};
+use crate::parameters::{Parameters, constants, extents, type_name};
+use crate::tiles::{Fetch, Method, Product, Tile};
+use crate::{Gpu, Kernels, THREADS};
 
-/// The rows and columns that a block may compute.
-pub const TILES: [(usize, usize); 7] = [(128, 64), (64, 64), (128, 32), (64, 32), (32, 32), (128, 16), (16, 64)];
+/// Without tensor cores, halves are summed as halves over about so many products, half of them in each lane.
+const PRODUCTS_IN_HALVES: usize = 128;
 
+/// Up to an eighth more, if the loop then needs no test for its end. That suits every window of 3x3.
+fn trips_in_halves(trips: usize, stage_depth: usize) -> usize {
+    let usual = PRODUCTS_IN_HALVES / stage_depth;
+    (usual..=usual + usual / 8).find(|&group| trips.is_multiple_of(group)).unwrap_or(usual)
+}
+
+/// A source whose lines lie at equal distances.
 #[derive(Clone, Copy)]
-struct Tile {
-    rows: usize,
-    columns: usize,
+pub(crate) struct Matrix {
+    pub stored: DType,
+    pub line_stride: isize,
+    pub depth_stride: isize,
 }
 
-impl Tile {
-    /// The one at this position in [`TILES`].
-    fn at(position: usize) -> Self {
-        let (rows, columns) = TILES[position];
-        Self { rows, columns }
+impl Matrix {
+    pub fn type_name(self, fetch: Fetch) -> String {
+        let Self { stored, line_stride, depth_stride } = self;
+        format!("Matrix<Self, {}, {line_stride}, {depth_stride}, {}>", type_name(stored), fetch.piece.unwrap_or(0))
     }
 }
 
-struct Method {
-    name: &'static str,
-    /// Whether the sums are held by tensor cores, or by threads.
-    on_cores: bool,
-    /// The class that has the instructions.
-    math: &'static str,
-}
-
-pub(crate) struct TiledProduct {
-    pub dtype: DType,
-    /// Or a convolution's groups.
-    pub batches: usize,
-    pub rows: usize,
-    pub columns: usize,
-    pub depth: usize,
-}
-
-impl TiledProduct {
-    fn method(&self, gpu: Gpu) -> Method {
-        match (self.dtype, gpu.architecture) {
-            (DType::F32, _) => Method { name: "cuda-gemm", on_cores: false, math: "Floats" },
-            (DType::F16, 72..) => Method { name: "cuda-tensor", on_cores: true, math: "HalfCores" },
-            (DType::F16, _) => Method { name: "cuda-half2", on_cores: false, math: "PackedHalves" },
-            (_, 72..) => Method { name: "cuda-tensor", on_cores: true, math: "ByteCores" },
-            (_, 61..) => Method { name: "cuda-dp4a", on_cores: false, math: "DottedBytes" },
-            _ => Method { name: "cuda-int8", on_cores: false, math: "PlainBytes" },
-        }
-    }
-
-    fn blocks(&self, tile: Tile) -> usize {
-        self.batches * self.rows.div_ceil(tile.rows) * self.columns.div_ceil(tile.columns)
-    }
-
-    /// A block's time is its products plus its loads. A multiprocessor needs a few blocks to hide their latency.
-    fn best_tile(&self, gpu: Gpu, on_cores: bool) -> usize {
-        let products_per_load = if on_cores { 96 } else { 16 };
-        let time = |&position: &usize| {
-            let tile = Tile::at(position);
-            let rounds = self.blocks(tile).div_ceil(gpu.multiprocessors.max(1) as usize).max(3);
-            rounds * (tile.rows * tile.columns + products_per_load * (tile.rows + tile.columns))
+impl Product {
+    fn tile_type(&self, tile: Tile) -> String {
+        let Tile { down, across, height, width, chunks, .. } = tile;
+        let is_half = self.dtype == DType::F16;
+        let start = match tile.method {
+            Method::Mma => format!("OnMma<{}", if is_half { "float" } else { "int" }),
+            Method::Wmma => format!("OnWmma<{}", if is_half { "HalfCores" } else { "ByteCores" }),
+            on_threads => format!("OnThreads<{on_threads:?}"),
         };
-        // A thread's share of the largest tile leaves too few registers for anything but tensor cores.
-        let first = if on_cores { 0 } else { 1 };
-        (first..TILES.len()).min_by_key(time).unwrap_or(0)
+        let finish = if tile.finishes_in_registers() { "InRegisters" } else { "ThroughShared" };
+        format!("{finish}<{start}, {down}, {across}, {height}, {width}, {chunks}>, RUN>")
     }
 
-    /// `tile` is a position in [`TILES`] that was found by timing.
-    pub fn kernel(
+    /// `parameters` has the left source and the results. `rank` picks among the tiles, from the fastest by estimate.
+    pub(crate) fn kernels(
         &self,
         gpu: Gpu,
-        tile: Option<usize>,
+        rank: usize,
         mut parameters: Parameters,
-        template: (&'static str, File),
-    ) -> Kernel {
-        let Method { name, on_cores, math } = self.method(gpu);
-        let class = if on_cores { "OnCores" } else { "OnThreads" };
-        let tile = Tile::at(tile.unwrap_or_else(|| self.best_tile(gpu, on_cores)));
-        let chunks = if self.depth * self.dtype.size() > 32 { 4 } else { 2 };
-        constants!(parameters, M = self.rows, N = self.columns, K = self.depth);
-        constants!(parameters, ROWS = tile.rows, COLUMNS = tile.columns, CHUNKS = chunks);
+        right: Matrix,
+        file: File,
+    ) -> Kernels {
+        let tiles = self.ranked_tiles(gpu);
+        let tile = tiles[rank % tiles.len()];
+        let run = self.run_length(tile);
+        let depth = self.stage_depth(tile);
+        let trips_in_halves =
+            if tile.method == Method::PackedHalves { trips_in_halves(self.trips(tile), depth) } else { 0 };
+        extents!(parameters, BATCHES = self.batches, M = self.rows, N = self.columns, K = self.depth);
+        constants!(parameters, RUN = run, DEPTH = depth, STAGES = tile.stages, PARTS = tile.parts);
+        let begins_with_bias = self.dtype.is_integer() && tile.finishes_in_registers() && tile.parts == 1;
+        constants!(parameters, TRIPS_IN_HALVES = trips_in_halves, BEGINS_WITH_BIAS = begins_with_bias);
         parameters.alias("Input", type_name(self.dtype));
-        parameters.alias("Tile", format_args!("{class}<{math}, ROWS, COLUMNS, CHUNKS>"));
-        parameters.kernel(name, template, self.blocks(tile) * THREADS, tile.rows * tile.columns * self.depth / THREADS)
-    }
-}
+        parameters.alias("Right", right.type_name(tile.shared_out(self.right, tile.columns())));
+        parameters.alias("Tile", self.tile_type(tile));
 
-pub fn matmul(gpu: Gpu, tile: Option<usize>, [left, right]: [&Layout; 2], output: &Layout) -> Kernel {
-    let mut parameters = Parameters::default();
-    let row = output.rank() - 2;
-    let column = output.rank() - 1;
-    parameters.offsets("batch", &output.dims[..row], &[&output.strides, &repeating(left), &repeating(right)]);
-    constants!(parameters, OUTPUT_STRIDE = output.strides[row], LEFT_STRIDE = left.strides[row], ASYMMETRIC = false);
-    constants!(parameters, DEPTH_STRIDE = right.strides[row], COLUMN_STRIDE = right.strides[column]);
-    let product = TiledProduct {
-        dtype: DType::F32,
-        batches: output.dims[..row].iter().product(),
-        rows: output.dims[row],
-        columns: output.dims[column],
-        depth: left.dims[column],
-    };
-    product.kernel(gpu, tile, parameters, ("matmul", File::Gemm))
+        let name = tile.method.name();
+        let cost = tile.rows() * tile.columns() * self.depth / tile.parts / THREADS;
+        let products = parameters.clone().kernel(name, ("multiply", file), self.blocks(tile) * THREADS, cost);
+        let mut kernels = Kernels::from(products.keeping_registers());
+        if tile.parts > 1 {
+            let runs = self.batches * self.rows * self.columns.div_ceil(run);
+            kernels.launches.push(parameters.kernel(name, ("add_parts", file), runs, run * (tile.parts + 20)));
+            kernels.workspace_bytes = tile.parts * runs * run * size_of::<f32>();
+        }
+        kernels
+    }
 }

@@ -2,10 +2,10 @@
 
 use edge_vocabulary::{Alignment, Binary, Indexing, Layout, Refusal, Sampling};
 
-use crate::Kernel;
-use crate::elementwise::{binary, repeating, word};
+use crate::elementwise::{binary, word};
 use crate::module::File;
-use crate::parameters::{Parameters, Work, constants};
+use crate::parameters::{Parameters, Work, constants, extent, extents, repeating};
+use crate::{Kernel, Tensor};
 
 /// The most values that one thread of a scatter may write in turn.
 const MOST_IN_TURN: usize = 1 << 16;
@@ -15,7 +15,7 @@ fn addressing(parameters: &mut Parameters, indexing: Indexing, data: &Layout, in
     let choose = |(place, &axis): (isize, &u32)| {
         let at = place * indices.strides[indices.rank() - 1];
         let axis = axis as usize;
-        format!(" && choose(arguments, index[{at}], {}, {}, offset)", data.dims[axis], data.strides[axis])
+        format!(" && choose(arguments, index[{at}], {}, {}, offset)", extent(data.dims[axis]), data.strides[axis])
     };
     let all: String = (0..).zip(indexing.indexed).map(choose).collect();
     parameters.function(
@@ -25,14 +25,14 @@ fn addressing(parameters: &mut Parameters, indexing: Indexing, data: &Layout, in
     indexing.follows.iter().map(|&axis| usize::try_from(axis).map_or(0, |axis| data.strides[axis])).collect()
 }
 
-pub fn gather(indexing: Indexing, [data, indices]: [&Layout; 2], output: &Layout) -> Kernel {
+pub fn gather(indexing: Indexing, [data, indices]: [&Tensor; 2], output: &Layout) -> Kernel {
     let mut parameters = Parameters::default();
     let word = word(output.dtype);
     let followed = addressing(&mut parameters, indexing, data, indices);
     parameters.offsets("at", &output.dims, &[&output.strides, &followed, &repeating(indices)]);
     let body = format!(
-        "int from = at1(at);
-        if (locate(arguments, arguments.in<Long>(1) + at2(at), from)) arguments.out<{word}>()[at0(at)] = arguments.in<{word}>(0)[from];"
+        "int from = at1(arguments, at);
+        if (locate(arguments, arguments.in<Long>(1) + at2(arguments, at), from)) arguments.out<{word}>()[at0(arguments, at)] = arguments.in<{word}>(0)[from];"
     );
     parameters.each("cuda-index", File::Sampling, Work { elements: output.len(), cost: 40 }, body)
 }
@@ -41,7 +41,7 @@ pub fn gather(indexing: Indexing, [data, indices]: [&Layout; 2], output: &Layout
 pub fn scatter(
     indexing: Indexing,
     combine: Option<Binary>,
-    [values, indices]: [&Layout; 2],
+    [values, indices]: [&Tensor; 2],
     output: &Layout,
 ) -> Result<Kernel, Refusal> {
     let mut parameters = Parameters::default();
@@ -53,22 +53,23 @@ pub fn scatter(
     }
     parameters.offsets_by("at", &apart, &values.dims, &strides);
     parameters.offsets_by("turn", &in_turn, &values.dims, &strides);
+    extents!(parameters, TURNS = turns);
     parameters.totals(output.dtype, output.dtype.is_integer());
     let result = combine.map_or("value".into(), |function| {
         format!("convert<Input>({})", binary(function, output.dtype.is_integer(), ["widen(data[to])", "widen(value)"]))
     });
     let body = format!(
         "Input* data = arguments.out<Input>();
-        for (unsigned turn = 0; turn < {turns}; turn++) {{
-            int to = at0(at) + turn0(turn);
-            const Input value = arguments.in<Input>(0)[at1(at) + turn1(turn)];
-            if (locate(arguments, arguments.in<Long>(1) + at2(at) + turn2(turn), to)) data[to] = {result};
+        for (unsigned turn = 0; turn < extent(arguments, TURNS()); turn++) {{
+            int to = at0(arguments, at) + turn0(arguments, turn);
+            const Input value = arguments.in<Input>(0)[at1(arguments, at) + turn1(arguments, turn)];
+            if (locate(arguments, arguments.in<Long>(1) + at2(arguments, at) + turn2(arguments, turn), to)) data[to] = {result};
         }}"
     );
     Ok(parameters.each("cuda-index", File::Sampling, Work { elements: threads, cost: 40 * turns }, body))
 }
 
-pub fn grid_sample(sampling: Sampling, [image, grid]: [&Layout; 2], output: &Layout) -> Kernel {
+pub fn grid_sample(sampling: Sampling, [image, grid]: [&Tensor; 2], output: &Layout) -> Kernel {
     let mut parameters = Parameters::default();
     let last = image.rank() - 1;
     let mut points = grid.strides.to_vec();
@@ -76,20 +77,21 @@ pub fn grid_sample(sampling: Sampling, [image, grid]: [&Layout; 2], output: &Lay
     points[last] = 0;
     planes[1..last].fill(0);
     parameters.offsets("at", &output.dims, &[&output.strides, &points, &planes]);
-    constants!(parameters, ELEMENTS = output.len(), AXES = last - 1, COORDINATE_STRIDE = grid.strides[last]);
+    extents!(parameters, ELEMENTS = output.len());
+    constants!(parameters, AXES = last - 1, COORDINATE_STRIDE = grid.strides[last]);
     constants!(
         parameters,
         INTERPOLATION = sampling.interpolation,
         BORDER = sampling.border,
         ALIGN_CORNERS = sampling.align_corners
     );
-    for (name, values) in
-        [("size", image.dims.iter().map(|&size| size as isize).collect()), ("stride", image.strides.to_vec())]
-    {
-        let choices: String =
-            (1..last).map(|axis| format!("axis == {} ? {} : ", last - 1 - axis, values[axis])).collect();
-        parameters.function(format_args!("int {name}(int axis)"), format_args!("return {choices}0;"));
-    }
+    let by_axis = |value: &dyn Fn(usize) -> String| -> String {
+        (1..last).map(|axis| format!("axis == {} ? {} : ", last - 1 - axis, value(axis))).collect()
+    };
+    let sizes = by_axis(&|axis| extent(image.dims[axis]));
+    let strides = by_axis(&|axis| image.strides[axis].to_string());
+    parameters.function("int size(const Arguments& arguments, int axis)", format_args!("return {sizes}0;"));
+    parameters.function("int stride(int axis)", format_args!("return {strides}0;"));
     parameters.kernel("cuda-sample", ("grid_sample", File::Sampling), output.len(), 1000)
 }
 
@@ -98,14 +100,14 @@ pub fn roi_align(alignment: Alignment, [image, regions, batches]: [&Layout; 3], 
     parameters.offsets_by("at", &[0, 1, 2, 3], &output.dims, &[&output.strides]);
     parameters.number("scale", alignment.scale);
     constants!(parameters, MAXIMUM = alignment.maximum, HALF_PIXEL = alignment.half_pixel, SAMPLES = alignment.samples);
-    constants!(
+    extents!(
         parameters,
         ELEMENTS = output.len(),
         OUT_Y = output.dims[1],
         OUT_X = output.dims[2],
         CHANNELS = output.dims[3]
     );
-    constants!(parameters, BATCH = image.dims[0], IN_Y = image.dims[1], IN_X = image.dims[2]);
+    extents!(parameters, BATCH = image.dims[0], IN_Y = image.dims[1], IN_X = image.dims[2]);
     constants!(parameters, BATCH_STRIDE = image.strides[0], STRIDE_Y = image.strides[1], STRIDE_X = image.strides[2]);
     constants!(
         parameters,

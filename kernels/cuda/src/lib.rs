@@ -5,21 +5,29 @@
 //! text from a model ever reaches the source.
 
 mod arguments;
+mod convolution;
 mod elementwise;
+mod epilogue;
 mod gemm;
 mod indexing;
+mod matmul;
 mod module;
 mod parameters;
 mod rows;
+mod runs;
+mod tensor;
+mod tiles;
 mod windows;
 
 pub use arguments::{Arguments, Fault, FrameArguments};
+pub use convolution::{convolve, padded_channels};
 pub use elementwise::{copy, interleave, lookup, map, reflow, resample};
-pub use gemm::{TILES, matmul};
 pub use indexing::{gather, grid_sample, roi_align, scatter};
+pub use matmul::matmul;
 pub use module::{FRAME_ENTRY, HEADER, Module, entry_name};
 pub use rows::{local_response, normalize, reduce, running_sum, softmax, top_k};
-pub use windows::{Convolution, convolve, pool};
+pub use tensor::Tensor;
+pub use windows::pool;
 
 /// In every block. With 128, a kernel may use all 255 registers even on a Nano.
 pub const THREADS: usize = 128;
@@ -30,6 +38,12 @@ pub struct Gpu {
     /// The compute capability, such as 87.
     pub architecture: u32,
     pub multiprocessors: u32,
+}
+
+impl Gpu {
+    pub fn has_tensor_cores(self) -> bool {
+        tiles::Method::of(self, edge_vocabulary::DType::F16).is_on_cores()
+    }
 }
 
 /// The names that kernels are shown by.
@@ -65,4 +79,24 @@ pub struct Kernel {
     function: &'static str,
     file: module::File,
     parameters: String,
+}
+
+impl Kernel {
+    fn keeping_registers(self) -> Self {
+        Self { keeps_registers: true, ..self }
+    }
+}
+
+/// Those of one step.
+pub struct Kernels {
+    /// In order.
+    pub launches: Vec<Kernel>,
+    /// Of the memory that they share.
+    pub workspace_bytes: usize,
+}
+
+impl From<Kernel> for Kernels {
+    fn from(kernel: Kernel) -> Self {
+        Self { launches: vec![kernel], workspace_bytes: 0 }
+    }
 }

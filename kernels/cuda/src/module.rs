@@ -3,21 +3,44 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fmt::Write;
 
-use crate::Kernel;
+use crate::{Gpu, Kernel};
 
 /// The name and the text of the one header that a module includes.
 pub const HEADER: (&str, &str) = ("intrinsics.cuh", include_str!("../device/intrinsics.cuh"));
 /// Every module has this kernel, which takes [`FrameArguments`](crate::FrameArguments).
 pub const FRAME_ENTRY: &str = "convert_frame";
 
-/// A file may use those before it.
+/// The file that has a kernel's template.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum File {
     Common,
     Gemm,
     Windows,
+    Convolution,
     Rows,
     Sampling,
+}
+
+macro_rules! device_files {
+    ($($name:literal),+) => { concat!($(include_str!(concat!("../device/", $name, ".cuh"))),+) };
+}
+
+impl File {
+    /// Those that it uses come before it.
+    fn needs(self) -> &'static [Self] {
+        if self == Self::Convolution { &[Self::Gemm, Self::Windows] } else { &[] }
+    }
+
+    fn text(self) -> &'static str {
+        match self {
+            Self::Common => device_files!("common", "vectors", "frame"),
+            Self::Gemm => device_files!("stages", "threads", "cores", "finish", "gemm"),
+            Self::Windows => device_files!("windows"),
+            Self::Convolution => device_files!("epilogue", "convolution"),
+            Self::Rows => device_files!("rows"),
+            Self::Sampling => device_files!("sampling"),
+        }
+    }
 }
 
 pub fn entry_name(number: u32) -> String {
@@ -36,12 +59,12 @@ impl Module {
     pub fn add(&mut self, kernel: Kernel) -> u32 {
         let next = self.numbers.len() as u32;
         let Kernel { function, file, parameters, keeps_registers, .. } = kernel;
-        self.files.extend([file, if file == File::Windows { File::Gemm } else { file }]);
+        self.files.extend(file.needs().iter().chain([&file]));
         *self.numbers.entry((function, parameters)).or_insert_with_key(|(_, parameters)| {
             let bounds = if keeps_registers { "THREADS, 1" } else { "THREADS" };
             let name = entry_name(next);
             let start = format!("extern \"C\" __global__ void __launch_bounds__({bounds})");
-            let _ = writeln!(self.entries, "\nstruct P{next} {{\n{parameters}}};");
+            let _ = writeln!(self.entries, "\nstruct P{next} {{\n    typedef P{next} Self;\n{parameters}}};");
             let _ = writeln!(
                 self.entries,
                 "{start} {name}(const Arguments arguments) {{ {function}<P{next}>(arguments); }}"
@@ -50,16 +73,10 @@ impl Module {
         })
     }
 
-    pub fn source(&self) -> String {
-        let files = self.files.iter().map(|file| match file {
-            File::Common => "",
-            File::Gemm => include_str!("../device/gemm.cuh"),
-            File::Windows => include_str!("../device/windows.cuh"),
-            File::Rows => include_str!("../device/rows.cuh"),
-            File::Sampling => include_str!("../device/sampling.cuh"),
-        });
-        let common = include_str!("../device/common.cuh");
-        let frame = include_str!("../device/frame.cuh");
-        format!("#include \"{}\"\n{common}{frame}{}{}", HEADER.0, files.collect::<String>(), self.entries)
+    /// `gpu` is the one that the kernels were chosen for.
+    pub fn source(mut self, gpu: Gpu) -> String {
+        self.files.insert(File::Common);
+        let files: String = self.files.iter().map(|file| file.text()).collect();
+        format!("#define ARCHITECTURE {}\n#include \"{}\"\n{files}{}", gpu.architecture, HEADER.0, self.entries)
     }
 }

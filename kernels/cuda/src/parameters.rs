@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::fmt::{Display, Write};
 
-use edge_vocabulary::DType;
+use edge_vocabulary::{DType, Layout};
 
 use crate::module::File;
 use crate::{Kernel, THREADS};
@@ -36,6 +36,24 @@ macro_rules! constants {
 }
 pub(crate) use constants;
 
+/// Likewise, for the sizes of axes and what follows from them.
+macro_rules! extents {
+    ($parameters:expr, $($name:ident = $value:expr),+ $(,)?) => {
+        $($parameters.extent(stringify!($name), $value);)+
+    };
+}
+pub(crate) use extents;
+
+/// An expression for an extent that has no name.
+pub(crate) fn extent(size: usize) -> String {
+    format!("extent(arguments, Fixed<{size}>())")
+}
+
+/// Zero on the axes of size one.
+pub(crate) fn repeating(layout: &Layout) -> Vec<isize> {
+    layout.dims.iter().zip(&layout.strides).map(|(&size, &stride)| if size == 1 { 0 } else { stride }).collect()
+}
+
 /// The size of a kernel that has a thread for each element.
 pub(crate) struct Work {
     pub elements: usize,
@@ -43,7 +61,7 @@ pub(crate) struct Work {
     pub cost: usize,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Parameters(String);
 
 impl Parameters {
@@ -54,6 +72,10 @@ impl Parameters {
     pub fn constant(&mut self, name: &str, value: i64) {
         let kind = if value > i32::MAX.into() { "unsigned" } else { "int" };
         self.member(format_args!("static constexpr {kind} {name} = {value};"));
+    }
+
+    pub fn extent(&mut self, name: &str, size: usize) {
+        self.alias(name, format_args!("Fixed<{size}>"));
     }
 
     pub fn alias(&mut self, name: &str, meaning: impl Display) {
@@ -98,11 +120,14 @@ impl Parameters {
             let mut sum = String::from("0");
             let mut below = 1;
             for (index, &(size, stride)) in runs.iter().enumerate() {
-                let wrap = if index + 1 < runs.len() { format!(" % {size}u") } else { String::new() };
-                let _ = write!(sum, " + (int)(at / {below}u{wrap}) * {stride}");
+                let wrap = if index + 1 < runs.len() { format!(" % {}", extent(size)) } else { String::new() };
+                let _ = write!(sum, " + (int)(at / {}{wrap}) * {stride}", extent(below));
                 below *= size;
             }
-            self.function(format_args!("int {name}{operand}(unsigned at)"), format_args!("return {sum};"));
+            self.function(
+                format_args!("int {name}{operand}(const Arguments& arguments, unsigned at)"),
+                format_args!("return {sum};"),
+            );
         }
     }
 
@@ -130,7 +155,7 @@ impl Parameters {
 
     /// A kernel whose threads each run `body` for one position `at`.
     pub fn each(mut self, name: &'static str, file: File, Work { elements, cost }: Work, body: impl Display) -> Kernel {
-        constants!(self, ELEMENTS = elements);
+        extents!(self, ELEMENTS = elements);
         self.function("void apply(const Arguments& arguments, unsigned at)", body);
         self.kernel(name, ("each", file), elements, cost)
     }

@@ -5,7 +5,7 @@ use edge_vocabulary::{Binary, DType, Layout, Ranking, Reduction, Refusal, Respon
 use crate::Kernel;
 use crate::elementwise::binary;
 use crate::module::File;
-use crate::parameters::{Parameters, constants, float, type_name};
+use crate::parameters::{Parameters, constants, extents, float, type_name};
 
 /// With so many rows, one thread for each fills any GPU.
 const MANY_ROWS: usize = 1 << 14;
@@ -46,7 +46,8 @@ impl Rows {
         if steps > MOST_IN_TURN {
             return Err("its rows are too long for the GPU's kernel");
         }
-        constants!(self.parameters, ROWS = self.count, LENGTH = self.length, LANES = self.lanes);
+        extents!(self.parameters, ROWS = self.count, LENGTH = self.length);
+        constants!(self.parameters, LANES = self.lanes);
         Ok(self.parameters.kernel(name, (function, File::Rows), self.count * self.lanes, 20 * steps))
     }
 }
@@ -69,13 +70,15 @@ pub fn reduce(reduction: Reduction, input: &Layout, output: &Layout) -> Result<K
         Reduction::Min => (Binary::Min, highest, f32::INFINITY),
     };
     let identity = if is_integer { format!("wrapped({integer:#x}ull)") } else { float(number) };
-    let divisor = if reduction == Reduction::Mean { rows.length.max(is_integer.into()) } else { 1 };
+    // A mean of no integers is zero.
+    let mean = format!("maximum(extent(arguments, LENGTH()), {}u)", u8::from(is_integer));
+    let divisor = if reduction == Reduction::Mean { &mean } else { "1" };
     let parameters = &mut rows.parameters;
     parameters.offsets("along", &reduced, &[&input.strides]);
     parameters.totals(input.dtype, is_integer);
     parameters.alias("Output", type_name(output.dtype));
     parameters.function("Total identity()", format_args!("return {identity};"));
-    parameters.function("Total divisor()", format_args!("return {divisor};"));
+    parameters.function("Total divisor(const Arguments& arguments)", format_args!("return {divisor};"));
     parameters.function(
         "Total combine(Total a, Total b)",
         format_args!("return {};", binary(function, is_integer, ["a", "b"])),
@@ -119,7 +122,8 @@ pub fn top_k(
     output: &Layout,
 ) -> Result<Kernel, Refusal> {
     let mut rows = Rows::along(axis, input, output);
-    constants!(rows.parameters, WANTED = output.dims[axis], SMALLEST = smallest, LAST_WINS = last_wins);
+    extents!(rows.parameters, WANTED = output.dims[axis]);
+    constants!(rows.parameters, SMALLEST = smallest, LAST_WINS = last_wins);
     rows.parameters.totals(input.dtype, input.dtype.is_integer());
     rows.kernel("cuda-topk", "top_k", output.dims[axis])
 }

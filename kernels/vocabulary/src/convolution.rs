@@ -26,6 +26,9 @@ coded_enum! {
         Winograd4 = 3,
         /// `[groups, outputs in a group, taps * channels in a group, 1]`, for images whose channels may lie apart.
         Planar = 4,
+        /// `[groups, outputs in a group, taps * pitch, 1]`, for a GPU. The pitch is a group's channels, and zeros after
+        /// them where the input's pixels have as much room.
+        Rows = 5,
     }
 }
 
@@ -33,7 +36,7 @@ impl Convolution {
     /// Whether the output may be the residual itself: every kernel then reads each element before it writes there.
     pub fn may_overwrite_residual(&self) -> bool {
         let reads_first = match self.packing {
-            Packing::Panels | Packing::Winograd2 | Packing::Winograd4 | Packing::Planar => true,
+            Packing::Panels | Packing::Winograd2 | Packing::Winograd4 | Packing::Planar | Packing::Rows => true,
             Packing::Depthwise => false,
         };
         reads_first && !self.epilogue.residual_last

@@ -35,6 +35,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(folder.join("detector.onnx"), detector)?;
     options.compile(folder.join("detector.onnx"), folder.join("detector.edge"))?;
     fs::write(folder.join("frames.nv12"), frames())?;
+    fs::write(folder.join("layer.onnx"), samples::square_layer())?;
 
     let mut hostile = proto::Model::decode(&samples::sampler()[..])?;
     hostile.graph.iter_mut().for_each(|graph| graph.node[0].name = "<script>document.body.remove()</script>".into());

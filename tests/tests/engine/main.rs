@@ -3,6 +3,7 @@
 mod bad_files;
 mod counts;
 mod cuda;
+mod cuda_products;
 mod docs;
 mod edge_file;
 mod extensions;
@@ -51,7 +52,9 @@ fn check_with(
     let mut kernels = BTreeSet::new();
     for set in KernelSet::available().filter(|&set| !on_cuda() || set == KernelSet::best()) {
         let device = if on_cuda() { Device::Cuda } else { Device::Cpu };
-        let model = options.clone().kernels(set.name()).device(device).from_owned(file.to_vec());
+        // Tuning may pick any of a GPU's tiles, so the cases take turns.
+        let rank = if on_cuda() { (case * case % 47) as usize } else { 0 };
+        let model = options.clone().kernels(set.name()).device(device).tile_rank(rank).from_owned(file.to_vec());
         let model = model.unwrap_or_else(|error| panic!("case {case}: {error}"));
         kernels.extend(model.steps().iter().map(|step| step.kernel));
         for threads in [1, 3].into_iter().take(if on_cuda() { 1 } else { 2 }) {

@@ -1,5 +1,6 @@
 //! Runs the binary as a user does.
 
+mod check;
 mod commands;
 mod errors;
 mod quantize;

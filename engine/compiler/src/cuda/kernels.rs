@@ -1,9 +1,9 @@
 //! Picks the CUDA kernel for a step.
 
-use edge_kernels_cuda::{self as cuda, Gpu, Kernel};
+use edge_kernels_cuda::{self as cuda, Gpu, Kernels, Tensor};
 use edge_plan::op::window_of;
 use edge_plan::{Memory, Op, Operand, Plan, Step};
-use edge_vocabulary::{DType, Layout, Packing, Refusal};
+use edge_vocabulary::{DType, Refusal};
 
 /// Whether the step may as well run with every count at its capacity: no result within the counts would change, and
 /// every operand would stay in its buffer.
@@ -36,11 +36,12 @@ fn works_at_capacity(plan: &Plan, step: &Step, output: &Operand) -> bool {
     sums_are_whole && step.operands().all(fits)
 }
 
-/// An error says why the step stays on the CPU.
-pub(super) fn build(gpu: Gpu, tile: Option<usize>, plan: &Plan, step: &Step) -> Result<Kernel, Refusal> {
-    const COUNTED: Refusal = "it finds, or works on, a size that depends on the data";
+const COUNTED: Refusal = "it finds, or works on, a size that depends on the data";
+
+/// What any step needs in order to run on the GPU, and all that a product needs. An error says why it does not.
+pub fn admit(plan: &Plan, step: &Step) -> Result<(), Refusal> {
     let [output] = &step.outputs[..] else { return Err(COUNTED) };
-    if step.is_dynamic() && !works_at_capacity(plan, step, output) {
+    if output.dims.contains(&0) || (step.is_dynamic() && !works_at_capacity(plan, step, output)) {
         return Err(COUNTED);
     }
     if step.keeps_subnormals {
@@ -49,35 +50,34 @@ pub(super) fn build(gpu: Gpu, tile: Option<usize>, plan: &Plan, step: &Step) -> 
     if step.operands().any(|operand| operand.buffer.is_some() && operand.dtype == DType::F64) {
         return Err("float64 is computed on the CPU");
     }
-    let inputs = &step.reads().map(Operand::layout).collect::<Result<Vec<Layout>, _>>()?;
-    let output = &output.layout()?;
-    if output.is_empty() {
-        return Err(COUNTED);
-    }
+    Ok(())
+}
+
+fn tensor(operand: &Operand) -> Result<Tensor, Refusal> {
+    let start = operand.offset as usize * operand.dtype.size();
+    Ok(Tensor { layout: operand.layout()?, alignment: 1 << (start | Memory::ALIGNMENT).trailing_zeros() })
+}
+
+/// `rank` picks among a product's tiles. An error says why the step stays on the CPU.
+pub(super) fn build(gpu: Gpu, rank: usize, plan: &Plan, step: &Step) -> Result<Kernels, Refusal> {
+    admit(plan, step)?;
+    let inputs = &step.reads().map(tensor).collect::<Result<Vec<_>, _>>()?;
+    let output = &tensor(&step.outputs[0])?;
     // Lowering gives each kind the inputs that it takes.
     let input = || &inputs[0];
     let pair = || [&inputs[0], &inputs[1]];
-    Ok(match &step.op {
+    let kernel = match &step.op {
         Op::Conv => {
             let [stage] = &step.stages[..] else { return Err("the GPU computes no chain of layers") };
-            let start = step.inputs[0].offset as usize * input().dtype.size();
-            let convolution = cuda::Convolution {
-                window: stage.conv.window,
-                groups: stage.conv.groups,
-                is_depthwise: stage.conv.packing == Packing::Depthwise,
-                epilogue: stage.conv.epilogue,
-                quantization: stage.conv.quantization,
-                input_alignment: 1 << (start | Memory::ALIGNMENT).trailing_zeros(),
-            };
-            cuda::convolve(gpu, tile, &convolution, inputs, output)
+            return Ok(cuda::convolve(gpu, rank, &stage.conv, inputs, output));
         }
-        Op::MatMul => cuda::matmul(gpu, tile, pair(), output),
+        Op::MatMul => return Ok(cuda::matmul(gpu, rank, pair(), output)),
         Op::Pool(pool) => cuda::pool(&window_of(&pool.window)?, pool.pooling(), input(), output),
         Op::Map(map) => cuda::map(&map.program, map.saturates, inputs, output),
         Op::Lookup => cuda::lookup(input(), output),
         Op::Copy => cuda::copy(input(), output),
         Op::Reflow => cuda::reflow(input(), output),
-        Op::Interleave => cuda::interleave(inputs, output),
+        Op::Interleave => cuda::interleave(pair(), output),
         &Op::Reduce(reduction) => cuda::reduce(reduction, input(), output)?,
         Op::Softmax(softmax) => cuda::softmax(softmax.axis, softmax.logarithmic, input(), output)?,
         Op::Normalize(norm) => cuda::normalize(norm.epsilon, norm.centred, input(), output)?,
@@ -90,5 +90,6 @@ pub(super) fn build(gpu: Gpu, tile: Option<usize>, plan: &Plan, step: &Step) -> 
         &Op::GridSample(sampling) => cuda::grid_sample(sampling, pair(), output),
         &Op::RoiAlign(alignment) => cuda::roi_align(alignment, [&inputs[0], &inputs[1], &inputs[2]], output),
         Op::NonZero | Op::Nms(_) | Op::ReadCount | Op::WriteCount(_) | Op::Fail(_) => return Err(COUNTED),
-    })
+    };
+    Ok(kernel.into())
 }

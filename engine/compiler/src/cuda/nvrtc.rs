@@ -95,7 +95,7 @@ pub fn nvrtc_version() -> Option<u32> {
 }
 
 /// With the first NVRTC whose output the driver accepts.
-pub(super) fn compile(source: &str, cuda: Cuda) -> Result<GpuCode> {
+pub fn compile(source: &str, cuda: Cuda) -> Result<GpuCode> {
     for nvrtc in Nvrtc::all() {
         if let Some(code) = compile_with(nvrtc, source, cuda)? {
             return Ok(code);
@@ -128,7 +128,9 @@ fn compile_with(nvrtc: &'static Nvrtc, source: &str, Cuda { gpu, version: driver
         code.ptx = if takes_ptx { compiled.text("nvrtcGetPTX")? } else { String::new() };
         return Ok(Some(code));
     }
-    for known in [architecture].into_iter().chain(OLDER).filter(|&known| takes_ptx && known <= architecture) {
+    // The instructions of sm_80 are past PTX 6.5, so only an NVRTC that knows it will do for them.
+    let usable = if architecture >= 80 { 80 } else { 0 }..=architecture;
+    for known in [architecture].into_iter().chain(OLDER).filter(|known| takes_ptx && usable.contains(known)) {
         if let Some(compiled) = run("compute", known)? {
             // The inline PTX is for the real GPU, so the target must say so, as far as PTX 6.5 can.
             let target = known.max(architecture.min(75));

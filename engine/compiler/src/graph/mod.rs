@@ -177,6 +177,8 @@ pub struct Graph {
     pub outputs: Vec<(String, Value)>,
     pub counts: Counts,
     pub notes: Vec<String>,
+    /// For each node, the number that its value had when it was imported. Empty while no pass has changed those.
+    pub imported_as: Vec<usize>,
 }
 
 impl Graph {

@@ -2,7 +2,7 @@
 
 use edge_boards::Target;
 use edge_kernels_cpu::conv::{ConvShape, WeightLayout, cheapest};
-use edge_vocabulary::Packing;
+use edge_vocabulary::{Packing, Panels};
 
 /// The shape's batch is one, so that the plans of all batches choose alike and share weights.
 pub type Choice<'a> = &'a dyn Fn(Target, &ConvShape) -> Option<&'static WeightLayout>;
@@ -12,11 +12,25 @@ pub fn estimated(target: Target, shape: &ConvShape) -> Option<&'static WeightLay
     cheapest(target.processor, shape, &|_| true).map(|algorithm| algorithm.weights)
 }
 
-/// Likewise, but it enlarges no weights, and gives a GPU only those that its kernels read.
+/// Likewise, but it enlarges no weights.
 pub fn plain(target: Target, shape: &ConvShape) -> Option<&'static WeightLayout> {
-    let is_allowed = |layout: &WeightLayout| match target.cuda {
-        Some(_) => matches!(layout.packing, Packing::Panels | Packing::Depthwise),
-        None => layout.transform.is_none(),
+    cheapest(target.processor, shape, &|layout| layout.transform.is_none()).map(|algorithm| algorithm.weights)
+}
+
+/// A GPU reads depthwise weights as the CPU does, and each output channel of any others as one row.
+pub(super) fn for_gpu(target: Target, shape: &ConvShape) -> &'static WeightLayout {
+    static ROWS: WeightLayout = WeightLayout {
+        packing: Packing::Rows,
+        panels: |_, shape| Panels {
+            groups: shape.groups,
+            columns: shape.outputs,
+            depth: shape.depth(),
+            width: 1,
+            interleave: 1,
+        },
+        operand: WeightLayout::whole_panels,
+        transform: None,
     };
-    cheapest(target.processor, shape, &is_allowed).map(|algorithm| algorithm.weights)
+    let depthwise = cheapest(target.processor, shape, &|layout| layout.packing == Packing::Depthwise);
+    depthwise.map_or(&ROWS, |algorithm| algorithm.weights)
 }

@@ -3,9 +3,9 @@
 use edge_kernels_cpu::conv::ConvShape;
 use edge_plan::op::{Axis, window_of};
 use edge_plan::{Op as StepOp, Operand, Result, Stage, Step};
-use edge_vocabulary::{Convolution, DType, Epilogue, Function, Quantization, Refusal};
+use edge_vocabulary::{Convolution, DType, Epilogue, Function, Packing, Quantization, Refusal};
 
-use super::orders::with_innermost;
+use super::choice::for_gpu;
 use super::packing::Packer;
 use super::phases::phases;
 use super::{Lowering, Rearrangement, View};
@@ -32,7 +32,11 @@ impl Lowering<'_> {
             None if is_planar => {
                 (conv, as_image(self.view(&node.inputs[0], None)?.map(|layout| layout.move_last(axis))))
             }
-            None => (conv, as_image(self.innermost(&node.inputs[0], axis)?)),
+            None => {
+                let input = &node.inputs[0];
+                let place = |lowering: &mut Self, _| lowering.layer_input(conv, input.dtype, &input.shape, axis);
+                (conv, as_image(self.innermost_or(input, axis, place)?))
+            }
         };
         let residual = node.inputs.get(1).map(|residual| self.innermost(residual, axis)).transpose()?;
         let slopes = self.vector(conv.slopes.as_deref(), DType::F32)?;
@@ -50,28 +54,42 @@ impl Lowering<'_> {
 
             let window = window_of(&phase.window).map_err(refused)?;
             let bare = Convolution { window, groups: phase.filter.groups(), ..Convolution::default() };
-            let shape = ConvShape {
+            let mut shape = ConvShape {
                 batch: 1,
                 dtype: if conv.integer.is_some() { DType::I8 } else { node.dtype },
                 on_planes: is_planar,
                 ..shape_of(&bare, &input, &output).map_err(refused)?
             };
-            let layout = (self.choice)(self.target, &shape).ok_or_else(|| refused("no algorithm takes it"))?;
+            let inputs = vec![input, residual.as_ref().map(pixels).unwrap_or_default()];
+            let mut step = Step {
+                stages: vec![Stage {
+                    spatial_axes: phase.window.len() as u32,
+                    is_matmul: conv.form == Form::MatMul,
+                    summary,
+                    ..Stage::default()
+                }],
+                keeps_subnormals: self.current.keeps_subnormals,
+                ..Step::new(StepOp::Conv, inputs, vec![output])
+            };
+            let layout = if self.target.cuda.is_some() && crate::cuda::admit(&self.plan, &step).is_ok() {
+                let layout = for_gpu(self.target, &shape);
+                if layout.packing == Packing::Rows && shape.groups == 1 {
+                    shape.inputs = self.pitch(&step.inputs[0]).unwrap_or(shape.inputs);
+                }
+                layout
+            } else {
+                (self.choice)(self.target, &shape).ok_or_else(|| refused("no algorithm takes it"))?
+            };
             let packer = Packer { layout, shape, filter: &phase.filter };
             let layer = match conv.integer {
                 Some(integer) => self.integer_layer(conv, integer, &packer)?,
                 None => self.float_layer(conv, &packer)?,
             };
             let epilogue = Epilogue { activation: layer.activation, residual_last: conv.residual_last };
-            let stage = Stage {
-                conv: Convolution { packing: layout.packing, epilogue, quantization: layer.quantization, ..bare },
-                weights: vec![layer.weights, layer.bias, layer.padding_or_scales, slopes.clone()],
-                spatial_axes: phase.window.len() as u32,
-                is_matmul: conv.form == Form::MatMul,
-                summary,
-            };
-            let inputs = vec![input, residual.as_ref().map(pixels).unwrap_or_default()];
-            self.emit(Step { stages: vec![stage], ..Step::new(StepOp::Conv, inputs, vec![output]) });
+            let stage = &mut step.stages[0];
+            stage.conv = Convolution { packing: layout.packing, epilogue, quantization: layer.quantization, ..bare };
+            stage.weights = vec![layer.weights, layer.bias, layer.padding_or_scales, slopes.clone()];
+            self.emit(step);
         }
         Ok(())
     }
@@ -97,7 +115,7 @@ impl Lowering<'_> {
             spans[index].step = std::mem::replace(&mut axis.stride, 1).into();
             shape[index] = node.shape[index];
         }
-        let copy = self.temporary(whole.dtype, with_innermost(&shape, 1));
+        let copy = self.layer_input(&conv, whole.dtype, &shape, 1);
         self.copy(&whole.map(|layout| layout.slice(&spans, &shape)), &copy);
         Ok(Some((conv, copy.map(|layout| layout.move_last(1)))))
     }

@@ -76,9 +76,9 @@ impl Lowering<'_> {
 
             let has_offer = accepted.is_some();
             let home = accepted.unwrap_or_else(|| {
-                Offer::free(
-                    self.temporary(node.dtype, Strided::dense_in(&node.shape, &self.placement.natural[id].order())),
-                )
+                let natural = Strided::dense_in(&node.shape, &self.placement.natural[id].order());
+                let for_layers = optimise.then(|| self.home_for_layers(id, &users[id])).flatten();
+                Offer::free(for_layers.unwrap_or_else(|| self.temporary(node.dtype, natural)))
             });
             offers[id] = self.offers(id, &home, has_offer, users);
             homes[id] = Some(home.view);

@@ -11,8 +11,10 @@ mod homes;
 mod integer;
 mod orders;
 mod packing;
+mod padding;
 mod phases;
 mod planar;
+mod probes;
 mod view;
 mod weights;
 
@@ -26,6 +28,7 @@ use edge_vocabulary::{Binary, DType, Packing};
 
 use self::view::View;
 use crate::graph::{Counts, Graph, Node, Op, Origin, Size, Span, Strided, Value, behaviour};
+use crate::{Options, Probe};
 
 pub use self::conv::shape_of;
 
@@ -52,6 +55,8 @@ struct Stored {
     rearranged: HashMap<Rearrangement, View>,
     /// Packed weights, for layers that share them.
     packed: HashMap<PackedWeights, View>,
+    /// The buffers whose pixels have room after their channels, and how many channels they have.
+    padded: HashMap<u32, usize>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -65,6 +70,7 @@ struct Rearrangement {
 struct PackedWeights {
     constant: (usize, Strided),
     packing: Packing,
+    pitch: usize,
     dtype: DType,
 }
 
@@ -89,7 +95,14 @@ struct Lowering<'a> {
     current: Current,
 }
 
-pub fn lower(graph: &Graph, target: Target, weights: &mut WeightStore, choice: Choice, optimise: bool) -> Result<Plan> {
+pub fn lower(
+    graph: &Graph,
+    target: Target,
+    weights: &mut WeightStore,
+    choice: Choice,
+    options: &Options,
+) -> Result<(Plan, Vec<Probe>)> {
+    let optimise = !options.unoptimised;
     let uses = graph.uses();
     let users = homes::users(graph, &uses);
     let mut planar = match target.cuda {
@@ -113,21 +126,33 @@ pub fn lower(graph: &Graph, target: Target, weights: &mut WeightStore, choice: C
         current: Current::default(),
     };
     let inputs = lowering.ports(&graph.inputs, Region::Input);
-    let outputs = lowering.ports(&graph.outputs, Region::Output);
+    let mut outputs = lowering.ports(&graph.outputs, Region::Output);
+    let mut prober = options.probing.as_ref().map(|probing| lowering.prober(probing));
     let homes = lowering.choose_homes(&users, &outputs, optimise);
     for (id, (node, home)) in graph.nodes.iter().zip(homes).enumerate() {
         if let Some(home) = home.filter(|_| !lowering.placement.inlined[id]) {
             let &Node { guard, reason, keeps_subnormals, .. } = node;
             lowering.current = Current { names: node.names.clone(), guard, reason, keeps_subnormals };
-            lowering.stored.views[id] = Some(lowering.node(id, home, &inputs)?);
+            let steps_before = lowering.plan.steps.len();
+            let view = lowering.node(id, home, &inputs)?;
+            if let Some(prober) = &mut prober {
+                lowering.probe(prober, id, &view, steps_before);
+            }
+            lowering.stored.views[id] = Some(view);
         }
     }
     for ((name, value), port) in graph.outputs.iter().zip(&outputs) {
         lowering.current = Current { names: vec![name.as_str().into()], ..Current::default() };
         lowering.deliver(value, port)?;
     }
+    let (port, probes) = prober.map(|prober| lowering.end_probes(prober)).unzip();
+    outputs.extend(port);
     let operands = |ports: &[View]| ports.iter().map(View::operand).collect();
-    Ok(Plan { inputs: operands(&inputs), outputs: operands(&outputs), counts: lowering.counts.table, ..lowering.plan })
+    let counts = lowering.counts.table;
+    Ok((
+        Plan { inputs: operands(&inputs), outputs: operands(&outputs), counts, ..lowering.plan },
+        probes.unwrap_or_default(),
+    ))
 }
 
 /// Whether a row-major view leaves no gaps, whatever its counts.
@@ -164,12 +189,22 @@ impl Lowering<'_> {
 
     /// A view of `value` whose `axis` is adjacent in memory, moved to the end.
     fn innermost(&mut self, value: &Value, axis: usize) -> Result<View> {
+        self.innermost_or(value, axis, |lowering, wanted| lowering.temporary(value.dtype, wanted))
+    }
+
+    /// `place` makes room for a copy, if one is needed.
+    fn innermost_or(
+        &mut self,
+        value: &Value,
+        axis: usize,
+        place: impl FnOnce(&mut Self, Strided) -> View,
+    ) -> Result<View> {
         let wanted = orders::with_innermost(&value.shape, axis);
         let mut view = self.view(value, Some(&wanted))?;
         if !view.layout.is_unit(axis) {
             let key = value.node().map(|node| Rearrangement { node, axis, guard: self.current.guard });
             view = key.and_then(|key| self.stored.rearranged.get(&key).cloned()).unwrap_or_else(|| {
-                let copy = self.temporary(value.dtype, wanted);
+                let copy = place(self, wanted);
                 self.copy(&view, &copy);
                 self.stored.rearranged.extend(key.map(|key| (key, copy.clone())));
                 copy

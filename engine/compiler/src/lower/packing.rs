@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 use edge_kernels_cpu::conv::{ConvShape, WeightLayout};
 use edge_plan::{Operand, Result};
-use edge_vocabulary::{DType, Packing, Panels};
+use edge_vocabulary::DType;
 use half::slice::HalfFloatSliceExt;
 
 use super::conv::PackedLayer;
@@ -12,6 +12,7 @@ use crate::graph::{Constant, Conv, Filter};
 
 pub(super) struct Packer<'a> {
     pub layout: &'static WeightLayout,
+    /// It may have more inputs than the filter, whose weights are then zero.
     pub shape: ConvShape,
     /// The layer's own, or the part of it that one phase uses.
     pub filter: &'a Filter,
@@ -32,6 +33,7 @@ impl Lowering<'_> {
         let key = is_as_stored.then(|| PackedWeights {
             constant: filter.weights.identity(),
             packing: packer.layout.packing,
+            pitch: packer.shape.inputs,
             dtype,
         });
         let weights = match (key.as_ref().and_then(|key| self.stored.packed.get(key)), packer.layout.transform) {
@@ -71,16 +73,24 @@ impl Lowering<'_> {
     pub(super) fn store_panels<T: Pod>(
         &mut self,
         packer: &Packer,
-        column: impl FnMut(usize, &mut [T]),
+        mut column: impl FnMut(usize, &mut [T]),
     ) -> Result<View> {
-        let mut panels = (packer.layout.panels)(self.target.processor.kernels, &packer.shape);
-        // A GPU reads each output channel as one row.
-        if self.target.cuda.is_some() && packer.layout.packing == Packing::Panels {
-            panels = Panels { width: 1, interleave: 1, ..panels };
-        }
+        let panels = (packer.layout.panels)(self.target.processor.kernels, &packer.shape);
         let operand = (packer.layout.operand)(panels, packer.shape.dtype);
+        let channels = packer.filter.group_inputs();
+        let pitch = packer.shape.inputs;
+        let mut unpadded = vec![T::zeroed(); packer.filter.depth()];
+        let padded = |output: usize, values: &mut [T]| {
+            if pitch == channels {
+                return column(output, values);
+            }
+            column(output, &mut unpadded);
+            for (tap, weights) in values.chunks_exact_mut(pitch).zip(unpadded.chunks_exact(channels)) {
+                tap[..channels].copy_from_slice(weights);
+            }
+        };
         self.store_with(operand.dtype, &operand.dims, |bytes| {
-            panels.pack(bytemuck::cast_slice_mut(bytes), column, &mut vec![T::zeroed(); panels.buffer_values()]);
+            panels.pack(bytemuck::cast_slice_mut(bytes), padded, &mut vec![T::zeroed(); panels.buffer_values()]);
         })
     }
 }

@@ -20,7 +20,7 @@ const SMALLEST_WEIGHT: f32 = 1.0 / 4096.0;
 const OVERFLOWS: &str = "its weights would overflow float16";
 const NAMED: &str = "it was named to keep float32";
 
-pub fn choose_precisions(graph: &mut Graph, options: &Options) -> Result<()> {
+pub fn choose_precisions(graph: &mut Graph, options: &Options, has_tensor_cores: bool) -> Result<()> {
     let is_named = |node: &Node| node.names.iter().any(|name| options.keep_fp32.contains(&**name));
     if let Some(name) = options
         .keep_fp32
@@ -64,7 +64,9 @@ pub fn choose_precisions(graph: &mut Graph, options: &Options) -> Result<()> {
         graph.nodes[id].reason.get_or_insert("a number that is too small for float16 guards it");
     }
 
-    let wanted = wanted(graph, &uses, &is_half);
+    let multiplies_halves =
+        if has_tensor_cores { half_products(graph, &uses, &is_half, &is_large) } else { vec![false; count] };
+    let wanted = wanted(graph, &uses, &|id| is_half[id] || multiplies_halves[id], &|_| false);
     for id in living() {
         let node = &graph.nodes[id];
         if node.dtype != DType::F32 || node.reason.is_some() || matches!(node.op, Op::Conv(_)) {
@@ -75,12 +77,13 @@ pub fn choose_precisions(graph: &mut Graph, options: &Options) -> Result<()> {
             Origin::Constant(constant) => wanted[id] && constant.magnitude() <= LARGEST,
         };
         is_half[id] = match carried_inputs(node) {
+            _ if multiplies_halves[id] => wanted[id],
             [] => is_bounded(&node.op) && wanted[id] && !is_large[id],
             inputs => inputs.iter().all(follows),
         };
-        graph.nodes[id].reason = reason(&node.op).filter(|_| !is_half[id]);
+        graph.nodes[id].reason = reason(&node.op).filter(|_| !is_half[id] && !multiplies_halves[id]);
     }
-    convert(graph, &uses, &is_half);
+    convert(graph, &uses, &is_half, &multiplies_halves);
     Ok(())
 }
 
@@ -128,15 +131,56 @@ fn reads_any(node: &Node) -> bool {
     node.op.is_elementwise() || matches!(node.op, Op::Step { op: StepOp::Reduce(_), .. })
 }
 
-/// Which results lead only into float16 layers. A reduction beside such a layer, as in a gate, has no say.
-fn wanted(graph: &Graph, uses: &[Option<usize>], is_half: &[bool]) -> Vec<bool> {
+/// The products of two computed tensors that take float16, as tensor cores need. They are those of attention: what
+/// they give leads only into float16 layers, if need be through a softmax or another product. Their sums are float32.
+fn half_products(graph: &Graph, uses: &[Option<usize>], is_half: &[bool], is_large: &[bool]) -> Vec<bool> {
+    let is_passed = |op: &Op| matches!(op, Op::Step { op: StepOp::MatMul | StepOp::Softmax(_), .. });
+    let leads_to_halves = wanted(graph, uses, &|id| is_half[id], &is_passed);
+    // Only the GPU has the kernel, so nothing about the operands may depend on the data.
+    let mut is_fixed = Vec::<bool>::new();
+    for node in &graph.nodes {
+        let starts_are_fixed = !matches!(&node.op, Op::Slice(spans) if spans.iter().any(|span| !span.start.is_fixed()));
+        let views_a_fixed = !node.op.is_view() || node.inputs[0].node().is_none_or(|input| is_fixed[input]);
+        let has_sizes = node.shape.iter().all(|size| size.fixed().is_some_and(|size| size > 0));
+        is_fixed.push(starts_are_fixed && views_a_fixed && has_sizes);
+    }
+    let takes_halves = |(id, node): (usize, &Node)| {
+        let (Op::Step { op: StepOp::MatMul, .. }, [left, _], [.., columns]) =
+            (&node.op, &node.inputs[..], &node.shape[..])
+        else {
+            return false;
+        };
+        let fits = |input: &Value| match &input.origin {
+            Origin::Node(input) => is_fixed[*input],
+            Origin::Constant(constant) => constant.magnitude() <= LARGEST_WEIGHT,
+        };
+        let depth = left.shape[left.rank() - 1].capacity();
+        node.dtype == DType::F32
+            && node.reason.is_none()
+            && leads_to_halves[id]
+            && is_fixed[id]
+            && !is_large[id]
+            && node.inputs.iter().all(fits)
+            && !may_compute_coordinates(columns.capacity(), depth, 1, true)
+    };
+    graph.nodes.iter().enumerate().map(takes_halves).collect()
+}
+
+/// Which results lead only into nodes that take float16, directly or through those that pass it on. A reduction beside
+/// such a node, as in a gate, has no say.
+fn wanted(
+    graph: &Graph,
+    uses: &[Option<usize>],
+    takes_halves: &dyn Fn(usize) -> bool,
+    also_passes: &dyn Fn(&Op) -> bool,
+) -> Vec<bool> {
     let mut votes = vec![None; graph.nodes.len()];
     graph.outputs.iter().filter_map(|(_, value)| value.node()).for_each(|id| votes[id] = Some(false));
     for (id, node) in graph.nodes.iter().enumerate().rev().filter(|&(id, _)| uses[id].is_some()) {
         let passes_on = node.dtype == DType::F32
             && node.reason.is_none()
-            && (is_bounded(&node.op) || !carried_inputs(node).is_empty());
-        let vote = is_half[id] || (passes_on && votes[id] == Some(true));
+            && (is_bounded(&node.op) || !carried_inputs(node).is_empty() || also_passes(&node.op));
+        let vote = takes_halves(id) || (passes_on && votes[id] == Some(true));
         if !matches!(node.op, Op::Step { op: StepOp::Reduce(_), .. }) {
             node.inputs.iter().filter_map(Value::node).for_each(|input| *votes[input].get_or_insert(true) &= vote);
         }
@@ -154,15 +198,18 @@ fn reason(op: &Op) -> Option<&'static str> {
 }
 
 /// Gives the nodes their new types, with a conversion wherever a user needs the other one.
-fn convert(graph: &mut Graph, uses: &[Option<usize>], is_half: &[bool]) {
+fn convert(graph: &mut Graph, uses: &[Option<usize>], is_half: &[bool], multiplies_halves: &[bool]) {
     let mut converter = Converter::default();
     for (id, mut node) in std::mem::take(&mut graph.nodes).into_iter().enumerate().filter(|&(id, _)| uses[id].is_some())
     {
         let takes_any = reads_any(&node);
         let carried = if matches!(node.op, Op::Conv(_)) { 2 } else { carried_inputs(&node).len() };
         for (slot, input) in node.inputs.iter_mut().enumerate() {
-            let dtype = if is_half[id] && slot < carried { DType::F16 } else { input.dtype };
-            *input = converter.value(input, (!takes_any).then_some(dtype));
+            let takes_half = multiplies_halves[id] || (is_half[id] && slot < carried);
+            let dtype = if takes_half { DType::F16 } else { input.dtype };
+            // A product rounds its left operand as it fetches it, which saves a step after a softmax.
+            let is_as_it_is = takes_any || (multiplies_halves[id] && slot == 0 && input.node().is_some());
+            *input = converter.value(input, (!is_as_it_is).then_some(dtype));
         }
         if is_half[id] {
             // Narrowing must saturate, which a cast does not.
@@ -171,11 +218,13 @@ fn convert(graph: &mut Graph, uses: &[Option<usize>], is_half: &[bool]) {
         }
         converter.ids.insert(id, converter.nodes.len());
         converter.nodes.push(node);
+        converter.old_ids.push(id);
     }
     for (_, value) in &mut graph.outputs {
         *value = converter.value(value, Some(value.dtype));
     }
     graph.nodes = converter.nodes;
+    graph.imported_as = converter.old_ids;
 }
 
 const SATURATE: Op = Op::Unary(Function::new(Unary::Clamp, -LARGEST, LARGEST));
@@ -185,6 +234,8 @@ struct Converter {
     nodes: Vec<Node>,
     /// From a node's old number to its new one.
     ids: HashMap<usize, usize>,
+    /// The way back, which for a conversion is that of its input.
+    old_ids: Vec<usize>,
     /// From a new node to its conversion.
     conversions: HashMap<usize, usize>,
 }
@@ -215,6 +266,7 @@ impl Converter {
         };
         let id = *self.conversions.entry(id).or_insert_with(|| {
             self.nodes.push(conversion);
+            self.old_ids.push(self.old_ids[id]);
             self.nodes.len() - 1
         });
         self.nodes[id].value(id)

@@ -35,8 +35,8 @@ impl Prepared {
     /// `step` is one of the plan's, which is verified.
     pub fn new(cpu: Cpu, plan: &Plan, step: &Step, repacked: &mut Repacked) -> Result<Self, Refusal> {
         if let Some(first) = step.launches.first() {
-            let is_known = step.launches.iter().all(|launch| launch.arguments == Arguments::VERSION);
-            let fits = step.reads().count() <= Arguments::INPUTS && step.outputs.len() <= 1 && step.workspace.is_none();
+            let is_known = step.launches.iter().all(|launch| (1..=Arguments::VERSION).contains(&launch.arguments));
+            let fits = step.reads().count() <= Arguments::INPUTS && step.outputs.len() <= 1;
             require!(is_known && fits, "its GPU kernel takes other arguments than this release gives");
             let name = edge_kernels_cuda::NAMES.into_iter().find(|&name| name == first.name);
             return Ok(Self::OnGpu(name.unwrap_or("cuda")));

@@ -95,6 +95,7 @@ functions! {
     pinned_address = cuMemHostGetDevicePointer_v2(*mut u64, u64, u32);
     free_pinned = cuMemFreeHost(u64);
     upload = cuMemcpyHtoD_v2(u64, *const u8, usize);
+    upload_in_stream = cuMemcpyHtoDAsync_v2(u64, *const u8, usize, Handle);
     create_stream = cuStreamCreate(*mut Handle, u32);
     destroy_stream = cuStreamDestroy_v2(Handle);
     attach = cuStreamAttachMemAsync(Handle, u64, usize, u32);
@@ -119,8 +120,18 @@ pub(super) struct Driver {
     pub call: Functions,
     context: Handle,
     pub cuda: Cuda,
-    /// Whether the GPU reads the process's plain memory through its own caches, as Thor's does.
-    pub reads_plain_memory: bool,
+    pub sharing: Sharing,
+}
+
+/// How the CPU and the GPU best share memory.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Sharing {
+    /// The GPU reads the process's plain memory through its own caches, as Thor's does.
+    Plain,
+    /// The other Jetsons have one memory too, but the driver must maintain the caches.
+    Managed,
+    /// A discrete GPU has its own, to which managed pages would move one fault at a time.
+    OverBus,
 }
 
 /// `10.2` for 10020.
@@ -173,8 +184,12 @@ impl Driver {
                 gpu.architecture
             );
             (call.retain_context)(&raw mut context, device).check("make a context")?;
-            let reads_plain_memory = attribute(INTEGRATED) != 0 && attribute(PAGEABLE_ACCESS) != 0;
-            Ok(Self { call, context, cuda: Cuda { gpu, version }, reads_plain_memory })
+            let sharing = match (attribute(INTEGRATED), attribute(PAGEABLE_ACCESS)) {
+                (0, _) => Sharing::OverBus,
+                (_, 0) => Sharing::Managed,
+                _ => Sharing::Plain,
+            };
+            Ok(Self { call, context, cuda: Cuda { gpu, version }, sharing })
         }
     }
 

@@ -14,6 +14,7 @@ use edge_plan::{GpuCode, Launch, Program, Result, ensure};
 
 use self::driver::{Driver, Handle};
 
+pub(crate) use self::driver::Sharing;
 pub use self::driver::version_text;
 pub(crate) use self::memory::Allocation;
 pub use self::memory::FrameMemory;

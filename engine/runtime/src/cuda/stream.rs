@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use edge_plan::Result;
 
 use super::Allocation;
-use super::driver::{Driver, Handle, Status};
+use super::driver::{Driver, Handle, Sharing, Status};
 
 /// Between two looks at a stream that is waited for with a timeout.
 const POLL: Duration = Duration::from_micros(50);
@@ -33,9 +33,8 @@ impl Stream {
         Ok(Self { driver, handle, is_busy: AtomicBool::new(false) })
     }
 
-    /// Whether its GPU reads the process's plain memory, which then serves better than any other kind.
-    pub fn reads_plain_memory(&self) -> bool {
-        self.driver.reads_plain_memory
+    pub fn sharing(&self) -> Sharing {
+        self.driver.sharing
     }
 
     fn enqueue(&self, action: &str, work: impl FnOnce(&super::driver::Functions) -> Status) -> Result<()> {
@@ -80,6 +79,13 @@ impl Stream {
         self.enqueue("wait for the frame's event", |call| unsafe {
             (call.wait_for_event)(self.handle, Handle(event as *mut c_void), 0)
         })
+    }
+
+    /// # Safety
+    /// Both have so many bytes until the stream is idle, and `from` is pinned.
+    pub unsafe fn upload(&self, to: &Allocation, from: *const u8, bytes: usize) -> Result<()> {
+        // SAFETY: the caller's contract.
+        self.enqueue("copy an input", |call| unsafe { (call.upload_in_stream)(to.address, from, bytes, self.handle) })
     }
 
     /// Has the event take the time once the work before it is done.

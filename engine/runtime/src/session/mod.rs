@@ -146,6 +146,14 @@ impl Session {
         Ok(Output { port: &ports[index], shape, bytes: &bank.outputs[index][..bytes] })
     }
 
+    /// What `run` has written to an output, even if it then failed. For `edge-run`; not stable.
+    #[doc(hidden)]
+    pub fn output_so_far(&self, position: usize) -> Result<&[u8]> {
+        let bank = &self.banks[self.filling];
+        bank.settle()?;
+        Ok(&bank.outputs[position])
+    }
+
     /// Switches to another of the batch sizes that the model was compiled for. A new session has the smallest.
     /// A change of size resets the state.
     pub fn set_batch(&mut self, batch: usize) -> Result<()> {

@@ -1,0 +1,110 @@
+//! Convolutions: depthwise ones, and the others as products.
+
+use edge_vocabulary::{Convolution, DType, Packing, slot};
+
+use crate::epilogue::{add_epilogue, results};
+use crate::gemm::Matrix;
+use crate::module::File;
+use crate::parameters::{Parameters, constants, extents, type_name};
+use crate::tensor::{CHUNK_BYTES, common_power};
+use crate::tiles::{Fetch, Method, Product};
+use crate::windows::geometry;
+use crate::{Gpu, Kernel, Kernels, Tensor};
+
+/// How many elements a pixel of so many channels should take, for a product to fetch it in wide pieces.
+pub fn padded_channels(channels: usize, dtype: DType) -> usize {
+    let bytes = channels * dtype.size();
+    let piece = match bytes {
+        ..=4 => 4,
+        5..64 => 8,
+        _ => CHUNK_BYTES,
+    };
+    bytes.next_multiple_of(piece) / dtype.size()
+}
+
+/// The weights are [`Packing::Depthwise`] or [`Packing::Rows`]. `rank` picks among a product's tiles.
+pub fn convolve(gpu: Gpu, rank: usize, conv: &Convolution, inputs: &[Tensor], output: &Tensor) -> Kernels {
+    let mut parameters = geometry(&conv.window, &inputs[slot::INPUT], output);
+    constants!(parameters, HAS_PADDING = conv.quantization.is_none() && !inputs[slot::PADDING].is_empty());
+    constants!(parameters, INPUT_ZERO = conv.quantization.map_or(0, |integer| integer.input_zero));
+    if conv.packing == Packing::Depthwise {
+        depthwise(gpu, conv, inputs, output, parameters).into()
+    } else {
+        implicit_product(gpu, rank, conv, inputs, output, parameters)
+    }
+}
+
+fn implicit_product(
+    gpu: Gpu,
+    rank: usize,
+    conv: &Convolution,
+    inputs: &[Tensor],
+    output: &Tensor,
+    mut parameters: Parameters,
+) -> Kernels {
+    let input = &inputs[slot::INPUT];
+    let dtype = input.dtype;
+    let depth = inputs[slot::WEIGHTS].dims[2];
+    let pitch = depth / conv.window.taps();
+    let product = Product {
+        dtype,
+        batches: conv.groups,
+        rows: output.len() / output.dims[4],
+        columns: output.dims[4] / conv.groups,
+        depth,
+        left: Fetch { has_taps: conv.window.taps() > 1, ..Fetch::in_pieces(input.aligned_along(4, pitch), dtype) },
+        right: Fetch::in_pieces(common_power([depth, CHUNK_BYTES / dtype.size()]), dtype),
+        results: results(conv, inputs, output),
+        sums_rows: conv.quantization.is_some_and(|integer| integer.asymmetric),
+    };
+    add_epilogue(&mut parameters, conv, inputs, output, product.columns);
+    constants!(parameters, INPUTS = input.dims[4] / conv.groups, PITCH = pitch, ASYMMETRIC = product.sums_rows);
+    constants!(parameters, FLIPS = conv.quantization.is_some() && Method::of(gpu, dtype) == Method::Wmma);
+
+    let mut strides = input.strides.clone();
+    for (stride, &step) in strides[1..].iter_mut().zip(&conv.window.stride) {
+        *stride *= step as isize;
+    }
+    parameters.offsets_by("window", &[0, 1, 2, 3], &output.dims, &[&strides]);
+    // An offset without a sign takes fewer instructions to add.
+    parameters.alias("Offset", if input.strides.iter().all(|&stride| stride >= 0) { "unsigned" } else { "int" });
+    parameters.alias("Results", "Channels<Self>");
+    parameters.alias("Left", format_args!("Windows<Self, {}>", product.left.piece.unwrap_or(0)));
+    let element = type_name(dtype);
+    parameters.function("unsigned left(const Arguments&, unsigned group)", "return group;");
+    parameters.function(
+        format_args!("const {element}* right(const Arguments& arguments, unsigned group)"),
+        format_args!("return arguments.in<{element}>(WEIGHTS) + group * {}u;", product.columns * depth),
+    );
+    let weights = Matrix { stored: dtype, line_stride: depth as isize, depth_stride: 1 };
+    product.kernels(gpu, rank, parameters, weights, File::Convolution)
+}
+
+fn depthwise(gpu: Gpu, conv: &Convolution, inputs: &[Tensor], output: &Tensor, mut parameters: Parameters) -> Kernel {
+    const MOST_RUN: usize = 8;
+    let window = &conv.window;
+    let is_integer = conv.quantization.is_some();
+    let input = &inputs[slot::INPUT];
+    let channels = input.dims[4];
+    let width = output.dims[3];
+    let run = input.aligned_along(4, channels).min(MOST_RUN);
+    // Strips save loads, but a small layer needs all the threads that it can get.
+    let strip = if output.len() / run >= 4096 * gpu.multiprocessors as usize { width.min(4) } else { width.min(2) };
+    let threads = output.len() / width / run * width.div_ceil(strip);
+    add_epilogue(&mut parameters, conv, inputs, output, channels);
+    extents!(parameters, ELEMENTS = threads, N = channels);
+    constants!(parameters, RUN = run, STRIP = strip, UNROLL = if window.size[2] <= 7 { window.size[2] } else { 1 });
+    constants!(parameters, ASYMMETRIC = false, FLIPS = false, BEGINS_WITH_BIAS = false);
+    parameters.alias("Input", type_name(input.dtype));
+    parameters.alias("Weight", type_name(inputs[slot::WEIGHTS].dtype));
+    parameters.alias("Sum", if is_integer { "int" } else { "float" });
+    let widened = if is_integer { [DType::U8, DType::I32] } else { [DType::F32, DType::F16] };
+    for dtype in widened {
+        parameters.function(
+            format_args!("Sum widen({} value)", type_name(dtype)),
+            if is_integer { "return value;" } else { "return to_float(value);" },
+        );
+    }
+    let cost = 4 * window.taps() * run * strip;
+    parameters.kernel("cuda-depthwise", ("depthwise", File::Convolution), threads, cost).keeping_registers()
+}

@@ -1,0 +1,52 @@
+//! Products of two computed matrices.
+
+use edge_vocabulary::DType;
+
+use crate::gemm::Matrix;
+use crate::module::File;
+use crate::parameters::{Parameters, constants, repeating, type_name};
+use crate::tiles::{Fetch, Product, Results};
+use crate::{Gpu, Kernels, Tensor};
+
+/// It multiplies in the right operand's type, and sums in float32. The left one is rounded as it is fetched.
+pub fn matmul(gpu: Gpu, rank: usize, [left, right]: [&Tensor; 2], output: &Tensor) -> Kernels {
+    let row = output.rank() - 2;
+    let column = output.rank() - 1;
+    let dtype = right.dtype;
+    let depth = left.dims[column];
+    let fetch = |operand: &Tensor, axis: usize| {
+        let elements = if operand.dtype == dtype { operand.aligned_along(axis, depth) } else { 0 };
+        let fetch = Fetch::in_pieces(elements, dtype);
+        // One float is a piece only where the next follows it.
+        Fetch { piece: fetch.piece.filter(|_| dtype != DType::F32 || operand.is_unit(axis)), ..fetch }
+    };
+    let product = Product {
+        dtype,
+        batches: output.dims[..row].iter().product(),
+        rows: output.dims[row],
+        columns: output.dims[column],
+        depth,
+        left: fetch(left, column),
+        right: fetch(right, row),
+        results: Results { dtype: output.dtype, constants: 0, residual_bytes: 0 },
+        sums_rows: false,
+    };
+
+    let mut parameters = Parameters::default();
+    parameters.offsets("batch", &output.dims[..row], &[&output.strides, &repeating(left), &repeating(right)]);
+    constants!(parameters, OUTPUT_STRIDE = output.strides[row], ASYMMETRIC = false);
+    constants!(parameters, OUTPUT_ALIGNED = output.aligned_along(column, product.columns));
+    parameters.alias("Output", type_name(output.dtype));
+    parameters.alias("Results", "PlainResults<Self>");
+    let rows = Matrix { stored: left.dtype, line_stride: left.strides[row], depth_stride: left.strides[column] };
+    let columns = Matrix { stored: dtype, line_stride: right.strides[column], depth_stride: right.strides[row] };
+    parameters.alias("Left", rows.type_name(product.left));
+    for (slot, (name, operand)) in [("left", left), ("right", right)].into_iter().enumerate() {
+        let start = format!("arguments.in<{}>({slot}) + batch{}(arguments, batch)", type_name(operand.dtype), slot + 1);
+        parameters.function(
+            format_args!("const {}* {name}(const Arguments& arguments, unsigned batch)", type_name(operand.dtype)),
+            format_args!("return {start};"),
+        );
+    }
+    product.kernels(gpu, rank, parameters, columns, File::Gemm)
+}

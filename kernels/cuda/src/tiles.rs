@@ -1,0 +1,373 @@
+//! The ways to cut a product into blocks, and an estimate of each one's time.
+//!
+//! The estimate counts cycles of one multiprocessor. Its constants come from NVIDIA's published rates and from the
+//! kernels' machine code, not from timing; `--tune` times the tiles that it ranks first.
+
+use edge_vocabulary::DType;
+
+use crate::tensor::{CHUNK_BYTES, common_power};
+use crate::{Gpu, THREADS};
+
+const WARPS: usize = THREADS / 32;
+/// What a kernel may declare.
+const MOST_SHARED_BYTES: usize = 48 << 10;
+const MOST_REGISTERS: usize = 246;
+const MOST_WORKSPACE_BYTES: usize = 64 << 20;
+
+/// Cycles from a load until its bytes arrive from memory.
+const LATENCY: f64 = 700.0;
+/// Cycles that a second launch adds to a graph.
+const LAUNCH: f64 = 4000.0;
+/// Bytes in a cycle, from shared memory and from the second cache.
+const SHARED_RATE: f64 = 128.0;
+const CACHE_RATE: f64 = 48.0;
+/// How much of the time of a unit that is not the busiest shows all the same.
+const UNHIDDEN: f64 = 0.25;
+
+/// The instructions that multiply.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Method {
+    Floats,
+    PackedHalves,
+    PlainBytes,
+    DottedBytes,
+    Wmma,
+    Mma,
+}
+
+impl Method {
+    pub fn of(gpu: Gpu, dtype: DType) -> Self {
+        match (dtype, gpu.architecture) {
+            (DType::F32, _) => Self::Floats,
+            (_, 80..) => Self::Mma,
+            (_, 72..) => Self::Wmma,
+            (DType::F16, _) => Self::PackedHalves,
+            (_, 61..) => Self::DottedBytes,
+            _ => Self::PlainBytes,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Floats => "cuda-gemm",
+            Self::PackedHalves => "cuda-half2",
+            Self::PlainBytes => "cuda-int8",
+            Self::DottedBytes => "cuda-dp4a",
+            Self::Wmma | Self::Mma => "cuda-tensor",
+        }
+    }
+
+    pub fn is_on_cores(self) -> bool {
+        matches!(self, Self::Wmma | Self::Mma)
+    }
+}
+
+/// How one operand is fetched.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fetch {
+    /// The bytes that move at once. None if it is gathered element by element.
+    pub piece: Option<usize>,
+    /// Whether its lines are windows, whose taps must be worked out.
+    pub has_taps: bool,
+}
+
+impl Fetch {
+    /// Pieces start at a word.
+    pub fn in_pieces(elements: usize, dtype: DType) -> Self {
+        Self { piece: Some(elements * dtype.size()).filter(|&bytes| bytes >= 4), has_taps: false }
+    }
+}
+
+/// What becomes of the sums.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Results {
+    pub dtype: DType,
+    /// For each column.
+    pub constants: usize,
+    /// For each result.
+    pub residual_bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Product {
+    pub dtype: DType,
+    /// Or a convolution's groups.
+    pub batches: usize,
+    pub rows: usize,
+    pub columns: usize,
+    pub depth: usize,
+    pub left: Fetch,
+    pub right: Fetch,
+    pub results: Results,
+    /// Whether it needs the sum of each row, which only a block with the whole depth has.
+    pub sums_rows: bool,
+}
+
+/// `down` by `across` threads each have `height` by `width` sums. On tensor cores these are warps and squares of 16.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Tile {
+    pub method: Method,
+    pub down: usize,
+    pub across: usize,
+    pub height: usize,
+    pub width: usize,
+    /// Of the depth, in a stage.
+    pub chunks: usize,
+    pub stages: usize,
+    /// Among how many blocks the depth is split.
+    pub parts: usize,
+}
+
+impl Tile {
+    fn side(self) -> usize {
+        if self.method.is_on_cores() { 16 } else { 1 }
+    }
+
+    pub fn rows(self) -> usize {
+        self.down * self.height * self.side()
+    }
+
+    pub fn columns(self) -> usize {
+        self.across * self.width * self.side()
+    }
+
+    /// Among how many warps a stage is split.
+    pub fn slices(self) -> usize {
+        if self.method.is_on_cores() { WARPS / self.down / self.across } else { 1 }
+    }
+
+    pub fn finishes_in_registers(self) -> bool {
+        self.method != Method::Wmma && self.slices() == 1
+    }
+
+    fn stage_bytes(self) -> usize {
+        (self.rows() + self.columns()) * (self.chunks + usize::from(self.method != Method::Mma)) * CHUNK_BYTES
+    }
+
+    fn sums_of_a_thread(self) -> usize {
+        self.rows() * self.columns() * self.slices() / THREADS
+    }
+
+    /// The loader steps by at least eight lines.
+    fn can_load(self, piece: usize) -> bool {
+        self.chunks * CHUNK_BYTES / piece <= THREADS / 8
+    }
+
+    /// Where a few lines would leave threads idle, all take smaller pieces, which hold fewer registers.
+    pub fn shared_out(self, fetch: Fetch, lines: usize) -> Fetch {
+        let share = (lines * self.chunks * CHUNK_BYTES).div_ceil(THREADS);
+        let smallest =
+            [4, 8].into_iter().find(|&piece| self.method != Method::Mma && piece >= share && self.can_load(piece));
+        Fetch { piece: fetch.piece.map(|piece| piece.min(smallest.unwrap_or(CHUNK_BYTES))), ..fetch }
+    }
+
+    /// Of one thread, for a stage of so many lines.
+    fn loads(self, fetch: Fetch, lines: usize) -> usize {
+        (lines * self.chunks * CHUNK_BYTES / fetch.piece.unwrap_or(CHUNK_BYTES)).div_ceil(THREADS)
+    }
+}
+
+/// What one warp does in a trip.
+#[derive(Default)]
+struct Trip {
+    /// Cycles of the tensor cores.
+    math: usize,
+    instructions: usize,
+    shared_bytes: usize,
+    /// Those that hold its operands.
+    registers: usize,
+}
+
+impl Product {
+    /// Of a stage, in elements.
+    pub fn stage_depth(&self, tile: Tile) -> usize {
+        tile.chunks * CHUNK_BYTES / self.dtype.size()
+    }
+
+    pub fn trips(&self, tile: Tile) -> usize {
+        self.depth.div_ceil(self.stage_depth(tile) * tile.parts)
+    }
+
+    pub fn blocks(&self, tile: Tile) -> usize {
+        self.batches * tile.parts * self.rows.div_ceil(tile.rows()) * self.columns.div_ceil(tile.columns())
+    }
+
+    /// How many neighbouring results a lane stores at once.
+    pub fn run_length(&self, tile: Tile) -> usize {
+        let filling = CHUNK_BYTES / self.results.dtype.size();
+        match tile.method {
+            _ if !tile.finishes_in_registers() => filling,
+            Method::Mma => common_power([filling, 4 * tile.width]),
+            _ => filling.min(tile.width),
+        }
+    }
+
+    /// Those that hold a run's constants and residuals.
+    fn finishing_registers(&self, tile: Tile) -> usize {
+        let run = self.run_length(tile);
+        let residuals = match tile.method {
+            _ if !tile.finishes_in_registers() => tile.sums_of_a_thread() / tile.slices(),
+            Method::Mma => 2 * tile.height * run,
+            _ => tile.height * run,
+        };
+        run * self.results.constants + residuals * self.results.residual_bytes / 4
+    }
+
+    /// Of the depth, in one instruction of the tensor cores.
+    fn step_bytes(&self, method: Method) -> usize {
+        if method == Method::Mma { 32 } else { 16 * self.dtype.size() }
+    }
+
+    fn multiplying(&self, gpu: Gpu, tile: Tile) -> Trip {
+        let sums = tile.height * tile.width;
+        let lines = tile.height + tile.width;
+        if !tile.method.is_on_cores() {
+            // A TX2 takes `dp4a`, but its assembler picks the bytes apart, as the plain kernel does.
+            let unpacks =
+                tile.method == Method::PlainBytes || (tile.method == Method::DottedBytes && gpu.architecture == 62);
+            let for_a_word = if unpacks { 4 * (sums + lines) } else { sums };
+            let parts = if tile.method == Method::PackedHalves { sums } else { 0 };
+            return Trip {
+                math: 0,
+                instructions: tile.chunks * (4 * for_a_word + lines),
+                // Each lane must be handed its chunk, even where several read the same.
+                shared_bytes: tile.chunks * lines * 32 * CHUNK_BYTES,
+                registers: if unpacks { 8 * lines } else { 4 * tile.width + 4 + parts },
+            };
+        }
+        let steps = tile.chunks * CHUNK_BYTES / self.step_bytes(tile.method) / tile.slices();
+        let square = match (tile.method, self.dtype) {
+            (Method::Mma, _) => Trip { math: 16, instructions: 2, shared_bytes: 512, registers: 4 },
+            (_, DType::F16) => Trip { math: 32, instructions: 16, shared_bytes: 1024, registers: 8 },
+            _ => Trip { math: 16, instructions: 4, shared_bytes: 256, registers: 2 },
+        };
+        Trip {
+            math: steps * sums * square.math,
+            instructions: steps * (sums * square.instructions + lines * square.shared_bytes.div_ceil(512)),
+            shared_bytes: steps * lines * square.shared_bytes,
+            registers: (tile.width + 2) * square.registers,
+        }
+    }
+
+    fn trip(&self, gpu: Gpu, tile: Tile) -> Trip {
+        const LOOP: usize = 12;
+        const FINDING_A_TAP: usize = 24;
+        let mut trip = self.multiplying(gpu, tile);
+        trip.instructions += LOOP;
+        for (fetch, lines) in [(self.left, tile.rows()), (tile.shared_out(self.right, tile.columns()), tile.columns())]
+        {
+            let loads = tile.loads(fetch, lines);
+            let piece = fetch.piece.unwrap_or(CHUNK_BYTES);
+            let elements = if fetch.piece.is_some() { 1 } else { CHUNK_BYTES / self.dtype.size() };
+            let is_held = gpu.architecture < 80 || fetch.piece.is_none();
+            let taps = usize::from(fetch.has_taps);
+            // A register that holds a piece is cleared first, and stored afterwards.
+            let holding = if is_held { 1 + taps * piece / 4 } else { 0 };
+            trip.instructions += elements * (taps * FINDING_A_TAP + loads * (2 + taps)) + loads * holding;
+            trip.shared_bytes += loads * piece * 32;
+            trip.registers += loads * if is_held { 3 + elements.max(piece / 4) } else { 2 + taps };
+            trip.registers += if fetch.piece.is_none() { 4 * elements * taps } else { 0 };
+        }
+        trip
+    }
+
+    /// None if the tile does not fit.
+    fn cycles(&self, gpu: Gpu, tile: Tile) -> Option<f64> {
+        const OTHER_REGISTERS: usize = 24;
+        const FOR_A_RESULT: usize = 8;
+        const FOR_A_LINE: usize = 20;
+        let trip = self.trip(gpu, tile);
+        let trips = self.trips(tile);
+        let registers = tile.sums_of_a_thread() + trip.registers.max(self.finishing_registers(tile)) + OTHER_REGISTERS;
+        let shared_bytes = tile.stage_bytes() * tile.stages.min(trips.max(1));
+        let partial_bytes = if tile.parts > 1 { 4 * tile.parts * self.batches * self.rows * self.columns } else { 0 };
+        if registers > MOST_REGISTERS || shared_bytes > MOST_SHARED_BYTES || partial_bytes > MOST_WORKSPACE_BYTES {
+            return None;
+        }
+        let shared_kib = match gpu.architecture {
+            ..72 | 75 => 64,
+            72..80 | 86 | 89 => 96,
+            _ => 160,
+        };
+        let resident = ((64 << 10) / THREADS / registers).min((shared_kib << 10) / shared_bytes);
+
+        let fetched = (tile.rows() + tile.columns()) * tile.chunks * CHUNK_BYTES;
+        let own = trip.math.max(trip.instructions) as f64;
+        let units = [own, (WARPS * trip.shared_bytes) as f64 / SHARED_RATE, fetched as f64 / CACHE_RATE];
+        let busiest = units.into_iter().fold(0.0, f64::max);
+        let each_trip = busiest + UNHIDDEN * (units.iter().sum::<f64>() + trip.instructions as f64 - busiest);
+        let exchanged = if tile.finishes_in_registers() { 0 } else { 2 * tile.sums_of_a_thread() };
+        let results = tile.sums_of_a_thread() / tile.slices();
+        let around = FOR_A_RESULT * results + exchanged + FOR_A_LINE * (4 + tile.loads(self.left, tile.rows()));
+        let busy = trips as f64 * each_trip + around as f64;
+        // One block on its own also waits: for its first stage, its later ones, and its residual.
+        let alone =
+            busy + 2.0 * LATENCY + trips as f64 * (LATENCY / (tile.stages - 1) as f64 - each_trip).max(0.2 * own);
+
+        let multiprocessors = gpu.multiprocessors.max(1) as usize;
+        let blocks = self.blocks(tile).div_ceil(multiprocessors);
+        let first_launch = (blocks as f64 * busy).max(blocks as f64 / resident.min(blocks) as f64 * alone);
+        let adding_parts = LAUNCH + (2 * partial_bytes / multiprocessors) as f64 / CACHE_RATE;
+        Some(first_launch + if tile.parts > 1 { adding_parts } else { 0.0 })
+    }
+
+    fn is_valid(&self, tile: Tile) -> bool {
+        let line_bytes = tile.chunks * CHUNK_BYTES;
+        let is_loaded =
+            [self.left, self.right].iter().all(|fetch| fetch.piece.is_none_or(|piece| tile.can_load(piece)));
+        let is_sliced = !tile.method.is_on_cores() || line_bytes >= tile.slices() * self.step_bytes(tile.method);
+        let is_finished = tile.finishes_in_registers() || tile.width.is_power_of_two();
+        let has_no_empty_part = (tile.parts - 1) * self.trips(tile) * self.stage_depth(tile) < self.depth.max(1);
+        is_loaded && is_sliced && is_finished && has_no_empty_part && (tile.parts == 1 || !self.sums_rows)
+    }
+
+    /// Each arrangement of sums, at its best depth. The fastest comes first.
+    pub fn ranked_tiles(&self, gpu: Gpu) -> Vec<Tile> {
+        let method = Method::of(gpu, self.dtype);
+        let plain = Tile { method, down: 1, across: 1, height: 1, width: 1, chunks: 2, stages: 2, parts: 1 };
+        let mut ranked: Vec<_> =
+            arrangements(plain).into_iter().filter_map(|tile| self.best_depth(gpu, tile)).collect();
+        ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
+        ranked.into_iter().map(|(_, tile)| tile).collect()
+    }
+
+    fn best_depth(&self, gpu: Gpu, arrangement: Tile) -> Option<(f64, Tile)> {
+        // Threads unroll a stage, which must stay in the instruction cache.
+        let most_chunks = if arrangement.method.is_on_cores() { 8 } else { 4 };
+        let copies = gpu.architecture >= 80 && self.left.piece.is_some() && self.right.piece.is_some();
+        let fills_the_gpu = self.blocks(arrangement) >= 2 * gpu.multiprocessors as usize;
+        let parts: &[usize] = if fills_the_gpu { &[1] } else { &[1, 2, 3, 4, 6, 8, 12, 16, 32] };
+        let mut best = None;
+        for chunks in [8, 4, 2].into_iter().filter(|&chunks| chunks <= most_chunks) {
+            for stages in (2..=if copies { 4 } else { 2 }).rev() {
+                for tile in parts.iter().map(|&parts| Tile { chunks, stages, parts, ..arrangement }) {
+                    let cycles = self.is_valid(tile).then(|| self.cycles(gpu, tile)).flatten();
+                    if let Some(cycles) = cycles.filter(|&cycles| best.is_none_or(|(least, _)| cycles < least)) {
+                        best = Some((cycles, tile));
+                    }
+                }
+            }
+        }
+        best
+    }
+}
+
+fn arrangements(plain: Tile) -> Vec<Tile> {
+    let mut grids = Vec::new();
+    let mut widths = [1, 2, 4, 8];
+    let mut most_height = 10;
+    if plain.method.is_on_cores() {
+        grids.extend([(4, 1), (2, 2), (1, 4), (2, 1), (1, 2), (1, 1)]);
+        widths = [1, 2, 3, 4];
+        most_height = 7;
+    } else {
+        grids.extend([1, 2, 4, 8, 16, 32].map(|across| (THREADS / across, across)));
+    }
+    let mut tiles = Vec::new();
+    for (down, across) in grids {
+        for height in 1..=most_height {
+            tiles.extend(widths.map(|width| Tile { down, across, height, width, ..plain }));
+        }
+    }
+    tiles
+}
