@@ -106,7 +106,7 @@ def torch_ms(case: Case, precision: str) -> float:
 @dataclass
 class Race:
     engine: str
-        work: Path
+    work: Path
     # A folder whose libcuda.so stands before the real one.
     driver: str | None
 
@@ -115,7 +115,7 @@ class Race:
         command, environment = [self.engine, *map(str, words)], {**os.environ, "LD_LIBRARY_PATH": libraries}
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, env=environment).stdout
 
-def export(self, case: Case) -> None:
+    def export(self, case: Case) -> None:
         if (self.work / case.name / "expected.npy").exists():
             return
         torch.set_num_threads(2)

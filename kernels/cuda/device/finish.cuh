@@ -32,7 +32,7 @@ template <class Sums, int RUN> struct InRegisters : Sums {
     static constexpr int FINISH_BYTES = 4 * Sums::ROWS;
     static DEVICE unsigned column(unsigned line) { return shuffled<Sums::LANES_ACROSS, Sums::NEIGHBOURS, RUN>(line); }
 
-        static DEVICE unsigned own_column(int first) { return Sums::left() + threadIdx.x % Sums::LANES_ACROSS * RUN + first * Sums::LANES_ACROSS; }
+    static DEVICE unsigned own_column(int first) { return Sums::left() + threadIdx.x % Sums::LANES_ACROSS * RUN + first * Sums::LANES_ACROSS; }
 
     // Integer sums begin with their bias, which saves adding it.
     template <class P> DEVICE void begin(const Arguments& arguments, Block block, Choice<true>) {

@@ -52,6 +52,8 @@ template <class P> struct Pipeline {
         if (ARCHITECTURE >= 80) wait_for_copies<AHEAD - 1>();
         __syncthreads();
         const bool has_more = trip < trips - AHEAD;
+        // Sums in halves leave no register to spare, and have two stages.
+        if (P::TRIPS_IN_HALVES != 0) writing = STAGE - reading;
         if (has_more) fetch(trip + AHEAD, writing);
         if (ARCHITECTURE >= 80) commit_copies();
         tile.add(shared + reading, shared + reading + COLUMNS_AT);
