@@ -52,8 +52,10 @@ template <class P> struct Pipeline {
         if (ARCHITECTURE >= 80) wait_for_copies<AHEAD - 1>();
         __syncthreads();
         const bool has_more = trip < trips - AHEAD;
-        // Sums in halves leave no register to spare, and have two stages.
+#if __CUDACC_VER_MAJOR__ < 11
+        // Sums in halves have two stages, and leave this compiler no register for it. Later ones do better with one.
         if (P::TRIPS_IN_HALVES != 0) writing = STAGE - reading;
+#endif
         if (has_more) fetch(trip + AHEAD, writing);
         if (ARCHITECTURE >= 80) commit_copies();
         tile.add(shared + reading, shared + reading + COLUMNS_AT);
