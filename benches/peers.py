@@ -2,9 +2,12 @@
 
 peers.py MODEL.onnx... [--threads N] [--chart FILE.svg]
 
-Needs onnx and onnxruntime. It adds openvino, and ncnn with its converter pnnx, where those are installed; a chart needs
-matplotlib. Inputs are the tensors in test_data_set_0 beside a model, or else random. Each figure is the lowest of the
-rounds' medians, in ms.
+Needs onnx and onnxruntime. Where they are installed, it adds openvino; ncnn, with its converter pnnx; and XNNPACK, from
+ai-edge-litert, for a model that has its MODEL.tflite beside it. A chart needs matplotlib. --engine may be a script that
+starts an emulator.
+
+Inputs are the tensors in test_data_set_0 beside a model, or else random. Each figure is the lowest of the rounds'
+medians, in ms. The clock and the temperature are those at the end of edge-run's last turn.
 """
 
 import argparse
@@ -16,6 +19,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -52,9 +56,15 @@ def with_ncnn(model: Path, feed: Feed, threads: int) -> Run:
     for narrowing in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
         setattr(net.opt, f"use_{narrowing}", False)
     shapes = ",".join(str(list(value.shape)).replace(" ", "") for value in feed.values())
+    if any(node.op_type == "DequantizeLinear" for node in onnx.load(model, load_external_data=False).graph.node):
+        raise RuntimeError("pnnx converts no quantized model")
+    # The package's own launcher imports PyTorch, which a board rarely has.
+    converter = importlib.util.find_spec("pnnx")
+    if converter is None or converter.origin is None:
+        raise RuntimeError("pnnx is not installed")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "m.onnx").symlink_to(model.resolve())
-        command = [str(Path(sys.executable).with_name("pnnx")), "m.onnx", f"inputshape={shapes}", "fp16=0"]
+        command = [str(Path(converter.origin).with_name("pnnx")), "m.onnx", f"inputshape={shapes}", "fp16=0"]
         subprocess.run(command, cwd=folder, capture_output=True, check=False)
         if net.load_param(f"{folder}/m.ncnn.param") or net.load_model(f"{folder}/m.ncnn.bin"):
             raise RuntimeError("pnnx could not convert it")
@@ -70,7 +80,39 @@ def with_ncnn(model: Path, feed: Feed, threads: int) -> Run:
     return run
 
 
-PEERS = {"onnxruntime": with_onnxruntime, "openvino": with_openvino, "ncnn": with_ncnn}
+def with_xnnpack(model: Path, feed: Feed, threads: int) -> Run:
+    converted = model.with_suffix(".tflite")
+    if not converted.exists():
+        raise RuntimeError(f"there is no {converted.name} beside it")
+    lite = importlib.import_module("ai_edge_litert.interpreter").Interpreter(str(converted), num_threads=threads)
+    lite.allocate_tensors()
+    for port, value in zip(lite.get_input_details(), feed.values(), strict=True):
+        wanted = tuple(port["shape"])
+        # Converters usually put the channels last.
+        given = value if value.shape == wanted or value.ndim < 3 else np.moveaxis(value, 1, -1)
+        if given.shape != wanted or given.dtype != port["dtype"]:
+            raise RuntimeError(f"{converted.name} takes other inputs")
+        lite.set_tensor(port["index"], given)
+    return lite.invoke
+
+
+# Each with the module that it needs.
+PEERS = {
+    "onnxruntime": ("onnxruntime", with_onnxruntime),
+    "openvino": ("openvino", with_openvino),
+    "ncnn": ("ncnn", with_ncnn),
+    "xnnpack": ("ai_edge_litert", with_xnnpack),
+}
+
+
+@dataclass
+class Turn:
+    """One of edge-run's."""
+
+    ms: float
+    machine: str
+    clock_mhz: int | None
+    celsius: float | None
 
 
 def feed_for(model: Path) -> Feed:
@@ -97,30 +139,33 @@ def median_ms(run: Run, seconds: float) -> float:
     return 1e3 * statistics.median(times)
 
 
-def edge_run_ms(engine: Path, model: Path, feed: Feed, threads: int, seconds: float) -> float:
+def edge_run(engine: Path, model: Path, feed: Feed, threads: int, seconds: float) -> Turn:
     command = [str(engine), "bench", str(model), "--json", f"--threads={threads}", f"--duration={seconds * 1e3:.0f}ms"]
     with tempfile.TemporaryDirectory() as folder:
         for index, (name, value) in enumerate(feed.items()):
             np.save(f"{folder}/{index}.npy", value)
             command += ["--input", f"{name}={folder}/{index}.npy"]
-        return json.loads(subprocess.check_output(command))["latency_ms"]["p50"]
+        report = json.loads(subprocess.check_output(command))
+    health = report["drift"][-1] if report["drift"] else {}
+    return Turn(report["latency_ms"]["p50"], report["machine"], health.get("clock_mhz"), health.get("celsius"))
 
 
-def race(model: Path, peers: list[str], args: argparse.Namespace) -> dict[str, float]:
+def race(model: Path, peers: list[str], args: argparse.Namespace) -> tuple[dict[str, float], Turn]:
     feed, runs = feed_for(model), {}
     for peer in peers:
         try:
-            runs[peer] = PEERS[peer](model, feed, args.threads)
+            runs[peer] = PEERS[peer][1](model, feed, args.threads)
         except RuntimeError as cause:
             print(f"{peer} does not run {model}: {cause}", file=sys.stderr)
     best = dict.fromkeys([*runs, "edge-run"], float("inf"))
-    for _ in range(args.rounds):
+    for _ in range(max(args.rounds, 1)):
         for peer, run in runs.items():
             best[peer] = min(best[peer], median_ms(run, 0.4))
             # Its idle workers spin for a while, which would slow the next.
             time.sleep(0.2)
-        best["edge-run"] = min(best["edge-run"], edge_run_ms(args.engine, model, feed, args.threads, 0.4))
-    return best
+        turn = edge_run(args.engine, model, feed, args.threads, 0.4)
+        best["edge-run"] = min(best["edge-run"], turn.ms)
+    return best, turn
 
 
 def draw(speed_ups: dict[str, float], file: Path) -> None:
@@ -143,15 +188,18 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--chart", type=Path)
     args = parser.parse_args()
-    peers = [peer for peer in PEERS if importlib.util.find_spec(peer)]
+    peers = [peer for peer, (module, _) in PEERS.items() if importlib.util.find_spec(module)]
     columns, speed_ups = [*peers, "edge-run"], {}
-    print("| Model |", " | ".join(columns), "| Speed-up |\n" + "|---" * (len(columns) + 2) + "|")
+    print("| Model |", " | ".join(columns), "| Speed-up | MHz | °C |\n" + "|---" * (len(columns) + 4) + "|")
     for model in args.models:
-        name, times = model.parent.name if model.stem == "model" else model.stem, race(model, peers, args)
+        name = model.parent.name if model.stem == "model" else model.stem
+        times, turn = race(model, peers, args)
         speed_ups[name] = min(times[peer] for peer in peers if peer in times) / times["edge-run"]
         cells = (f"{times[column]:.1f}" if column in times else "" for column in columns)
-        print(f"| {name} |", " | ".join(cells), f"| {speed_ups[name]:.2f} |", flush=True)
-    print(f"\ngeometric mean {statistics.geometric_mean(speed_ups.values()):.2f}, lowest {min(speed_ups.values()):.2f}")
+        health = ("unknown" if value is None else f"{value:.0f}" for value in (turn.clock_mhz, turn.celsius))
+        print("|", " | ".join([name, *cells, f"{speed_ups[name]:.2f}", *health]), "|", flush=True)
+    print(f"\n{turn.machine}; threads: {args.threads}")
+    print(f"geometric mean {statistics.geometric_mean(speed_ups.values()):.2f}, lowest {min(speed_ups.values()):.2f}")
     if args.chart:
         draw(speed_ups, args.chart)
 

@@ -92,7 +92,7 @@ def main() -> int:
             # Only what looks slow is timed again.
             for _ in range(4):
                 theirs = min(theirs, peers.median_ms(run, 0.02))
-                ours = min(ours, peers.edge_run_ms(args.engine, file, feed, 1, 0.02))
+                ours = min(ours, peers.edge_run(args.engine, file, feed, 1, 0.02).ms)
                 if ours < args.show * theirs:
                     break
             else:

@@ -46,6 +46,14 @@ impl Machine {
             .collect()
     }
 
+    /// How many there may be, those that are offline or closed to this process too.
+    pub fn cores(&self) -> usize {
+        let listed = read(&self.root.join("sys/devices/system/cpu/possible"));
+        listed
+            .and_then(|text| text.rsplit(['-', ',']).next()?.parse::<u16>().ok())
+            .map_or(0, |last| usize::from(last) + 1)
+    }
+
     pub fn kind_of_core(&self, core: usize) -> Core {
         let text = read(&self.core(core).join("regs/identification/midr_el1"));
         let midr = text.and_then(|text| u64::from_str_radix(text.trim_start_matches("0x"), 16).ok());
@@ -119,7 +127,7 @@ pub(crate) mod tests {
         ]);
         assert_eq!(
             [0, 1, 2].map(|core| machine.kind_of_core(core)),
-            [Core::InOrder, Core::OutOfOrder, Core::OutOfOrder]
+            [Core::LoadsBeside, Core::OutOfOrder, Core::OutOfOrder]
         );
     }
 

@@ -129,7 +129,7 @@ mod tests {
         assert_eq!(Board::find("raspberry-pi-5").unwrap().target().processor.kernels, KernelSet::NeonDotprod);
         assert_eq!(Board::find("jetson-tx2").unwrap().target().processor.kernels, KernelSet::Neon);
         let Processor { core, caches, .. } = Board::find("raspberry-pi-3").unwrap().target().processor;
-        assert_eq!((core, caches), (edge_vocabulary::Core::InOrder, Caches { l1: 32 << 10, l2: 128 << 10 }));
+        assert_eq!((core, caches), (edge_vocabulary::Core::LoadsBetween, Caches { l1: 32 << 10, l2: 128 << 10 }));
     }
 
     #[test]

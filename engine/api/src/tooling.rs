@@ -84,6 +84,7 @@ pub struct StepDetails {
     pub input_shape: Vec<usize>,
     /// Whether its work depends on the data, and so is not that of its capacity.
     pub is_counted: bool,
+    /// In a chain, the one with the most tiny weights, or else the first.
     pub layer: Option<LayerDetails>,
 }
 
@@ -111,12 +112,14 @@ pub fn step_details(model: &Model, batch: usize) -> Vec<StepDetails> {
     let describe = |step: &Step| StepDetails {
         input_shape: step.inputs.iter().take(1).flat_map(|input| &input.dims).map(|&size| size as usize).collect(),
         is_counted: step.is_dynamic() || step.sets.is_some(),
-        layer: step.stages.first().map(|stage| LayerDetails {
-            spatial_axes: stage.spatial_axes,
-            groups: stage.conv.groups,
-            tiny_share: stage.summary.tiny_share,
-            magnitude: stage.summary.exponent.exp2(),
-        }),
+        layer: step.stages.iter().rev().max_by(|a, b| a.summary.tiny_share.total_cmp(&b.summary.tiny_share)).map(
+            |stage| LayerDetails {
+                spatial_axes: stage.spatial_axes,
+                groups: stage.conv.groups,
+                tiny_share: stage.summary.tiny_share,
+                magnitude: stage.summary.exponent.exp2(),
+            },
+        ),
     };
     plan_at(model, batch).steps.iter().map(describe).collect()
 }

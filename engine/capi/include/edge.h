@@ -234,7 +234,7 @@ typedef struct EdgePoolOptions {
    */
   uint32_t priority;
   /**
-   * How long an idle thread spins before it sleeps. The default is 1000.
+   * How long an idle thread spins before it sleeps. By default, 1000 within a run and 50 after one.
    */
   uint32_t spin_microseconds;
 } EdgePoolOptions;

@@ -20,7 +20,7 @@ pub struct EdgePoolOptions {
     pub core_count: usize,
     /// A SCHED_FIFO priority from 1 to 99.
     pub priority: u32,
-    /// How long an idle thread spins before it sleeps. The default is 1000.
+    /// How long an idle thread spins before it sleeps. By default, 1000 within a run and 50 after one.
     pub spin_microseconds: u32,
 }
 

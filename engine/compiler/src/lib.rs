@@ -7,6 +7,7 @@
 #[macro_use]
 extern crate edge_plan;
 
+mod chains;
 mod compare;
 mod cuda;
 mod fold;
@@ -43,7 +44,7 @@ pub struct Compiled {
 
 pub fn compile(source: &onnx::Source, options: &Options, target: Target) -> Result<Compiled> {
     onnx::check_operators(source)?;
-    let probed = Options { probing: Some(tune::PROBING), ..options.clone() };
+    let probed = Options { probing: Some(tune::PROBING), separate_layers: true, ..options.clone() };
     let with = |choice: Choice, ranks: Ranks| plan(source, options, target, choice, ranks);
     let on_trial = |choice: Choice, ranks: Ranks| plan(source, &probed, target, choice, ranks);
     let mut compiled = match (target.cuda, options.tune) {
@@ -92,7 +93,10 @@ fn plan(source: &onnx::Source, options: &Options, target: Target, choice: Choice
             passes::fuse(&mut graph);
             passes::choose_precisions(&mut graph, options, gpu.is_some_and(Gpu::has_tensor_cores))?;
         }
-        let (mut plan, own_probes) = lower::lower(&graph, target, &mut weights, choice, options)?;
+        let (mut plan, mut own_probes) = lower::lower(&graph, target, &mut weights, choice, options)?;
+        if gpu.is_none() && !options.unoptimised && !options.separate_layers {
+            chains::join(&mut plan, &mut own_probes, target.processor);
+        }
         probes.push(own_probes);
         if let Some(gpu) = gpu {
             cuda::assign_steps(&mut plan, gpu, &|step| ranks(program.plans.len(), step), &mut module, &mut graph);

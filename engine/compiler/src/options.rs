@@ -26,6 +26,8 @@ pub struct Options {
     pub tile_rank: usize,
     /// Chooses the kernels of this older compute capability, so that one GPU can check them all.
     pub gpu_architecture: Option<u32>,
+    /// Makes no chains, so that each layer can be timed or compared alone.
+    pub separate_layers: bool,
     pub probing: Option<Probing>,
     /// Gives every operation a step and a buffer of its own: the plain twin that tests compare with.
     pub unoptimised: bool,

@@ -12,7 +12,8 @@ use crate::{Op, Plan, Program, Result, Step, ensure};
 /// A name, and whether a plan uses it.
 type Feature = (&'static str, fn(&Plan) -> bool);
 
-const OTHERS: [Feature; 3] = [
+const OTHERS: [Feature; 4] = [
+    ("chains", |plan| plan.steps.iter().any(|step| step.stages.len() > 1)),
     ("kept subnormals", |plan| plan.steps.iter().any(|step| step.keeps_subnormals)),
     ("launch arguments 1", |plan| has_arguments(plan, 1)),
     ("launch arguments 2", |plan| has_arguments(plan, 2)),

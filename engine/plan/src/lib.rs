@@ -26,5 +26,5 @@ pub use memory::{Memory, filled, require_room};
 pub use op::Op;
 pub use operand::{Counted, Operand, Shift};
 pub use program::{Buffer, Count, GpuCode, Plan, Port, Preprocessing, Program, Region};
-pub use step::{Launch, Stage, Step, WeightSummary};
+pub use step::{Intermediate, Launch, Stage, Step, WeightSummary};
 pub use verify::{Verified, verify, verify_derived_weights};

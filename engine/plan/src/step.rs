@@ -1,6 +1,6 @@
 //! One step of a plan.
 
-use edge_vocabulary::Convolution;
+use edge_vocabulary::{Convolution, DType, Layout, Refusal};
 
 use crate::wire::{Decoded, Field, Raw, Value, each_field};
 use crate::{Op, Operand};
@@ -10,7 +10,7 @@ pub struct Step {
     pub op: Op,
     pub inputs: Vec<Operand>,
     pub outputs: Vec<Operand>,
-    /// The convolutions of an [`Op::Conv`], each of which reads what the one before it gives.
+    /// The layers of an [`Op::Conv`], each of which reads what the one before it gives. Several are a *chain*.
     pub stages: Vec<Stage>,
     /// Memory in the arena that all its workers or launches share, and that nothing reads afterwards.
     pub workspace: Option<Operand>,
@@ -67,9 +67,30 @@ pub struct Stage {
     /// The model calls it a matrix product. It is computed as a 1x1 convolution all the same.
     pub is_matmul: bool,
     pub summary: WeightSummary,
+    /// What it hands to the next stage. The last has none.
+    pub result: Option<Intermediate>,
+    /// It takes the largest value under `conv.window`, and has no weights.
+    pub is_max_pool: bool,
 }
 
-message!(Stage { conv = 1, weights = 2, spatial_axes = 3, is_matmul = 4, summary = 5 });
+message!(Stage { conv = 1, weights = 2, spatial_axes = 3, is_matmul = 4, summary = 5, result = 6, is_max_pool = 7 });
+
+/// An image between two stages. It is no operand, since it never exists whole.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Intermediate {
+    pub dtype: DType,
+    pub dims: Vec<u64>,
+}
+
+message!(Intermediate { dtype = 1, dims = 2 });
+
+impl Intermediate {
+    pub fn layout(&self) -> Result<Layout, Refusal> {
+        let strides = vec![0; self.dims.len()];
+        let checked = Operand { buffer: Some(0), dims: self.dims.clone(), strides, ..Operand::default() }.layout()?;
+        Ok(Layout::dense(self.dtype, &checked.dims))
+    }
+}
 
 /// A layer's weights as the model has them, before anything is folded in.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -93,6 +93,8 @@ fn convert_step(step: &mut Step, old: OldStep) -> Decoded {
         weights: step.inputs.drain(slot::WEIGHTS..slot::RESIDUAL).collect(),
         spatial_axes: conv.window.len() as u32,
         is_matmul: conv.is_matmul,
+        result: None,
+        is_max_pool: false,
         summary: old.summary,
     });
     Ok(())

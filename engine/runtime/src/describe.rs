@@ -121,17 +121,18 @@ fn computes_in_halves(step: &Step, kernel: &str, set: KernelSet) -> bool {
     }
 }
 
-/// Products summed into each output.
-fn depth(step: &Step) -> u64 {
-    let channels = step.inputs.first().and_then(|input| input.dims.last().copied()).unwrap_or(0);
-    match step.stages.first() {
-        Some(Stage { conv, .. }) => {
-            let per_tap = channels / conv.groups.max(1) as u64;
-            conv.window.size.iter().fold(per_tap, |depth, &size| depth.saturating_mul(size as u64))
-        }
-        None if step.op.traits().multiplies => channels,
-        None => 0,
+fn multiply_adds(step: &Step) -> u64 {
+    let product = |sizes: &[u64], first: u64| sizes.iter().copied().fold(first, u64::saturating_mul);
+    let output = step.outputs.first().map_or(&[][..], |output| &output.dims);
+    let mut channels = step.inputs.first().and_then(|input| input.dims.last().copied()).unwrap_or(0);
+    let mut total = if step.stages.is_empty() && step.op.traits().multiplies { product(output, channels) } else { 0 };
+    for Stage { conv, result, is_max_pool, .. } in &step.stages {
+        let dims = result.as_ref().map_or(output, |result| &result.dims);
+        let depth = product(&conv.window.size.map(|size| size as u64), channels / conv.groups.max(1) as u64);
+        total = total.saturating_add(if *is_max_pool { 0 } else { product(dims, depth) });
+        channels = dims.last().copied().unwrap_or(0);
     }
+    total
 }
 
 impl Model {
@@ -176,7 +177,7 @@ impl Model {
                 reason: step.reason.clone(),
                 device: if step.is_on_gpu() { "cuda" } else { "cpu" },
                 capacity: step.op.traits().found_axis.and_then(|axis| shape.get(axis).copied()),
-                multiply_adds: shape.iter().fold(depth(step), |product, &size| product.saturating_mul(size as u64)),
+                multiply_adds: multiply_adds(step),
                 bytes: step.operands().map(stored_bytes).fold(0, u64::saturating_add),
                 shape,
             }

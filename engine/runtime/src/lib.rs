@@ -19,6 +19,7 @@ mod tensor;
 mod twins;
 mod weights;
 
+pub use cpu::chain::{Bands, Link, MOST_STAGES};
 pub use describe::{MemoryNeed, StepInfo, TensorInfo};
 pub use frame::{ColorSpace, Frame, PixelFormat};
 pub use image::Transform;

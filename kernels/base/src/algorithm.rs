@@ -17,6 +17,8 @@ pub struct Algorithm {
     pub cost: fn(Processor, &ConvShape) -> f64,
     /// The most bytes that a worker needs for any strides, and for any batch and output sizes up to the shape's.
     pub scratch_bound: fn(Processor, &ConvShape) -> usize,
+    /// Whether a few rows at a time are as fast as the whole image, and give the same bytes. Chains need that.
+    pub suits_bands: bool,
     /// Called by [`Self::build`].
     pub construct: fn(&ConvCall, Delivery) -> Result<(), Refusal>,
 }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use edge_vocabulary::Core;
+
 /// Bad data met while running.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -37,6 +39,11 @@ impl Address {
 /// Threads that share a kernel's tasks.
 pub trait Workers {
     fn threads(&self) -> usize;
+
+    /// A task calls this to learn what kind of core it is on. Every kind gives the same bytes, so a thread may move.
+    fn core_finder(&self) -> fn() -> Core {
+        Core::default
+    }
 
     /// Calls `task` once for each number below `tasks`, with the calling worker's scratch, and waits for all.
     fn each(&self, tasks: usize, task: &(dyn Fn(usize, Address) + Sync));

@@ -184,18 +184,6 @@ impl Scatter {
         Ok(Self { addressing: Addressing::new(indexing, output, indices, values, true)?, combine })
     }
 
-    /// # Safety
-    /// As for `Kernel::run` on elements of `T`.
-    #[inline(always)]
-    unsafe fn update<T: Number>(&self, values: Address, indices: Address, data: Address) -> Result<(), Fault> {
-        // SAFETY: `locate` checks each indexed axis of the data, and `Addressing::new` the sizes of the others.
-        unsafe {
-            self.addressing.visit(indices, 0..self.addressing.outer.len(), |from, to| {
-                *data.at::<T>(to) = self.combined(*data.at::<T>(to), *values.at(from));
-            })
-        }
-    }
-
     fn combined<T: Number>(&self, old: T, new: T) -> T {
         let a = old.to_double();
         let b = new.to_double();
@@ -218,8 +206,24 @@ impl Kernel for Scatter {
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, _: &dyn Workers) -> Outcome {
-        // SAFETY: `run`'s contract. One thread does it all, since indices may repeat.
-        unsafe { with_number!(self.addressing.dtype, T => self.update::<T>(inputs[0], inputs[1], output))? };
+        let Addressing { dtype, ref outer, .. } = self.addressing;
+        let values = inputs[0];
+        let rows = 0..outer.len();
+        // SAFETY: `run`'s contract. `locate` checks each indexed axis of the data, and `Addressing::new` the sizes of the
+        // others. One thread does it all, since indices may repeat.
+        unsafe {
+            if self.combine.is_none() {
+                with_word!(dtype, T => {
+                    self.addressing.visit(inputs[1], rows, move |from, to| *output.at::<T>(to) = *values.at(from))
+                })?;
+            } else {
+                // The types share one loop, since combining costs more than a call.
+                let update: &dyn Fn(isize, isize) = with_number!(dtype, T => &|from, to| {
+                    *output.at::<T>(to) = self.combined(*output.at::<T>(to), *values.at(from));
+                });
+                self.addressing.visit(inputs[1], rows, update)?;
+            }
+        }
         Ok(None)
     }
 }

@@ -22,7 +22,9 @@ pub mod sample;
 pub mod scan;
 pub mod softmax;
 
-pub use edge_kernels_base::{Address, Delivery, Fault, Kernel, Outcome, Workers};
+pub use edge_kernels_base::{
+    Address, Delivery, Fault, Kernel, Outcome, Part, ScratchLayout, TASKS_PER_THREAD, Workers, share,
+};
 pub use edge_kernels_elementwise::{Lookup, MAX_SCRATCH_BYTES, Map};
 pub use edge_kernels_gemm::MatMul;
 pub use edge_kernels_sliding::{ChannelsLastPool, PlanarPool};

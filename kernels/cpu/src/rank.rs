@@ -1,7 +1,5 @@
 //! The positions of the largest or smallest elements along an axis: ArgMax, ArgMin and TopK.
 
-use std::ops::Range;
-
 use edge_kernels_base::nest::{Loop, Nest};
 use edge_kernels_base::number::Number;
 use edge_kernels_base::{Address, Kernel, Outcome, Part, ScratchLayout, Values, Workers, spread};
@@ -92,20 +90,9 @@ impl TopK {
     }
 
     /// # Safety
-    /// As for `Kernel::run` on an input of `T`, and no other task has these rows.
-    #[inline(always)]
-    unsafe fn rows<T: Number>(&self, input: Address, output: Address, rows: Range<usize>, scratch: Address) {
-        let candidates = self.scratch.candidates.within(scratch);
-        for [from, to] in self.rows.walk(rows) {
-            // SAFETY: the nest has the operands' own strides, and `new` found that they agree off the axis.
-            unsafe { self.row(input.at::<T>(from), output.at(to), candidates) };
-        }
-    }
-
-    /// # Safety
     /// The addresses start one row of the input and of the output, and `candidates` is this worker's.
     unsafe fn row<T: Number>(&self, source: *const T, target: *mut i64, candidates: Values<Entry>) {
-        let Loop { size, strides: [from, to] } = self.axis;
+        let Loop { size, strides: [from, _] } = self.axis;
         // SAFETY: it is called only with positions below the axis's size.
         let value = |position: usize| unsafe { *source.offset(position as isize * from) };
         if self.wanted == 1 {
@@ -141,11 +128,19 @@ impl TopK {
         }
         // SAFETY: so many were written above, and they are at least `wanted`, which `new` found within the axis.
         let candidates = unsafe { std::slice::from_raw_parts_mut(candidates.run(0, count), count) };
+        // SAFETY: the caller's contract.
+        unsafe { self.store_best(candidates, target) };
+    }
+
+    /// # Safety
+    /// `target` starts one row of the output.
+    #[inline(never)]
+    unsafe fn store_best(&self, candidates: &mut [Entry], target: *mut i64) {
         keep_best(candidates, self.wanted);
         candidates[..self.wanted].sort_unstable();
         for (place, &entry) in candidates[..self.wanted].iter().enumerate() {
             // SAFETY: the output's row has `wanted` elements.
-            unsafe { *target.offset(place as isize * to) = position_of(entry) };
+            unsafe { *target.offset(place as isize * self.axis.strides[1]) = position_of(entry) };
         }
     }
 }
@@ -181,8 +176,12 @@ impl Kernel for TopK {
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
         spread(workers, self.rows.len() * self.wanted.min(1), 4 * self.axis.size, &|rows, scratch| {
-            // SAFETY: `run`'s contract; tasks have separate rows.
-            unsafe { with_number!(self.dtype, T => self.rows::<T>(inputs[0], output, rows, scratch)) };
+            let candidates = self.scratch.candidates.within(scratch);
+            for [from, to] in self.rows.walk(rows) {
+                // SAFETY: `run`'s contract; tasks have separate rows. The nest has the operands' own strides, and `new`
+                // found that they agree off the axis.
+                unsafe { with_number!(self.dtype, T => self.row(inputs[0].at::<T>(from), output.at(to), candidates)) };
+            }
         });
         Ok(None)
     }

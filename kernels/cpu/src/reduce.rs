@@ -264,8 +264,11 @@ impl Reduce {
                     self.fold(source, 0i64, |a, b| a.wrapping_add(b.to_integer())) / self.divisor().max(1) as i64
                 }
                 Reduction::Product => self.fold(source, 1i64, |a, b| a.wrapping_mul(b.to_integer())),
-                Reduction::Max => self.fold(source, lowest, |a, b| a.max(b.to_integer())),
-                Reduction::Min => self.fold(source, highest, |a, b| a.min(b.to_integer())),
+                Reduction::Max | Reduction::Min => {
+                    // Flipping every bit reverses the order, so that both are one loop.
+                    let (flip, start) = if self.reduction == Reduction::Max { (0, lowest) } else { (-1, !highest) };
+                    self.fold(source, start, |a, b| a.max(b.to_integer() ^ flip)) ^ flip
+                }
             }
         })
     }

@@ -7,7 +7,7 @@ use edge_kernels_base::algorithm::{ConvCall, ConvShape, WeightLayout};
 use edge_kernels_base::geometry::{Geometry, join_lines};
 use edge_kernels_base::{Address, Part, ScratchLayout, Workers, share, task_count};
 use edge_kernels_elementwise::epilogue::Finish;
-use edge_vocabulary::{Caches, DType, KernelSet, Layout, Packing, Panels, Refusal, Window, slot};
+use edge_vocabulary::{Caches, Core, DType, KernelSet, Layout, Packing, Panels, Refusal, Window, slot};
 
 use super::table::{Runs, locate_pixels};
 
@@ -119,6 +119,9 @@ pub(super) struct Task {
     pub panels: Range<usize>,
     /// `table[run * pixels.len() + row]` is the start of a run of the first group.
     pub table: *const *const u8,
+    /// The entry that stands for a run outside the input, if that is all zeros. Otherwise null.
+    pub zeros: *const u8,
+    pub core: Core,
     /// The worker's, from its start.
     pub scratch: Address,
 }
@@ -206,6 +209,7 @@ impl Blocks {
             let row_parts = tasks.min(pixels.div_ceil(ROW_STEP / 2)).max(1);
             (row_parts, (tasks / row_parts).min(panels))
         };
+        let find_core = workers.core_finder();
         workers.each(if pixels == 0 { 0 } else { row_parts * panel_parts }, &|part, scratch| {
             let tiles = share(pixels.div_ceil(tile_rows), row_parts, part / panel_parts);
             let table = self.tables.runs.within(scratch).run(0, self.runs.count * self.rows);
@@ -223,13 +227,15 @@ impl Blocks {
                         .for_each(|start| stand_in.add(start).copy_from_nonoverlapping(pixel.0, pixel_bytes)),
                 }
             }
+            let zeros = if matches!(outside, Outside::Byte(0)) { stand_in.cast_const() } else { std::ptr::null() };
+            let core = find_core();
             for own in (0..blocks).map(|block| share(tiles.len(), blocks, block)) {
                 let pixels = (tiles.start + own.start) * tile_rows..pixels.min((tiles.start + own.end) * tile_rows);
                 debug_assert!(pixels.len() <= self.rows);
                 // SAFETY: `tile_rows` divides `rows`, so no block has more pixels than `Blocking::tables` allowed for.
                 unsafe { self.runs.locate(geometry, input, pixels.clone(), table, stand_in, patches) };
                 let panels = share(panels, panel_parts, part % panel_parts);
-                work(&Task { pixels, panels, table, scratch });
+                work(&Task { pixels, panels, table, zeros, core, scratch });
             }
         });
     }

@@ -25,6 +25,7 @@ pub static DIRECT: Algorithm = Algorithm {
     supports: |set, shape| shape.has_floats_last() && !set.widens(shape.dtype),
     cost: |processor, shape| cost::product_by_groups(processor.kernels, shape),
     scratch_bound: |processor, shape| for_any_strides(|packed| Scratch::new(&blocking(processor, shape, packed)).bytes),
+    suits_bands: true,
     construct: |call, delivery| Direct::new(call).map(|kernel| delivery.send(kernel)),
 };
 
@@ -114,6 +115,8 @@ impl Direct {
                 for panel in own.clone() {
                     let channel = channels.start + (panel - own.start) * width;
                     let product = FloatProduct {
+                        core: task.core,
+                        zeros: task.zeros.cast(),
                         rows,
                         sources: task.table.wrapping_add(run_range.start * rows).cast(),
                         table_stride: rows,

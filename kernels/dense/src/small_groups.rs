@@ -22,6 +22,7 @@ pub static SMALL_GROUPS: Algorithm = Algorithm {
     supports,
     cost: |processor, shape| cost::defined(processor.kernels, shape),
     scratch_bound: |processor, shape| Scratch::new(processor.kernels, &blocking(processor.kernels, shape)).bytes,
+    suits_bands: true,
     construct: |call, delivery| SmallGroups::new(call).map(|kernel| delivery.send(kernel)),
 };
 

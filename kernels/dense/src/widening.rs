@@ -24,6 +24,7 @@ pub static WIDENING: Algorithm = Algorithm {
     supports: |set, shape| shape.has_floats_last() && set.widens(shape.dtype),
     cost: |processor, shape| cost::product_by_groups(processor.kernels, shape),
     scratch_bound: |processor, shape| for_any_strides(|packed| Scratch::new(&blocking(processor, shape, packed)).bytes),
+    suits_bands: true,
     construct: |call, delivery| Widening::new(call).map(|kernel| delivery.send(kernel)),
 };
 
@@ -122,6 +123,8 @@ impl Widening {
                         let weights = inputs[slot::WEIGHTS].at::<f16>(((panel * depth + part.start) * width) as isize);
                         copy_run(Halves(s), s, weights, slice, part.len() * width);
                         let product = FloatProduct {
+                            core: task.core,
+                            zeros: null(),
                             rows,
                             sources: sources.cast(),
                             table_stride: 0,

@@ -6,7 +6,7 @@ use std::ptr::null;
 use edge_kernels_base::nest::{Nest, piece};
 use edge_kernels_base::{Address, Kernel, Outcome, Part, ScratchLayout, Values, Workers, share, spread, task_count};
 use edge_simd::{Cpu, Simd};
-use edge_vocabulary::{DType, Layout, Refusal};
+use edge_vocabulary::{Core, DType, Layout, Refusal};
 
 use crate::tile::FloatProduct;
 
@@ -49,6 +49,13 @@ struct Matrices {
 struct Cuts {
     blocks: usize,
     panels: usize,
+}
+
+/// Who runs a task.
+#[derive(Clone, Copy)]
+struct Worker {
+    core: Core,
+    scratch: Address,
 }
 
 #[derive(Clone, Copy)]
@@ -186,7 +193,7 @@ impl MatMul {
         output: Address,
         Cuts { blocks, panels }: Cuts,
         items: Range<usize>,
-        scratch: Address,
+        worker: Worker,
     ) {
         for block in items.start / panels..items.end.div_ceil(panels) {
             let own = items.start.saturating_sub(block * panels)..panels.min(items.end - block * panels);
@@ -194,7 +201,7 @@ impl MatMul {
             let matrices = Matrices { output: output.at(to), left: inputs[0].at(left), right: inputs[1].at(right) };
             // SAFETY: `batches` has the operands' own strides, and `own` ends within `panels`. `run` chose enough
             // `blocks` for each share of the rows to be at most `BLOCK_ROWS`.
-            unsafe { self.compute(s, matrices, share(self.rows, blocks, block % blocks), own, scratch) };
+            unsafe { self.compute(s, matrices, share(self.rows, blocks, block % blocks), own, worker) };
         }
     }
 
@@ -207,7 +214,7 @@ impl MatMul {
         Matrices { output, left, right }: Matrices,
         rows: Range<usize>,
         panels: Range<usize>,
-        scratch: Address,
+        Worker { core, scratch }: Worker,
     ) {
         let width = S::LANES * S::PANEL_VECTORS;
         let RightStrides { down, across } = self.right_strides;
@@ -230,12 +237,14 @@ impl MatMul {
                     self.pack(s, right.wrapping_offset(corner), depth.len(), columns.len(), packed);
                     let weights = packed.run(0, depth.len() * width);
                     let product = FloatProduct {
+                        core,
                         rows: rows.len(),
                         sources,
                         table_stride: 0,
                         source_offset: depth.start,
                         runs: 1,
                         run_length: depth.len(),
+                        zeros: null(),
                         weights,
                         upcoming: weights,
                         columns: columns.len(),
@@ -275,11 +284,13 @@ impl Kernel for MatMul {
         let items = self.batches.len() * blocks * panels;
         let products = (self.batches.len() * self.rows * self.columns).saturating_mul(self.depth);
         let tasks = task_count(workers, products / 8).min(items);
+        let find_core = workers.core_finder();
         workers.each(tasks, &|task, scratch| {
             let items = share(items, tasks, task);
             let cuts = Cuts { blocks, panels };
+            let worker = Worker { core: find_core(), scratch };
             // SAFETY: `run`'s contract; `share` gives tasks separate items.
-            unsafe { with_simd!(self.cpu, s => self.items(s, inputs, output, cuts, items, scratch)) };
+            unsafe { with_simd!(self.cpu, s => self.items(s, inputs, output, cuts, items, worker)) };
         });
         Ok(None)
     }

@@ -3,10 +3,11 @@
 //! Rows are reached through tables of addresses, so that a convolution reads its input where it lies. Each row is
 //! a sequence of equally long *runs*, one for each tap of the window.
 
-use edge_simd::{Arithmetic, Tiling, accumulate, load_row};
+use edge_simd::{Arithmetic, Core, Tiling, accumulate, load_row};
 
 #[derive(Clone, Copy)]
 pub struct FloatProduct<E> {
+    pub core: Core,
     pub rows: usize,
     /// `sources[run * table_stride + row]`, plus `source_offset`, is the start of a run.
     pub sources: *const *const E,
@@ -14,6 +15,8 @@ pub struct FloatProduct<E> {
     pub source_offset: usize,
     pub runs: usize,
     pub run_length: usize,
+    /// An entry of `sources` that stands for zeros, or null. A run that has it in all of a tile's rows is passed over.
+    pub zeros: *const E,
     /// `runs * run_length` rows of the back end's panel width.
     pub weights: *const E,
     /// Weights that will be needed next, to be fetched meanwhile.
@@ -112,20 +115,26 @@ impl<E> FloatProduct<E> {
                 }
                 for run in 0..self.runs {
                     let mut sources = self.sources.add(run * self.table_stride + row).cast::<[*const E; ROWS]>().read();
+                    if sources[0] == self.zeros && sources.iter().all(|&source| source == self.zeros) {
+                        weights = weights.add(self.run_length * width);
+                        continue;
+                    }
                     for source in &mut sources {
                         *source = source.add(self.source_offset);
                     }
                     let quads = self.run_length / 4;
                     if quads > 0 {
-                        s.add_quads(&mut sums, &mut sources, &mut weights, quads, upcoming);
+                        s.add_quads(self.core, &mut sums, sources, weights, quads, upcoming);
+                        weights = weights.add(4 * quads * width);
                         upcoming = upcoming.wrapping_add(quads * width);
                     }
-                    for k in 0..self.run_length % 4 {
+                    for k in 4 * quads..self.run_length {
                         accumulate(s, &mut sums, &sources, k, weights);
                         weights = weights.add(width);
                     }
                 }
-                if last_lanes == S::LANES {
+                // Smaller tiles are too rare to repay a second copy of the code.
+                if ROWS >= 4 && VECTORS == S::PANEL_VECTORS && last_lanes == S::LANES {
                     self.finish(s, sums, row, S::LANES);
                 } else {
                     self.finish(s, sums, row, last_lanes);

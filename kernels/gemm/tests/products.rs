@@ -9,7 +9,7 @@ use edge_kernels_gemm::dot::{ByteDot, IntegerProduct, MAX_SUMS, MAX_WIDTH};
 use edge_kernels_gemm::tile::FloatProduct;
 use edge_kernels_gemm::{MatMul, with_dot};
 use edge_simd::{Cpu, with_simd};
-use edge_vocabulary::{Caches, DEPTH_STEP, DType, KernelSet, Layout, Panels};
+use edge_vocabulary::{Caches, Core, DEPTH_STEP, DType, KernelSet, Layout, Panels};
 use fastrand::Rng;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -19,6 +19,11 @@ const UNTOUCHED: f64 = 12_345.0;
 
 fn cpus() -> impl Iterator<Item = Cpu> {
     KernelSet::available().map(|set| Cpu::new(set, Caches::default()).unwrap())
+}
+
+/// Every schedule runs on any core of its instruction set.
+fn cpus_and_cores() -> impl Iterator<Item = (Cpu, Core)> {
+    cpus().flat_map(|cpu| Core::ALL.map(|core| (cpu, core)))
 }
 
 /// Sums of their products are exact in float32, in any order, so results can be compared for equality.
@@ -33,12 +38,16 @@ struct Shape {
     columns: usize,
 }
 
-fn check_float_tile(cpu: Cpu, Shape { rows, depth, columns }: Shape, runs: usize, rng: &mut Rng) {
+fn check_float_tile(cpu: Cpu, core: Core, Shape { rows, depth, columns }: Shape, runs: usize, rng: &mut Rng) {
     let width = cpu.set().panel_width(DType::F32);
     let columns = (columns - 1) % width + 1;
     let source_offset = rng.usize(..3);
     let target_offset = rng.usize(..3);
     let inputs: Vec<Vec<f32>> = (0..runs * rows).map(|_| eighths(rng, source_offset + depth)).collect();
+    // Padding takes a stretch of the table, which may or may not cover whole tiles.
+    let zeros = vec![0.0; source_offset + depth];
+    let padded = rng.usize(..runs * rows)..rng.usize(..=runs * rows);
+    let run_at = |entry: usize| if padded.contains(&entry) { &zeros } else { &inputs[entry] };
     let weights = eighths::<f32>(rng, runs * depth * width);
     let bias = rng.bool().then(|| eighths::<f32>(rng, columns));
     let adds = rng.bool();
@@ -51,7 +60,7 @@ fn check_float_tile(cpu: Cpu, Shape { rows, depth, columns }: Shape, runs: usize
             let target = &mut expected[row][target_offset + column];
             let mut sum = bias.as_ref().map_or(0.0, |bias| f64::from(bias[column]));
             for term in 0..runs * depth {
-                let value = inputs[term / depth * rows + row][source_offset + term % depth];
+                let value = run_at(term / depth * rows + row)[source_offset + term % depth];
                 sum += f64::from(value) * f64::from(weights[term * width + column]);
             }
             if adds {
@@ -61,15 +70,17 @@ fn check_float_tile(cpu: Cpu, Shape { rows, depth, columns }: Shape, runs: usize
         }
     }
 
-    let sources: Vec<_> = inputs.iter().map(|run| run.as_ptr()).collect();
+    let sources: Vec<_> = (0..runs * rows).map(|entry| run_at(entry).as_ptr()).collect();
     let targets: Vec<_> = outputs.iter_mut().map(|row| row.as_mut_ptr()).collect();
     let product = FloatProduct {
+        core,
         rows,
         sources: sources.as_ptr(),
         table_stride: rows,
         source_offset,
         runs,
         run_length: depth,
+        zeros: zeros.as_ptr(),
         weights: weights.as_ptr(),
         upcoming: weights.as_ptr(),
         columns,
@@ -81,10 +92,10 @@ fn check_float_tile(cpu: Cpu, Shape { rows, depth, columns }: Shape, runs: usize
     };
     // SAFETY: each buffer was made above with the length that its field states, and `columns` is within the panel.
     unsafe { with_simd!(cpu, s => product.run(s)) };
-    assert_eq!(outputs, expected, "on {:?}", cpu.set());
+    assert_eq!(outputs, expected, "on {:?} for {core:?}", cpu.set());
 }
 
-fn check_integers<D: ByteDot>(dot: D, set: KernelSet, shape: Shape, is_paired: bool, rng: &mut Rng) {
+fn check_integers<D: ByteDot>(dot: D, set: KernelSet, core: Core, shape: Shape, is_paired: bool, rng: &mut Rng) {
     let rows = shape.rows;
     let columns = (shape.columns - 1) % set.panel_width(DType::I8) + 1;
     let depth = shape.depth.next_multiple_of(DEPTH_STEP);
@@ -111,6 +122,7 @@ fn check_integers<D: ByteDot>(dot: D, set: KernelSet, shape: Shape, is_paired: b
     let inputs: Vec<_> = bytes.iter().map(|&byte| D::input(byte)).collect();
     let mut sums = vec![0; MAX_SUMS];
     let product = IntegerProduct::<D> {
+        core,
         rows,
         source: inputs.as_ptr(),
         stride: stride as isize,
@@ -133,7 +145,7 @@ fn check_integers<D: ByteDot>(dot: D, set: KernelSet, shape: Shape, is_paired: b
     };
     // SAFETY: each buffer was made above with the length that its field states, and `columns` is within the panel.
     unsafe { product.run(dot, &finish) };
-    assert_eq!(results.into_inner(), expected, "on {set:?}");
+    assert_eq!(results.into_inner(), expected, "on {set:?} for {core:?}");
 }
 
 /// Has work cut up for several threads, and runs the tasks in turn.
@@ -218,16 +230,16 @@ proptest! {
 
     #[test]
     fn float_tiles_match_a_plain_loop(shape in shapes(1..24, 0..20, 1..65), runs in 1..4usize, seed: u64) {
-        for cpu in cpus() {
-            check_float_tile(cpu, shape, runs, &mut Rng::with_seed(seed));
+        for (cpu, core) in cpus_and_cores() {
+            check_float_tile(cpu, core, shape, runs, &mut Rng::with_seed(seed));
         }
     }
 
     #[test]
     fn integer_products_match_a_plain_loop(shape in shapes(1..90, 1..33, 1..65), is_paired: bool, seed: u64) {
-        for cpu in cpus() {
+        for (cpu, core) in cpus_and_cores() {
             let mut rng = Rng::with_seed(seed);
-            with_dot!(cpu, is_paired, dot => check_integers(dot, cpu.set(), shape, is_paired, &mut rng));
+            with_dot!(cpu, is_paired, dot => check_integers(dot, cpu.set(), core, shape, is_paired, &mut rng));
         }
     }
 

@@ -6,7 +6,7 @@
 use std::ops::{Add, Div, Mul, Sub};
 
 #[doc(hidden)]
-pub use edge_vocabulary::{DType, KernelSet};
+pub use edge_vocabulary::{Core, DType, KernelSet};
 
 pub use crate::cpu::Cpu;
 pub use crate::float_mode::{Subnormals, current_subnormals, in_float_mode};
@@ -58,7 +58,7 @@ macro_rules! entry {
 
 #[cfg(target_arch = "aarch64")]
 #[macro_use]
-mod neon_tile;
+pub mod neon_loops;
 
 #[cfg(target_arch = "x86_64")]
 pub mod avx2;
@@ -185,7 +185,7 @@ pub trait Tiling: Lanes {
     /// `source` is valid for one value.
     unsafe fn load_splat(self, source: *const Self::Element) -> Self::Vector;
 
-    /// The product's inner loop. Adds `4 * quads` terms to a tile, and moves the sources and the weights past them.
+    /// The product's inner loop. Adds `4 * quads` terms to a tile, in the schedule for this kind of core.
     /// Meanwhile it fetches a quarter as many weights from `upcoming`.
     ///
     /// # Safety
@@ -194,9 +194,10 @@ pub trait Tiling: Lanes {
     #[inline(always)]
     unsafe fn add_quads<const ROWS: usize, const VECTORS: usize>(
         self,
+        _: Core,
         sums: &mut [[Self::Vector; VECTORS]; ROWS],
-        sources: &mut [*const Self::Element; ROWS],
-        weights: &mut *const Self::Element,
+        sources: [*const Self::Element; ROWS],
+        mut weights: *const Self::Element,
         quads: usize,
         upcoming: *const Self::Element,
     ) {
@@ -209,14 +210,11 @@ pub trait Tiling: Lanes {
                 for line in 0..(width * size_of::<Self::Element>()).div_ceil(CACHE_LINE) {
                     prefetch(upcoming.wrapping_add(quad * width).wrapping_byte_add(line * CACHE_LINE));
                 }
-                accumulate(self, sums, sources, 4 * quad, *weights);
-                accumulate(self, sums, sources, 4 * quad + 1, weights.add(width));
-                accumulate(self, sums, sources, 4 * quad + 2, weights.add(2 * width));
-                accumulate(self, sums, sources, 4 * quad + 3, weights.add(3 * width));
-                *weights = weights.add(4 * width);
-            }
-            for source in sources {
-                *source = source.add(4 * quads);
+                accumulate(self, sums, &sources, 4 * quad, weights);
+                accumulate(self, sums, &sources, 4 * quad + 1, weights.add(width));
+                accumulate(self, sums, &sources, 4 * quad + 2, weights.add(2 * width));
+                accumulate(self, sums, &sources, 4 * quad + 3, weights.add(3 * width));
+                weights = weights.add(4 * width);
             }
         }
     }

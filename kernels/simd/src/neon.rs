@@ -1,4 +1,4 @@
-//! ARMv8.0 NEON: 32 registers of 4 lanes. `neon_tile` has the register tile.
+//! ARMv8.0 NEON: 32 registers of 4 lanes. `neon_loops` has the inner loops of products.
 
 use std::arch::aarch64::*;
 
@@ -77,7 +77,7 @@ impl Tiling for Neon {
         self.splat(unsafe { *source })
     }
 
-    neon_tile!("q", "s", "4s", 16);
+    quads_by_loops!(FLOATS);
 }
 
 impl Simd for Neon {

@@ -79,7 +79,7 @@ impl Tiling for NeonHalf {
         Octet(unsafe { vreinterpretq_f16_u16(vld1q_dup_u16(source.cast())) })
     }
 
-    neon_tile!("d", "h", "8h", 8);
+    quads_by_loops!(HALVES);
 }
 
 // A sum that overflowed both ways is NaN. These bounds replace it, so that every clamped result is finite.

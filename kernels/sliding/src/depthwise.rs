@@ -18,6 +18,7 @@ pub static DEPTHWISE: Algorithm = Algorithm {
     supports: |_, shape| shape.has_floats_last() && shape.is_depthwise(),
     cost: |processor, shape| cost::defined(processor.kernels, shape),
     scratch_bound: |_, shape| RowList::alone(&shape.window).1,
+    suits_bands: true,
     construct: |call, delivery| Depthwise::new(call).map(|kernel| delivery.send(kernel)),
 };
 

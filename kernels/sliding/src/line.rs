@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use edge_kernels_base::geometry::Geometry;
 use edge_kernels_base::{Address, Part, ScratchLayout, Workers, spread};
-use edge_vocabulary::{Window, steps_within};
+use edge_vocabulary::Window;
 
 /// How a window's values are combined, and where the results go.
 ///
@@ -130,7 +130,10 @@ impl<'a> Line<'a> {
     pub unsafe fn compute<C: Combine>(&self, combine: C, xs: Range<usize>) {
         let window = &self.geometry.window;
         let channels = self.geometry.input.channels;
-        let unrolled = C::UNROLLED && window.dilation[2] == 1 && channels >= C::LANES;
+        let overhang =
+            window.position(2, xs.end, window.size[2]) - (window.stride[2] + self.geometry.input.width()) as isize;
+        let has_usual_pads = window.pad[2].max(overhang) <= (window.size[2] / 2) as isize;
+        let unrolled = C::UNROLLED && window.dilation[2] == 1 && channels >= C::LANES && has_usual_pads;
         // SAFETY: the caller's contract; the arms match the constants to the window and the columns.
         unsafe {
             // Seven divides the widths of most classifiers' feature maps.
@@ -169,7 +172,8 @@ impl<'a> Line<'a> {
     /// Covers `xs` and the channels with tiles. The last tile on each axis overlaps the one before it.
     ///
     /// # Safety
-    /// As for `compute`, with at least `PIXELS` columns. `TAPS` is zero, or it and `STRIDE` are the window's.
+    /// As for `compute`, with at least `PIXELS` columns. `TAPS` is zero, or it and `STRIDE` are the window's,
+    /// and no window passes an end of the line by more than `TAPS / 2`.
     /// The channels fill a vector, unless `TAPS` is zero and the tile is short or the lanes are many.
     #[inline(always)]
     unsafe fn tiles<C: Combine, const PIXELS: usize, const TAPS: usize, const STRIDE: usize>(
@@ -211,12 +215,15 @@ impl<'a> Line<'a> {
         let first = window.position(2, x, 0);
         let step = input.pixel_stride();
         let span = if TAPS == 0 { 0 } else { (PIXELS - 1) * STRIDE + TAPS };
-        let present = steps_within(first, 1, span, 0..input.width() as isize);
-        let present = (1u32 << present.end) - (1 << present.start);
+        let is_present = |column: usize| {
+            !EDGE
+                || (column >= TAPS / 2 && column + TAPS / 2 < span)
+                || ((first + column as isize) as usize) < input.width()
+        };
         for channel in (0..input.channels).step_by(C::LANES).map(|channel| channel.min(input.channels - lanes)) {
             debug_assert!(channel + lanes <= input.channels && x + PIXELS <= self.geometry.output.width());
             // SAFETY: the last vector was just moved back into the channels. With `EDGE`, a pixel is read only if it
-            // tests inside the line; without, `tiles` found them all inside.
+            // tests inside the line, or is too far from the tile's ends not to be; without, `tiles` found them all inside.
             unsafe {
                 let mut totals = [combine.start(channel, lanes); PIXELS];
                 for row in self.rows {
@@ -240,7 +247,7 @@ impl<'a> Line<'a> {
                     }
                     macro_rules! columns {
                         ($($column:literal)+) => {$(
-                            if $column < span && (!EDGE || present & (1 << $column) != 0) {
+                            if $column < span && is_present($column) {
                                 let value = combine.load(source, lanes);
                                 for pixel in 0..PIXELS {
                                     if let Some(&weight) = weights.get(usize::wrapping_sub($column, pixel * STRIDE)) {

@@ -22,6 +22,7 @@ pub static INTEGER_DEPTHWISE: Algorithm = Algorithm {
     supports: |_, shape| shape.has_bytes_last() && shape.is_depthwise(),
     cost: |processor, shape| cost::defined(processor.kernels, shape),
     scratch_bound: |_, shape| Scratch::new(shape).bytes,
+    suits_bands: true,
     construct: |call, delivery| IntegerDepthwise::new(call).map(|kernel| delivery.send(kernel)),
 };
 

@@ -150,11 +150,17 @@ impl Default for Caches {
 /// How a core issues its instructions, which decides how a loop is best scheduled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Core {
-    /// Such as the Cortex-A53 and A55.
-    InOrder,
     /// A core that is not known counts as this.
     #[default]
     OutOfOrder,
+    /// In order, with no vector load in a cycle that multiplies, as the Cortex-A53.
+    LoadsBetween,
+    /// In order, with half a vector's load beside a multiply, as the Cortex-A55.
+    LoadsBeside,
+}
+
+impl Core {
+    pub const ALL: [Self; 3] = [Self::OutOfOrder, Self::LoadsBetween, Self::LoadsBeside];
 }
 
 /// All that describing a kernel may depend on. Unlike the token that builds one, any host can make it.

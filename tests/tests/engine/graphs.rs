@@ -201,3 +201,25 @@ fn the_help_for_an_unbound_shape_suggests_likely_sizes() {
         assert_refused(open(&finish(w, &["x"])), &[&format!("--shape x={example}")]);
     }
 }
+
+#[test]
+fn a_dilated_layer_multiplies_only_the_taps_that_meet_its_input() {
+    let random = &mut Rng::with_seed(0);
+    let x = Tensor::random(random, &[1, 8, 5, 9], 1.0);
+    let weights = Tensor::random(random, &[8, 8, 3, 3], 1.0);
+    let mut w = writer_for(&[&x]);
+    let stored = w.floats(&signed(&weights.shape), &weights.floats());
+    let y = node!(w, "Conv", ["x0", stored], dilations = Ints(&[6, 6]), pads = Ints(&[6; 4]));
+    let file = finish(w, &[&y]);
+    // Only the middle row of taps meets five rows, while all three columns meet nine.
+    assert_eq!(open(&file).unwrap().steps().iter().map(|step| step.multiply_adds).sum::<u64>(), 5 * 9 * 8 * 8 * 3);
+    let expected = Tensor::from_fn(&x.shape, |at| {
+        let columns =
+            (0..3).filter_map(|tap| Some((tap, (at[3] + 6 * tap).checked_sub(6).filter(|&column| column < 9)?)));
+        let terms = columns.flat_map(|place| (0..8).map(move |channel| (place, channel)));
+        terms
+            .map(|((tap, column), channel)| weights.at(&[at[1], channel, 1, tap]) * x.at(&[0, channel, at[2], column]))
+            .sum()
+    });
+    crate::check(&file, &[&x], &expected, 1e-5, 0);
+}

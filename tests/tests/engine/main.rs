@@ -1,6 +1,7 @@
 //! End-to-end tests, in one program so that they link once.
 
 mod bad_files;
+mod chains;
 mod counts;
 mod cuda;
 mod cuda_products;

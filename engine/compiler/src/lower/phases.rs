@@ -1,4 +1,5 @@
-//! Cuts a transposed convolution into ordinary ones.
+//! Spares a convolution its products with zeros: a transposed one is cut into ordinary ones, and a dilated one loses the
+//! taps that never leave its padding.
 
 use edge_plan::op::Axis;
 
@@ -51,6 +52,26 @@ impl Phase {
         phase.filter.weights = self.filter.weights.with_layout(layout.slice(&spans, &kept));
         phase
     }
+
+    /// Keeps, on one axis, the taps that meet some of the `inputs`.
+    fn trim(&mut self, index: usize, inputs: Size) {
+        let axis = self.window[index];
+        let Some((inputs, outputs)) = inputs.fixed().zip(self.shape[index + 2].fixed()) else { return };
+        let sweep = (outputs - 1) * i64::from(axis.stride);
+        let start = |tap: i64| tap * i64::from(axis.dilation) - i64::from(axis.pad_before);
+        let taps: Vec<_> = (0..i64::from(axis.size)).filter(|&tap| (-sweep..inputs).contains(&start(tap))).collect();
+        let Some(&first) = taps.first().filter(|_| axis.dilation > 1 && taps.len() < axis.size as usize) else {
+            return;
+        };
+        let dilation = if taps.len() > 1 { axis.dilation } else { 1 };
+        self.window[index] = Axis { size: taps.len() as u32, dilation, pad_before: -start(first) as i32, ..axis };
+
+        let layout = &self.filter.weights.layout;
+        let mut kept = layout.shape.clone();
+        kept[index + 3] = taps.len().into();
+        let spans = Span::along(kept.len(), index + 3, Size::of(first), 1);
+        self.filter.weights = self.filter.weights.with_layout(layout.slice(&spans, &kept));
+    }
 }
 
 pub(super) fn phases(conv: &Conv, node: &Node) -> Vec<Phase> {
@@ -63,6 +84,9 @@ pub(super) fn phases(conv: &Conv, node: &Node) -> Vec<Phase> {
         shape: shape.clone(),
         is_blank: false,
     }];
+    for index in (0..conv.window.len()).filter(|_| conv.form == Form::Forward && conv.padding.is_none()) {
+        phases[0].trim(index, node.inputs[0].shape[index + 2]);
+    }
     for (index, axis) in conv.window.iter().enumerate().filter(|_| conv.form == Form::Transposed) {
         let firsts = 0..i64::from(axis.stride).min(shape[index + 2].known());
         phases = phases.iter().flat_map(|phase| firsts.clone().map(move |first| phase.split(index, first))).collect();

@@ -157,6 +157,11 @@ fn check_step(plan: &Plan, step: &Step) -> Check {
         require!(has_count(plan, count), "it writes a count that does not exist");
     }
     require!(step.stages.is_empty() != (step.op == Op::Conv), "a convolution, and nothing else, has stages");
+    for (index, stage) in step.stages.iter().enumerate() {
+        let is_last = index + 1 == step.stages.len();
+        require!(stage.result.is_none() == is_last, "each stage but the last, and no other, has a result");
+        require!(index > 0 || !stage.is_max_pool, "its first stage is no convolution");
+    }
     // Every pair of a write and another operand is compared.
     require!(step.outputs.len() <= MAX_STEP_OUTPUTS, "it has too many outputs");
     for operand in step.operands() {

@@ -284,6 +284,8 @@ fn every_part_of_a_step_survives_a_file() {
         convolve(step, Packing::Winograd4, view(WEIGHTS));
         convolve(step, Packing::Depthwise, view(WEIGHTS));
         step.stages[1].conv.window.pad = [0, -1, 2];
+        step.stages[0].result = Some(crate::Intermediate { dtype: DType::F16, dims: vec![1, 1, 3, 4, 5] });
+        step.stages[1].is_max_pool = true;
     });
     let mut bytes = Vec::new();
     crate::file::write(&program, &[], &mut bytes).unwrap();

@@ -34,7 +34,7 @@ pub(super) fn build(
     match &step.op {
         Op::Conv => {
             let (Some(algorithm), [stage]) = (algorithm, &step.stages[..]) else {
-                return Err("no kernel computes several stages");
+                return Err("a chain has counted sizes");
             };
             algorithm.build(cpu, &stage.conv, inputs, output, to)?;
         }

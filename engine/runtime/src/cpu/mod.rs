@@ -1,5 +1,6 @@
 //! The CPU executor: steps become kernels once, and a run walks the list.
 
+pub(crate) mod chain;
 mod kernels;
 mod operands;
 mod prepare;

@@ -3,10 +3,11 @@
 use edge_kernels_cpu::conv::{Algorithm, ConvShape, cheapest};
 use edge_kernels_cpu::{Cpu, Delivery, Kernel};
 use edge_kernels_cuda::Arguments;
-use edge_plan::{Plan, Step};
-use edge_vocabulary::{Refusal, require};
+use edge_plan::{Intermediate, Plan, Stage, Step};
+use edge_vocabulary::{Refusal, require, slot};
 
 use super::Repacked;
+use super::chain::{self, Chain};
 use super::kernels::{WithCounts, build, with_counts};
 use super::operands::{Located, Place, base, locate_all};
 
@@ -40,6 +41,9 @@ impl Prepared {
             require!(is_known && fits, "its GPU kernel takes other arguments than this release gives");
             let name = edge_kernels_cuda::NAMES.into_iter().find(|&name| name == first.name);
             return Ok(Self::OnGpu(name.unwrap_or("cuda")));
+        }
+        if step.stages.len() > 1 {
+            return prepare_chain(cpu, plan, step, repacked);
         }
         let conv = choose_conv(cpu, plan, step, repacked)?;
         let mut layouts = Vec::new();
@@ -84,7 +88,6 @@ impl Prepared {
     }
 }
 
-/// The file fixes how the weights are packed. Among the algorithms that read them, this processor has its own best.
 fn choose_conv(
     cpu: Cpu,
     plan: &Plan,
@@ -92,17 +95,55 @@ fn choose_conv(
     repacked: &mut Repacked,
 ) -> Result<Option<Box<ChosenConv>>, Refusal> {
     let [stage] = &step.stages[..] else { return Ok(None) };
-    let (Some(input), Some(weights), Some(output)) = (step.inputs.first(), stage.weights.first(), step.outputs.first())
-    else {
-        return Err("a convolution lacks its input, its weights or its output");
-    };
+    let (input, output) = step.inputs.first().zip(step.outputs.first()).ok_or("a convolution lacks an image")?;
     let shape = ConvShape::of(&stage.conv, &input.layout()?, &output.layout()?, !output.counted.is_empty())?;
-    let algorithm = cheapest(cpu.processor(), &shape, &|layout| layout.packing == stage.conv.packing)
-        .ok_or("no algorithm takes such a layer with weights that are packed in this way")?;
-    let moved = repacked.weights_for(cpu.set(), algorithm.weights, &shape, plan, weights)?;
-    Ok(Some(Box::new(ChosenConv {
-        algorithm,
-        scratch_bound: (algorithm.scratch_bound)(cpu.processor(), &shape),
-        repacked: moved.map(|(layout, offset)| Located { layout, place: Place { base: base::REPACKED, offset } }),
-    })))
+    Ok(Some(Box::new(ChosenConv::new(cpu, plan, stage, &shape, repacked)?)))
+}
+
+impl ChosenConv {
+    /// The file fixes how the weights are packed. Among the algorithms that read them, this processor has its own best.
+    fn new(cpu: Cpu, plan: &Plan, stage: &Stage, shape: &ConvShape, repacked: &mut Repacked) -> Result<Self, Refusal> {
+        let weights = stage.weights.first().ok_or("a convolution lacks its weights")?;
+        let algorithm = cheapest(cpu.processor(), shape, &|layout| layout.packing == stage.conv.packing)
+            .ok_or("no algorithm takes such a layer with weights that are packed in this way")?;
+        let moved = repacked.weights_for(cpu.set(), algorithm.weights, shape, plan, weights)?;
+        Ok(Self {
+            algorithm,
+            scratch_bound: (algorithm.scratch_bound)(cpu.processor(), shape),
+            repacked: moved.map(|(layout, offset)| Located { layout, place: Place { base: base::REPACKED, offset } }),
+        })
+    }
+}
+
+fn prepare_chain(cpu: Cpu, plan: &Plan, step: &Step, repacked: &mut Repacked) -> Result<Prepared, Refusal> {
+    require!(!step.is_dynamic() && step.inputs.len() == 2, "a chain has counted sizes, or not two inputs");
+    let mut layouts = Vec::new();
+    let mut inputs = Vec::new();
+    let output = locate_all(plan, step, None, None, &mut |input| {
+        layouts.push(input.layout);
+        inputs.push(input.place);
+    })?;
+    let (residual, layouts) = layouts.split_last_mut().ok_or("a chain has no inputs")?;
+    let (input, mut weights) = layouts.split_first_mut().ok_or("a chain has no inputs")?;
+    let mut stages = Vec::<chain::Stage>::new();
+    let mut position = slot::WEIGHTS;
+    for stage in &step.stages {
+        let own;
+        (own, weights) = weights.split_at_mut(stage.weights.len());
+        let output = stage.result.as_ref().map_or(Ok(output.layout.clone()), Intermediate::layout)?;
+        let mut algorithm = None;
+        if !stage.is_max_pool {
+            let source = stages.last().map_or(&*input, |before| &before.output);
+            let chosen =
+                ChosenConv::new(cpu, plan, stage, &ConvShape::of(&stage.conv, source, &output, false)?, repacked)?;
+            if let Some(moved) = chosen.repacked {
+                own[0] = moved.layout;
+                inputs[position] = moved.place;
+            }
+            algorithm = Some(chosen.algorithm);
+        }
+        position += own.len();
+        stages.push(chain::Stage { algorithm, conv: &stage.conv, weights: own, output });
+    }
+    Ok(Prepared::Fixed { kernel: Box::new(Chain::new(cpu, input, &stages, residual)?), inputs, output: output.place })
 }

@@ -26,6 +26,13 @@ const OPEN: u64 = 1 << 16;
 const STOPPED: u64 = 1 << 17;
 const SERIAL: u64 = 1 << 18;
 
+/// How long an idle thread spins before it sleeps.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Spin {
+    pub within_run: Duration,
+    pub between_runs: Duration,
+}
+
 /// A wait that spins for a while and then sleeps.
 #[derive(Default)]
 struct Signal {
@@ -35,9 +42,9 @@ struct Signal {
 }
 
 impl Signal {
-    fn wait_until(&self, spin: Duration, ready: impl Fn() -> bool) {
+    fn wait_until(&self, spin: impl Fn() -> Duration, ready: impl Fn() -> bool) {
         let mut started = None;
-        while !spin.is_zero() && started.is_none_or(|started: Instant| started.elapsed() < spin) {
+        while started.map_or(Duration::ZERO, |started: Instant| started.elapsed()) < spin() {
             for _ in 0..256 {
                 if ready() {
                     return;
@@ -77,12 +84,22 @@ pub(super) struct Crew {
     panicked: AtomicBool,
     posted: Signal,
     left: Signal,
-    spin: Duration,
+    spin: Spin,
+    /// Only a hint for spinning, so it orders nothing.
+    is_in_run: std::sync::atomic::AtomicBool,
 }
 
 impl Crew {
-    pub fn new(spin: Duration) -> Self {
+    pub fn new(spin: Spin) -> Self {
         Self { spin, ..Self::default() }
+    }
+
+    pub fn set_in_run(&self, is_in_run: bool) {
+        self.is_in_run.store(is_in_run, Relaxed);
+    }
+
+    fn spin(&self) -> Duration {
+        if self.is_in_run.load(Relaxed) { self.spin.within_run } else { self.spin.between_runs }
     }
 
     /// Runs `job` here and on whichever helpers arrive before this thread has finished it.
@@ -99,7 +116,7 @@ impl Crew {
     /// As for `share`.
     pub unsafe fn delegate(&self, job: Job<'_>) {
         self.served.store(false, Relaxed);
-        self.post(job, || self.left.wait_until(Duration::ZERO, || self.served.load(Acquire)));
+        self.post(job, || self.left.wait_until(|| Duration::ZERO, || self.served.load(Acquire)));
     }
 
     fn post(&self, job: Job<'_>, meanwhile: impl FnOnce()) {
@@ -108,7 +125,7 @@ impl Crew {
         impl Drop for Close<'_> {
             fn drop(&mut self) {
                 if self.0.state.fetch_and(!OPEN, AcqRel) & HELPERS != 0 {
-                    self.0.left.wait_until(self.0.spin, || self.0.state.load(Acquire) & HELPERS == 0);
+                    self.0.left.wait_until(|| self.0.spin(), || self.0.state.load(Acquire) & HELPERS == 0);
                 }
             }
         }
@@ -126,10 +143,13 @@ impl Crew {
         let mut last_serial = 0;
         loop {
             let is_new = |state: u64| state & OPEN != 0 && state / SERIAL != last_serial;
-            self.posted.wait_until(self.spin, || {
-                let state = self.state.load(Relaxed);
-                is_new(state) || state & STOPPED != 0
-            });
+            self.posted.wait_until(
+                || self.spin(),
+                || {
+                    let state = self.state.load(Relaxed);
+                    is_new(state) || state & STOPPED != 0
+                },
+            );
             let state = self.state.load(Relaxed);
             if !is_new(state) && state & STOPPED != 0 {
                 return;
@@ -181,7 +201,7 @@ mod tests {
         let most = model.preemption_bound.unwrap_or(5);
         model.preemption_bound = Some(if helpers == 1 { most } else { most / 2 });
         model.check(move || {
-            let crew = Arc::new(Crew::new(Duration::ZERO));
+            let crew = Arc::new(Crew::new(Spin::default()));
             let start = |thread| {
                 let crew = Arc::clone(&crew);
                 loom::thread::spawn(move || crew.serve(thread))

@@ -1,5 +1,6 @@
 //! The thread pool. It is our own because general ones allocate.
 
+mod cores;
 mod crew;
 mod turns;
 
@@ -12,8 +13,9 @@ use std::time::{Duration, Instant};
 use edge_boards::Machine;
 use edge_kernels_cpu::{Address, Subnormals, Workers, current_subnormals, in_float_mode};
 use edge_plan::{Result, ensure, error, inline_error, require_room};
+use edge_vocabulary::Core;
 
-use self::crew::Crew;
+use self::crew::{Crew, Spin};
 use self::turns::Turns;
 use crate::record::Lanes;
 use crate::system::{self, Thread};
@@ -27,12 +29,13 @@ pub struct PoolOptions {
     threads: Option<usize>,
     cores: Option<Vec<usize>>,
     priority: Option<u8>,
-    spin: Duration,
+    spin: Spin,
 }
 
 impl Default for PoolOptions {
     fn default() -> Self {
-        Self { threads: None, cores: None, priority: None, spin: Duration::from_millis(1) }
+        let spin = Spin { within_run: Duration::from_millis(1), between_runs: Duration::from_micros(50) };
+        Self { threads: None, cores: None, priority: None, spin }
     }
 }
 
@@ -55,10 +58,11 @@ impl PoolOptions {
         Self { priority: Some(priority), ..self }
     }
 
-    /// How long an idle thread spins before it sleeps. The default, 1 ms, bridges the gaps within a run.
+    /// How long an idle thread spins before it sleeps. By default that is 1 ms within a run, which bridges the gaps
+    /// between its steps, and 50 µs after one, so that a paced loop leaves the cores idle. This sets both.
     #[must_use]
     pub fn spin(self, spin: Duration) -> Self {
-        Self { spin, ..self }
+        Self { spin: Spin { within_run: spin, between_runs: spin }, ..self }
     }
 
     /// Starts the threads. Fails, naming the limit, if the system denies a core or the priority.
@@ -155,11 +159,12 @@ struct Threads {
 }
 
 impl Threads {
-    fn new(threads: usize, spin: Duration, has_leader: bool) -> Self {
+    fn new(threads: usize, spin: Spin, has_leader: bool) -> Self {
+        cores::identify();
         Self {
             helpers: Arc::new(Crew::new(spin)),
             // It never spins, since at real-time priority it could keep the caller from its results.
-            leader: has_leader.then(|| Arc::new(Crew::new(Duration::ZERO))),
+            leader: has_leader.then(|| Arc::new(Crew::new(Spin::default()))),
             cursors: (0..threads).map(|_| Cursor(AtomicUsize::new(0))).collect(),
             turns: Turns::default(),
             started: Vec::with_capacity(threads),
@@ -188,7 +193,7 @@ impl Pool {
 
     /// A pool that starts no threads: each run stays on its caller's.
     pub fn single_threaded() -> Self {
-        Self(Arc::new(Threads::new(1, Duration::ZERO, false)))
+        Self(Arc::new(Threads::new(1, Spin::default(), false)))
     }
 
     /// How many threads work on a run.
@@ -219,11 +224,13 @@ impl Pool {
         let walk = Mutex::new(walk);
         let lead =
             |_| in_float_mode(Subnormals::Flushed, || walk.lock().unwrap_or_else(PoisonError::into_inner)(&team));
+        threads.helpers.set_in_run(true);
         match &threads.leader {
             // SAFETY: this thread holds the turn.
             Some(leader) => unsafe { leader.delegate(&lead) },
             None => lead(0),
         }
+        threads.helpers.set_in_run(false);
         Ok(turn.map_or(Duration::ZERO, |turn| turn.waited))
     }
 }
@@ -241,6 +248,10 @@ struct Team<'a> {
 impl Workers for Team<'_> {
     fn threads(&self) -> usize {
         self.cursors.len()
+    }
+
+    fn core_finder(&self) -> fn() -> Core {
+        cores::current
     }
 
     /// Each thread starts on the same part of every step, whose data its cache still holds, then helps the others.

@@ -19,6 +19,11 @@ mod imp {
         }
     }
 
+    pub fn current_core() -> Option<usize> {
+        // SAFETY: the call takes nothing and changes nothing.
+        usize::try_from(unsafe { libc::sched_getcpu() }).ok()
+    }
+
     pub fn lock(bytes: *const [u8]) -> io::Result<()> {
         // SAFETY: locking reads and changes no byte, and a range that is not mapped is refused.
         let is_locked = bytes.is_empty() || unsafe { libc::mlock(bytes.cast(), bytes.len()) } == 0;
@@ -43,6 +48,10 @@ mod imp {
 
     pub fn allowed_cores() -> Vec<usize> {
         (0..std::thread::available_parallelism().map_or(1, usize::from)).collect()
+    }
+
+    pub fn current_core() -> Option<usize> {
+        None
     }
 
     pub fn faults_and_preemptions() -> [u64; 2] {

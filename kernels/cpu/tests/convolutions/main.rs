@@ -4,10 +4,11 @@ mod case;
 mod operands;
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use edge_kernels_cpu::conv::{ALGORITHMS, Algorithm, ConvShape, cheapest};
 use edge_kernels_cpu::{Address, Cpu, Delivery, Workers};
-use edge_vocabulary::{Caches, DType, KernelSet, Processor};
+use edge_vocabulary::{Caches, Core, DType, KernelSet, Processor};
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
@@ -35,11 +36,22 @@ fn runner() -> TestRunner {
 struct InTurn {
     threads: usize,
     scratch: Address,
+    find_core: fn() -> Core,
+}
+
+/// As a pool of big and little cores might answer.
+fn each_core_in_turn() -> Core {
+    static CALLS: AtomicUsize = AtomicUsize::new(0);
+    Core::ALL[CALLS.fetch_add(1, Ordering::Relaxed) % Core::ALL.len()]
 }
 
 impl Workers for InTurn {
     fn threads(&self) -> usize {
         self.threads
+    }
+
+    fn core_finder(&self) -> fn() -> Core {
+        self.find_core
     }
 
     fn each(&self, tasks: usize, task: &(dyn Fn(usize, Address) + Sync)) {
@@ -61,10 +73,17 @@ fn check(algorithm: &Algorithm, set: KernelSet, case: &Case) -> Result<(), TestC
     prop_assert!(kernel.scratch_bytes() <= (algorithm.scratch_bound)(cpu.processor(), &larger));
 
     let scratch = Buffer::new(kernel.scratch_bytes());
-    let workers = InTurn { threads: case.threads, scratch: scratch.address() };
-    // SAFETY: each operand has a buffer of its own that holds its layout, and the scratch is the kernel's size.
-    let outcome = unsafe { kernel.run(&operands.addresses(), operands.output.buffer.address(), &workers) };
-    prop_assert_eq!(outcome, Ok(None));
+    let run = |operands: &Operands, find_core: fn() -> Core| {
+        let workers = InTurn { threads: case.threads, scratch: scratch.address(), find_core };
+        // SAFETY: each operand has a buffer of its own that holds its layout, and the scratch is the kernel's size.
+        unsafe { kernel.run(&operands.addresses(), operands.output.buffer.address(), &workers) }
+    };
+    prop_assert_eq!(run(&operands, Core::default), Ok(None));
+    if cfg!(target_arch = "aarch64") {
+        let again = Operands::new(case, algorithm.weights, set);
+        prop_assert_eq!(run(&again, each_core_in_turn), Ok(None));
+        prop_assert!(again.output.values() == operands.output.values(), "the cores' loops differ");
+    }
 
     let tolerance = match shape.dtype {
         DType::F32 => 1e-5,

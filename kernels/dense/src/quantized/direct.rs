@@ -17,6 +17,7 @@ pub static INTEGER_DIRECT: Algorithm = Algorithm {
     supports: |_, shape| shape.has_bytes_last(),
     cost: |processor, shape| cost::product_by_groups(processor.kernels, shape),
     scratch_bound: |processor, shape| for_any_strides(|packed| Scratch::new(&blocking(processor, shape, packed)).bytes),
+    suits_bands: true,
     construct: |call, delivery| IntegerDirect::new(call).map(|kernel| delivery.send(kernel)),
 };
 
@@ -153,6 +154,7 @@ impl IntegerDirect {
     unsafe fn compute<D: ByteDot>(&self, dot: D, inputs: &[Address], output: Address, task: &Task) {
         let blocks = &self.blocks;
         let rows = task.pixels.len();
+        let core = task.core;
         let Panels { depth, width, .. } = blocks.panels;
         let features = blocks.geometry.output.channels;
         let sums = self.scratch.sums.within(task.scratch).run(0, MAX_SUMS);
@@ -180,8 +182,22 @@ impl IntegerDirect {
                     let weights = inputs[slot::WEIGHTS].at::<i8>((panel * depth * width) as isize).cast_const();
                     let upcoming = weights.wrapping_add(depth * width);
                     let columns = channels.len();
-                    let product =
-                        IntegerProduct { rows, source, stride, depth, weights, upcoming, columns, start: &start, sums };
+                    let product = IntegerProduct {
+                        core,
+                        rows,
+                        source,
+                        stride,
+                        depth,
+                        weights,
+                        upcoming,
+                        columns,
+                        start: &start,
+                        sums,
+                    };
+                    let bytes = self.requantizer.as_byte_rows(inputs, output, task.pixels.start, first);
+                    if bytes.is_some_and(|bytes| !self.quantization.asymmetric && product.run_to_bytes(dot, bytes)) {
+                        continue;
+                    }
                     product.run(dot, &|top, count, sums_stride| {
                         for row in (0..count).filter(|_| self.quantization.asymmetric) {
                             for (column, channel) in channels.clone().enumerate() {
@@ -206,7 +222,15 @@ impl IntegerDirect {
 unsafe fn convert<D: ByteDot, const N: usize>(source: *const u8, target: *mut D::Input) {
     // SAFETY: `at` is below `N`, which the caller has at both addresses.
     unsafe {
-        let bytes = source.cast::<[u8; N]>().read();
+        let mut bytes = source.cast::<[u8; N]>().read();
+        // The compiler makes a poor job of so few, where a word's top bits need only be flipped.
+        if N <= 8 && size_of::<D::Input>() == 1 {
+            let mut word = [0; 8];
+            word[..N].copy_from_slice(&bytes);
+            let flipped = u64::from_ne_bytes(word) ^ u64::from_ne_bytes([D::OFFSET as u8; 8]);
+            bytes.copy_from_slice(&flipped.to_ne_bytes()[..N]);
+            return target.cast::<[u8; N]>().write(bytes);
+        }
         for at in 0..N {
             *target.add(at) = D::input(bytes[at]);
         }

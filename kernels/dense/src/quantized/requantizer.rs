@@ -5,6 +5,7 @@ use std::ops::Range;
 use edge_kernels_base::Address;
 use edge_kernels_base::block::Block;
 use edge_kernels_elementwise::epilogue::{Finish, round};
+use edge_kernels_gemm::dot::ByteRows;
 use edge_simd::Cpu;
 use edge_simd::narrow::{Levels, Narrow};
 use edge_vocabulary::{DType, slot};
@@ -21,6 +22,20 @@ impl Requantizer {
         let fits =
             if finish.add_first { finish.residual.dtype == DType::U8 } else { finish.scaling.rounding.is_none() };
         Self { cpu, finish, levels: finish.levels().filter(|_| fits) }
+    }
+
+    /// The output from a pixel and a channel on, if its pixels lie evenly and scaling is all that there is to do.
+    #[inline(always)]
+    pub fn as_byte_rows(&self, inputs: &[Address], output: Address, pixel: usize, channel: usize) -> Option<ByteRows> {
+        let image = &self.finish.output;
+        let levels = self.levels.filter(|_| !self.finish.add_first && image.lines() == 1)?;
+        let start = output.at(image.offset([0; 3], pixel) + channel as isize);
+        Some(ByteRows {
+            start,
+            stride: image.pixel_stride(),
+            scales: inputs[slot::SCALES].at(channel as isize),
+            levels,
+        })
     }
 
     /// # Safety

@@ -16,12 +16,12 @@ use edge_kernels_elementwise::epilogue::finish_integers;
 use edge_kernels_gemm::dot::shorts::{Integers, ShortDot};
 use edge_kernels_gemm::dot::{IntegerProduct, MAX_WIDTH};
 use edge_simd::Cpu;
-use edge_vocabulary::{DEPTH_STEP, DType, KernelSet, Panels, Processor, Refusal, slot};
+use edge_vocabulary::{Core, DEPTH_STEP, DType, KernelSet, Panels, Processor, Refusal, slot};
 
 use super::requantizer::Requantizer;
 use super::starting_sums;
 use crate::blocks::PANELS;
-use crate::winograd::tiles::{self, Corner, Tiles, across};
+use crate::winograd::tiles::{self, Corner, Task, Tiles, across};
 
 /// Outputs, and points, along a tile's side.
 const SIDE: usize = 4;
@@ -29,8 +29,6 @@ const POINTS: usize = 6;
 const INVERSE_OF_NINE: i32 = 0x38e3_8e39;
 /// A longer block repays the weights' transform better, and a shorter one stays in cache.
 const BLOCK_TILES: usize = 52;
-/// The weights' transform takes as long as multiplying so many tiles.
-const TRANSFORM_TILES: usize = 5;
 /// Tiles of one band whose sums are requantized together.
 const RUN_TILES: usize = 7;
 /// The shorts in the widest vector.
@@ -42,6 +40,7 @@ pub static INTEGER_WINOGRAD: Algorithm = Algorithm {
     supports,
     cost,
     scratch_bound: |processor, shape| ScratchParts::new(processor.kernels, shape).bytes,
+    suits_bands: false,
     construct: |call, delivery| IntegerWinograd::new(call).map(|kernel| delivery.send(kernel)),
 };
 
@@ -70,10 +69,15 @@ fn supports(set: KernelSet, shape: &ConvShape) -> bool {
 }
 
 fn cost(processor: Processor, shape: &ConvShape) -> f64 {
+    // An in-order core multiplies bytes more slowly, since it adds their products up in the same pipeline.
+    let is_in_order = processor.core != Core::OutOfOrder;
+    let cost_of_shorts = cost_of_shorts(processor.kernels).map(|cost| if is_in_order { 1.25 } else { cost });
+    // The weights' transform takes as long as multiplying so many tiles.
+    let transform_tiles = if is_in_order { 3 } else { 5 };
     let tiles = Tiles::count_for(shape, SIDE);
-    let points = (tiles + tiles.div_ceil(BLOCK_TILES) * TRANSFORM_TILES) * POINTS * POINTS;
+    let points = (tiles + tiles.div_ceil(BLOCK_TILES) * transform_tiles) * POINTS * POINTS;
     let products = points as f64 * (shape.window.size[0] * shape.inputs * shape.outputs) as f64;
-    products * cost_of_shorts(processor.kernels).unwrap_or(f64::INFINITY)
+    products * cost_of_shorts.unwrap_or(f64::INFINITY)
 }
 
 /// Takes the operands of the direct integer algorithm, and gives the same results.
@@ -190,10 +194,9 @@ impl IntegerWinograd {
         &self,
         dot: D,
         (inputs, output): (&[Address], Address),
-        tiles: Range<usize>,
-        panels: Range<usize>,
-        scratch: &Scratch,
+        Task { tiles, panels, core, scratch }: Task,
     ) {
+        let scratch = &self.scratch.within(scratch, self.tiles.geometry.input.channels);
         let Panels { columns, width, .. } = self.panels;
         let depth = self.depth();
         let panel_at = |panel: usize| inputs[slot::WEIGHTS].at::<i8>((panel * self.panels.buffer_values()) as isize);
@@ -216,6 +219,7 @@ impl IntegerWinograd {
                             self.transform_weights(dot, panel_at(panel), point / POINTS, scratch.weights);
                         }
                         let product = IntegerProduct::<D> {
+                            core,
                             rows: block.len(),
                             source: scratch.inputs.at(point, 0),
                             stride: depth as isize,
@@ -443,22 +447,19 @@ impl Kernel for IntegerWinograd {
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
         use edge_kernels_gemm::dot::shorts::*;
-        self.tiles.each(workers, BLOCK_TILES, self.panels.per_group(), &|tiles, panels, scratch| {
+        self.tiles.each(workers, BLOCK_TILES, self.panels.per_group(), &|task| {
             let operands = (inputs, output);
-            let scratch = &self.scratch.within(scratch, self.tiles.geometry.input.channels);
             // SAFETY: `run`'s contract; tasks have separate tiles or separate panels.
             unsafe {
                 match self.cpu.set() {
                     #[cfg(target_arch = "x86_64")]
-                    KernelSet::Avx2 => self.compute(x86::Avx2Shorts::of(self.cpu), operands, tiles, panels, scratch),
+                    KernelSet::Avx2 => self.compute(x86::Avx2Shorts::of(self.cpu), operands, task),
                     #[cfg(target_arch = "x86_64")]
-                    KernelSet::Avx512Vnni => {
-                        self.compute(x86::VnniShorts::of(self.cpu), operands, tiles, panels, scratch)
-                    }
+                    KernelSet::Avx512Vnni => self.compute(x86::VnniShorts::of(self.cpu), operands, task),
                     #[cfg(target_arch = "x86_64")]
-                    _ => self.compute(x86::Avx512Shorts::of(self.cpu), operands, tiles, panels, scratch),
+                    _ => self.compute(x86::Avx512Shorts::of(self.cpu), operands, task),
                     #[cfg(target_arch = "aarch64")]
-                    _ => self.compute(neon::NeonShorts, operands, tiles, panels, scratch),
+                    _ => self.compute(neon::NeonShorts, operands, task),
                     #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
                     _ => unreachable!("it supports no set of this architecture"),
                 }

@@ -24,6 +24,7 @@ const fn entry<const SIDE: usize>(name: &'static str, weights: &'static WeightLa
         supports,
         cost: |processor, shape| cost(processor, shape, SIDE),
         scratch_bound: |processor, shape| Scratch::new(processor, shape, SIDE).bytes,
+        suits_bands: false,
         construct: |call, delivery| Winograd::new(call, SIDE).map(|kernel| delivery.send(kernel)),
     }
 }

@@ -17,7 +17,7 @@ use edge_kernels_base::algorithm::{ConvCall, ConvShape};
 use edge_kernels_base::block::Block;
 use edge_kernels_base::geometry::{Geometry, Image};
 use edge_kernels_base::nest::piece;
-use edge_kernels_base::{Address, Kernel, Outcome, Part, ScratchLayout, Values, Workers};
+use edge_kernels_base::{Address, Kernel, Outcome, Part, ScratchLayout, Workers};
 use edge_kernels_elementwise::convert::copy_run;
 use edge_kernels_elementwise::epilogue::{Finish, Registers};
 use edge_kernels_gemm::SLICE_VALUES;
@@ -25,7 +25,7 @@ use edge_kernels_gemm::tile::FloatProduct;
 use edge_simd::{Arithmetic, Cpu, Floats, Lanes, MAX_LANES, Tiling};
 use edge_vocabulary::{Panels, Processor, Refusal, slot};
 
-use self::tiles::{Corner, Tiles, across};
+use self::tiles::{Corner, Task, Tiles, across};
 use self::transforms::{MAX_SIDE, backward, forward};
 use super::blocks::has_padding;
 
@@ -130,15 +130,8 @@ impl Winograd {
     /// # Safety
     /// As for `Kernel::run`, and no other task has these tiles and panels.
     #[inline(always)]
-    unsafe fn compute<L: Floats, const TILE: usize>(
-        &self,
-        l: L,
-        inputs: &[Address],
-        output: Address,
-        tiles: Range<usize>,
-        panels: Range<usize>,
-        scratch: Address,
-    ) {
+    unsafe fn compute<L: Floats, const TILE: usize>(&self, l: L, inputs: &[Address], output: Address, task: &Task) {
+        let &Task { ref tiles, ref panels, scratch, .. } = task;
         let Panels { groups, columns, width, .. } = self.panels;
         let own = panels.start * width..columns.min(panels.end * width);
         let channels = self.tiles.geometry.input.channels;
@@ -159,7 +152,7 @@ impl Winograd {
             } else {
                 outside.write_bytes(0, channels);
             }
-            for block in tiles::blocks(tiles, self.scratch.block_tiles, L::Tiling::TILE_ROWS) {
+            for block in tiles::blocks(tiles.clone(), self.scratch.block_tiles, L::Tiling::TILE_ROWS) {
                 let mut rows = Rows::<L>::default();
                 l.enter(
                     #[inline(always)]
@@ -178,7 +171,7 @@ impl Winograd {
                         }
                     },
                 );
-                self.multiply(l, inputs[slot::WEIGHTS], self.scratch.slice.within(scratch), &rows, &panels, stride);
+                self.multiply(l, inputs[slot::WEIGHTS], &rows, task, stride);
                 l.enter(
                     #[inline(always)]
                     || {
@@ -238,15 +231,9 @@ impl Winograd {
     /// # Safety
     /// As for `compute`.
     #[inline(always)]
-    unsafe fn multiply<L: Floats>(
-        &self,
-        l: L,
-        weights: Address,
-        slice: Values<f32>,
-        rows: &Rows<L>,
-        panels: &Range<usize>,
-        stride: usize,
-    ) {
+    unsafe fn multiply<L: Floats>(&self, l: L, weights: Address, rows: &Rows<L>, task: &Task, stride: usize) {
+        let panels = &task.panels;
+        let slice = self.scratch.slice.within(task.scratch);
         let Panels { groups, columns, depth, width, .. } = self.panels;
         let per_point = self.panels.per_group();
         let slice_depth = depth.div_ceil(depth.div_ceil(SLICE_VALUES / width)).next_multiple_of(4);
@@ -268,6 +255,8 @@ impl Winograd {
                     weights = widened;
                 }
                 let product = FloatProduct {
+                    core: task.core,
+                    zeros: null(),
                     rows,
                     sources: table.cast(),
                     table_stride: 0,
@@ -387,12 +376,12 @@ impl Kernel for Winograd {
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
-        self.tiles.each(workers, self.scratch.block_tiles, self.panels.per_group(), &|tiles, panels, scratch| {
+        self.tiles.each(workers, self.scratch.block_tiles, self.panels.per_group(), &|task| {
             // SAFETY: tasks have separate tiles or separate panels.
             with_floats!(self.cpu, self.tiles.geometry.input.dtype, l => unsafe {
                 match self.tiles.side {
-                    2 => self.compute::<_, 2>(l, inputs, output, tiles, panels, scratch),
-                    _ => self.compute::<_, 4>(l, inputs, output, tiles, panels, scratch),
+                    2 => self.compute::<_, 2>(l, inputs, output, &task),
+                    _ => self.compute::<_, 4>(l, inputs, output, &task),
                 }
             });
         });

@@ -5,7 +5,7 @@ use std::ops::Range;
 use edge_kernels_base::algorithm::ConvShape;
 use edge_kernels_base::geometry::Geometry;
 use edge_kernels_base::{Address, Workers, share};
-use edge_vocabulary::Window;
+use edge_vocabulary::{Core, Window};
 
 use super::transforms::MAX_SIDE;
 
@@ -22,6 +22,14 @@ pub(crate) struct Tiles {
 pub(crate) struct Corner {
     pub line: [usize; 3],
     pub x: usize,
+}
+
+/// Some tiles, and the panels to multiply them by.
+pub(crate) struct Task {
+    pub tiles: Range<usize>,
+    pub panels: Range<usize>,
+    pub core: Core,
+    pub scratch: Address,
 }
 
 impl Tiles {
@@ -101,14 +109,8 @@ impl Tiles {
         sources
     }
 
-    /// Calls `work(tiles, panels, scratch)` for tasks that cover the output once.
-    pub(crate) fn each(
-        &self,
-        workers: &dyn Workers,
-        block_tiles: usize,
-        panels: usize,
-        work: &(dyn Fn(Range<usize>, Range<usize>, Address) + Sync),
-    ) {
+    /// Calls `work` for tasks that cover the output once.
+    pub(crate) fn each(&self, workers: &dyn Workers, block_tiles: usize, panels: usize, work: &(dyn Fn(Task) + Sync)) {
         let tiles = self.count();
         let threads = workers.threads();
         // Dividing the tiles repeats the reading of the weights; dividing the panels repeats the input's transform.
@@ -119,8 +121,10 @@ impl Tiles {
             threads => blocks.next_multiple_of(threads).min(4 * threads),
         };
         let tile_parts = tile_parts.min(tiles);
+        let find_core = workers.core_finder();
         workers.each(tile_parts * panel_parts, &|task, scratch| {
-            work(share(tiles, tile_parts, task / panel_parts), share(panels, panel_parts, task % panel_parts), scratch);
+            let tiles = share(tiles, tile_parts, task / panel_parts);
+            work(Task { tiles, panels: share(panels, panel_parts, task % panel_parts), core: find_core(), scratch });
         });
     }
 }

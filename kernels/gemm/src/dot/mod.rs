@@ -25,8 +25,11 @@ pub mod shorts;
 #[cfg(target_arch = "x86_64")]
 pub mod x86;
 
+use edge_simd::narrow::Levels;
+#[cfg(target_arch = "aarch64")]
+use edge_simd::neon_loops::{Loops, Operands, add_to_tile};
 use edge_simd::prefetch;
-use edge_vocabulary::DEPTH_STEP;
+use edge_vocabulary::{Core, DEPTH_STEP};
 
 /// Evaluates `$body` with `$dot` bound to the [`ByteDot`] of `$cpu`. `$paired` says that no weight is -128.
 #[macro_export]
@@ -83,6 +86,11 @@ pub trait Dot: Copy + Sync {
     const PARTS: usize;
     /// The height of a tile, in `Sums`, by the vectors across it.
     const TILES: [usize; 4];
+    /// The scheduled loops of the tile across a whole panel.
+    #[cfg(target_arch = "aarch64")]
+    const LOOPS: Option<&'static Loops> = None;
+    /// Whether it has [`Self::store_bytes`].
+    const STORES_BYTES: bool = false;
 
     /// As `Lanes::enter`.
     fn enter<R>(self, work: impl FnOnce() -> R) -> R;
@@ -94,6 +102,16 @@ pub trait Dot: Copy + Sync {
     unsafe fn add(self, sums: Self::Sums, values: Self::Values, weights: Self::WeightVector, part: usize)
     -> Self::Sums;
     unsafe fn end(self, sums: Self::Sums, target: *mut i32, stride: usize);
+
+    /// Scales one row of a whole panel, and stores it as bytes.
+    unsafe fn store_bytes<const VECTORS: usize>(
+        self,
+        _sums: [Self::Sums; VECTORS],
+        _scales: &[f32; MAX_WIDTH],
+        _levels: Levels,
+        _target: *mut u8,
+    ) {
+    }
 }
 
 pub trait ByteDot: Dot<Weight = i8> {
@@ -115,7 +133,18 @@ pub const MAX_SUMS: usize = (CHUNK_TILES * 6 + 1) * MAX_WIDTH;
 /// Tiles whose sums are finished together, while they are in L1.
 const CHUNK_TILES: usize = 8;
 
+/// Where a panel's results go, if scaling them is all that follows their sums.
+#[derive(Clone, Copy)]
+pub struct ByteRows {
+    pub start: *mut u8,
+    pub stride: isize,
+    /// One for each column.
+    pub scales: *const f32,
+    pub levels: Levels,
+}
+
 pub struct IntegerProduct<'a, D: Dot> {
+    pub core: Core,
     pub rows: usize,
     pub source: *const D::Input,
     pub stride: isize,
@@ -156,6 +185,34 @@ impl<D: Dot> IntegerProduct<'_, D> {
         }
     }
 
+    /// Stores the results straight from the registers. False, with nothing done, if the back end or the shape is not
+    /// one for that.
+    ///
+    /// # Safety
+    /// As for `run`, but for `sums`. `bytes` is valid for the rows and columns, and overlaps no operand.
+    pub unsafe fn run_to_bytes(&self, dot: D, bytes: ByteRows) -> bool {
+        if !D::STORES_BYTES || self.columns != D::LANES * D::VECTORS || self.rows < D::TILES[3] {
+            return false;
+        }
+        let mut scales = [0.0; MAX_WIDTH];
+        // SAFETY: there is a scale for each column, and no panel has more than `MAX_WIDTH`.
+        unsafe { scales.as_mut_ptr().copy_from_nonoverlapping(bytes.scales, D::LANES * D::VECTORS) };
+        macro_rules! heights {
+            ($($rows:literal)+) => {$(
+                if const { D::STORES_BYTES && D::TILES[3] == $rows } {
+                    // SAFETY: the rows fill a tile, and `tiles` names only those, each of which `bytes` has.
+                    dot.enter(#[inline(always)] move || unsafe {
+                        self.tiles::<$rows, 4>(dot, 0, 0..self.rows, self.upcoming, #[inline(always)] |row, sums| {
+                            dot.store_bytes(sums, &scales, bytes.levels, bytes.start.offset(row as isize * bytes.stride));
+                        })
+                    });
+                }
+            )+};
+        }
+        heights!(2 5);
+        true
+    }
+
     /// Leaves so many rows, from `first` on, in `sums`, and returns how far it has prefetched.
     ///
     /// # Safety
@@ -174,8 +231,14 @@ impl<D: Dot> IntegerProduct<'_, D> {
                     // SAFETY: both ranges end within the chunk. `singles` takes all the rows if they are too few for a
                     // tile, and otherwise leaves at least one whole tile.
                     upcoming = dot.enter(#[inline(always)] move || unsafe {
-                        let upcoming = self.tiles::<$rows, $vectors>(dot, first, 0..rows - singles, upcoming);
-                        self.tiles::<1, $vectors>(dot, first, rows - singles..rows, upcoming)
+                        let keep = |row: usize, sums: [D::Sums; $vectors]| {
+                            let width = $vectors * D::LANES;
+                            for v in 0..$vectors {
+                                dot.end(sums[v], self.sums.add(row * width + v * D::LANES), width);
+                            }
+                        };
+                        let upcoming = self.tiles::<$rows, $vectors>(dot, first, 0..rows - singles, upcoming, keep);
+                        self.tiles::<1, $vectors>(dot, first, rows - singles..rows, upcoming, keep)
                     });
                 }
             )+};
@@ -185,7 +248,8 @@ impl<D: Dot> IntegerProduct<'_, D> {
     }
 
     /// Covers some rows of the chunk that starts at `first`, and returns how far it has prefetched. The last tile
-    /// overlaps the one before it. A tile of one `Sums` takes one row, whatever its height.
+    /// overlaps the one before it. A tile of one `Sums` takes one row, whatever its height. `end(row, sums)` gets the
+    /// results.
     ///
     /// # Safety
     /// As for `run`; the rows exist, and are none or fill a tile.
@@ -196,12 +260,11 @@ impl<D: Dot> IntegerProduct<'_, D> {
         first: usize,
         rows: std::ops::Range<usize>,
         mut upcoming: *const i8,
+        end: impl Fn(usize, [D::Sums; VECTORS]),
     ) -> *const i8 {
         let (height, stride) = if ROWS == 1 { (1, 0) } else { (ROWS * D::HEIGHT, self.stride) };
         debug_assert!(rows.is_empty() || rows.len() >= height);
-        let width = VECTORS * D::LANES;
         let panel = self.depth * D::LANES * D::VECTORS;
-        let end = self.weights.wrapping_add(panel);
         let mut row = rows.start;
         while row < rows.end {
             let top = row.min(rows.end - height);
@@ -210,8 +273,7 @@ impl<D: Dot> IntegerProduct<'_, D> {
             if upcoming >= self.upcoming.wrapping_add(panel) {
                 upcoming = self.upcoming;
             }
-            // SAFETY: `top` is moved back until `top + height` is within `rows`. The steps end with the panel, after
-            // `depth` terms of each row. `start` has `MAX_WIDTH` values, which no panel exceeds. A single row is read
+            // SAFETY: `top` is moved back until `top + height` is within `rows`. `start` has `MAX_WIDTH` values, which no panel exceeds. A single row is read
             // with a stride of zero, and written `HEIGHT` times, for which `sums` has spare rows.
             unsafe {
                 let mut start = [dot.begin(self.start.as_ptr()); VECTORS];
@@ -219,46 +281,71 @@ impl<D: Dot> IntegerProduct<'_, D> {
                     start[v] = dot.begin(self.start.as_ptr().add(v * D::LANES));
                 }
                 let mut sums = [start; ROWS];
-                let mut step = self.weights;
-                let mut source = self.source.offset((first + top) as isize * self.stride);
-                loop {
-                    let mut values = [dot.values(source, stride); ROWS];
-                    for r in 1..ROWS {
-                        values[r] = dot.values(source.offset((r * D::HEIGHT) as isize * stride), stride);
-                    }
-                    for line in 0..(D::LANES * D::VECTORS).div_ceil(32) {
-                        prefetch(upcoming.wrapping_add(64 * line));
-                    }
-                    macro_rules! parts {
-                        ($($part:literal)+) => {$(
-                            if $part < D::PARTS {
-                                let mut weights = [dot.weights(step, $part, 0); VECTORS];
-                                for v in 1..VECTORS {
-                                    weights[v] = dot.weights(step, $part, v);
-                                }
-                                for r in 0..ROWS {
-                                    for v in 0..VECTORS {
-                                        sums[r][v] = dot.add(sums[r][v], values[r], weights[v], $part);
-                                    }
-                                }
-                            }
-                        )+};
-                    }
-                    parts!(0 1 2 3);
-                    upcoming = upcoming.wrapping_add(D::LANES * D::VECTORS * 2);
-                    source = source.add(DEPTH_STEP);
-                    step = step.add(DEPTH_STEP * D::LANES * D::VECTORS);
-                    if step == end {
-                        break;
-                    }
-                }
+                let source = self.source.offset((first + top) as isize * self.stride);
+                self.add_steps(dot, &mut sums, source, stride, upcoming);
+                upcoming = upcoming.wrapping_add(panel / 4);
                 for r in 0..ROWS {
-                    for v in 0..VECTORS {
-                        dot.end(sums[r][v], self.sums.add((top + r * D::HEIGHT) * width + v * D::LANES), width);
-                    }
+                    end(top + r * D::HEIGHT, sums[r]);
                 }
             }
         }
         upcoming
+    }
+
+    /// # Safety
+    /// As for `tiles`. The tile's rows lie `stride` apart from `source` on.
+    #[inline(always)]
+    unsafe fn add_steps<const ROWS: usize, const VECTORS: usize>(
+        &self,
+        dot: D,
+        sums: &mut [[D::Sums; VECTORS]; ROWS],
+        mut source: *const D::Input,
+        stride: isize,
+        mut upcoming: *const i8,
+    ) {
+        #[cfg(target_arch = "aarch64")]
+        if let Some(loops) = D::LOOPS.filter(|_| VECTORS == 4 && ROWS == D::TILES[3]) {
+            let rows = std::array::from_fn(|r| source.wrapping_offset(r as isize * stride).cast());
+            let bytes = self.depth * size_of::<D::Input>();
+            let operands = Operands { rows, bytes, weights: self.weights.cast(), upcoming: upcoming.cast() };
+            // SAFETY: they are the loops of this tile, and the depth is whole steps.
+            return unsafe { add_to_tile(loops, self.core, sums, operands) };
+        }
+        let mut step = self.weights;
+        let end = self.weights.wrapping_add(self.depth * D::LANES * D::VECTORS);
+        // SAFETY: the steps end with the panel, after `depth` terms of each row.
+        unsafe {
+            loop {
+                let mut values = [dot.values(source, stride); ROWS];
+                for r in 1..ROWS {
+                    values[r] = dot.values(source.offset((r * D::HEIGHT) as isize * stride), stride);
+                }
+                for line in 0..(D::LANES * D::VECTORS).div_ceil(32) {
+                    prefetch(upcoming.wrapping_add(64 * line));
+                }
+                macro_rules! parts {
+                    ($($part:literal)+) => {$(
+                        if $part < D::PARTS {
+                            let mut weights = [dot.weights(step, $part, 0); VECTORS];
+                            for v in 1..VECTORS {
+                                weights[v] = dot.weights(step, $part, v);
+                            }
+                            for r in 0..ROWS {
+                                for v in 0..VECTORS {
+                                    sums[r][v] = dot.add(sums[r][v], values[r], weights[v], $part);
+                                }
+                            }
+                        }
+                    )+};
+                }
+                parts!(0 1 2 3);
+                upcoming = upcoming.wrapping_add(D::LANES * D::VECTORS * 2);
+                source = source.add(DEPTH_STEP);
+                step = step.add(DEPTH_STEP * D::LANES * D::VECTORS);
+                if step == end {
+                    break;
+                }
+            }
+        }
     }
 }

@@ -3,7 +3,37 @@
 use std::arch::aarch64::*;
 use std::arch::asm;
 
-use super::{ByteDot, Dot};
+use edge_simd::narrow::{Levels, Narrow};
+use edge_simd::neon::Neon;
+use edge_simd::{Lanes, neon_loops};
+
+use super::{ByteDot, Dot, MAX_WIDTH};
+
+/// Writes `Dot::store_bytes`, given how `Sums` become one vector.
+macro_rules! stores_bytes {
+    (|$sums:ident| $joined:expr) => {
+        const STORES_BYTES: bool = true;
+
+        #[inline(always)]
+        unsafe fn store_bytes<const VECTORS: usize>(
+            self,
+            sums: [Self::Sums; VECTORS],
+            scales: &[f32; MAX_WIDTH],
+            levels: Levels,
+            target: *mut u8,
+        ) {
+            let mut values = [Neon.splat(0.0); VECTORS];
+            // SAFETY: a panel has at most `MAX_WIDTH` columns, and the caller has room for them.
+            unsafe {
+                for v in 0..VECTORS {
+                    let $sums = sums[v];
+                    values[v] = Neon.to_floats($joined) * Neon.load(scales.as_ptr().add(4 * v));
+                }
+                Neon.store_bytes(values, levels, target, 4 * VECTORS);
+            }
+        }
+    };
+}
 
 /// ARMv8.0. Each sum is kept in two halves, so the 2 x 4 tile takes 16 registers, weights 8, values 4, and products 2.
 ///
@@ -41,6 +71,10 @@ impl<const PAIRED: bool> Dot for Widening<PAIRED> {
     const VECTORS: usize = 4;
     const PARTS: usize = 1;
     const TILES: [usize; 4] = [4, if PAIRED { 4 } else { 3 }, 2, 2];
+    const LOOPS: Option<&'static neon_loops::Loops> =
+        Some(if PAIRED { &neon_loops::PAIRED_BYTES } else { &neon_loops::BYTES });
+
+    stores_bytes!(|halves| vpaddq_s32(halves[0], halves[1]));
 
     #[inline(never)]
     fn enter<R>(self, work: impl FnOnce() -> R) -> R {
@@ -163,6 +197,9 @@ impl Dot for Sdot {
     const VECTORS: usize = 4;
     const PARTS: usize = 2;
     const TILES: [usize; 4] = [8, 8, 6, 5];
+    const LOOPS: Option<&'static neon_loops::Loops> = Some(&neon_loops::DOTS);
+
+    stores_bytes!(|sums| sums);
 
     entry!("dotprod");
 

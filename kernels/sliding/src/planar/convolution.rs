@@ -18,6 +18,7 @@ pub static PLANAR: Algorithm = Algorithm {
     supports: |_, shape| shape.on_planes && shape.dtype == DType::F32 && shape.depth() <= MOST_PLANAR_DEPTH,
     cost: |processor, shape| cost::defined(processor.kernels, shape),
     scratch_bound: |_, shape| Scratch::new(&shape.window, shape.inputs).bytes,
+    suits_bands: false,
     construct: |call, delivery| PlanarConv::new(call).map(|kernel| delivery.send(kernel)),
 };
 

@@ -2,6 +2,8 @@
 
 use std::arch::aarch64::*;
 
+use edge_simd::neon_loops;
+
 use super::{Dot, ShortDot};
 
 #[derive(Clone, Copy)]
@@ -21,6 +23,7 @@ impl Dot for NeonShorts {
     const VECTORS: usize = 4;
     const PARTS: usize = 4;
     const TILES: [usize; 4] = [4; 4];
+    const LOOPS: Option<&'static neon_loops::Loops> = Some(&neon_loops::SHORTS);
 
     #[inline(never)]
     fn enter<R>(self, work: impl FnOnce() -> R) -> R {

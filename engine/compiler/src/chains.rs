@@ -1,0 +1,150 @@
+//! Joins neighbouring layers into chains, wherever that moves fewer bytes past the cache.
+
+use std::collections::HashSet;
+
+use edge_kernels_cpu::conv::cheapest;
+use edge_plan::op::{PoolStep, window_of};
+use edge_plan::{Intermediate, Op, Operand, Plan, Region, Stage, Step};
+use edge_runtime::{Bands, Link, MOST_STAGES};
+use edge_vocabulary::{Convolution, Layout, Packing, Processor};
+
+use crate::Probe;
+use crate::lower::shape_of;
+
+/// With fewer, threads would compute too many of them twice.
+const LEAST_ROWS: usize = 24;
+
+/// A step that could be a stage.
+struct Candidate {
+    stage: Stage,
+    input: Layout,
+    link: Link,
+}
+
+fn bytes(layout: &Layout) -> usize {
+    layout.len() * layout.dtype.size()
+}
+
+impl Candidate {
+    fn of(step: &Step, processor: Processor) -> Option<Self> {
+        let (input, output) = step.inputs.first().zip(step.outputs.first()).filter(|_| !step.is_dynamic())?;
+        let stage = match (&step.op, &step.stages[..]) {
+            (Op::Pool(PoolStep { window, average: false, planar: false, .. }), _) => {
+                let conv = Convolution { window: window_of(window).ok()?, ..Convolution::default() };
+                Stage { conv, is_max_pool: true, ..Stage::default() }
+            }
+            (_, [stage]) if !stage.is_matmul && stage.conv.packing != Packing::Planar => {
+                let shape = shape_of(&stage.conv, input, output).ok()?;
+                let algorithm = cheapest(processor, &shape, &|layout| layout.packing == stage.conv.packing)?;
+                Some(stage.clone()).filter(|_| algorithm.suits_bands)?
+            }
+            _ => return None,
+        };
+        let weight_bytes = step.weights().filter_map(|weights| weights.layout().ok()).map(|own| bytes(&own)).sum();
+        let link = Link { window: stage.conv.window, output: output.layout().ok()?, weight_bytes };
+        Some(Self { stage, input: input.layout().ok()?, link })
+    }
+}
+
+/// Whether the second step alone reads what the first writes, and both run and are reported alike.
+fn hands_over(plan: &Plan, mentions: &[usize], [first, second]: [&Step; 2]) -> bool {
+    let ([result], [input, ..]) = (&first.outputs[..], &second.inputs[..]) else { return false };
+    let is_private =
+        |buffer: u32| plan.buffers[buffer as usize].region == Region::Arena && mentions[buffer as usize] == 2;
+    let manner = |step: &Step| (step.guard, step.keeps_subnormals, step.reason.clone(), step.inputs[0].dtype);
+    result == input
+        && result.buffer.is_some_and(is_private)
+        && first.inputs.get(1).is_none_or(|residual| residual.buffer.is_none())
+        && first.inputs.first().is_some_and(|_| manner(first) == manner(second))
+}
+
+/// The bytes that a chain keeps from memory, less those that its bands spill. None if it gains nothing.
+fn bytes_saved(members: &[&Candidate], processor: Processor) -> Option<usize> {
+    let cache = processor.caches.l2;
+    let links: Vec<_> = members.iter().map(|member| member.link.clone()).collect();
+    let first = members.first().filter(|first| !first.stage.is_max_pool)?;
+    let bands = Bands::new(processor.caches, &first.input, &links).ok().filter(|bands| bands.height() >= LEAST_ROWS)?;
+    // A result that outgrows the cache, with the input that passes through it meanwhile, is written out and read back.
+    let saved = |member: &&Candidate| {
+        let result = bytes(&member.link.output);
+        2 * (result + bytes(&member.input)).saturating_sub(cache).min(result)
+    };
+    let spilled = first.input.dims[0] * bands.count * bands.working_bytes().saturating_sub(cache);
+    let saved: usize = members[..members.len() - 1].iter().map(saved).sum();
+    saved.checked_sub(spilled).filter(|&gain| gain > cache)
+}
+
+/// The lengths of consecutive chains, or one for a step alone, that together save the most.
+fn best_cuts(plan: &Plan, steps: &[&Step], candidates: &[Option<Candidate>], processor: Processor) -> Vec<usize> {
+    let mut mentions = vec![0; plan.buffers.len()];
+    for buffer in steps.iter().flat_map(|step| step.operands()).filter_map(|operand| operand.buffer) {
+        mentions[buffer as usize] += 1;
+    }
+    // From each step on: the most that can be saved, and the length of the first chain then.
+    let mut best = vec![(0, 1); steps.len() + 1];
+    for start in (0..steps.len()).rev() {
+        best[start] = (best[start + 1].0, 1);
+        let mut members = Vec::from_iter(&candidates[start]);
+        for end in start + 1..steps.len().min(start + MOST_STAGES) {
+            let is_joined = !members.is_empty() && hands_over(plan, &mentions, [steps[end - 1], steps[end]]);
+            let Some(next) = candidates[end].as_ref().filter(|_| is_joined) else { break };
+            members.push(next);
+            // Other tasks would read the rows that one had overwritten.
+            let mut reads = steps[start].inputs[..1].iter().chain(&steps[end].inputs[1..]);
+            let is_apart = reads.all(|read| read.buffer != steps[end].outputs[0].buffer);
+            if let Some(saved) = bytes_saved(&members, processor).filter(|_| is_apart) {
+                best[start] = best[start].max((saved + best[end + 1].0, members.len()));
+            }
+        }
+    }
+    let starts =
+        std::iter::successors(Some(0), |&start| Some(start + best[start].1).filter(|&next| next < steps.len()));
+    starts.map(|start| best[start].1).collect()
+}
+
+fn chain(members: &[&Step], candidates: &[Option<Candidate>]) -> Step {
+    let last = members[members.len() - 1];
+    let residual = last.inputs.get(1).cloned().unwrap_or_default();
+    let mut step = Step { op: Op::Conv, inputs: vec![members[0].inputs[0].clone(), residual], ..last.clone() };
+    step.stages.clear();
+    step.nodes.clear();
+    for (index, (member, candidate)) in members.iter().zip(candidates.iter().flatten()).enumerate() {
+        let Operand { dtype, dims, .. } = member.outputs[0].clone();
+        let result = (index + 1 < members.len()).then_some(Intermediate { dtype, dims });
+        step.stages.push(Stage { result, ..candidate.stage.clone() });
+        for node in &member.nodes {
+            if !step.nodes.contains(node) {
+                step.nodes.push(node.clone());
+            }
+        }
+    }
+    step
+}
+
+/// Probes do not keep layers apart, since what they check must be what runs. Those within a chain are dropped.
+pub fn join(plan: &mut Plan, probes: &mut Vec<Probe>, processor: Processor) {
+    let copies: HashSet<_> = probes.iter().map(|probe| probe.copy).collect();
+    let (places, steps): (Vec<_>, Vec<_>) =
+        plan.steps.iter().enumerate().filter(|(place, _)| !copies.contains(place)).unzip();
+    if steps.is_empty() {
+        return;
+    }
+    let candidates: Vec<_> = steps.iter().map(|step| Candidate::of(step, processor)).collect();
+    let mut chains = Vec::new();
+    let mut start = 0;
+    for length in best_cuts(plan, &steps, &candidates, processor) {
+        let members = start..start + length;
+        if length > 1 {
+            let joined = chain(&steps[members.clone()], &candidates[members.clone()]);
+            chains.push((places[start]..=places[members.end - 1], joined));
+        }
+        start = members.end;
+    }
+    for (places, joined) in chains.into_iter().rev() {
+        probes.retain(|probe| !places.contains(&probe.copy));
+        for probe in probes.iter_mut().filter(|probe| probe.copy > *places.end()) {
+            probe.copy -= places.end() - places.start();
+        }
+        plan.steps.splice(places, [joined]);
+    }
+}
