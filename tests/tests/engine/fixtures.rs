@@ -23,6 +23,7 @@ fn the_sampler_of_each_version_still_runs() {
         (1, include_model!("../../fixtures/version-1.edge")),
         (2, include_model!("../../fixtures/version-2.edge")),
         (2, include_model!("../../fixtures/version-2-features.edge")),
+        (2, include_model!("../../fixtures/version-2-chain.edge")),
     ];
     for (version, bytes) in fixtures {
         assert_eq!(bytes[8], version);

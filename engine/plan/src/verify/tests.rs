@@ -212,6 +212,7 @@ fn an_output_takes_an_input_only_as_the_same_view_of_a_kind_that_allows_it() {
     let layers = |inputs: [u32; 2], packings: &[Packing]| {
         let mut step = Step::new(Op::Conv, inputs.map(view).into(), vec![view(FIRST)]);
         packings.iter().for_each(|&packing| convolve(&mut step, packing, view(WEIGHTS)));
+        step.stages[0].result = (packings.len() > 1).then(crate::Intermediate::default);
         step
     };
     accepts(with(layers([INPUT, FIRST], &[Packing::Panels])));
