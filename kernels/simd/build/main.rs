@@ -31,7 +31,7 @@ fn write_tile(code: &mut String, product: Product, rows: usize, vectors: usize) 
         let text = format!("{}.balign {alignment}\n{lines}", product.directive()).replace('{', "{{").replace('}', "}}");
         writeln!(
             code,
-            "#[unsafe(naked)]\nunsafe extern \"C\" fn {}() {{ std::arch::naked_asm!({text:?}) }}",
+            "/// # Safety\n/// Only `add_to_tile` calls it.\n#[unsafe(naked)]\nunsafe extern \"C\" fn {}() {{ std::arch::naked_asm!({text:?}) }}",
             name(core)
         )?;
     }
