@@ -3,6 +3,9 @@
 //! `onnx` expresses each operator in the few general operations of `graph`, which folds constants as it is built.
 //! `passes` fuses them, `lower` chooses layouts and packs weights, and `memory` places the buffers. For a GPU,
 //! `cuda` then compiles a kernel for each step.
+//!
+//! Maps that own memory are ordered. Hashed ones free it in an order that differs from run to run, and so would what
+//! the allocator copies, which hides one inference in a trace of the whole process.
 
 #[macro_use]
 extern crate edge_plan;

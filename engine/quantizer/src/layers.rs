@@ -62,7 +62,7 @@ impl Layer {
         })
     }
 
-    fn read(position: usize, node: &Node, values: &HashMap<String, Value>) -> Option<Self> {
+    fn read(position: usize, node: &Node, values: &BTreeMap<String, Value>) -> Option<Self> {
         let input = |index: usize| values.get(node.input.get(index)?);
         let integer = |name: &str, default: i64| node.attribute(name).map_or(default, |attribute| attribute.i());
         let float = |name: &str| node.attribute(name).map_or(1.0, |attribute| attribute.f());

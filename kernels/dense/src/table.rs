@@ -77,9 +77,12 @@ impl Runs {
                     // SAFETY: `row + xs.len()` is at most `rows`, so entries stay within this run's. A pixel takes at
                     // most one patch for each run, and `taps_within` keeps what it copies inside the input's line.
                     unsafe {
-                        for index in whole.clone() {
-                            *entries.add(index) = run(index);
-                        }
+                        fill_evenly(
+                            entries.add(whole.start),
+                            whole.len(),
+                            run(whole.start),
+                            window.stride[2] as isize * pixel_stride,
+                        );
                         for index in (0..whole.start).chain(whole.end..xs.len()) {
                             *entries.add(index) = outside;
                             if self.whole_lines && source.is_some() {
@@ -108,13 +111,24 @@ impl Runs {
 #[inline(always)]
 pub(super) unsafe fn locate_pixels<E>(image: &Image, address: Address, pixels: Range<usize>, mut table: *mut *mut E) {
     for (line, xs) in image.segments(pixels) {
-        let start = image.offset(line, 0);
-        for x in xs {
-            // SAFETY: `segments` yields each of `pixels` once, and the caller has room for as many.
-            unsafe {
-                *table = address.at(start + x as isize * image.pixel_stride());
-                table = table.add(1);
-            }
+        let first = address.at::<E>(image.offset(line, xs.start)).cast();
+        // SAFETY: `segments` yields each of `pixels` once, and the caller has room for as many.
+        unsafe {
+            fill_evenly(table.cast(), xs.len(), first, image.pixel_stride() * size_of::<E>() as isize);
+            table = table.add(xs.len());
         }
+    }
+}
+
+/// Writes addresses that lie `step` bytes apart.
+///
+/// # Safety
+/// `table` is valid for `count` addresses.
+#[inline(always)]
+unsafe fn fill_evenly(table: *mut *const u8, count: usize, mut address: *const u8, step: isize) {
+    for index in 0..count {
+        // SAFETY: `index` is below `count`.
+        unsafe { *table.add(index) = address };
+        address = address.wrapping_offset(step);
     }
 }

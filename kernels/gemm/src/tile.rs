@@ -3,7 +3,10 @@
 //! Rows are reached through tables of addresses, so that a convolution reads its input where it lies. Each row is
 //! a sequence of equally long *runs*, one for each tap of the window.
 
-use edge_simd::{Arithmetic, Core, Tiling, accumulate, load_row};
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use edge_simd::{Arithmetic, Core, Tiling, accumulate};
 
 #[derive(Clone, Copy)]
 pub struct FloatProduct<E> {
@@ -33,6 +36,9 @@ pub struct FloatProduct<E> {
     pub clamp: Option<(f32, f32)>,
 }
 
+/// Across any back end's panel.
+const MOST_VECTORS: usize = 4;
+
 /// Whether a tile fits the back end's registers. No code is made for the others.
 const fn has_tile<S: Tiling>(rows: usize, vectors: usize) -> bool {
     let most_rows = if vectors == 1 { S::THIN_TILE_ROWS } else { S::TILE_ROWS };
@@ -56,6 +62,18 @@ impl<E> FloatProduct<E> {
         let short = self.rows / tiles;
         let tall_tiles = self.rows % tiles;
         let mut upcoming = self.upcoming;
+        let mut bias = [s.splat(0.0); MOST_VECTORS];
+        if !self.bias.is_null() {
+            for (vector, first) in bias.iter_mut().zip((0..self.columns).step_by(S::LANES)) {
+                // SAFETY: the load ends with the columns.
+                *vector = unsafe { s.load_up_to(self.bias.add(first), self.columns - first) };
+            }
+        }
+        let bias = &bias;
+        let is_plain = self.runs == 1
+            && self.run_length > 0
+            && self.run_length.is_multiple_of(4)
+            && self.columns.is_multiple_of(S::LANES);
         for (height, first, count) in
             [(short + 1, 0, tall_tiles), (short, tall_tiles * (short + 1), tiles - tall_tiles)]
         {
@@ -70,10 +88,16 @@ impl<E> FloatProduct<E> {
                 }};
                 (@ $rows:literal, $vectors:literal) => {
                     if const { has_tile::<S>($rows, $vectors) } {
+                        let rows = first..first + count * $rows;
                         // SAFETY: the tall and the short tiles add up to `self.rows`, and the arm that matched has
                         // the fewest vectors that hold `self.columns`.
                         upcoming = s.enter(#[inline(always)] move || unsafe {
-                            self.tiles::<S, $rows, $vectors>(s, first, count, upcoming)
+                            // Smaller tiles are too rare to repay a second copy of the code.
+                            if const { $rows >= 4 && $vectors == S::PANEL_VECTORS } && is_plain {
+                                self.tiles::<S, $rows, $vectors, true>(s, rows, bias, upcoming)
+                            } else {
+                                self.tiles::<S, $rows, $vectors, false>(s, rows, bias, upcoming)
+                            }
                         })
                     }
                 };
@@ -82,63 +106,55 @@ impl<E> FloatProduct<E> {
         }
     }
 
-    /// Computes `count` tiles from row `first` on, and returns how far it has prefetched.
+    /// Computes the tiles that make up some rows, and returns how far it has prefetched.
     ///
     /// # Safety
-    /// As for `run`; the rows exist, and `VECTORS` is the fewest vectors that hold `columns`.
+    /// As for `run`; the rows exist, and `VECTORS` is the fewest vectors that hold `columns`. `IS_PLAIN` says that they
+    /// are whole, and that there is one run, of some whole quads.
     #[inline(always)]
-    unsafe fn tiles<S: Tiling<Element = E>, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn tiles<S: Tiling<Element = E>, const ROWS: usize, const VECTORS: usize, const IS_PLAIN: bool>(
         &self,
         s: S,
-        first: usize,
-        count: usize,
+        rows: Range<usize>,
+        bias: &[S::Vector; MOST_VECTORS],
         mut upcoming: *const E,
     ) -> *const E {
-        debug_assert!(first + count * ROWS <= self.rows && self.columns.div_ceil(S::LANES) == VECTORS);
+        debug_assert!(rows.end <= self.rows && self.columns.div_ceil(S::LANES) == VECTORS);
         let width = S::LANES * S::PANEL_VECTORS;
-        let last_lanes = self.columns - (VECTORS - 1) * S::LANES;
         let upcoming_end = self.upcoming.wrapping_add(self.runs * self.run_length * width);
+        let quads = self.run_length / 4;
+        let mut row = rows.start;
         // SAFETY: `run` keeps `row + ROWS` within `self.rows`, and so within each run's part of the table. The quads
-        // and the rest add up to `run_length` values of a source, and as many rows of weights. The bias is read for
-        // `columns`, since its last vector is cut to `last_lanes`.
+        // and the rest add up to `run_length` values of a source, and as many rows of weights.
         unsafe {
-            for row in (0..count).map(|tile| first + tile * ROWS) {
-                let mut bias = [s.splat(0.0); VECTORS];
-                if !self.bias.is_null() {
-                    bias = load_row(s, self.bias, last_lanes);
-                }
-                let mut sums = [bias; ROWS];
+            while row < rows.end {
+                let mut sums = [std::array::from_fn(|v| bias[v]); ROWS];
                 let mut weights = self.weights;
                 // Past its end, the prefetch would evict what is in use.
                 if upcoming >= upcoming_end {
                     upcoming = self.upcoming;
                 }
-                for run in 0..self.runs {
+                for run in 0..if IS_PLAIN { 1 } else { self.runs } {
                     let mut sources = self.sources.add(run * self.table_stride + row).cast::<[*const E; ROWS]>().read();
-                    if sources[0] == self.zeros && sources.iter().all(|&source| source == self.zeros) {
+                    if !IS_PLAIN && sources[0] == self.zeros && sources.iter().all(|&source| source == self.zeros) {
                         weights = weights.add(self.run_length * width);
                         continue;
                     }
                     for source in &mut sources {
                         *source = source.add(self.source_offset);
                     }
-                    let quads = self.run_length / 4;
-                    if quads > 0 {
+                    if IS_PLAIN || quads > 0 {
                         s.add_quads(self.core, &mut sums, sources, weights, quads, upcoming);
                         weights = weights.add(4 * quads * width);
                         upcoming = upcoming.wrapping_add(quads * width);
                     }
-                    for k in 4 * quads..self.run_length {
+                    for k in 4 * quads..if IS_PLAIN { 0 } else { self.run_length } {
                         accumulate(s, &mut sums, &sources, k, weights);
                         weights = weights.add(width);
                     }
                 }
-                // Smaller tiles are too rare to repay a second copy of the code.
-                if ROWS >= 4 && VECTORS == S::PANEL_VECTORS && last_lanes == S::LANES {
-                    self.finish(s, sums, row, S::LANES);
-                } else {
-                    self.finish(s, sums, row, last_lanes);
-                }
+                self.finish::<S, ROWS, VECTORS, IS_PLAIN>(s, sums, row);
+                row += ROWS;
             }
         }
         upcoming
@@ -147,45 +163,99 @@ impl<E> FloatProduct<E> {
     /// # Safety
     /// As for `tiles`.
     #[inline(always)]
-    unsafe fn finish<S: Tiling<Element = E>, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn finish<S: Tiling<Element = E>, const ROWS: usize, const VECTORS: usize, const IS_PLAIN: bool>(
         &self,
         s: S,
         mut sums: [[S::Vector; VECTORS]; ROWS],
         row: usize,
-        last_lanes: usize,
     ) {
-        // SAFETY: `tiles` keeps `row + ROWS` within `self.rows`, the length of both tables. Each row is touched for
-        // `columns` values, since its last vector is cut to `last_lanes`.
+        let is_whole = IS_PLAIN || self.columns == VECTORS * S::LANES;
+        let last = VECTORS - 1;
+        let mut partial = MaybeUninit::<[S::Vector; ROWS]>::uninit();
+        if !is_whole {
+            partial.write(std::array::from_fn(|r| sums[r][last]));
+        }
+        // SAFETY: `tiles` keeps `row + ROWS` within `self.rows`, the length of both tables. A row's last vector is
+        // touched here only if the columns fill it, and `partial` was written if they do not.
         unsafe {
+            let targets =
+                self.targets.add(row).cast::<[*mut E; ROWS]>().read().map(|start| start.add(self.target_offset));
             if !self.addends.is_null() {
-                for r in 0..ROWS {
-                    let addend: [_; VECTORS] =
-                        load_row(s, (*self.addends.add(row + r)).add(self.target_offset), last_lanes);
-                    for v in 0..VECTORS {
-                        sums[r][v] = sums[r][v] + addend[v];
+                let addends = self.addends.add(row).cast::<[*const E; ROWS]>().read();
+                each_vector::<ROWS, VECTORS, IS_PLAIN>(
+                    is_whole,
+                    #[inline(always)]
+                    |r, v| {
+                        sums[r][v] = sums[r][v] + s.load(addends[r].add(self.target_offset + v * S::LANES));
+                    },
+                );
+            }
+            self.clamp(s, sums.as_flattened_mut());
+            each_vector::<ROWS, VECTORS, IS_PLAIN>(
+                is_whole,
+                #[inline(always)]
+                |r, v| s.store(sums[r][v], targets[r].add(v * S::LANES)),
+            );
+            if !is_whole {
+                self.finish_partial(s, partial.assume_init_mut(), row);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn clamp<S: Tiling>(&self, s: S, sums: &mut [S::Vector]) {
+        let Some((low, high)) = self.clamp else { return };
+        for sum in &mut *sums {
+            *sum = sum.at_least(s.splat(low));
+        }
+        if high != f32::INFINITY {
+            for sum in sums {
+                *sum = sum.at_most(s.splat(high));
+            }
+        }
+    }
+
+    /// Finishes a last vector that the columns do not fill, in some rows. All tiles share this code.
+    ///
+    /// # Safety
+    /// As for `run`, and the rows exist.
+    #[inline(always)]
+    unsafe fn finish_partial<S: Tiling<Element = E>>(&self, s: S, sums: &[S::Vector], first_row: usize) {
+        s.enter(
+            #[inline(always)]
+            move || {
+                let lanes = self.columns % S::LANES;
+                let offset = self.target_offset + self.columns - lanes;
+                for (row, &sum) in (first_row..).zip(sums) {
+                    let mut sum = [sum];
+                    // SAFETY: both tables have the row, and its lanes end with the columns.
+                    unsafe {
+                        if !self.addends.is_null() {
+                            sum[0] = sum[0] + s.load_up_to((*self.addends.add(row)).add(offset), lanes);
+                        }
+                        self.clamp(s, &mut sum);
+                        s.store_up_to(sum[0], (*self.targets.add(row)).add(offset), lanes);
                     }
                 }
-            }
-            if let Some((low, high)) = self.clamp {
-                for sum in sums.as_flattened_mut() {
-                    *sum = sum.at_least(s.splat(low));
-                }
-                if high != f32::INFINITY {
-                    for sum in sums.as_flattened_mut() {
-                        *sum = sum.at_most(s.splat(high));
-                    }
-                }
-            }
-            for r in 0..ROWS {
-                let target = (*self.targets.add(row + r)).add(self.target_offset);
-                for v in 0..VECTORS {
-                    s.store_up_to(
-                        sums[r][v],
-                        target.add(v * S::LANES),
-                        if v + 1 < VECTORS { S::LANES } else { last_lanes },
-                    );
-                }
-            }
+            },
+        );
+    }
+}
+
+/// Calls `work(row, vector)` for a tile's whole vectors.
+#[inline(always)]
+fn each_vector<const ROWS: usize, const VECTORS: usize, const IS_PLAIN: bool>(
+    is_last_whole: bool,
+    mut work: impl FnMut(usize, usize),
+) {
+    for row in 0..ROWS {
+        for vector in 0..if IS_PLAIN { VECTORS } else { VECTORS - 1 } {
+            work(row, vector);
+        }
+    }
+    if !IS_PLAIN && is_last_whole {
+        for row in 0..ROWS {
+            work(row, VECTORS - 1);
         }
     }
 }

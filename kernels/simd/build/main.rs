@@ -1,22 +1,32 @@
-//! Writes the inner loops of NEON's products: `step` describes each once, and `schedule` orders it for each core.
+//! Writes NEON's inner loops. `step` describes each product once, and `schedule` orders it for each core. `depthwise`
+//! describes the tiles of depthwise layers, which `order` orders.
 
+mod depthwise;
+mod order;
 mod schedule;
 mod step;
 
 use std::fmt::Write;
 use std::path::Path;
 
+use depthwise::{Numbers, Shape};
 use schedule::{Core, assemble};
 use step::{Product, Step};
 
 /// Smaller tiles have too few multiplies to hide their loads behind, and are rare. They take the plain loop.
 fn cores_for(product: Product, rows: usize, vectors: usize) -> &'static [Core] {
     match product {
-        _ if vectors < 4 || rows < product.least_scheduled_rows() => &[],
+        _ if vectors < product.least_scheduled_vectors() || rows < product.least_scheduled_rows() => &[],
         Product::Floats => &[Core::LoadsBetween, Core::LoadsBeside],
         Product::Halves | Product::Dots => &[Core::LoadsBeside],
         Product::Shorts | Product::PairedBytes | Product::Bytes => &[Core::LoadsBetween],
     }
+}
+
+fn write_function(code: &mut String, name: &str, assembly: &str) -> std::fmt::Result {
+    let text = assembly.replace('{', "{{").replace('}', "}}");
+    writeln!(code, "/// # Safety\n/// It follows no ABI, so only its module's `asm!` calls it.\n#[unsafe(naked)]")?;
+    writeln!(code, "unsafe extern \"C\" fn {name}() {{ std::arch::naked_asm!({text:?}) }}")
 }
 
 /// Writes a tile's functions, and gives the expression that chooses among them.
@@ -28,12 +38,7 @@ fn write_tile(code: &mut String, product: Product, rows: usize, vectors: usize) 
         // The short loops that do nearly all the work each stay within a page.
         let is_kept_whole = core == Core::OutOfOrder && !scheduled.is_empty();
         let alignment = if is_kept_whole { (4 * lines.lines().count()).next_power_of_two() } else { 16 };
-        let text = format!("{}.balign {alignment}\n{lines}", product.directive()).replace('{', "{{").replace('}', "}}");
-        writeln!(
-            code,
-            "/// # Safety\n/// Only `add_to_tile` calls it.\n#[unsafe(naked)]\nunsafe extern \"C\" fn {}() {{ std::arch::naked_asm!({text:?}) }}",
-            name(core)
-        )?;
+        write_function(code, &name(core), &format!("{}.balign {alignment}\n{lines}", product.directive()))?;
     }
     // An in-order core without a loop of its own is better served by the other's.
     let choice = |core: Core| {
@@ -49,11 +54,7 @@ fn write_tile(code: &mut String, product: Product, rows: usize, vectors: usize) 
     Ok(format!("[{}, {}, {}]", name(Core::OutOfOrder), choice(Core::LoadsBetween), choice(Core::LoadsBeside)))
 }
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
-    println!("cargo::rerun-if-changed=build");
-    if std::env::var("CARGO_CFG_TARGET_ARCH")? != "aarch64" {
-        return Ok(());
-    }
+fn products() -> Result<String, std::fmt::Error> {
     let mut code = String::new();
     for (table, product) in [("FLOATS", Product::Floats), ("HALVES", Product::Halves)] {
         let mut tiles = String::new();
@@ -73,5 +74,37 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let loops = write_tile(&mut code, product, rows, 4)?;
         writeln!(code, "/// For {rows} rows of a whole panel.\npub const {table}: Loops = {loops};")?;
     }
-    Ok(std::fs::write(Path::new(&std::env::var("OUT_DIR")?).join("loops.rs"), code)?)
+    Ok(code)
+}
+
+fn depthwise_tiles() -> Result<String, std::fmt::Error> {
+    const WIDTHS: [usize; 2] = [4, 7];
+    let mut code = format!("pub const WIDTHS: [usize; 2] = {WIDTHS:?};\n");
+    for (name, offset) in depthwise::FIELDS {
+        writeln!(code, "const _: () = assert!(std::mem::offset_of!(Tile, {name}) == {offset});")?;
+    }
+    let mut names = Vec::new();
+    for numbers in Numbers::ALL {
+        for (stride, height) in [(1, 1), (1, 2), (2, 1), (2, 2)] {
+            for width in WIDTHS {
+                let name = format!("{numbers:?}_{height}x{width}_stride_{stride}").to_lowercase();
+                let lines = depthwise::assemble(Shape { numbers, stride, height, width }).join("\n");
+                write_function(&mut code, &name, &format!("{}{lines}", numbers.directive()))?;
+                names.push(name);
+            }
+        }
+    }
+    writeln!(code, "/// By numbers, stride, height and width.")?;
+    writeln!(code, "const LOOPS: [unsafe extern \"C\" fn(); {}] = [{}];", names.len(), names.join(", "))?;
+    Ok(code)
+}
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=build");
+    if std::env::var("CARGO_CFG_TARGET_ARCH")? == "aarch64" {
+        let folder = std::env::var("OUT_DIR")?;
+        std::fs::write(Path::new(&folder).join("loops.rs"), products()?)?;
+        std::fs::write(Path::new(&folder).join("depthwise.rs"), depthwise_tiles()?)?;
+    }
+    Ok(())
 }

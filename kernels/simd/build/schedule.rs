@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use crate::step::{Source, Step};
+use crate::step::{ROW_BYTES, Source, Step};
 
 /// As in `edge_vocabulary`, which says which cores are which.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,7 +37,7 @@ fn whole_load(step: &Step, value: usize, parity: usize) -> String {
     let register = step.values[value].registers[parity];
     match step.values[value].source {
         Source::Weights(offset) => format!("ldr q{register}, [x5, #{offset}]"),
-        Source::Row(row) => format!("ldr {}{register}, [x{row}, x6]", if step.row_bytes == 16 { "q" } else { "d" }),
+        Source::Row(row) => format!("ldr d{register}, [x{row}, x6]"),
         Source::Word(row) => format!("ld1r {{v{register}.4s}}, [x{row}], #4"),
         Source::TwoRows(_) => unreachable!("only in-order loops share registers"),
     }
@@ -66,7 +66,7 @@ fn plain_loop(step: &Step) -> Vec<String> {
     }
     lines.extend([
         format!("add x5, x5, #{}", step.weight_bytes),
-        format!("adds x6, x6, #{}", step.row_bytes),
+        format!("adds x6, x6, #{ROW_BYTES}"),
         "b.ne 2b".into(),
         "ret".into(),
     ]);
@@ -192,7 +192,7 @@ impl<'a> Pipeline<'a> {
         let step = self.step;
         let mut lines = vec![
             format!("add x5, x5, #{}", step.weight_bytes),
-            format!("adds x6, x6, #{}", step.row_bytes),
+            format!("adds x6, x6, #{ROW_BYTES}"),
             "prfm pldl2keep, [x7]".into(),
             format!("add x7, x7, #{}", step.prefetched_bytes),
         ];
@@ -257,7 +257,7 @@ impl<'a> Pipeline<'a> {
         let line = |text: &str| vec![text.to_owned()];
         [
             self.prologue(),
-            line(&format!("adds x6, x6, #{}", self.step.row_bytes)),
+            line(&format!("adds x6, x6, #{ROW_BYTES}")),
             line("b.eq 3f"),
             line("2:"),
             self.body(0, false),

@@ -18,6 +18,9 @@
 
 use crate::schedule::Core;
 
+/// What a step takes of each row.
+pub const ROW_BYTES: usize = 8;
+
 const SUMS: usize = 8;
 const PRODUCTS: usize = 24;
 const WEIGHTS: usize = 28;
@@ -43,6 +46,10 @@ impl Product {
             Self::Dots => ".arch_extension dotprod\n",
             _ => "",
         }
+    }
+
+    pub fn least_scheduled_vectors(self) -> usize {
+        if self == Self::Halves { 2 } else { 4 }
     }
 
     pub fn least_scheduled_rows(self) -> usize {
@@ -79,7 +86,6 @@ pub struct Step {
     pub values: Vec<Value>,
     pub multiplies: Vec<Multiply>,
     pub rows: usize,
-    pub row_bytes: usize,
     pub weight_bytes: usize,
     pub prefetched_bytes: usize,
     /// Whether the multiplies are fused ones of floats.
@@ -88,13 +94,12 @@ pub struct Step {
 
 impl Step {
     pub fn of(product: Product, rows: usize, vectors: usize, core: Core) -> Self {
-        let row_bytes = if product == Product::Floats && core == Core::OutOfOrder { 16 } else { 8 };
-        let groups = if product == Product::Halves { 4 } else { row_bytes / 4 };
+        let groups = if product == Product::Halves { 4 } else { 2 };
         let weight_bytes = groups * GROUP_BYTES;
         // Each tile fetches a quarter of the next panel. Shorts are made of bytes, which are what is fetched.
         let prefetched_bytes = weight_bytes / if product == Product::Shorts { 8 } else { 4 };
         let is_fused = matches!(product, Product::Floats | Product::Halves);
-        let mut step = Self { rows, row_bytes, weight_bytes, prefetched_bytes, is_fused, ..Self::default() };
+        let mut step = Self { rows, weight_bytes, prefetched_bytes, is_fused, ..Self::default() };
         match product {
             Product::PairedBytes | Product::Bytes => step.add_widening(product == Product::PairedBytes),
             _ => step.add_by_lanes(product, groups, vectors, core),
@@ -125,7 +130,7 @@ impl Step {
         for (group, vector) in (0..groups).flat_map(|group| (0..vectors).map(move |vector| (group, vector))) {
             let offset =
                 if product == Product::Shorts { 32 * vector + 16 * group } else { GROUP_BYTES * group + 16 * vector };
-            let weights = self.value([WEIGHTS + vector; 2], Source::Weights(offset));
+            let weights = self.value([WEIGHTS + (group * vectors + vector) % 4; 2], Source::Weights(offset));
             for (name, [sum_shape, weight_shape, lane_shape], own_lane) in forms {
                 for row in 0..self.rows {
                     let sum = SUMS + 4 * row + vector;

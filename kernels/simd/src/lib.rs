@@ -71,6 +71,8 @@ pub mod narrow;
 #[cfg(target_arch = "aarch64")]
 pub mod neon;
 #[cfg(target_arch = "aarch64")]
+pub mod neon_depthwise;
+#[cfg(target_arch = "aarch64")]
 pub mod neon_half;
 pub mod portable;
 

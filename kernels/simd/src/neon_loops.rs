@@ -24,7 +24,7 @@ pub struct Operands<const ROWS: usize> {
 ///
 /// # Safety
 /// `loops` are those of this tile and of the operands' type, and the processor has their instructions. `bytes` is not
-/// zero, and a multiple of 16 for float32 and of 8 for the others. Each row has so many, and the panel a line for each
+/// zero, and a multiple of 8. Each row has so many, and the panel a line for each
 /// term. All bits are a valid `S`.
 #[inline(always)]
 pub unsafe fn add_to_tile<S, const ROWS: usize, const VECTORS: usize>(

@@ -2,22 +2,26 @@
 
 use std::ops::Range;
 
-use edge_kernels_base::algorithm::{Algorithm, ConvCall, WeightLayout};
+use edge_kernels_base::algorithm::{Algorithm, ConvCall, ConvShape, WeightLayout};
 use edge_kernels_base::block::Block;
 use edge_kernels_base::geometry::Geometry;
-use edge_kernels_base::{Address, Kernel, Outcome, Values, Workers, cost};
+use edge_kernels_base::{Address, Kernel, Outcome, ScratchLayout, Values, Workers, cost};
 use edge_kernels_elementwise::epilogue::{Finish, Registers};
+#[cfg(target_arch = "aarch64")]
+use edge_simd::neon_depthwise::{Constants, Numbers};
 use edge_simd::{Arithmetic, Cpu, Lanes};
 use edge_vocabulary::{DType, Layout, Packing, Panels, Refusal, slot};
 
 use crate::line::{self, Combine, Line, RowList};
+#[cfg(target_arch = "aarch64")]
+use crate::squares::Squares;
 
 pub static DEPTHWISE: Algorithm = Algorithm {
     name: "depthwise",
     weights: &TAPS,
     supports: |_, shape| shape.has_floats_last() && shape.is_depthwise(),
     cost: |processor, shape| cost::defined(processor.kernels, shape),
-    scratch_bound: |_, shape| RowList::alone(&shape.window).1,
+    scratch_bound: |_, shape| Scratch::new(shape).bytes,
     suits_bands: true,
     construct: |call, delivery| Depthwise::new(call).map(|kernel| delivery.send(kernel)),
 };
@@ -38,13 +42,31 @@ pub(crate) static TAPS: WeightLayout = WeightLayout {
     transform: None,
 };
 
+struct Scratch {
+    rows: RowList,
+    #[cfg(target_arch = "aarch64")]
+    padding: edge_kernels_base::Part<u8>,
+    bytes: usize,
+}
+
+impl Scratch {
+    fn new(shape: &ConvShape) -> Self {
+        let mut layout = ScratchLayout::default();
+        Self {
+            rows: RowList::take(&mut layout, &shape.window),
+            #[cfg(target_arch = "aarch64")]
+            padding: layout.take(shape.channels() * shape.dtype.size()),
+            bytes: layout.bytes(),
+        }
+    }
+}
+
 /// All operands but the slopes are float32, or all are float16. Padding is always zero.
 struct Depthwise {
     cpu: Cpu,
     geometry: Geometry,
     finish: Finish,
-    rows: RowList,
-    scratch_bytes: usize,
+    scratch: Scratch,
 }
 
 impl Depthwise {
@@ -54,8 +76,25 @@ impl Depthwise {
         let geometry = call.geometry()?;
         geometry.float_type()?;
         let finish = Finish::for_floats(cpu, conv.epilogue, inputs, output, Registers::Clamp)?;
-        let (rows, scratch_bytes) = RowList::alone(&conv.window);
-        Ok(Self { cpu, geometry, finish, rows, scratch_bytes })
+        Ok(Self { cpu, geometry, finish, scratch: Scratch::new(&call.shape) })
+    }
+
+    fn clamp(&self) -> (f32, f32) {
+        self.finish.clamp.unwrap_or((f32::NEG_INFINITY, f32::INFINITY))
+    }
+
+    #[cfg(target_arch = "aarch64")]
+    fn squares(&self) -> Option<Squares> {
+        let (low, high) = self.clamp();
+        let (numbers, constants) = match self.geometry.output.dtype {
+            _ if self.cpu.set() == edge_vocabulary::KernelSet::Portable => return None,
+            DType::F32 => (Numbers::Floats, Constants::for_floats(low, high)),
+            _ if self.cpu.set().has_half_arithmetic() => (Numbers::Halves, Constants::for_halves(low, high)),
+            _ => return None,
+        };
+        let squares =
+            Squares { numbers, constants, has_bias: self.finish.has_bias, padding: self.scratch.padding, zero: 0 };
+        squares.suit(&self.geometry).then_some(squares)
     }
 
     /// # Safety
@@ -73,7 +112,7 @@ impl Depthwise {
         let channels = geometry.output.channels;
         let weights = Values::new(inputs[slot::WEIGHTS], geometry.window.taps() * channels);
         let bias = finish.has_bias.then_some(Values::new(inputs[slot::BIAS], channels));
-        let clamp = finish.clamp.unwrap_or((f32::NEG_INFINITY, f32::INFINITY));
+        let clamp = self.clamp();
         let mut start = pixels.start;
         for (position, xs) in geometry.output.segments(pixels) {
             let done = start..start + xs.len();
@@ -81,7 +120,7 @@ impl Depthwise {
             start = done.end;
             // SAFETY: the caller's contract; `segments` keeps the columns within the output's line.
             unsafe {
-                let line = Line::new(geometry, position, inputs[slot::INPUT], self.rows, scratch);
+                let line = Line::new(geometry, position, inputs[slot::INPUT], self.scratch.rows, scratch);
                 line.compute(Weighted { l, weights, bias, channels, clamp, target }, xs);
                 finish.apply(inputs, output, done, 0..channels);
             }
@@ -142,10 +181,20 @@ impl Kernel for Depthwise {
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.scratch_bytes
+        self.scratch.bytes
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
+        #[cfg(target_arch = "aarch64")]
+        if let Some(squares) = self.squares() {
+            let channels = self.geometry.output.channels;
+            // SAFETY: `run`'s contract; the numbers were chosen by the type and the processor.
+            unsafe {
+                let finish = |pixels| self.finish.apply(inputs, output, pixels, 0..channels);
+                squares.run(&self.geometry, inputs, output, workers, &finish);
+            }
+            return Ok(None);
+        }
         let dtype = self.geometry.output.dtype;
         line::spread_pixels(&self.geometry, workers, &|pixels, scratch| {
             // SAFETY: `run`'s contract; tasks have separate pixels.

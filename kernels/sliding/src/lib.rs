@@ -17,6 +17,8 @@ mod depthwise;
 mod planar;
 mod pooling;
 mod quantized_depthwise;
+#[cfg(target_arch = "aarch64")]
+mod squares;
 
 pub use depthwise::DEPTHWISE;
 pub use planar::{PLANAR, PlanarPool};

@@ -12,6 +12,8 @@ use edge_vocabulary::{Quantization, Refusal, slot};
 
 use crate::depthwise::TAPS;
 use crate::line::{self, Combine, Line, RowList};
+#[cfg(target_arch = "aarch64")]
+use crate::squares::Squares;
 
 /// Pixels whose floats wait in scratch for an epilogue that takes several passes.
 const PIECE: usize = 28;
@@ -30,6 +32,8 @@ struct Scratch {
     rows: RowList,
     /// A piece's pixels by channels.
     floats: Part<f32>,
+    #[cfg(target_arch = "aarch64")]
+    padding: Part<u8>,
     bytes: usize,
 }
 
@@ -39,6 +43,8 @@ impl Scratch {
         Self {
             rows: RowList::take(&mut layout, &shape.window),
             floats: layout.take(PIECE * shape.channels()),
+            #[cfg(target_arch = "aarch64")]
+            padding: layout.take(shape.channels()),
             bytes: layout.bytes(),
         }
     }
@@ -50,7 +56,7 @@ struct IntegerDepthwise {
     geometry: Geometry,
     scratch: Scratch,
     finish: Finish,
-    input_zero: u8,
+    quantization: Quantization,
     /// Of the output, if it is stored straight from the registers.
     levels: Option<Levels>,
 }
@@ -58,12 +64,27 @@ struct IntegerDepthwise {
 impl IntegerDepthwise {
     fn new(call: &ConvCall) -> Result<Self, Refusal> {
         let &ConvCall { cpu, conv, inputs, output, .. } = call;
-        let Quantization { scaling, input_zero, .. } =
-            conv.quantization.ok_or("the convolution is not an integer one")?;
+        let quantization = conv.quantization.ok_or("the convolution is not an integer one")?;
         let geometry = call.geometry()?;
-        let finish = finish_integers(cpu, conv.epilogue, scaling, 1, inputs, output)?;
+        let finish = finish_integers(cpu, conv.epilogue, quantization.scaling, 1, inputs, output)?;
         let levels = finish.levels().filter(|_| !finish.add_first && finish.scaling.rounding.is_none());
-        Ok(Self { cpu, geometry, scratch: Scratch::new(&call.shape), finish, input_zero, levels })
+        Ok(Self { cpu, geometry, scratch: Scratch::new(&call.shape), finish, quantization, levels })
+    }
+
+    #[cfg(target_arch = "aarch64")]
+    fn squares(&self) -> Option<Squares> {
+        use edge_simd::neon_depthwise::{Constants, Numbers};
+        use edge_vocabulary::KernelSet;
+
+        let Quantization { input_zero: zero, asymmetric, .. } = self.quantization;
+        let numbers = match self.cpu.set() {
+            KernelSet::Portable => return None,
+            KernelSet::NeonDotprod | KernelSet::NeonI8mm if !asymmetric => Numbers::Dots,
+            _ => Numbers::Shorts,
+        };
+        let constants = Constants::for_bytes(self.levels?, zero);
+        let squares = Squares { numbers, constants, has_bias: true, padding: self.scratch.padding, zero };
+        squares.suit(&self.geometry).then_some(squares)
     }
 }
 
@@ -169,7 +190,14 @@ impl Kernel for IntegerDepthwise {
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
-        let &Self { ref geometry, ref finish, input_zero: zero, levels, .. } = self;
+        #[cfg(target_arch = "aarch64")]
+        if let Some(squares) = self.squares() {
+            // SAFETY: `run`'s contract; the numbers were chosen by the processor, and with levels the output is bytes.
+            unsafe { squares.run(&self.geometry, inputs, output, workers, &|_| ()) };
+            return Ok(None);
+        }
+        let &Self { ref geometry, ref finish, levels, .. } = self;
+        let zero = self.quantization.input_zero;
         let channels = geometry.output.channels;
         let weights = Values::new(inputs[slot::WEIGHTS], geometry.window.taps() * channels);
         let bias = Values::new(inputs[slot::BIAS], channels);

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use edge_plan::Count;
 use edge_vocabulary::Binary;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Size {
     /// None if the bounds are equal.
     pub count: Option<u32>,

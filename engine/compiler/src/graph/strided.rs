@@ -21,7 +21,7 @@ impl Span {
 }
 
 /// In elements. An axis of size one has stride zero, so that views of the same elements compare equal.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Strided {
     pub offset: i64,
     pub shape: Shape,

@@ -18,7 +18,7 @@ mod probes;
 mod view;
 mod weights;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use edge_boards::Target;
@@ -52,21 +52,21 @@ struct Stored {
     /// Each node's result.
     views: Vec<Option<View>>,
     /// Copies made to bring an axis innermost.
-    rearranged: HashMap<Rearrangement, View>,
+    rearranged: BTreeMap<Rearrangement, View>,
     /// Packed weights, for layers that share them.
-    packed: HashMap<PackedWeights, View>,
+    packed: BTreeMap<PackedWeights, View>,
     /// The buffers whose pixels have room after their channels, and how many channels they have.
-    padded: HashMap<u32, usize>,
+    padded: BTreeMap<u32, usize>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Rearrangement {
     node: usize,
     axis: usize,
     guard: Option<u32>,
 }
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct PackedWeights {
     constant: (usize, Strided),
     packing: Packing,

@@ -1,6 +1,6 @@
 //! The weights region. Equal contents are stored once, which is how plans for several batches share theirs.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hasher};
 
 use edge_plan::{Buffer, Memory, Region, Result};
@@ -12,12 +12,12 @@ use crate::graph::{Constant, Op, Size, Span, Strided, fixed_shape};
 pub struct WeightStore {
     memory: Memory,
     /// Offsets, by length and by a hash of some of the contents.
-    stored: HashMap<(usize, u64), Vec<usize>>,
+    stored: BTreeMap<(usize, u64), Vec<usize>>,
 }
 
 impl WeightStore {
     pub fn new() -> Result<Self> {
-        Ok(Self { memory: Memory::zeroed(0)?, stored: HashMap::new() })
+        Ok(Self { memory: Memory::zeroed(0)?, stored: BTreeMap::new() })
     }
 
     pub fn finish(self) -> Memory {

@@ -1,7 +1,7 @@
 //! One node, as its operator sees it: inputs, attributes, and the builder.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use edge_plan::Result;
 use edge_vocabulary::DType;
@@ -29,8 +29,8 @@ pub(super) struct Call<'a, 'b> {
     name: &'b str,
     inputs: Vec<Option<Typed>>,
     inputs_read: Cell<usize>,
-    attributes: HashMap<&'a str, &'a Attribute>,
-    attributes_read: RefCell<HashSet<&'static str>>,
+    attributes: BTreeMap<&'a str, &'a Attribute>,
+    attributes_read: RefCell<BTreeSet<&'static str>>,
     pub opset: i64,
     /// How many results the node takes.
     pub wanted: usize,
@@ -49,7 +49,7 @@ impl<'a, 'b> Call<'a, 'b> {
         context: &'b Context<'a>,
         Site { name, opset, wanted, import_branch }: Site<'a, 'b>,
         inputs: Vec<Option<Typed>>,
-        attributes: HashMap<&'a str, &'a Attribute>,
+        attributes: BTreeMap<&'a str, &'a Attribute>,
     ) -> Self {
         let first_float = inputs.iter().flatten().find(|input| input.value.dtype == DType::F32);
         // Unless the operator says otherwise, float results have the first float input's type.

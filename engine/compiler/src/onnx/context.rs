@@ -1,7 +1,7 @@
 //! What operators may ask of the model around them. It knows no operator.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use edge_plan::Result;
 use edge_vocabulary::DType;
@@ -21,7 +21,7 @@ pub(super) struct Context<'a> {
     pub builder: Builder,
     external: &'a ExternalData,
     capacities: &'a BTreeMap<String, usize>,
-    used_capacities: RefCell<HashSet<&'a str>>,
+    used_capacities: RefCell<BTreeSet<&'a str>>,
 }
 
 impl<'a> Context<'a> {

@@ -1,7 +1,7 @@
 //! The files of external data beside a model.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
 use edge_plan::Result;
@@ -11,7 +11,7 @@ use prost::bytes::Bytes;
 pub(super) struct ExternalData {
     /// The model's file, if it has one.
     path: Option<PathBuf>,
-    opened: RefCell<HashMap<String, Bytes>>,
+    opened: RefCell<BTreeMap<String, Bytes>>,
 }
 
 impl ExternalData {

@@ -1,7 +1,7 @@
 //! Walks a model's nodes, subgraphs and functions, and has each operator express itself in the graph.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use edge_plan::Result;
 use edge_plan::limits::{MAX_NESTING, MAX_NODES};
@@ -18,7 +18,7 @@ use crate::graph::{Builder, Graph, Value, fixed_shape};
 
 struct Importer<'a> {
     context: Context<'a>,
-    functions: HashMap<[&'a str; 3], &'a proto::Function>,
+    functions: BTreeMap<[&'a str; 3], &'a proto::Function>,
     /// Counts nodes as they are met, since functions that call functions multiply.
     nodes_met: Cell<usize>,
     record: Option<&'a RefCell<Record>>,
@@ -28,9 +28,9 @@ struct Importer<'a> {
 #[derive(Default)]
 pub struct Record {
     /// The float32 tensors of the main graph.
-    pub floats: HashMap<String, Value>,
+    pub floats: BTreeMap<String, Value>,
     /// As the model declares them. None for a name that has two types, in two branches.
-    pub types: HashMap<String, Option<DType>>,
+    pub types: BTreeMap<String, Option<DType>>,
 }
 
 impl Record {
@@ -49,10 +49,10 @@ impl Record {
 /// The names of one graph or function body.
 struct Scope<'a, 'outer> {
     /// `None` for an optional argument that a function's caller left out.
-    values: HashMap<&'a str, Option<Typed>>,
+    values: BTreeMap<&'a str, Option<Typed>>,
     outer: Option<&'outer Scope<'a, 'outer>>,
     /// Inside a function, its caller's attributes.
-    attributes: HashMap<&'a str, &'a proto::Attribute>,
+    attributes: BTreeMap<&'a str, &'a proto::Attribute>,
     /// Makes the names of a function's nodes unique.
     prefix: String,
     opset: i64,
@@ -69,7 +69,7 @@ impl<'a> Scope<'a, '_> {
         }
     }
 
-    fn attributes_of(&self, node: &'a proto::Node) -> HashMap<&'a str, &'a proto::Attribute> {
+    fn attributes_of(&self, node: &'a proto::Node) -> BTreeMap<&'a str, &'a proto::Attribute> {
         let resolve = |attribute: &'a proto::Attribute| match &*attribute.ref_attr_name {
             "" => Some((&*attribute.name, attribute)),
             name => Some((&*attribute.name, *self.attributes.get(name)?)),
@@ -98,9 +98,9 @@ fn import_recording(
     let importer = Importer { context, functions: source.functions(), nodes_met: Cell::new(0), record };
     let opset = standard_opset(&source.model.opset_import).unwrap_or(*operators::OPSETS.end());
     let mut scope = Scope {
-        values: HashMap::new(),
+        values: BTreeMap::new(),
         outer: None,
-        attributes: HashMap::new(),
+        attributes: BTreeMap::new(),
         prefix: String::new(),
         opset,
         depth: 0,
@@ -155,7 +155,7 @@ impl<'a> Importer<'a> {
         self.graph(
             graph,
             &mut Scope {
-                values: HashMap::new(),
+                values: BTreeMap::new(),
                 outer: Some(outer),
                 attributes,
                 prefix,
@@ -188,7 +188,7 @@ impl<'a> Importer<'a> {
             "subgraphs and functions nest past the limit of {MAX_NESTING}"
         );
         let nodes = producers_first(nodes);
-        let mut last_reader: HashMap<_, _> =
+        let mut last_reader: BTreeMap<_, _> =
             nodes.iter().enumerate().flat_map(|(index, node)| reads(node).map(move |name| (name, index))).collect();
         last_reader.extend(results.iter().map(|&name| (name, nodes.len())));
         for (index, node) in nodes.into_iter().enumerate() {
@@ -243,7 +243,7 @@ impl<'a> Importer<'a> {
         &self,
         function: &'a proto::Function,
         inputs: Vec<Option<Typed>>,
-        given: HashMap<&'a str, &'a proto::Attribute>,
+        given: BTreeMap<&'a str, &'a proto::Attribute>,
         name: &str,
         caller: &Scope<'a, '_>,
     ) -> Result<Vec<Typed>> {

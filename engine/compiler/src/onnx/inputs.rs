@@ -1,6 +1,6 @@
 //! Gives every dimension of every input a size.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use edge_plan::Result;
@@ -54,7 +54,7 @@ impl Source {
 /// One binding for each batch size.
 pub fn bind(source: &Source, given: &BTreeMap<String, ShapeSpec>) -> Result<Vec<Binding>> {
     let inputs = source.inputs();
-    let mut symbols = HashMap::new();
+    let mut symbols = BTreeMap::new();
     for (name, ShapeSpec(sizes)) in given {
         let input = inputs.iter().find(|input| input.name == *name);
         let input = input.ok_or_else(|| {
@@ -124,7 +124,7 @@ fn example_size(dimensions: &[Dimension], axis: usize) -> usize {
     }
 }
 
-fn infer(input: &ValueInfo, symbols: &HashMap<&str, Sizes>) -> Result<Vec<Sizes>> {
+fn infer(input: &ValueInfo, symbols: &BTreeMap<&str, Sizes>) -> Result<Vec<Sizes>> {
     let name = &input.name;
     let shown_name = input.name.escape_debug();
     let dimensions = declared(input).ok_or_else(|| {

@@ -1,6 +1,6 @@
 //! The order in which a graph's nodes can be imported. ONNX requires that of a file, but common tools break the rule.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use super::proto;
 
@@ -16,7 +16,7 @@ pub fn reads(node: &proto::Node) -> Box<dyn Iterator<Item = &str> + '_> {
 pub fn producers_first(nodes: &[proto::Node]) -> Vec<&proto::Node> {
     let outputs =
         nodes.iter().enumerate().rev().flat_map(|(index, node)| node.output.iter().map(move |name| (&**name, index)));
-    let producers: HashMap<_, _> = outputs.filter(|(name, _)| !name.is_empty()).collect();
+    let producers: BTreeMap<_, _> = outputs.filter(|(name, _)| !name.is_empty()).collect();
     let mut order = Vec::new();
     let mut met = vec![false; nodes.len()];
     let mut pending = Vec::new();

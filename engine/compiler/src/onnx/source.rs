@@ -1,6 +1,6 @@
 //! An ONNX file, decoded in place, and the external data beside it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use edge_plan::Result;
@@ -119,7 +119,7 @@ impl Source {
     /// The inputs that the caller supplies. Old exporters list every weight among them too.
     pub fn inputs(&self) -> Vec<&proto::ValueInfo> {
         let sparse = self.graph.sparse_initializer.iter().map(|sparse| &sparse.values);
-        let weights: HashSet<_> = self.graph.initializer.iter().chain(sparse).map(|tensor| &tensor.name).collect();
+        let weights: BTreeSet<_> = self.graph.initializer.iter().chain(sparse).map(|tensor| &tensor.name).collect();
         self.graph.input.iter().filter(|input| !weights.contains(&input.name)).collect()
     }
 
@@ -128,7 +128,7 @@ impl Source {
     }
 
     /// Each local function, by domain, name and overload.
-    pub(super) fn functions(&self) -> HashMap<[&str; 3], &proto::Function> {
+    pub(super) fn functions(&self) -> BTreeMap<[&str; 3], &proto::Function> {
         self.model
             .functions
             .iter()

@@ -1,6 +1,6 @@
 //! Tells at once of everything in a model that is not supported.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 use edge_plan::Result;
@@ -20,7 +20,7 @@ pub fn check_operators(source: &Source) -> Result<()> {
         ));
     }
     let mut functions = source.functions();
-    let mut visited = HashSet::new();
+    let mut visited = BTreeSet::new();
     let mut pending = vec![&source.graph.node];
     let mut missing = BTreeMap::<String, Vec<&str>>::new();
     while let Some(nodes) = pending.pop() {

@@ -7,6 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 pub const INPUT_ZERO: u8 = 100;
+pub const OUTPUT_ZERO: u8 = 77;
 
 #[derive(Clone, Debug)]
 pub struct Case {
@@ -16,6 +17,10 @@ pub struct Case {
     pub has_residual: bool,
     pub has_relu: bool,
     pub has_small_caches: bool,
+    /// Whether an integer layer gives bytes, or else floats.
+    pub gives_bytes: bool,
+    /// Whether the last pixel's last tap lies outside even after a pad.
+    pub is_cut_short: bool,
     pub threads: usize,
     /// By how much the capacities exceed the sizes.
     pub spare: usize,
@@ -29,8 +34,8 @@ impl Case {
             input_zero: INPUT_ZERO,
             narrow_weights: self.seed.is_multiple_of(2),
             light_weights: true,
-            asymmetric: false,
-            scaling: Requantization::NONE,
+            asymmetric: self.has_wide_weights(),
+            scaling: Requantization { output_zero: OUTPUT_ZERO, ..Requantization::NONE },
         };
         Convolution {
             window: self.shape.window,
@@ -41,11 +46,18 @@ impl Case {
         }
     }
 
+    /// As those of a depthwise layer may be, once they have lost a zero point.
+    pub fn has_wide_weights(&self) -> bool {
+        self.shape.dtype == DType::I8 && self.shape.is_depthwise() && !self.shape.has_small_sums
+    }
+
     /// Without pads before it, the last pixel's last tap lies outside.
     pub fn input_size(&self) -> [usize; 3] {
-        let Window { size, stride, dilation, .. } = self.shape.window;
+        let Window { size, stride, dilation, pad } = self.shape.window;
         [0, 1, 2].map(|axis| {
-            ((self.shape.size[axis] - 1) * stride[axis] + (size[axis] - 1) * dilation[axis]).max(self.shape.size[axis])
+            let reach = (self.shape.size[axis] - 1) * stride[axis] + (size[axis] - 1) * dilation[axis];
+            let cut = if self.is_cut_short { pad[axis].max(0) as usize } else { 0 };
+            reach.saturating_sub(cut).max(self.shape.size[axis])
         })
     }
 }
@@ -94,17 +106,44 @@ fn shapes() -> impl Strategy<Value = ConvShape> {
         .prop_filter("planes take shallow layers", |shape| !shape.on_planes || shape.depth() <= 1024)
 }
 
-pub fn cases() -> impl Strategy<Value = Case> {
-    (shapes(), select(vec![0, 0, 3]), any::<[bool; 3]>(), select(vec![1, 3]), 0..3usize, any::<u64>()).prop_map(
-        |(shape, gap, [has_residual, has_relu, has_small_caches], threads, spare, seed)| Case {
-            shape,
-            gap,
-            has_residual: has_residual && !shape.on_planes,
-            has_relu,
-            has_small_caches,
-            threads,
-            spare,
-            seed,
+fn cases_of(shapes: impl Strategy<Value = ConvShape>) -> impl Strategy<Value = Case> {
+    (shapes, select(vec![0, 0, 3]), any::<[bool; 5]>(), select(vec![1, 3]), 0..3usize, any::<u64>()).prop_map(
+        |(shape, gap, [has_residual, has_relu, has_small_caches, gives_bytes, is_cut_short], threads, spare, seed)| {
+            let gives_bytes = gives_bytes && shape.dtype == DType::I8;
+            Case {
+                shape,
+                gap,
+                has_residual: has_residual && !shape.on_planes && !gives_bytes,
+                has_relu,
+                has_small_caches,
+                gives_bytes,
+                is_cut_short,
+                threads,
+                spare,
+                seed,
+            }
         },
     )
+}
+
+pub fn cases() -> impl Strategy<Value = Case> {
+    cases_of(shapes())
+}
+
+/// NEON has a loop for each type, stride and tile of these.
+pub fn depthwise_squares() -> impl Strategy<Value = Case> {
+    let types = select(vec![DType::F32, DType::F16, DType::I8, DType::I8, DType::I8]);
+    let shapes = (1..3usize, -1..2isize, 4..20usize, (1..3usize, 1..5usize, 4..19usize), types, any::<bool>());
+    cases_of(shapes.prop_map(|(stride, pad, groups, size, dtype, has_small_sums)| ConvShape {
+        window: Window { size: [1, 3, 3], stride: [1, stride, stride], pad: [0, pad, pad], ..Window::POINT },
+        groups,
+        inputs: 1,
+        outputs: 1,
+        batch: 1,
+        size: size.into(),
+        dtype,
+        on_planes: false,
+        is_counted: false,
+        has_small_sums,
+    }))
 }

@@ -8,12 +8,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use edge_kernels_cpu::conv::{ALGORITHMS, Algorithm, ConvShape, cheapest};
 use edge_kernels_cpu::{Address, Cpu, Delivery, Workers};
-use edge_vocabulary::{Caches, Core, DType, KernelSet, Processor};
+use edge_vocabulary::{Caches, Core, DType, KernelSet, Packing, Processor};
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-use self::case::{Case, cases};
+use self::case::{Case, cases, depthwise_squares};
 use self::operands::{Buffer, Operands};
 
 /// `CASES` scales this.
@@ -118,6 +118,20 @@ fn every_algorithm_agrees_with_plain_loops_within_its_scratch_bound() {
     }
     assert!(!tested.is_empty());
     assert_eq!(tested, chosen().map(|algorithm| algorithm.name).collect());
+}
+
+#[test]
+fn depthwise_squares_agree_with_plain_loops() {
+    let mut runner = runner();
+    // Enough to reach each of NEON's loops.
+    let rounds = if cfg!(target_arch = "aarch64") { 12 } else { 1 };
+    for _ in 0..rounds * runner.config().cases {
+        let case = depthwise_squares().new_tree(&mut runner).unwrap().current();
+        for set in KernelSet::available() {
+            let algorithm = cheapest(Processor::typical(set), &case.shape, &|own| own.packing == Packing::Depthwise);
+            check(algorithm.unwrap(), set, &case).unwrap_or_else(|failure| panic!("{case:?} on {set:?}: {failure}"));
+        }
+    }
 }
 
 /// So a file from any processor opens on any other.

@@ -7,7 +7,7 @@ use edge_kernels_cpu::conv::{ConvShape, WeightLayout};
 use edge_vocabulary::{DType, KernelSet, Layout, slot};
 use half::f16;
 
-use crate::case::{Case, INPUT_ZERO};
+use crate::case::{Case, INPUT_ZERO, OUTPUT_ZERO};
 
 /// As a float of either width, it is NaN.
 const UNTOUCHED: u8 = 0xff;
@@ -94,10 +94,10 @@ impl Tensor {
         Self::new(layout, values)
     }
 
-    /// Of floats.
     pub fn values(&self) -> Vec<f64> {
         let bytes = self.buffer.bytes();
         let read = |&offset: &usize| match self.layout.dtype {
+            DType::U8 => bytes[offset].into(),
             DType::F16 => f16::from_ne_bytes(*bytes[offset..].first_chunk().unwrap()).to_f64(),
             _ => f32::from_ne_bytes(*bytes[offset..].first_chunk().unwrap()).into(),
         };
@@ -120,6 +120,8 @@ pub struct Operands {
     filter: Vec<f64>,
     bias: Vec<f64>,
     residual: Vec<f64>,
+    /// Of the sums that become bytes.
+    scales: Vec<f64>,
 }
 
 fn packed(layout: &WeightLayout, set: KernelSet, shape: &ConvShape, filter: &[f64]) -> Tensor {
@@ -145,11 +147,21 @@ impl Operands {
         let mut numbers =
             |count: usize| (0..count).map(|_| f64::from(random.i32(-100..=100)) * step).collect::<Vec<_>>();
         let image = numbers(shape.batch * case.input_size().iter().product::<usize>() * shape.channels());
-        let filter = numbers(features * shape.depth());
+        let mut filter = numbers(features * shape.depth());
+        if case.has_wide_weights() {
+            filter.iter_mut().for_each(|weight| *weight = (*weight * 2.55).round());
+        }
         let bias = numbers(features);
         let residual = numbers(if case.has_residual { shape.batch * shape.pixels() * features } else { 0 });
+        // Powers of two make ties. Some layers have a channel whose results are far out of range.
+        let mut scales = vec![1.0; features];
+        if case.gives_bytes {
+            scales.fill_with(|| f64::from([1.0 / 256.0, 1.0 / 512.0, 0.003f32][random.usize(..3)]));
+            scales[0] *= [1.0, 1.0, 1e3, 1e9][random.usize(..4)];
+        }
 
-        let result_type = if is_integer { DType::F32 } else { shape.dtype };
+        let integer_result = if case.gives_bytes { DType::U8 } else { DType::F32 };
+        let result_type = if is_integer { integer_result } else { shape.dtype };
         let mut inputs = [(); slot::COUNT].map(|()| Tensor::new(Layout::absent(), &[]));
         inputs[slot::WEIGHTS] = packed(weights, set, shape, &filter);
         if case.has_residual {
@@ -159,7 +171,7 @@ impl Operands {
             let zero = f64::from(INPUT_ZERO);
             let bytes: Vec<_> = image.iter().map(|value| value + zero).collect();
             inputs[slot::INPUT] = Tensor::image(case, DType::U8, case.input_size(), shape.channels(), &bytes);
-            inputs[slot::SCALES] = Tensor::dense(DType::F32, &[1, features], &vec![1.0; features]);
+            inputs[slot::SCALES] = Tensor::dense(DType::F32, &[1, features], &scales);
             // Kernels with int8 weights leave the input's zero point to the bias.
             let sums: Vec<f64> = filter.chunks(shape.depth()).map(|channel| channel.iter().sum()).collect();
             let starts = bias.iter().zip(&sums).map(|(bias, sum)| bias - sum * zero).collect();
@@ -173,7 +185,7 @@ impl Operands {
             inputs[slot::BIAS] = Tensor::dense(shape.dtype, &[features], &bias);
         }
         let output = Tensor::image(case, result_type, shape.size, features, &[]);
-        Self { inputs, output, image, filter, bias, residual }
+        Self { inputs, output, image, filter, bias, residual, scales }
     }
 
     pub fn layouts(&self) -> Vec<Layout> {
@@ -208,7 +220,12 @@ impl Operands {
                         sum += values[channel] * weights[channel];
                     }
                 }
-                results.push(if case.has_relu { sum.max(0.0) } else { sum });
+                let mut result = if case.has_relu { sum.max(0.0) } else { sum };
+                if case.gives_bytes {
+                    let steps = (result as f32 * self.scales[feature] as f32).round_ties_even();
+                    result = (f64::from(steps) + f64::from(OUTPUT_ZERO)).clamp(0.0, 255.0);
+                }
+                results.push(result);
             }
         }
         results

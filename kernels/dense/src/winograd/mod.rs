@@ -7,6 +7,7 @@
 //! The last point on an axis adds only to the last output, so a tile that the edge cuts short skips it.
 
 mod entries;
+mod outputs;
 pub(super) mod tiles;
 mod transforms;
 
@@ -25,8 +26,9 @@ use edge_kernels_gemm::tile::FloatProduct;
 use edge_simd::{Arithmetic, Cpu, Floats, Lanes, MAX_LANES, Tiling};
 use edge_vocabulary::{Panels, Processor, Refusal, slot};
 
+use self::outputs::{Place, outputs, store_partial};
 use self::tiles::{Corner, Task, Tiles, across};
-use self::transforms::{MAX_SIDE, backward, forward};
+use self::transforms::{MAX_SIDE, forward};
 use super::blocks::has_padding;
 
 pub use self::entries::{WINOGRAD_2, WINOGRAD_4};
@@ -298,68 +300,73 @@ impl Winograd {
     ) {
         let Geometry { window, output: image, .. } = &self.tiles.geometry;
         let finish = &self.finish;
-        let side = TILE + 2;
         let [n, z, top] = corner.line;
         let [_, down, step] = window.dilation;
         let [height, width] = self.tiles.inside::<TILE>(corner);
-        let mut places = [[[shelves.spare; 2]; TILE]; TILE];
+        let mut places = [[Place { target: shelves.spare, residual: shelves.spare }; TILE]; TILE];
         for y in 0..height {
             for x in 0..width {
                 let line = [n, z, top + y * down];
                 let column = corner.x + x * step;
                 let channel = channels.start as isize;
-                places[y][x] = [
-                    output.at(image.offset(line, column) + channel),
-                    inputs[slot::RESIDUAL].at(self.residual.offset(line, column) + channel),
-                ];
+                places[y][x] = Place {
+                    target: output.at(image.offset(line, column) + channel),
+                    residual: inputs[slot::RESIDUAL].at(self.residual.offset(line, column) + channel),
+                };
             }
         }
         let (low, high) = finish.clamp.unwrap_or((f32::NEG_INFINITY, f32::INFINITY));
-        // SAFETY: each place has this task's channels, and shelves are read in the whole vectors that were written.
+        let bounds = [l.splat(low), l.splat(high)];
+        let adds = finish.residual_in_registers;
+        let bias = finish.has_bias.then(|| inputs[slot::BIAS].at::<L::Element>(channels.start as isize));
+        let stride = shelves.stride;
+        let first_point = shelves.start.wrapping_add(index * shelves.row);
+        // SAFETY: each place and the bias have this task's channels, at which `count` stops. Shelves are read in the
+        // whole vectors that were written.
         unsafe {
-            l.for_vectors(
-                channels.len(),
-                #[inline(always)]
-                |channel, count| {
-                    let mut source = shelves.start.add(index * shelves.row + channel);
-                    let mut lines = [[l.splat(0.0); 4]; MAX_SIDE];
-                    for y in 0..side {
-                        let mut points = [l.splat(0.0); MAX_SIDE];
-                        for x in 0..side {
-                            points[x] = l.tiling().load(source);
-                            source = source.add(shelves.stride);
-                        }
-                        lines[y] = backward::<L, TILE>(l, points);
+            for channel in (0..channels.len()).step_by(L::LANES) {
+                let count = channels.len() - channel;
+                let bias = bias.map_or(
+                    l.splat(0.0),
+                    #[inline(always)]
+                    |bias| l.load_up_to(bias.add(channel), count),
+                );
+                let mut sums = outputs::<L, TILE>(l, first_point.add(channel), stride, bias);
+                if count < L::LANES {
+                    let partial = sums;
+                    store_partial(
+                        l,
+                        partial.as_flattened(),
+                        places.as_flattened(),
+                        channel..channel + count,
+                        adds,
+                        bounds,
+                    );
+                    break;
+                }
+                if adds {
+                    for (sum, place) in sums.as_flattened_mut().iter_mut().zip(places.as_flattened()) {
+                        *sum = *sum + l.load(place.residual.add(channel));
                     }
-                    let mut bias = l.splat(0.0);
-                    if finish.has_bias {
-                        bias = l.load_up_to(inputs[slot::BIAS].at((channels.start + channel) as isize), count);
-                    }
-                    for x in 0..TILE {
-                        let sums = backward::<L, TILE>(l, across(&lines, x));
-                        for y in 0..TILE {
-                            let [target, residual] = places[y][x];
-                            let mut sum = sums[y] + bias;
-                            if finish.residual_in_registers {
-                                sum = sum + l.load_up_to(residual.add(channel), count);
-                            }
-                            l.store_up_to(
-                                sum.at_least(l.splat(low)).at_most(l.splat(high)),
-                                target.add(channel),
-                                count,
-                            );
-                        }
-                    }
-                },
-            );
+                }
+                for (sum, place) in sums.as_flattened().iter().zip(places.as_flattened()) {
+                    l.store(sum.at_least(bounds[0]).at_most(bounds[1]), place.target.add(channel));
+                }
+            }
             if width > 0 && finish.has_pass() {
                 for y in 0..height {
-                    let block = |which: usize, image: &Image| Block {
-                        start: places[y][0][which].cast(),
+                    let block = |start: *mut L::Element, image: &Image| Block {
+                        start: start.cast(),
                         row_stride: image.pixel_stride() * step as isize,
                         column_stride: 1,
                     };
-                    finish.apply_to_line(inputs, [block(0, image), block(1, &self.residual)], width, channels.clone());
+                    let Place { target, residual } = places[y][0];
+                    finish.apply_to_line(
+                        inputs,
+                        [block(target, image), block(residual, &self.residual)],
+                        width,
+                        channels.clone(),
+                    );
                 }
             }
         }

@@ -103,8 +103,8 @@ pub trait Dot: Copy + Sync {
     -> Self::Sums;
     unsafe fn end(self, sums: Self::Sums, target: *mut i32, stride: usize);
 
-    /// Scales one row of a whole panel, and stores it as bytes.
-    unsafe fn store_bytes<const VECTORS: usize>(
+    /// Scales one row of a whole panel, and stores it as bytes. Small sums have had [`SMALL_SUMS`] added.
+    unsafe fn store_bytes<const VECTORS: usize, const IS_SMALL: bool>(
         self,
         _sums: [Self::Sums; VECTORS],
         _scales: &[f32; MAX_WIDTH],
@@ -132,6 +132,10 @@ pub const MAX_WIDTH: usize = 64;
 pub const MAX_SUMS: usize = (CHUNK_TILES * 6 + 1) * MAX_WIDTH;
 /// Tiles whose sums are finished together, while they are in L1.
 const CHUNK_TILES: usize = 8;
+
+/// The bits of the float 1.5 * 2^23. An integer below 2^22 that is added to them is added to that float too, and a float
+/// that is added to the latter is rounded into its low bits. Both beat a conversion, which has one pipeline in two.
+pub const SMALL_SUMS: i32 = 0x4b40_0000;
 
 /// Where a panel's results go, if scaling them is all that follows their sums.
 #[derive(Clone, Copy)]
@@ -197,20 +201,40 @@ impl<D: Dot> IntegerProduct<'_, D> {
         let mut scales = [0.0; MAX_WIDTH];
         // SAFETY: there is a scale for each column, and no panel has more than `MAX_WIDTH`.
         unsafe { scales.as_mut_ptr().copy_from_nonoverlapping(bytes.scales, D::LANES * D::VECTORS) };
-        macro_rules! heights {
-            ($($rows:literal)+) => {$(
-                if const { D::STORES_BYTES && D::TILES[3] == $rows } {
+        let is_small = self.has_small_sums(&scales);
+        let mut start = *self.start;
+        for start in start[..D::LANES * D::VECTORS].iter_mut().filter(|_| is_small) {
+            *start += SMALL_SUMS;
+        }
+        let product = &IntegerProduct { start: &start, ..*self };
+        let ByteRows { start, stride, levels, .. } = bytes;
+        macro_rules! forms {
+            ($(($rows:literal, $is_small:literal))+) => {$(
+                if const { D::STORES_BYTES && D::TILES[3] == $rows } && is_small == $is_small {
                     // SAFETY: the rows fill a tile, and `tiles` names only those, each of which `bytes` has.
                     dot.enter(#[inline(always)] move || unsafe {
-                        self.tiles::<$rows, 4>(dot, 0, 0..self.rows, self.upcoming, #[inline(always)] |row, sums| {
-                            dot.store_bytes(sums, &scales, bytes.levels, bytes.start.offset(row as isize * bytes.stride));
+                        product.tiles::<$rows, 4>(dot, 0, 0..self.rows, self.upcoming, #[inline(always)] |row, sums| {
+                            dot.store_bytes::<4, $is_small>(sums, &scales, levels, start.offset(row as isize * stride));
                         })
                     });
                 }
             )+};
         }
-        heights!(2 5);
+        forms!((2, false)(2, true)(5, false)(5, true));
         true
+    }
+
+    /// Whether any bytes would give sums below 2^22, and results that fit in a short. Such shallow layers are the ones
+    /// whose time goes to scaling.
+    #[inline(always)]
+    fn has_small_sums(&self, scales: &[f32; MAX_WIDTH]) -> bool {
+        let products = self.depth as f32 * (128.0 * 128.0);
+        let mut is_small = true;
+        for column in 0..D::LANES * D::VECTORS {
+            let reach = (self.start[column] as f32).abs() + products;
+            is_small &= (reach < (1 << 22) as f32) & (reach * scales[column].abs() < f32::from(i16::MAX));
+        }
+        is_small
     }
 
     /// Leaves so many rows, from `first` on, in `sums`, and returns how far it has prefetched.

@@ -4,10 +4,10 @@ use std::arch::aarch64::*;
 use std::arch::asm;
 
 use edge_simd::narrow::{Levels, Narrow};
-use edge_simd::neon::Neon;
+use edge_simd::neon::{Neon, Quadword};
 use edge_simd::{Lanes, neon_loops};
 
-use super::{ByteDot, Dot, MAX_WIDTH};
+use super::{ByteDot, Dot, MAX_WIDTH, SMALL_SUMS};
 
 /// Writes `Dot::store_bytes`, given how `Sums` become one vector.
 macro_rules! stores_bytes {
@@ -15,7 +15,7 @@ macro_rules! stores_bytes {
         const STORES_BYTES: bool = true;
 
         #[inline(always)]
-        unsafe fn store_bytes<const VECTORS: usize>(
+        unsafe fn store_bytes<const VECTORS: usize, const IS_SMALL: bool>(
             self,
             sums: [Self::Sums; VECTORS],
             scales: &[f32; MAX_WIDTH],
@@ -27,12 +27,37 @@ macro_rules! stores_bytes {
             unsafe {
                 for v in 0..VECTORS {
                     let $sums = sums[v];
-                    values[v] = Neon.to_floats($joined) * Neon.load(scales.as_ptr().add(4 * v));
+                    let floats = if IS_SMALL { small_to_floats($joined) } else { Neon.to_floats($joined) };
+                    values[v] = floats * Neon.load(scales.as_ptr().add(4 * v));
                 }
-                Neon.store_bytes(values, levels, target, 4 * VECTORS);
+                if IS_SMALL {
+                    vst1q_u8(target, small_to_bytes(&values, levels));
+                } else {
+                    Neon.store_bytes(values, levels, target, 4 * VECTORS);
+                }
             }
         }
     };
+}
+
+const SMALL_FLOATS: f32 = f32::from_bits(SMALL_SUMS as u32);
+
+#[inline(always)]
+fn small_to_floats(sums: int32x4_t) -> Quadword {
+    // SAFETY: register-only.
+    Quadword(unsafe { vreinterpretq_f32_s32(sums) }) - Neon.splat(SMALL_FLOATS)
+}
+
+/// The bytes that `Narrow::store_bytes` makes of four vectors, if their values fit in a short.
+#[inline(always)]
+fn small_to_bytes(values: &[Quadword], levels: Levels) -> uint8x16_t {
+    // SAFETY: register-only.
+    unsafe {
+        let rounded = |v: usize| vreinterpretq_s16_f32((values[v] + Neon.splat(SMALL_FLOATS)).0);
+        let shorts = |v: usize| vqaddq_s16(vuzp1q_s16(rounded(v), rounded(v + 1)), vdupq_n_s16(levels.zero.into()));
+        let bytes = vqmovun_high_s16(vqmovun_s16(shorts(0)), shorts(2));
+        vminq_u8(vmaxq_u8(bytes, vdupq_n_u8(levels.low)), vdupq_n_u8(levels.high))
+    }
 }
 
 /// ARMv8.0. Each sum is kept in two halves, so the 2 x 4 tile takes 16 registers, weights 8, values 4, and products 2.
