@@ -86,6 +86,36 @@ pub struct StepDetails {
     pub is_counted: bool,
     /// In a chain, the one with the most tiny weights, or else the first.
     pub layer: Option<LayerDetails>,
+    /// Of a convolution that is a step by itself.
+    pub filter: Option<FilterDetails>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct FilterDetails {
+    pub groups: usize,
+    pub group_outputs: usize,
+    /// The share of a dilated window's taps that fall outside the input. Otherwise zero.
+    pub padded_share: f64,
+}
+
+impl FilterDetails {
+    fn of(step: &Step) -> Option<Self> {
+        let ([stage], [input, ..], [output]) = (&step.stages[..], &step.inputs[..], &step.outputs[..]) else {
+            return None;
+        };
+        let (&[_, ref from @ .., _], &[_, ref to @ .., channels]) = (&input.dims[..], &output.dims[..]) else {
+            return None;
+        };
+        let window = &stage.conv.window;
+        let mut inside_share = 1.0;
+        for (axis, (&from, &to)) in from.iter().zip(to).enumerate().filter(|&(axis, _)| window.dilation[axis] > 1) {
+            let inside: usize = (0..to as usize).map(|at| window.taps_within(axis, at, 0..from as isize).len()).sum();
+            inside_share *= inside as f64 / (to as f64 * window.size[axis] as f64).max(1.0);
+        }
+        let groups = stage.conv.groups.max(1);
+        let details = Self { groups, group_outputs: channels as usize / groups, padded_share: 1.0 - inside_share };
+        (!stage.is_matmul).then_some(details)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -112,6 +142,7 @@ pub fn step_details(model: &Model, batch: usize) -> Vec<StepDetails> {
     let describe = |step: &Step| StepDetails {
         input_shape: step.inputs.iter().take(1).flat_map(|input| &input.dims).map(|&size| size as usize).collect(),
         is_counted: step.is_dynamic() || step.sets.is_some(),
+        filter: FilterDetails::of(step),
         layer: step.stages.iter().rev().max_by(|a, b| a.summary.tiny_share.total_cmp(&b.summary.tiny_share)).map(
             |stage| LayerDetails {
                 spatial_axes: stage.spatial_axes,

@@ -6,7 +6,7 @@ use edge_kernels_cpu::conv::cheapest;
 use edge_plan::op::{PoolStep, window_of};
 use edge_plan::{Intermediate, Op, Operand, Plan, Region, Stage, Step};
 use edge_runtime::{Bands, Link, MOST_STAGES};
-use edge_vocabulary::{Convolution, Layout, Packing, Processor};
+use edge_vocabulary::{Convolution, Layout, Processor};
 
 use crate::Probe;
 use crate::lower::shape_of;
@@ -33,7 +33,7 @@ impl Candidate {
                 let conv = Convolution { window: window_of(window).ok()?, ..Convolution::default() };
                 Stage { conv, is_max_pool: true, ..Stage::default() }
             }
-            (_, [stage]) if !stage.is_matmul && stage.conv.packing != Packing::Planar => {
+            (_, [stage]) if !stage.is_matmul => {
                 let shape = shape_of(&stage.conv, input, output).ok()?;
                 let algorithm = cheapest(processor, &shape, &|layout| layout.packing == stage.conv.packing)?;
                 Some(stage.clone()).filter(|_| algorithm.suits_bands)?

@@ -31,8 +31,7 @@ pub(crate) fn evaluate(node: Node, counts: Counts) -> Result<Constant> {
     let graph = Graph { nodes, outputs: vec![(String::new(), value)], counts, ..Graph::default() };
 
     let mut weights = lower::WeightStore::new()?;
-    let options = Options { unoptimised: false, ..Options::default() };
-    let (mut plan, _) = lower::lower(&graph, Target::PORTABLE, &mut weights, &lower::plain, &options)?;
+    let (mut plan, _) = lower::lower(&graph, Target::PORTABLE, &mut weights, &lower::plain, &Options::default())?;
     memory::place(&mut plan, false)?;
     let outputs = vec![Port { dtype, ..Port::default() }];
     let program = Program { outputs, plans: vec![plan], ..Program::default() };

@@ -74,10 +74,11 @@ impl Trial {
                     .insert((number, unprobed), Timed { time: times.min().unwrap_or_default(), shape: shape_of(step) });
             }
             let steps = model.steps(number);
+            let limit = rounding_limit(&steps);
             let values: &[f32] = bytemuck::cast_slice(session.output_so_far(program.outputs.len() - 1)?);
             trial.samples.extend(probes.into_iter().map(|probe| Sample {
                 values: values[probe.elements.clone()].to_vec(),
-                limit: rounding_limit(&steps),
+                limit,
                 nodes: steps[probe.copy - 1].nodes.clone(),
                 probe,
             }));

@@ -12,7 +12,11 @@ use crate::{Op, Plan, Program, Result, Step, ensure};
 /// A name, and whether a plan uses it.
 type Feature = (&'static str, fn(&Plan) -> bool);
 
-const OTHERS: [Feature; 4] = [
+const OTHERS: [Feature; 5] = [
+    ("grouped Winograd", |plan| {
+        let mut layers = plan.steps.iter().flat_map(|step| &step.stages).map(|stage| &stage.conv);
+        layers.any(|conv| conv.groups > 1 && matches!(conv.packing, Packing::Winograd2 | Packing::Winograd4))
+    }),
     ("chains", |plan| plan.steps.iter().any(|step| step.stages.len() > 1)),
     ("kept subnormals", |plan| plan.steps.iter().any(|step| step.keeps_subnormals)),
     ("launch arguments 1", |plan| has_arguments(plan, 1)),

@@ -37,6 +37,22 @@ pub struct WeightLayout {
 pub type Transform = fn(&ConvShape, &[f32], usize, &mut [f32]);
 
 impl WeightLayout {
+    /// Each output channel is a panel of its own.
+    pub const fn rows(packing: Packing) -> Self {
+        Self {
+            packing,
+            panels: |_, shape| Panels {
+                groups: shape.groups,
+                columns: shape.outputs,
+                depth: shape.depth(),
+                width: 1,
+                interleave: 1,
+            },
+            operand: Self::whole_panels,
+            transform: None,
+        }
+    }
+
     /// The usual `operand`.
     pub fn whole_panels(panels: Panels, dtype: DType) -> Layout {
         Layout::dense(dtype, &panels.dims())

@@ -37,11 +37,16 @@ pub fn defined(set: KernelSet, shape: &ConvShape) -> f64 {
     for_one_channel * (planes * shape.inputs) as f64 * shape.outputs as f64 * shape.groups as f64
 }
 
-/// One matrix product for each group, which leaves lanes empty where groups are small.
-pub fn product_by_groups(set: KernelSet, shape: &ConvShape) -> f64 {
+/// What a product's cost is multiplied by, where groups leave lanes empty and runs short.
+pub fn of_groups(set: KernelSet, shape: &ConvShape) -> f64 {
     if shape.groups == 1 {
-        return defined(set, shape);
+        return 1.0;
     }
     let emptiness = shape.outputs.next_multiple_of(set.lanes()) as f64 / shape.outputs as f64;
-    defined(set, shape) * emptiness * (1.0 + CHANNELS_PER_TAP / shape.inputs as f64)
+    emptiness * (1.0 + CHANNELS_PER_TAP / shape.inputs as f64)
+}
+
+/// One matrix product for each group.
+pub fn product_by_groups(set: KernelSet, shape: &ConvShape) -> f64 {
+    defined(set, shape) * of_groups(set, shape)
 }

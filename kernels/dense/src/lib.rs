@@ -21,4 +21,4 @@ pub use direct::DIRECT;
 pub use quantized::{INTEGER_DIRECT, INTEGER_WINOGRAD};
 pub use small_groups::SMALL_GROUPS;
 pub use widening::WIDENING;
-pub use winograd::{WINOGRAD_2, WINOGRAD_4};
+pub use winograd::{STRIDED_WINOGRAD, WINOGRAD_2, WINOGRAD_4};

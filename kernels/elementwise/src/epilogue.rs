@@ -18,6 +18,26 @@ pub fn round<S: Narrow>(s: S, rounding: Rounding, x: S::Vector) -> S::Vector {
     x.round().at_least(s.splat(rounding.low)).at_most(s.splat(rounding.high)) * s.splat(rounding.scale)
 }
 
+/// # Safety
+/// Both blocks hold float32 in adjacent columns, for `extent`.
+#[inline(always)]
+unsafe fn copy<S: Narrow>(s: S, source: Block, target: Block, extent: Extent) {
+    // SAFETY: the caller's contract.
+    s.enter(
+        #[inline(always)]
+        move || unsafe {
+            each_vector(
+                s,
+                [source],
+                target,
+                extent,
+                #[inline(always)]
+                |[x]| x,
+            )
+        },
+    );
+}
+
 /// What a kernel can do before its sums leave the registers.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Registers {
@@ -45,7 +65,7 @@ pub struct Finish {
     add_last: bool,
 }
 
-/// Floats in the stack's buffer for a pass over float16.
+/// Floats in the stack's buffer for a pass over float16, or over a few channels that lie apart.
 const WIDENED: usize = 2048;
 
 impl Finish {
@@ -188,7 +208,11 @@ impl Finish {
         pixels: usize,
         channels: Range<usize>,
     ) {
-        if self.output.dtype == DType::F32 {
+        let is_single = self.output.dtype == DType::F32;
+        // A function costs as much for a few lanes as for all, so those of many pixels are brought together first.
+        let is_thin =
+            self.activation.is_some() && 2 * channels.len() <= S::LANES && target.row_stride != channels.len() as isize;
+        if is_single && !is_thin {
             let extent = Extent { rows: pixels, columns: channels.len() };
             // SAFETY: the caller's contract.
             return unsafe { self.functions(s, inputs, target, residual, extent, channels.start) };
@@ -198,18 +222,29 @@ impl Finish {
         let height = WIDENED / width;
         for rows in (0..pixels.div_ceil(height)).map(|index| piece(index, height, pixels)) {
             for columns in (0..channels.len().div_ceil(width)).map(|index| piece(index, width, channels.len())) {
-                let corner = |block: Block| Block { start: block.at::<u16>(rows.start, columns.start).cast(), ..block };
+                let corner = |block: Block| {
+                    let offset = rows.start as isize * block.row_stride + columns.start as isize;
+                    Block { start: block.start.wrapping_offset(offset * self.output.dtype.size() as isize), ..block }
+                };
                 let target = corner(target);
                 let residual = corner(residual);
                 let values = Block::rows(buffer.as_mut_ptr().cast(), columns.len() as isize);
                 let extent = Extent { rows: rows.len(), columns: columns.len() };
                 debug_assert!(extent.rows * extent.columns <= WIDENED);
                 // SAFETY: `piece` ends the extent within the caller's pixels and channels, and within `height` by
-                // `width`, which fits the buffer. `for_floats` found that the residual is float16 too.
+                // `width`, which fits the buffer. `for_floats` found that the residual has the output's type.
                 unsafe {
-                    convert::widen(s, target, values, extent);
+                    if is_single {
+                        copy(s, target, values, extent)
+                    } else {
+                        convert::widen(s, target, values, extent)
+                    }
                     self.functions(s, inputs, values, residual, extent, channels.start + columns.start);
-                    convert::to_halves(s, values, target, extent, HALF_MAX);
+                    if is_single {
+                        copy(s, values, target, extent)
+                    } else {
+                        convert::to_halves(s, values, target, extent, HALF_MAX)
+                    }
                 }
             }
         }
@@ -268,14 +303,7 @@ impl Finish {
                 }
                 self.functions(s, inputs, values, residual, extent, channels.start);
                 match self.output.dtype {
-                    DType::F32 => each_vector(
-                        s,
-                        [values],
-                        target,
-                        extent,
-                        #[inline(always)]
-                        |[x]| x,
-                    ),
+                    DType::F32 => copy(s, values, target, extent),
                     DType::F16 => convert::to_halves(s, values, target, extent, HALF_MAX),
                     _ => convert::to_bytes(s, values, target, extent, output_scale, Levels::around(output_zero)),
                 }

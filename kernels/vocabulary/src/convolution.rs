@@ -20,7 +20,8 @@ coded_enum! {
         Panels = 0,
         /// `[taps, channels]`, with one group for each channel.
         Depthwise = 1,
-        /// `[points, panels, taps in depth * channels, panel width]`, for tiles of 2x2 outputs and 16 points.
+        /// `[points * groups, panels, taps in depth * channels in a group, panel width]`, for tiles of 2x2 outputs and 16
+        /// points.
         Winograd2 = 2,
         /// Likewise, for 4x4 outputs and 36 points.
         Winograd4 = 3,
@@ -29,17 +30,16 @@ coded_enum! {
         /// `[groups, outputs in a group, taps * pitch, 1]`, for a GPU. The pitch is a group's channels, and zeros after
         /// them where the input's pixels have as much room.
         Rows = 5,
+        /// As `Winograd2`, for a stride of two and 25 points.
+        StridedWinograd = 6,
     }
 }
 
 impl Convolution {
-    /// Whether the output may be the residual itself: every kernel then reads each element before it writes there.
+    /// Whether the output may be the residual itself: each kernel but the depthwise reads an element before it
+    /// writes there.
     pub fn may_overwrite_residual(&self) -> bool {
-        let reads_first = match self.packing {
-            Packing::Panels | Packing::Winograd2 | Packing::Winograd4 | Packing::Planar | Packing::Rows => true,
-            Packing::Depthwise => false,
-        };
-        reads_first && !self.epilogue.residual_last
+        self.packing != Packing::Depthwise && !self.epilogue.residual_last
     }
 }
 

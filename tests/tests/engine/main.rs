@@ -71,7 +71,7 @@ fn gpu_twins(kernel: &str) -> &'static [&'static str] {
     match kernel {
         "packed-gemm" | "batched-gemm" | "dot-products" | "small-groups" | "planar-conv" => &["cuda-gemm"],
         "widening-gemm" => &["cuda-half2", "cuda-tensor"],
-        "winograd-2x2" | "winograd-4x4" => &["cuda-gemm", "cuda-half2", "cuda-tensor"],
+        "winograd-2x2" | "winograd-4x4" | "winograd-strided" => &["cuda-gemm", "cuda-half2", "cuda-tensor"],
         "int8-plain" => &["cuda-int8", "cuda-dp4a", "cuda-tensor"],
         "depthwise" | "int8-depthwise" => &["cuda-depthwise"],
         "max-pool" | "average-pool" | "planar-pool" => &["cuda-pool"],

@@ -235,6 +235,41 @@ fn transposed_convolutions_match_plain_loops() {
 }
 
 #[test]
+fn a_transposed_head_with_few_channels_reads_its_input_once() {
+    for case in cases(24) {
+        let random = &mut Rng::with_seed(case);
+        let patch: Vec<_> = (0..random.usize(1..4)).map(|_| random.usize(2..4)).collect();
+        let sides: Vec<_> = patch.iter().map(|_| random.usize(1..6)).collect();
+        let inputs = pick(random, &[24, 40]);
+        let outputs = random.usize(1..5);
+        let x = Tensor::random(random, &[&[2, inputs], &sides[..]].concat(), 1.0);
+        let weights = Tensor::random(random, &[&[inputs, outputs], &patch[..]].concat(), 0.3);
+        let per_channel = [vec![1, outputs], vec![1; patch.len()]].concat();
+        let [scales, bias, slopes] = [(); 3].map(|()| Tensor::random(random, &per_channel, 1.0));
+        let grown = sides.iter().zip(&patch).map(|(side, patch)| side * patch);
+        let expected = Tensor::from_fn(&[2, outputs].into_iter().chain(grown).collect::<Vec<_>>(), |at| {
+            let (pixel, tap): (Vec<_>, Vec<_>) =
+                at[2..].iter().zip(&patch).map(|(at, side)| (at / side, at % side)).unzip();
+            let product = |input| {
+                x.at(&[&[at[0], input], &pixel[..]].concat()) * weights.at(&[&[input, at[1]], &tap[..]].concat())
+            };
+            let sum = (0..inputs).map(product).sum::<f64>() * scales.at(at) + bias.at(at);
+            (sum.max(0.0) + sum.min(0.0) * slopes.at(at)).tanh()
+        });
+
+        let (mut w, x, name) = in_either_layout(random, &x);
+        let mut y = node!(w, "ConvTranspose", [name, weights.store(&mut w)], strides = Ints(&signed(&patch)));
+        for (kind, constant) in [("Mul", &scales), ("Add", &bias), ("PRelu", &slopes)] {
+            y = node!(w, kind, [y, constant.store(&mut w)]);
+        }
+        let y = node!(w, "Tanh", [y]);
+        let file = finish(w, &[&y]);
+        check(&file, &[&x], &expected, 1e-5, case);
+        assert_eq!(open(&file).unwrap().steps().iter().filter(|step| step.multiply_adds > 0).count(), 1);
+    }
+}
+
+#[test]
 fn pools_match_plain_loops_with_uneven_pads_and_ceil_mode() {
     let mut kernels = BTreeSet::new();
     for case in cases(100) {

@@ -65,6 +65,9 @@ fn compare_layers(arguments: &Check, device: Device) -> Result<Vec<Compared>> {
     for precision in [Precision::Fp32, Precision::Fp16] {
         if arguments.common.precision.is_none_or(|own| own == precision) {
             models.push((layers::float_layers(), precision));
+            if device == Device::Cpu {
+                models.push((layers::large_layers(), precision));
+            }
         }
     }
     for (file, precision) in models {

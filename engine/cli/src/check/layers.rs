@@ -29,7 +29,7 @@ const SQUARE: Layer = Layer {
 };
 const POINT: Layer = Layer { name: "1x1", inputs: 64, outputs: 128, size: &[20, 20], window: 1, ..SQUARE };
 
-const LAYERS: [Layer; 14] = [
+const LAYERS: [Layer; 15] = [
     SQUARE,
     Layer { name: "narrow 3x3", size: &[2, 96], ..SQUARE },
     Layer { has_residual: true, ..POINT },
@@ -42,6 +42,7 @@ const LAYERS: [Layer; 14] = [
     Layer { name: "groups of three", inputs: 24, outputs: 24, size: &[10, 10], groups: 8, ..SQUARE },
     Layer { name: "groups of four", size: &[10, 10], groups: 8, ..SQUARE },
     Layer { name: "depthwise", size: &[15, 15], groups: 32, ..SQUARE },
+    Layer { name: "strided depthwise", size: &[21, 21], stride: 2, groups: 32, ..SQUARE },
     Layer { name: "3D", inputs: 16, outputs: 16, size: &[5, 6, 7], ..SQUARE },
     Layer { name: "planes", inputs: 1, outputs: 2, size: &[24, 40], ..SQUARE },
 ];
@@ -143,6 +144,31 @@ pub fn float_layers() -> Vec<u8> {
     let attended = graph.node("MatMul", &[&shares, &values], []);
     let projection = graph.weights(&[32, 24], 0.3);
     graph.last("MatMul", &[&attended, &projection], []);
+    graph.finish()
+}
+
+/// What a CPU takes up only for layers that are too large to give a GPU's check too: a chain, whose tensors outgrow any
+/// core's L2, and Winograd with a stride and with groups.
+pub fn large_layers() -> Vec<u8> {
+    const WIDE: Layer = Layer { name: "chain", inputs: 8, outputs: 64, size: &[128, 128], ..POINT };
+    let networks: [&[Layer]; 3] = [
+        &[
+            WIDE,
+            Layer { inputs: 64, window: 3, stride: 2, groups: 64, ..WIDE },
+            Layer { inputs: 64, outputs: 16, ..WIDE },
+        ],
+        &[Layer { name: "strided", inputs: 96, outputs: 96, size: &[35, 35], stride: 2, ..SQUARE }],
+        &[Layer { name: "groups of 16", inputs: 64, outputs: 64, groups: 4, ..SQUARE }],
+    ];
+    let mut graph = Graph::new();
+    for layers in networks {
+        let mut x = graph.input(&layers[0].shape(layers[0].inputs));
+        for &layer in layers {
+            let weights = graph.weights(&layer.filter(), layer.bound());
+            x = graph.conv(layer, &[&x, &weights]);
+        }
+        graph.writer.output(&x);
+    }
     graph.finish()
 }
 

@@ -94,6 +94,7 @@ pub fn measure(path: &Path, common: &Common) -> Result<Profile> {
             limit: if step.is_counted { "data" } else { "" },
             tiny_weights: step.layer.map_or(0.0, |layer| layer.tiny_share),
             weight_magnitude: step.layer.map(|layer| layer.magnitude),
+            filter: step.filter,
             spans: spans.iter().map(|span| [span.start, span.end].map(|time| time.as_secs_f64() * 1e6)).collect(),
             nodes: info.nodes,
             kind: info.kind,

@@ -13,7 +13,7 @@ mod trials;
 use std::io::{self, Write};
 
 use anyhow::Result;
-use edge_engine::tooling::{Health, replace_file};
+use edge_engine::tooling::{FilterDetails, Health, replace_file};
 use serde::Serialize;
 
 use crate::arguments;
@@ -70,6 +70,8 @@ struct Step {
     tiny_weights: f32,
     /// A typical weight's size.
     weight_magnitude: Option<f32>,
+    #[serde(skip)]
+    filter: Option<FilterDetails>,
     /// When each thread worked on it in the last run, in microseconds.
     #[serde(skip)]
     spans: Vec<[f64; 2]>,

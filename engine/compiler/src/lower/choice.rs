@@ -2,7 +2,7 @@
 
 use edge_boards::Target;
 use edge_kernels_cpu::conv::{ConvShape, WeightLayout, cheapest};
-use edge_vocabulary::{Packing, Panels};
+use edge_vocabulary::Packing;
 
 /// The shape's batch is one, so that the plans of all batches choose alike and share weights.
 pub type Choice<'a> = &'a dyn Fn(Target, &ConvShape) -> Option<&'static WeightLayout>;
@@ -19,18 +19,7 @@ pub fn plain(target: Target, shape: &ConvShape) -> Option<&'static WeightLayout>
 
 /// A GPU reads depthwise weights as the CPU does, and each output channel of any others as one row.
 pub(super) fn for_gpu(target: Target, shape: &ConvShape) -> &'static WeightLayout {
-    static ROWS: WeightLayout = WeightLayout {
-        packing: Packing::Rows,
-        panels: |_, shape| Panels {
-            groups: shape.groups,
-            columns: shape.outputs,
-            depth: shape.depth(),
-            width: 1,
-            interleave: 1,
-        },
-        operand: WeightLayout::whole_panels,
-        transform: None,
-    };
+    static ROWS: WeightLayout = WeightLayout::rows(Packing::Rows);
     let depthwise = cheapest(target.processor, shape, &|layout| layout.packing == Packing::Depthwise);
     depthwise.map_or(&ROWS, |algorithm| algorithm.weights)
 }

@@ -7,6 +7,7 @@ use edge_vocabulary::{Convolution, DType, Epilogue, Function, Packing, Quantizat
 
 use super::choice::for_gpu;
 use super::packing::Packer;
+use super::patches::as_pointwise;
 use super::phases::phases;
 use super::{Lowering, Rearrangement, View};
 use crate::graph::{Conv, Form, Node, Span};
@@ -22,6 +23,9 @@ pub(super) struct PackedLayer {
 
 impl Lowering<'_> {
     pub(super) fn conv(&mut self, conv: &Conv, node: &Node, is_planar: bool, home: &View) -> Result<()> {
+        if let Some(pointwise) = as_pointwise(conv, node).filter(|_| !is_planar && self.target.cuda.is_none()) {
+            return self.patches(conv, &pointwise, node, home);
+        }
         let rank = node.shape.len();
         let axis = conv.channel_axis(rank);
         let as_image =

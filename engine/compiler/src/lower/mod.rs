@@ -12,6 +12,7 @@ mod integer;
 mod orders;
 mod packing;
 mod padding;
+mod patches;
 mod phases;
 mod planar;
 mod probes;

@@ -40,17 +40,22 @@ impl Phase {
         phase.spans[index + 2] = Span { start: Size::of(first), step: stride };
         phase.shape[index + 2] = Size::of(outputs);
 
-        let layout = &self.filter.weights.layout;
-        let mut kept = layout.shape.clone();
-        kept[index + 3] = taps.len().max(1).into();
         phase.is_blank |= taps.is_empty();
+        phase.keep(index + 3, taps.first().copied().unwrap_or(0), step, taps.len().max(1));
         // One channel of that padding gives the same zeros as all of them.
         if taps.is_empty() && self.filter.groups() == 1 {
-            kept[2] = Size::ONE;
+            phase.keep(2, 0, 1, 1);
         }
-        let spans = Span::along(kept.len(), index + 3, Size::of(taps.first().copied().unwrap_or(0)), step);
-        phase.filter.weights = self.filter.weights.with_layout(layout.slice(&spans, &kept));
         phase
+    }
+
+    /// Slices one axis of the weights.
+    fn keep(&mut self, axis: usize, first: i64, step: i64, count: usize) {
+        let layout = &self.filter.weights.layout;
+        let mut kept = layout.shape.clone();
+        kept[axis] = count.into();
+        let spans = Span::along(kept.len(), axis, Size::of(first), step);
+        self.filter.weights = self.filter.weights.with_layout(layout.slice(&spans, &kept));
     }
 
     /// Keeps, on one axis, the taps that meet some of the `inputs`.
@@ -65,12 +70,7 @@ impl Phase {
         };
         let dilation = if taps.len() > 1 { axis.dilation } else { 1 };
         self.window[index] = Axis { size: taps.len() as u32, dilation, pad_before: -start(first) as i32, ..axis };
-
-        let layout = &self.filter.weights.layout;
-        let mut kept = layout.shape.clone();
-        kept[index + 3] = taps.len().into();
-        let spans = Span::along(kept.len(), index + 3, Size::of(first), 1);
-        self.filter.weights = self.filter.weights.with_layout(layout.slice(&spans, &kept));
+        self.keep(index + 3, first, 1, taps.len());
     }
 }
 

@@ -33,9 +33,7 @@ pub(super) fn build(
     let input = || exactly(inputs).map(|[input]| input);
     match &step.op {
         Op::Conv => {
-            let (Some(algorithm), [stage]) = (algorithm, &step.stages[..]) else {
-                return Err("a chain has counted sizes");
-            };
+            let (algorithm, stage) = algorithm.zip(step.stages.first()).ok_or("a convolution has no stage")?;
             algorithm.build(cpu, &stage.conv, inputs, output, to)?;
         }
         Op::Lookup => to.send(Lookup::new(cpu, exactly(inputs)?, output)?),

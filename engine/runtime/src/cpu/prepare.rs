@@ -4,7 +4,7 @@ use edge_kernels_cpu::conv::{Algorithm, ConvShape, cheapest};
 use edge_kernels_cpu::{Cpu, Delivery, Kernel};
 use edge_kernels_cuda::Arguments;
 use edge_plan::{Intermediate, Plan, Stage, Step};
-use edge_vocabulary::{Refusal, require, slot};
+use edge_vocabulary::{Layout, Refusal, require, slot};
 
 use super::Repacked;
 use super::chain::{self, Chain};
@@ -32,6 +32,25 @@ pub(super) struct ChosenConv {
     pub repacked: Option<Located>,
 }
 
+/// A step's operands, at their largest.
+struct AtCapacity {
+    layouts: Vec<Layout>,
+    inputs: Vec<Place>,
+    output: Located,
+}
+
+impl AtCapacity {
+    fn locate(plan: &Plan, step: &Step, own_weights: Option<&Located>) -> Result<Self, Refusal> {
+        let mut layouts = Vec::new();
+        let mut inputs = Vec::new();
+        let output = locate_all(plan, step, own_weights, None, &mut |input| {
+            layouts.push(input.layout);
+            inputs.push(input.place);
+        })?;
+        Ok(Self { layouts, inputs, output })
+    }
+}
+
 impl Prepared {
     /// `step` is one of the plan's, which is verified.
     pub fn new(cpu: Cpu, plan: &Plan, step: &Step, repacked: &mut Repacked) -> Result<Self, Refusal> {
@@ -46,13 +65,8 @@ impl Prepared {
             return prepare_chain(cpu, plan, step, repacked);
         }
         let conv = choose_conv(cpu, plan, step, repacked)?;
-        let mut layouts = Vec::new();
-        let mut inputs = Vec::new();
         let own_weights = conv.as_ref().and_then(|conv| conv.repacked.as_ref());
-        let output = locate_all(plan, step, own_weights, None, &mut |input| {
-            layouts.push(input.layout);
-            inputs.push(input.place);
-        })?;
+        let AtCapacity { layouts, inputs, output } = AtCapacity::locate(plan, step, own_weights)?;
         let WithCounts::Scratch(least_bytes) = with_counts(&step.op, &layouts) else {
             return Ok(Self::Varying { name: "control", scratch_bytes: 0, conv: None });
         };
@@ -117,12 +131,7 @@ impl ChosenConv {
 
 fn prepare_chain(cpu: Cpu, plan: &Plan, step: &Step, repacked: &mut Repacked) -> Result<Prepared, Refusal> {
     require!(!step.is_dynamic() && step.inputs.len() == 2, "a chain has counted sizes, or not two inputs");
-    let mut layouts = Vec::new();
-    let mut inputs = Vec::new();
-    let output = locate_all(plan, step, None, None, &mut |input| {
-        layouts.push(input.layout);
-        inputs.push(input.place);
-    })?;
+    let AtCapacity { mut layouts, mut inputs, output } = AtCapacity::locate(plan, step, None)?;
     let (residual, layouts) = layouts.split_last_mut().ok_or("a chain has no inputs")?;
     let (input, mut weights) = layouts.split_first_mut().ok_or("a chain has no inputs")?;
     let mut stages = Vec::<chain::Stage>::new();

@@ -18,6 +18,7 @@ pub static ALGORITHMS: &[&Algorithm] = &[
     &sliding::PLANAR,
     &dense::WINOGRAD_2,
     &dense::WINOGRAD_4,
+    &dense::STRIDED_WINOGRAD,
     &dense::INTEGER_DIRECT,
     &sliding::INTEGER_DEPTHWISE,
     &dense::INTEGER_WINOGRAD,

@@ -85,6 +85,7 @@ fn channels() -> impl Strategy<Value = (usize, usize, usize)> {
         (1..4usize, select(vec![4, 8])).prop_map(|(fours, size)| (4 * fours, size, size)),
         (select(vec![16, 21, 32, 40]), select(vec![1, 2, 16, 19, 67]))
             .prop_map(|(inputs, outputs)| (1, inputs, outputs)),
+        (2..4usize, select(vec![16, 21]), select(vec![16, 19, 32])),
     ]
 }
 

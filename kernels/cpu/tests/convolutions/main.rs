@@ -163,6 +163,8 @@ fn a_layer_gets_the_algorithm_that_was_made_for_it() {
         is_counted: false,
         has_small_sums: true,
     };
+    let halving =
+        |shape: ConvShape| ConvShape { window: edge_vocabulary::Window { stride: [1, 2, 2], ..shape.window }, ..shape };
     let choices = [
         (layer(DType::F32, 1, 8, 56), "direct"),
         (layer(DType::F16, 1, 8, 56), "widening"),
@@ -170,6 +172,9 @@ fn a_layer_gets_the_algorithm_that_was_made_for_it() {
         (layer(DType::F32, 32, 1, 28), "depthwise"),
         (layer(DType::F32, 1, 64, 56), "Winograd 4x4"),
         (layer(DType::F32, 1, 512, 7), "Winograd 2x2"),
+        (layer(DType::F32, 10, 16, 28), "Winograd 4x4"),
+        (halving(layer(DType::F32, 1, 128, 28)), "strided Winograd"),
+        (halving(layer(DType::F32, 1, 512, 7)), "direct"),
         (ConvShape { is_counted: true, ..layer(DType::F32, 1, 64, 56) }, "direct"),
         (layer(DType::I8, 1, 64, 56), "integer Winograd"),
         (layer(DType::I8, 1, 64, 2), "integer direct"),

@@ -64,7 +64,7 @@ fn supports(set: KernelSet, shape: &ConvShape) -> bool {
         && shape.groups == 1
         && shape.inputs >= MIN_CHANNELS
         && shape.inputs.is_multiple_of(DEPTH_STEP)
-        && Tiles::suit(&shape.window)
+        && Tiles::suit(&shape.window, 1)
         && shape.window.dilation[1..] == [1, 1]
 }
 
@@ -251,7 +251,7 @@ impl IntegerWinograd {
         let lanes = 2 * D::LANES;
         let points = scratch.inputs;
         for plane in 0..window.size[0] {
-            let sources = self.tiles.sources::<_, SIDE>(input, corner, plane, scratch.outside);
+            let sources = self.tiles.sources(POINTS, input, corner, plane, scratch.outside);
             // The last vector overlaps the one before it.
             for channel in (0..image.channels).step_by(lanes).map(|channel| channel.min(image.channels - lanes)) {
                 // SAFETY: each source has all the channels, and each row the whole depth.

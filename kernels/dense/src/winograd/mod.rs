@@ -1,10 +1,11 @@
-//! Convolution with a 3x3 window and stride one in height and width, in 2.25 or 4 times fewer multiplications.
+//! Convolution with a 3x3 window in height and width, in 2.25 or 4 times fewer multiplications, or in 1.44 times
+//! fewer with a stride of two.
 //!
 //! A block of tiles is transformed into *points*, each a matrix of tiles by channels in a shelf of the scratch. Each
 //! point is multiplied by its own weights, into the shelf that the one before it has just left, so the block stays in
 //! cache. The products are then transformed back. Taps in depth are summed directly, as further channels.
 //!
-//! The last point on an axis adds only to the last output, so a tile that the edge cuts short skips it.
+//! A tile that the edge cuts short skips the points that add only to its last output.
 
 mod entries;
 mod outputs;
@@ -28,16 +29,19 @@ use edge_vocabulary::{Panels, Processor, Refusal, slot};
 
 use self::outputs::{Place, outputs, store_partial};
 use self::tiles::{Corner, Task, Tiles, across};
-use self::transforms::{MAX_SIDE, forward};
+use self::transforms::{Form, MAX_SIDE, forward};
 use super::blocks::has_padding;
 
-pub use self::entries::{WINOGRAD_2, WINOGRAD_4};
+pub use self::entries::{STRIDED_WINOGRAD, WINOGRAD_2, WINOGRAD_4};
 
 /// A residual that is added first may be the output itself.
 struct Winograd {
     cpu: Cpu,
+    form: Form,
     tiles: Tiles,
     panels: Panels,
+    /// The layer's. The panels have so many for each point.
+    groups: usize,
     scratch: Scratch,
     finish: Finish,
     residual: Image,
@@ -83,8 +87,8 @@ struct Scratch {
 }
 
 impl Scratch {
-    fn new(Processor { kernels, caches, .. }: Processor, shape: &ConvShape, side: usize) -> Self {
-        let panels = entries::panels(kernels, shape, side);
+    fn new(Processor { kernels, caches, .. }: Processor, shape: &ConvShape, form: Form) -> Self {
+        let panels = entries::panels(kernels, shape, form);
         let widens = kernels.widens(shape.dtype);
         let point_bytes = if widens { size_of::<f32>() } else { shape.dtype.size() };
         // Weights that do not stay in L2 are streamed once for each block, which must be long enough to hide that.
@@ -92,13 +96,13 @@ impl Scratch {
         let weights_stay = panels.values() * shape.dtype.size() <= caches.l2 * 5 / 8;
         let block_tiles = if weights_stay { caches.l2 / 4 / tile_bytes } else { MAX_BLOCK_TILES };
         let block_tiles = block_tiles.clamp(MIN_BLOCK_TILES, MAX_BLOCK_TILES);
-        let tiles = block_tiles.min(Tiles::count_for(shape, side));
-        let (row, stride) = shelf_size(panels.depth.max(panels.columns), tiles, point_bytes);
+        let tiles = block_tiles.min(Tiles::count_for(shape, form.outputs()));
+        let (row, stride) = shelf_size(shape.groups * panels.depth.max(panels.columns), tiles, point_bytes);
         let mut layout = ScratchLayout::default();
         Self {
             block_tiles,
             slice: layout.take(if widens { SLICE_VALUES } else { 0 }),
-            shelves: layout.take((panels.groups + 1) * stride * point_bytes),
+            shelves: layout.take((form.side().pow(2) + 1) * stride * point_bytes),
             outside: layout.take(row * shape.dtype.size()),
             spare: layout.take(row * shape.dtype.size()),
             bytes: layout.bytes(),
@@ -113,34 +117,48 @@ fn shelf_size(channels: usize, tiles: usize, point_bytes: usize) -> (usize, usiz
 }
 
 impl Winograd {
-    fn new(call: &ConvCall, side: usize) -> Result<Self, Refusal> {
+    fn new(call: &ConvCall, form: Form) -> Result<Self, Refusal> {
         let &ConvCall { cpu, conv, inputs, output, .. } = call;
         let geometry = call.geometry()?;
         geometry.float_type()?;
         let residual = &inputs[slot::RESIDUAL];
         Ok(Self {
             cpu,
-            tiles: Tiles::new(geometry, side),
-            panels: entries::panels(cpu.set(), &call.shape, side),
-            scratch: Scratch::new(cpu.processor(), &call.shape, side),
+            form,
+            tiles: Tiles::new(geometry, form.outputs()),
+            panels: entries::panels(cpu.set(), &call.shape, form),
+            groups: conv.groups,
+            scratch: Scratch::new(cpu.processor(), &call.shape, form),
             finish: Finish::for_floats(cpu, conv.epilogue, inputs, output, Registers::AddAndClamp)?,
             residual: Image::new(if residual.is_empty() { output } else { residual })?,
             has_padding: has_padding(inputs)?,
         })
     }
 
+    /// Of a panel. A task's are numbered through the groups of one point.
+    fn first_channel(&self, panel: usize) -> usize {
+        let per_group = self.panels.per_group();
+        panel / per_group * self.panels.columns + panel % per_group * self.panels.width
+    }
+
     /// # Safety
     /// As for `Kernel::run`, and no other task has these tiles and panels.
     #[inline(always)]
-    unsafe fn compute<L: Floats, const TILE: usize>(&self, l: L, inputs: &[Address], output: Address, task: &Task) {
+    unsafe fn compute<L: Floats, const TILE: usize, const STRIDE: usize>(
+        &self,
+        l: L,
+        inputs: &[Address],
+        output: Address,
+        task: &Task,
+    ) {
         let &Task { ref tiles, ref panels, scratch, .. } = task;
-        let Panels { groups, columns, width, .. } = self.panels;
-        let own = panels.start * width..columns.min(panels.end * width);
+        let points = self.form.side().pow(2);
+        let own = self.first_channel(panels.start)..self.first_channel(panels.end);
         let channels = self.tiles.geometry.input.channels;
         let point_bytes = size_of::<Point<L>>();
         let longest_block = self.scratch.block_tiles.min(tiles.len());
-        let (row, stride) = shelf_size(self.panels.depth.max(own.len()), longest_block, point_bytes);
-        let start = self.scratch.shelves.within(scratch).run(0, (groups + 1) * stride * point_bytes).cast::<Point<L>>();
+        let (row, stride) = shelf_size((self.groups * self.panels.depth).max(own.len()), longest_block, point_bytes);
+        let start = self.scratch.shelves.within(scratch).run(0, (points + 1) * stride * point_bytes).cast::<Point<L>>();
         let row_bytes = row * size_of::<L::Element>();
         let outside = self.scratch.outside.within(scratch).run(0, row_bytes).cast::<L::Element>();
         let spare = self.scratch.spare.within(scratch).run(0, row_bytes).cast();
@@ -161,7 +179,7 @@ impl Winograd {
                     || {
                         for (index, tile) in block.clone().enumerate() {
                             let corner = self.tiles.corner(tile);
-                            self.scatter::<L, TILE>(l, inputs[slot::INPUT], corner, &shelves, index);
+                            self.scatter::<L, TILE, STRIDE>(l, inputs[slot::INPUT], corner, &shelves, index);
                             let [is_short, is_narrow] = self.tiles.inside::<TILE>(corner).map(|size| size < TILE);
                             for (rows, skips) in
                                 rows.iter_mut().zip([false, is_narrow, is_short, is_short || is_narrow])
@@ -179,7 +197,7 @@ impl Winograd {
                     || {
                         for (index, tile) in block.enumerate() {
                             let tile = Shelved { corner: self.tiles.corner(tile), index };
-                            self.gather::<L, TILE>(l, inputs, output, tile, &shelves, own.clone());
+                            self.gather::<L, TILE, STRIDE>(l, inputs, output, tile, &shelves, own.clone());
                         }
                     },
                 );
@@ -192,7 +210,7 @@ impl Winograd {
     /// # Safety
     /// As for `compute`.
     #[inline(always)]
-    unsafe fn scatter<L: Floats, const TILE: usize>(
+    unsafe fn scatter<L: Floats, const TILE: usize, const STRIDE: usize>(
         &self,
         l: L,
         input: Address,
@@ -201,10 +219,11 @@ impl Winograd {
         index: usize,
     ) {
         let geometry = &self.tiles.geometry;
-        let side = TILE + 2;
+        let form = const { Form::of(TILE, STRIDE) };
+        let side = form.side();
         let channels = self.tiles.geometry.input.channels;
         for plane in 0..geometry.window.size[0] {
-            let sources = self.tiles.sources::<_, TILE>(input, corner, plane, shelves.outside);
+            let sources = self.tiles.sources(side, input, corner, plane, shelves.outside);
             // The last vector overlaps the one before it.
             for channel in (0..channels).step_by(L::LANES).map(|channel| channel.min(channels - L::LANES)) {
                 // SAFETY: `supports` gives each source at least a vector of `channels`. `index` is within the block, so
@@ -215,11 +234,11 @@ impl Winograd {
                         for y in 0..side {
                             columns[x][y] = l.load(sources[y][x].add(channel));
                         }
-                        columns[x] = forward::<L, TILE>(l, columns[x]);
+                        columns[x] = forward(l, form, columns[x]);
                     }
                     let mut target = shelves.start.add(index * shelves.row + plane * channels + channel);
                     for y in 0..side {
-                        let points = forward::<L, TILE>(l, across(&columns, y));
+                        let points = forward(l, form, across(&columns, y));
                         for x in 0..side {
                             target = target.add(shelves.stride);
                             l.tiling().store(points[x], target);
@@ -230,25 +249,48 @@ impl Winograd {
         }
     }
 
+    /// In a function that all forms share.
+    ///
     /// # Safety
     /// As for `compute`.
     #[inline(always)]
     unsafe fn multiply<L: Floats>(&self, l: L, weights: Address, rows: &Rows<L>, task: &Task, stride: usize) {
+        // SAFETY: the caller's contract.
+        l.enter(
+            #[inline(always)]
+            || unsafe { self.multiply_points(l, weights, rows, task, stride) },
+        );
+    }
+
+    /// # Safety
+    /// As for `compute`.
+    #[inline(always)]
+    unsafe fn multiply_points<L: Floats>(&self, l: L, weights: Address, rows: &Rows<L>, task: &Task, stride: usize) {
         let panels = &task.panels;
         let slice = self.scratch.slice.within(task.scratch);
-        let Panels { groups, columns, depth, width, .. } = self.panels;
-        let per_point = self.panels.per_group();
+        let Panels { columns, depth, width, .. } = self.panels;
+        let per_group = self.panels.per_group();
+        let per_point = self.groups * per_group;
+        let first_group = panels.start / per_group;
+        let first_channel = self.first_channel(panels.start);
         let slice_depth = depth.div_ceil(depth.div_ceil(SLICE_VALUES / width)).next_multiple_of(4);
         let at = |point: usize, panel: usize, k: usize| {
             weights.at::<L::Element>((((point * per_point + panel) * depth + k) * width) as isize)
         };
-        for (point, panel) in (0..groups).flat_map(|point| panels.clone().map(move |panel| (point, panel))) {
-            let points_across = self.tiles.side + 2;
-            let rows =
-                &rows[usize::from((point + 1) % points_across == 0) + 2 * usize::from(point + points_across >= groups)];
+        let side = self.form.side();
+        let slices = depth.div_ceil(slice_depth);
+        for point in 0..side * side {
+            let is_last = |index: usize| usize::from(index + self.form.stride() >= side);
+            let rows = &rows[is_last(point % side) + 2 * is_last(point / side)];
             let table = rows.as_ptr();
             let rows = rows.len();
-            for part in (0..depth.div_ceil(slice_depth)).map(|slice| piece(slice, slice_depth, depth)) {
+            let next_point = (point + 1) % (side * side);
+            let mut group = first_group;
+            for (panel, index) in panels.clone().flat_map(|panel| (0..slices).map(move |index| (panel, index))) {
+                let part = piece(index, slice_depth, depth);
+                group += usize::from(panel == (group + 1) * per_group);
+                let column = (panel - group * per_group) * width;
+                let own_columns = width.min(columns - column);
                 let mut weights = at(point, panel, part.start).cast::<Point<L>>();
                 if L::WIDENS {
                     let widened = slice.run(0, part.len() * width).cast();
@@ -262,23 +304,24 @@ impl Winograd {
                     rows,
                     sources: table.cast(),
                     table_stride: 0,
-                    source_offset: (point + 1) * stride + part.start,
+                    source_offset: (point + 1) * stride + group * depth + part.start,
                     runs: 1,
                     run_length: part.len(),
                     weights,
                     upcoming: if part.end < depth || panel + 1 < panels.end {
                         at(point, panel, part.end).cast()
                     } else {
-                        at((point + 1) % groups, panels.start, 0).cast()
+                        at(next_point, panels.start, 0).cast()
                     },
-                    columns: width.min(columns - panel * width).next_multiple_of(L::LANES),
+                    // Whole vectors would reach into the next group.
+                    columns: if self.groups == 1 { own_columns.next_multiple_of(L::LANES) } else { own_columns },
                     bias: null(),
                     addends: if part.start == 0 { null() } else { table.cast() },
                     targets: table,
-                    target_offset: point * stride + (panel - panels.start) * width,
+                    target_offset: point * stride + group * columns + column - first_channel,
                     clamp: None,
                 };
-                // SAFETY: rows of a shelf are whole vectors long, and hold both the depth and this task's columns.
+                // SAFETY: rows of a shelf are whole vectors long, and hold both the depth of all groups and this task's columns.
                 unsafe { product.run(l.tiling()) };
             }
         }
@@ -289,7 +332,7 @@ impl Winograd {
     /// # Safety
     /// As for `compute`.
     #[inline(always)]
-    unsafe fn gather<L: Floats, const TILE: usize>(
+    unsafe fn gather<L: Floats, const TILE: usize, const STRIDE: usize>(
         &self,
         l: L,
         inputs: &[Address],
@@ -331,7 +374,8 @@ impl Winograd {
                     #[inline(always)]
                     |bias| l.load_up_to(bias.add(channel), count),
                 );
-                let mut sums = outputs::<L, TILE>(l, first_point.add(channel), stride, bias);
+                let mut sums =
+                    outputs::<L, TILE>(l, const { Form::of(TILE, STRIDE) }, first_point.add(channel), stride, bias);
                 if count < L::LANES {
                     let partial = sums;
                     store_partial(
@@ -375,7 +419,11 @@ impl Winograd {
 
 impl Kernel for Winograd {
     fn name(&self) -> &'static str {
-        if self.tiles.side == 2 { "winograd-2x2" } else { "winograd-4x4" }
+        match self.form {
+            Form::Two => "winograd-2x2",
+            Form::Four => "winograd-4x4",
+            Form::Strided => "winograd-strided",
+        }
     }
 
     fn scratch_bytes(&self) -> usize {
@@ -383,12 +431,13 @@ impl Kernel for Winograd {
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
-        self.tiles.each(workers, self.scratch.block_tiles, self.panels.per_group(), &|task| {
+        self.tiles.each(workers, self.scratch.block_tiles, self.groups * self.panels.per_group(), &|task| {
             // SAFETY: tasks have separate tiles or separate panels.
             with_floats!(self.cpu, self.tiles.geometry.input.dtype, l => unsafe {
-                match self.tiles.side {
-                    2 => self.compute::<_, 2>(l, inputs, output, &task),
-                    _ => self.compute::<_, 4>(l, inputs, output, &task),
+                match self.form {
+                    Form::Two => self.compute::<_, 2, 1>(l, inputs, output, &task),
+                    Form::Four => self.compute::<_, 4, 1>(l, inputs, output, &task),
+                    Form::Strided => self.compute::<_, 2, 2>(l, inputs, output, &task),
                 }
             });
         });

@@ -6,7 +6,7 @@ use edge_simd::{Arithmetic, Floats, Lanes};
 
 use super::Point;
 use super::tiles::across;
-use super::transforms::{MAX_SIDE, backward};
+use super::transforms::{Form, MAX_SIDE, backward};
 
 /// One pixel of a tile.
 #[derive(Clone, Copy)]
@@ -22,23 +22,24 @@ pub(super) struct Place<E> {
 #[inline(always)]
 pub(super) unsafe fn outputs<L: Floats, const TILE: usize>(
     l: L,
+    form: Form,
     mut source: *const Point<L>,
     stride: usize,
     bias: L::Vector,
 ) -> [[L::Vector; TILE]; TILE] {
     let mut lines = [[bias; 4]; MAX_SIDE];
-    for y in 0..TILE + 2 {
+    for y in 0..form.side() {
         let mut points = [bias; MAX_SIDE];
-        for x in 0..TILE + 2 {
+        for x in 0..form.side() {
             // SAFETY: these loops pass each of the points once.
             points[x] = unsafe { l.tiling().load(source) };
             source = source.wrapping_add(stride);
         }
-        lines[y] = backward::<L, TILE>(l, points);
+        lines[y] = backward(l, form, points);
     }
     let mut sums = [[bias; TILE]; TILE];
     for x in 0..TILE {
-        let column = backward::<L, TILE>(l, across(&lines, x));
+        let column = backward(l, form, across(&lines, x));
         for y in 0..TILE {
             sums[y][x] = column[y] + bias;
         }

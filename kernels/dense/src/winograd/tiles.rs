@@ -12,7 +12,7 @@ use super::transforms::MAX_SIDE;
 pub(crate) struct Tiles {
     pub(crate) geometry: Geometry,
     /// Outputs along one side of a tile.
-    pub(super) side: usize,
+    side: usize,
     /// Tiles down and across one plane of the output.
     grid: [usize; 2],
 }
@@ -33,8 +33,10 @@ pub(crate) struct Task {
 }
 
 impl Tiles {
-    pub fn suit(window: &Window) -> bool {
-        window.size[1..] == [3, 3] && window.stride[1..] == [1, 1]
+    pub fn suit(window: &Window, stride: usize) -> bool {
+        window.size[1..] == [3, 3]
+            && window.stride[1..] == [stride; 2]
+            && (stride == 1 || window.dilation[1..] == [1, 1])
     }
 
     /// How many there are along an axis of the output.
@@ -86,10 +88,11 @@ impl Tiles {
         [count(1, corner.line[2]), count(2, corner.x)]
     }
 
-    /// The input pixels under a tile, for one tap in depth.
+    /// The input pixels under a tile, `side` on each axis, for one tap in depth.
     #[inline(always)]
-    pub(crate) fn sources<E, const SIDE: usize>(
+    pub(crate) fn sources<E>(
         &self,
+        side: usize,
         input: Address,
         corner: Corner,
         plane: usize,
@@ -97,9 +100,9 @@ impl Tiles {
     ) -> [[*const E; MAX_SIDE]; MAX_SIDE] {
         let geometry = &self.geometry;
         let mut sources = [[outside; MAX_SIDE]; MAX_SIDE];
-        for y in 0..SIDE + 2 {
+        for y in 0..side {
             let Some(line) = geometry.input_line(corner.line, plane, y) else { continue };
-            for x in 0..SIDE + 2 {
+            for x in 0..side {
                 let column = geometry.window.position(2, corner.x, x);
                 if (column as usize) < geometry.input.width() {
                     sources[y][x] = input.at(line + column * geometry.input.pixel_stride());

@@ -2,6 +2,9 @@
 //!
 //! F(4, 3) evaluates at 0, ±√½, ±√2 and infinity. Points whose product is one keep the constants near one, and so the
 //! rounding errors small.
+//!
+//! With a stride of two, the outer taps meet the even inputs as F(2, 2), in three points, and the middle tap meets the
+//! odd ones directly. Two outputs then take five products, and not six.
 
 use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
 
@@ -12,15 +15,49 @@ const FAR: f32 = SQRT_2 as f32;
 /// Inputs along one side of the larger tile.
 pub(super) const MAX_SIDE: usize = 6;
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Form {
+    Two,
+    Four,
+    Strided,
+}
+
+impl Form {
+    /// That of a kernel's const parameters.
+    pub const fn of(outputs: usize, stride: usize) -> Self {
+        match (outputs, stride) {
+            (4, _) => Self::Four,
+            (_, 1) => Self::Two,
+            _ => Self::Strided,
+        }
+    }
+
+    /// Along one side of a tile.
+    pub const fn outputs(self) -> usize {
+        if matches!(self, Self::Four) { 4 } else { 2 }
+    }
+
+    pub const fn stride(self) -> usize {
+        if matches!(self, Self::Strided) { 2 } else { 1 }
+    }
+
+    /// Inputs and points along one side. The last `stride` of the points add only to the last output.
+    pub const fn side(self) -> usize {
+        (self.outputs() - 1) * self.stride() + 3
+    }
+}
+
 /// The weights of the three taps at each point.
-fn tap_weights(tile: usize) -> &'static [[f64; 3]] {
+fn tap_weights(form: Form) -> &'static [[f64; 3]] {
     const fn at(point: f64, scale: f64) -> [f64; 3] {
         [1.0 / scale, point / scale, point * point / scale]
     }
     const LAST: [f64; 3] = [0.0, 0.0, 1.0];
-    match tile {
-        2 => const { &[at(0.0, 1.0), at(1.0, 2.0), at(-1.0, 2.0), LAST] },
-        _ => {
+    const MIDDLE: [f64; 3] = [0.0, 1.0, 0.0];
+    match form {
+        Form::Strided => &[[1.0, 0.0, 0.0], MIDDLE, [1.0, 0.0, 1.0], MIDDLE, LAST],
+        Form::Two => const { &[at(0.0, 1.0), at(1.0, 2.0), at(-1.0, 2.0), LAST] },
+        Form::Four => {
             const {
                 &[
                     at(0.0, 1.0),
@@ -37,9 +74,9 @@ fn tap_weights(tile: usize) -> &'static [[f64; 3]] {
 
 /// Writes one point's weights for one output channel. `taps` is `[planes, 3, 3, channels]`, and `result`
 /// `[planes, channels]`.
-pub(super) fn transform_weights(tile: usize, point: usize, channels: usize, taps: &[f32], result: &mut [f32]) {
-    let down = tap_weights(tile)[point / (tile + 2)];
-    let across = tap_weights(tile)[point % (tile + 2)];
+pub(super) fn transform_weights(form: Form, point: usize, channels: usize, taps: &[f32], result: &mut [f32]) {
+    let down = tap_weights(form)[point / form.side()];
+    let across = tap_weights(form)[point % form.side()];
     for (plane, result) in taps.chunks_exact(9 * channels).zip(result.chunks_exact_mut(channels)) {
         result.fill(0.0);
         for (tap, weights) in plane.chunks_exact(channels).enumerate() {
@@ -51,11 +88,13 @@ pub(super) fn transform_weights(tile: usize, point: usize, channels: usize, taps
     }
 }
 
-/// From `TILE + 2` inputs to as many points.
+/// From a side's inputs to as many points.
 #[inline(always)]
-pub(super) fn forward<S: Lanes, const TILE: usize>(s: S, d: [S::Vector; MAX_SIDE]) -> [S::Vector; MAX_SIDE] {
-    if TILE == 2 {
-        return [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[3] - d[1], d[4], d[5]];
+pub(super) fn forward<S: Lanes>(s: S, form: Form, d: [S::Vector; MAX_SIDE]) -> [S::Vector; MAX_SIDE] {
+    match form {
+        Form::Two => return [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[3] - d[1], d[4], d[5]],
+        Form::Strided => return [d[0] - d[2], d[1], d[2], d[3], d[4] - d[2], d[5]],
+        Form::Four => {}
     }
     let near_even = d[2].mul_add(s.splat(-2.0), d[4]);
     let near_odd = d[1].mul_add(s.splat(-2.0), d[3]);
@@ -71,13 +110,15 @@ pub(super) fn forward<S: Lanes, const TILE: usize>(s: S, d: [S::Vector; MAX_SIDE
     ]
 }
 
-/// From `TILE + 2` points to `TILE` outputs.
+/// From a side's points to its outputs.
 #[inline(always)]
-pub(super) fn backward<S: Lanes, const TILE: usize>(s: S, m: [S::Vector; MAX_SIDE]) -> [S::Vector; 4] {
+pub(super) fn backward<S: Lanes>(s: S, form: Form, m: [S::Vector; MAX_SIDE]) -> [S::Vector; 4] {
     let near_sum = m[1] + m[2];
     let near_difference = m[1] - m[2];
-    if TILE == 2 {
-        return [m[0] + near_sum, near_difference + m[3], m[4], m[5]];
+    match form {
+        Form::Two => return [m[0] + near_sum, near_difference + m[3], m[4], m[5]],
+        Form::Strided => return [m[0] + near_sum, m[2] + (m[3] + m[4]), m[4], m[5]],
+        Form::Four => {}
     }
     let far_sum = m[3] + m[4];
     let far_difference = m[3] - m[4];

@@ -5,7 +5,7 @@ use edge_kernels_base::block::{Block, Extent};
 use edge_kernels_base::{Address, Kernel, Outcome, Workers, cost};
 use edge_kernels_elementwise::float;
 use edge_simd::{Arithmetic, Cpu, Simd};
-use edge_vocabulary::{DType, Function, Packing, Panels, Refusal, slot};
+use edge_vocabulary::{DType, Function, Packing, Refusal, slot};
 
 use super::{Chunk, MOST_PLANAR_DEPTH, Planes, SPARE_ROWS, Scratch};
 
@@ -22,19 +22,7 @@ pub static PLANAR: Algorithm = Algorithm {
     construct: |call, delivery| PlanarConv::new(call).map(|kernel| delivery.send(kernel)),
 };
 
-/// Each output channel is a panel of its own.
-static ROWS: WeightLayout = WeightLayout {
-    packing: Packing::Planar,
-    panels: |_, shape| Panels {
-        groups: shape.groups,
-        columns: shape.outputs,
-        depth: shape.depth(),
-        width: 1,
-        interleave: 1,
-    },
-    operand: WeightLayout::whole_panels,
-    transform: None,
-};
+static ROWS: WeightLayout = WeightLayout::rows(Packing::Planar);
 
 /// Only a bias may come with the weights.
 struct PlanarConv {
