@@ -11,8 +11,8 @@ use edge_vocabulary::{Convolution, Layout, Processor};
 use crate::Probe;
 use crate::lower::shape_of;
 
-/// With fewer, threads would compute too many of them twice.
-const LEAST_ROWS: usize = 24;
+/// Of a result that a window slides over. With fewer, threads would compute too many of them twice.
+const LEAST_OVERLAPPED_ROWS: usize = 24;
 
 /// A step that could be a stage.
 struct Candidate {
@@ -63,7 +63,11 @@ fn bytes_saved(members: &[&Candidate], processor: Processor) -> Option<usize> {
     let cache = processor.caches.l2;
     let links: Vec<_> = members.iter().map(|member| member.link.clone()).collect();
     let first = members.first().filter(|first| !first.stage.is_max_pool)?;
-    let bands = Bands::new(processor.caches, &first.input, &links).ok().filter(|bands| bands.height() >= LEAST_ROWS)?;
+    let bands = Bands::new(processor.caches, &first.input, &links).ok().filter(Bands::suit_threads)?;
+    let is_short = |pair: &[Link]| pair[1].window.size[1] > 1 && pair[0].output.dims[2] < LEAST_OVERLAPPED_ROWS;
+    if links.windows(2).any(is_short) {
+        return None;
+    }
     // A result that outgrows the cache, with the input that passes through it meanwhile, is written out and read back.
     let saved = |member: &&Candidate| {
         let result = bytes(&member.link.output);

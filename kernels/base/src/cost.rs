@@ -15,10 +15,18 @@ const PRODUCTS_PER_WEIGHT_ON_BOARDS: f64 = 12.0;
 /// Finding a tap's run anew for each group, in input channels. It is `TAP_CYCLES / PRODUCT_CYCLES` of the planar model.
 const CHANNELS_PER_TAP: f64 = 2.5;
 
+fn is_x86(set: KernelSet) -> bool {
+    matches!(set, KernelSet::Avx2 | KernelSet::Avx512 | KernelSet::Avx512Vnni)
+}
+
+/// How often weights that outgrow L2 come from memory, if so many blocks each read them. An x86 has a large L3.
+pub fn passes(set: KernelSet, blocks: usize) -> usize {
+    if is_x86(set) { 1 } else { blocks.max(1) }
+}
+
 /// So many multiply-adds, on so many weights that are read from memory.
 pub fn streamed(set: KernelSet, products: usize, weights: usize) -> f64 {
-    let is_x86 = matches!(set, KernelSet::Avx2 | KernelSet::Avx512 | KernelSet::Avx512Vnni);
-    let per_weight = if is_x86 { PRODUCTS_PER_WEIGHT_ON_X86 } else { PRODUCTS_PER_WEIGHT_ON_BOARDS };
+    let per_weight = if is_x86(set) { PRODUCTS_PER_WEIGHT_ON_X86 } else { PRODUCTS_PER_WEIGHT_ON_BOARDS };
     let products = products as f64;
     let reading = weights as f64 * per_weight;
     products.max(reading) + UNHIDDEN_SHARE * products.min(reading)

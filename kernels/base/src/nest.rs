@@ -80,9 +80,19 @@ impl<const N: usize> Nest<N> {
         self.len() == 0
     }
 
-    /// The operands' offsets at iteration `index`.
+    /// The operands' offsets at iteration `index`, which is one of the nest's.
     #[inline(always)]
-    pub fn offsets(&self, mut index: usize) -> [isize; N] {
+    pub fn offsets(&self, index: usize) -> [isize; N] {
+        match self.0.as_slice() {
+            [] => [0; N],
+            [only] => only.advance([0; N], index),
+            _ => self.divided_offsets(index),
+        }
+    }
+
+    /// Its divisions cost more than the call, and much code.
+    #[inline(never)]
+    fn divided_offsets(&self, mut index: usize) -> [isize; N] {
         let mut offsets = [0; N];
         for each in self.0.iter().rev() {
             offsets = each.advance(offsets, index % each.size);

@@ -10,6 +10,7 @@ use edge_vocabulary::{DType, Layout, Refusal};
 
 /// Elements in one unit of work.
 const BLOCK: usize = 4096;
+const FEW_ELEMENTS: usize = 32;
 /// The side of a transposed block. The next is fetched meanwhile, since no prefetcher follows so many short runs.
 const SIDE: usize = 64;
 
@@ -33,8 +34,13 @@ impl StridedCopy {
         let columns = outer.pop();
         let nearest = outer.iter().map(|each| each.strides[1].unsigned_abs()).filter(|&stride| stride > 0).min();
         let nearest = nearest.filter(|&stride| stride < columns.strides[1].unsigned_abs());
-        let across = nearest.and_then(|stride| outer.take(|each| each.strides[1].unsigned_abs() == stride));
-        let rows = across.unwrap_or_else(|| outer.pop());
+        // A block of a few elements would cost more to find than to copy, so a long loop is better, whatever its stride.
+        let fills_block = |each: &Loop<2>| each.size * columns.size >= FEW_ELEMENTS;
+        let has_long_loop = outer.iter().any(fills_block);
+        let is_long_enough = |each: &Loop<2>| fills_block(each) || !has_long_loop;
+        let across = nearest
+            .and_then(|stride| outer.take(|each| each.strides[1].unsigned_abs() == stride && is_long_enough(each)));
+        let rows = across.or_else(|| outer.take(is_long_enough)).unwrap_or_else(|| outer.pop());
         let goes_down = across.is_some() && rows.strides[0].unsigned_abs() > columns.strides[1].unsigned_abs();
         let block_columns = match across {
             Some(_) if goes_down => BLOCK / rows.size.clamp(1, SIDE),

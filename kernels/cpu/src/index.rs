@@ -184,18 +184,17 @@ impl Scatter {
         Ok(Self { addressing: Addressing::new(indexing, output, indices, values, true)?, combine })
     }
 
-    fn combined<T: Number>(&self, old: T, new: T) -> T {
+    fn combined<T: Number>(&self, function: Binary, old: T, new: T) -> T {
         let a = old.to_double();
         let b = new.to_double();
-        match self.combine {
-            None => new,
-            Some(function) if self.addressing.dtype.is_integer() => {
+        match function {
+            _ if self.addressing.dtype.is_integer() => {
                 T::from_integer(function.on_integers(old.to_integer(), new.to_integer()))
             }
-            Some(Binary::Add) => T::from_double(a + b),
-            Some(Binary::Mul) => T::from_double(a * b),
-            Some(function) if b.is_nan() || if function == Binary::Min { b < a } else { b > a } => new,
-            Some(_) => old,
+            Binary::Add => T::from_double(a + b),
+            Binary::Mul => T::from_double(a * b),
+            _ if b.is_nan() || if function == Binary::Min { b < a } else { b > a } => new,
+            _ => old,
         }
     }
 }
@@ -212,16 +211,16 @@ impl Kernel for Scatter {
         // SAFETY: `run`'s contract. `locate` checks each indexed axis of the data, and `Addressing::new` the sizes of the
         // others. One thread does it all, since indices may repeat.
         unsafe {
-            if self.combine.is_none() {
+            if let Some(function) = self.combine {
+                // The types share one loop, since combining costs more than a call.
+                let update: &dyn Fn(isize, isize) = with_number!(dtype, T => &move |from, to| {
+                    *output.at::<T>(to) = self.combined(function, *output.at::<T>(to), *values.at(from));
+                });
+                self.addressing.visit(inputs[1], rows, update)?;
+            } else {
                 with_word!(dtype, T => {
                     self.addressing.visit(inputs[1], rows, move |from, to| *output.at::<T>(to) = *values.at(from))
                 })?;
-            } else {
-                // The types share one loop, since combining costs more than a call.
-                let update: &dyn Fn(isize, isize) = with_number!(dtype, T => &|from, to| {
-                    *output.at::<T>(to) = self.combined(*output.at::<T>(to), *values.at(from));
-                });
-                self.addressing.visit(inputs[1], rows, update)?;
             }
         }
         Ok(None)

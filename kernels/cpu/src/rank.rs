@@ -66,12 +66,7 @@ impl TopK {
     }
 
     #[inline(always)]
-    fn entry<T: Number>(&self, value: T, position: usize) -> Entry {
-        let key = match size_of::<T>() {
-            _ if self.dtype.is_integer() => value.to_integer(),
-            8 => double_order(value.to_double()),
-            _ => i64::from(float_order(value.to_float())),
-        };
+    fn entry(&self, key: i64, position: usize) -> Entry {
         (
             if self.ranking.smallest { key } else { !key },
             if self.ranking.last_wins { -(position as i64) } else { position as i64 },
@@ -90,17 +85,23 @@ impl TopK {
     }
 
     /// # Safety
-    /// The addresses start one row of the input and of the output, and `candidates` is this worker's.
-    unsafe fn row<T: Number>(&self, source: *const T, target: *mut i64, candidates: Values<Entry>) {
+    /// The addresses start one row of the input and of the output, and `candidates` is this worker's. `key` reads
+    /// the input's type, so many elements from an address.
+    unsafe fn row(
+        &self,
+        source: Address,
+        key: impl Fn(Address, isize) -> i64,
+        target: *mut i64,
+        candidates: Values<Entry>,
+    ) {
         let Loop { size, strides: [from, _] } = self.axis;
-        // SAFETY: it is called only with positions below the axis's size.
-        let value = |position: usize| unsafe { *source.offset(position as isize * from) };
+        let entry = |position: usize| self.entry(key(source, position as isize * from), position);
         if self.wanted == 1 {
-            let best = (0..size).map(|position| self.entry(value(position), position)).min();
+            let best = (0..size).map(entry).min();
             // SAFETY: the output's row has one element.
             return unsafe { *target = best.map_or(0, position_of) };
         }
-        let has_float_spans = size_of::<T>() == 4 && self.dtype == DType::F32 && from == 1;
+        let has_float_spans = self.dtype == DType::F32 && from == 1;
         let mut count = 0;
         let mut cutoff = None::<Cutoff>;
         for start in (0..size).step_by(SPAN) {
@@ -108,12 +109,12 @@ impl TopK {
                 && has_float_spans
                 && start + SPAN <= size
                 // SAFETY: the two conditions above make the span adjacent floats within the row.
-                && self.all_lose(unsafe { &*source.add(start).cast() }, cutoff.value)
+                && self.all_lose(unsafe { &*source.at::<f32>(start as isize).cast() }, cutoff.value)
             {
                 continue;
             }
             for position in start..size.min(start + SPAN) {
-                let entry = self.entry(value(position), position);
+                let entry = entry(position);
                 // SAFETY: `count` was at most `most_candidates` when this span began, and a span more fits.
                 unsafe { candidates.run(count, 1).write(entry) };
                 count += usize::from(cutoff.is_none_or(|cutoff| entry < cutoff.entry));
@@ -122,7 +123,9 @@ impl TopK {
                 // SAFETY: so many were written above.
                 let worst =
                     keep_best(unsafe { std::slice::from_raw_parts_mut(candidates.run(0, count), count) }, self.wanted);
-                cutoff = Some(Cutoff { entry: worst, value: value(position_of(worst) as usize).to_float() });
+                // SAFETY: an entry's position lies within the row, which is read only if it has adjacent floats.
+                let value = if has_float_spans { unsafe { *source.at(position_of(worst) as isize) } } else { 0.0 };
+                cutoff = Some(Cutoff { entry: worst, value });
                 count = self.wanted;
             }
         }
@@ -151,6 +154,21 @@ fn keep_best(entries: &mut [Entry], wanted: usize) -> Entry {
     *entries.select_nth_unstable(wanted - 1).1
 }
 
+/// An integer that sorts as the element does.
+///
+/// # Safety
+/// There is such an element, `offset` places from `start`, and `dtype` is its type.
+#[inline(always)]
+unsafe fn key<T: Number>(dtype: DType, start: Address, offset: isize) -> i64 {
+    // SAFETY: the caller's contract.
+    let value = unsafe { *start.at::<T>(offset) };
+    match size_of::<T>() {
+        _ if dtype.is_integer() => value.to_integer(),
+        8 => double_order(value.to_double()),
+        _ => i64::from(float_order(value.to_float())),
+    }
+}
+
 /// As [`float_order`].
 #[inline(always)]
 fn double_order(value: f64) -> i64 {
@@ -177,10 +195,27 @@ impl Kernel for TopK {
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
         spread(workers, self.rows.len() * self.wanted.min(1), 4 * self.axis.size, &|rows, scratch| {
             let candidates = self.scratch.candidates.within(scratch);
+            let dtype = self.dtype;
             for [from, to] in self.rows.walk(rows) {
+                let source = inputs[0].skip(from * dtype.size() as isize);
+                let target = output.at(to);
                 // SAFETY: `run`'s contract; tasks have separate rows. The nest has the operands' own strides, and `new`
                 // found that they agree off the axis.
-                unsafe { with_number!(self.dtype, T => self.row(inputs[0].at::<T>(from), output.at(to), candidates)) };
+                unsafe {
+                    match dtype {
+                        DType::F32 => {
+                            self.row(source, |start, at| key::<f32>(DType::F32, start, at), target, candidates)
+                        }
+                        DType::U8 => self.row(source, |start, at| key::<u8>(DType::U8, start, at), target, candidates),
+                        // Scores seldom have these types, so they share their code.
+                        _ => self.row(
+                            source,
+                            |start, at| with_number!(dtype, T => key::<T>(dtype, start, at)),
+                            target,
+                            candidates,
+                        ),
+                    }
+                }
             }
         });
         Ok(None)

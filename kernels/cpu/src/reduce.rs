@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use edge_kernels_base::nest::{Loop, Nest, piece};
-use edge_kernels_base::number::{Flag, Number};
+use edge_kernels_base::number::Number;
 use edge_kernels_base::{Address, Kernel, Outcome, Workers, spread};
 use edge_simd::narrow::{Bytes, Halves, Narrow};
 use edge_simd::{Cpu, Lanes, Simd, Vector};
@@ -37,6 +37,36 @@ pub struct Reduce {
     kept_inner: Loop<2>,
     reduced: Nest<1>,
     reduced_inner: Loop<1>,
+}
+
+/// Terms that are widened at once.
+const WIDENED: usize = 16;
+
+type Widen<W> = unsafe fn(Address, isize, isize, &mut [W]);
+
+trait Wide {
+    fn of(value: impl Number) -> Self;
+}
+
+impl Wide for f64 {
+    fn of(value: impl Number) -> Self {
+        value.to_double()
+    }
+}
+
+impl Wide for i64 {
+    fn of(value: impl Number) -> Self {
+        value.to_integer()
+    }
+}
+
+/// # Safety
+/// From `first` places after `source` on, there is an element for each of `terms`, and they lie `stride` apart.
+unsafe fn widen<T: Number, W: Wide>(source: Address, first: isize, stride: isize, terms: &mut [W]) {
+    for (index, term) in (0..).zip(terms) {
+        // SAFETY: `index` is below the number of terms.
+        *term = W::of(unsafe { *source.at::<T>(first + index * stride) });
+    }
 }
 
 impl Reduce {
@@ -186,7 +216,7 @@ impl Reduce {
         for (index, result) in totals.iter_mut().enumerate() {
             let mut total = identity;
             for line in 0..lines {
-                let offset = if lines == 1 { 0 } else { self.reduced.offsets(line)[0] };
+                let [offset] = self.reduced.offsets(line);
                 let start = source.wrapping_offset(offset + index as isize * self.kept_inner.strides[0]);
                 for group in (0..size).step_by(group_size) {
                     let mut part = identity;
@@ -207,70 +237,69 @@ impl Reduce {
         }
     }
 
-    /// A loop for each line, since a flattened iterator compiles to several times as much code.
+    /// Adds one output's terms, which are widened a few at a time so that all types share this loop.
     ///
     /// # Safety
-    /// `source` is the first term of one output.
+    /// `source` is the first term of one output, and `widen` reads the input's type.
     #[inline(always)]
-    unsafe fn fold<T: Copy, Total>(
+    unsafe fn fold<W: Copy + Default>(
         &self,
-        source: *const T,
-        mut total: Total,
-        add: impl Fn(Total, T) -> Total,
-    ) -> Total {
+        source: Address,
+        widen: Widen<W>,
+        mut total: W,
+        add: impl Fn(W, W) -> W,
+    ) -> W {
         let Loop { size, strides: [stride] } = self.reduced_inner;
-        for line in 0..self.reduced.len() {
-            let [offset] = self.line(line);
-            for term in 0..size as isize {
-                // SAFETY: `line` and `term` are within `reduced` and `reduced_inner`, which `new` made from the input's
-                // own sizes and strides.
-                total = add(total, unsafe { *source.offset(offset + term * stride) });
+        let mut buffer = [W::default(); WIDENED];
+        for [offset] in self.reduced.walk_all() {
+            for terms in (0..size.div_ceil(WIDENED)).map(|index| piece(index, WIDENED, size)) {
+                let buffer = &mut buffer[..terms.len()];
+                // SAFETY: the line and the terms are within `reduced` and `reduced_inner`, which `new` made from the
+                // input's own sizes and strides.
+                unsafe { widen(source, offset + terms.start as isize * stride, stride, buffer) };
+                total = buffer.iter().copied().fold(total, &add);
             }
         }
         total
     }
 
-    #[inline(never)]
-    fn line(&self, line: usize) -> [isize; 1] {
-        self.reduced.offsets(line)
-    }
-
     /// # Safety
-    /// As for `fold`.
-    unsafe fn float<T: Number>(&self, source: *const T) -> f64 {
-        let add = |a: f64, term: T| {
-            let b = term.to_double();
-            match self.reduction {
-                Reduction::Sum | Reduction::Mean => a + b,
-                Reduction::Product => a * b,
-                Reduction::Max if b > a || b.is_nan() => b,
-                Reduction::Min if b < a || b.is_nan() => b,
-                Reduction::Max | Reduction::Min => a,
-            }
+    /// `source` is the first term of one output.
+    unsafe fn float(&self, source: Address) -> f64 {
+        let add = |a: f64, b: f64| match self.reduction {
+            Reduction::Sum | Reduction::Mean => a + b,
+            Reduction::Product => a * b,
+            Reduction::Max if b > a || b.is_nan() => b,
+            Reduction::Min if b < a || b.is_nan() => b,
+            Reduction::Max | Reduction::Min => a,
         };
-        // SAFETY: the caller's contract.
-        let total = unsafe { self.fold(source, f64::from(self.identity()), add) };
+        let widen: Widen<f64> = match self.dtype {
+            DType::F32 => widen::<f32, f64>,
+            DType::F16 => widen::<half::f16, f64>,
+            DType::U8 => widen::<u8, f64>,
+            _ => widen::<f64, f64>,
+        };
+        // SAFETY: the caller's contract; `new` lets only these four types give floats.
+        let total = unsafe { self.fold(source, widen, f64::from(self.identity()), add) };
         total / self.divisor() as f64
     }
 
     /// # Safety
-    /// As for `fold`.
-    unsafe fn integer<T: Number>(&self, source: *const T) -> T {
+    /// As for `float`.
+    unsafe fn integer(&self, source: Address) -> i64 {
         let (lowest, highest) = self.dtype.limits();
+        let widen: Widen<i64> = with_number!(self.dtype, T => widen::<T, i64>);
         // SAFETY: the caller's contract.
-        T::from_integer(unsafe {
+        unsafe {
             match self.reduction {
                 Reduction::Sum | Reduction::Mean => {
-                    self.fold(source, 0i64, |a, b| a.wrapping_add(b.to_integer())) / self.divisor().max(1) as i64
+                    self.fold(source, widen, 0, i64::wrapping_add) / self.divisor().max(1) as i64
                 }
-                Reduction::Product => self.fold(source, 1i64, |a, b| a.wrapping_mul(b.to_integer())),
-                Reduction::Max | Reduction::Min => {
-                    // Flipping every bit reverses the order, so that both are one loop.
-                    let (flip, start) = if self.reduction == Reduction::Max { (0, lowest) } else { (-1, !highest) };
-                    self.fold(source, start, |a, b| a.max(b.to_integer() ^ flip)) ^ flip
-                }
+                Reduction::Product => self.fold(source, widen, 1, i64::wrapping_mul),
+                Reduction::Max => self.fold(source, widen, lowest, i64::max),
+                Reduction::Min => self.fold(source, widen, highest, i64::min),
             }
-        })
+        }
     }
 
     fn divisor(&self) -> usize {
@@ -287,18 +316,14 @@ impl Reduce {
             if self.method == Method::Scalar {
                 for index in 0..strip.len() {
                     let [from, to] = self.kept_inner.advance([from, to], index);
+                    let source = input.skip(from * self.dtype.size() as isize);
                     match self.dtype {
-                        DType::F32 => *output.at(to) = self.float(input.at::<f32>(from)) as f32,
-                        DType::F16 => *output.at(to) = self.float(input.at::<half::f16>(from)) as f32,
-                        DType::F64 => *output.at(to) = self.float(input.at::<f64>(from)),
-                        DType::U8 if self.gives_floats => *output.at(to) = self.float(input.at::<u8>(from)) as f32,
-                        DType::U8 => *output.at(to) = self.integer(input.at::<u8>(from)),
-                        DType::I8 => *output.at(to) = self.integer(input.at::<i8>(from)),
-                        DType::U16 => *output.at(to) = self.integer(input.at::<u16>(from)),
-                        DType::I16 => *output.at(to) = self.integer(input.at::<i16>(from)),
-                        DType::I32 => *output.at(to) = self.integer(input.at::<i32>(from)),
-                        DType::I64 => *output.at(to) = self.integer(input.at::<i64>(from)),
-                        DType::Bool => *output.at(to) = self.integer(input.at::<Flag>(from)),
+                        _ if self.gives_floats => *output.at(to) = self.float(source) as f32,
+                        DType::F64 => *output.at(to) = self.float(source),
+                        dtype => {
+                            let result = self.integer(source);
+                            with_number!(dtype, T => *output.at(to) = T::from_integer(result));
+                        }
                     }
                 }
                 return;

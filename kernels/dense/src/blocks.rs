@@ -119,7 +119,7 @@ pub(super) struct Task {
     pub panels: Range<usize>,
     /// `table[run * pixels.len() + row]` is the start of a run of the first group.
     pub table: *const *const u8,
-    /// The entry that stands for a run outside the input, if that is all zeros. Otherwise null.
+    /// The entry that stands for a run outside the input, if that is all zeros and worth looking for. Otherwise null.
     pub zeros: *const u8,
     pub core: Core,
     /// The worker's, from its start.
@@ -227,7 +227,8 @@ impl Blocks {
                         .for_each(|start| stand_in.add(start).copy_from_nonoverlapping(pixel.0, pixel_bytes)),
                 }
             }
-            let zeros = if matches!(outside, Outside::Byte(0)) { stand_in.cast_const() } else { std::ptr::null() };
+            let may_skip = matches!(outside, Outside::Byte(0)) && geometry.window.taps() > 1;
+            let zeros = if may_skip { stand_in.cast_const() } else { std::ptr::null() };
             let core = find_core();
             for own in (0..blocks).map(|block| share(tiles.len(), blocks, block)) {
                 let pixels = (tiles.start + own.start) * tile_rows..pixels.min((tiles.start + own.end) * tile_rows);

@@ -71,6 +71,7 @@ impl<E> FloatProduct<E> {
         }
         let bias = &bias;
         let is_plain = self.runs == 1
+            && self.zeros.is_null()
             && self.run_length > 0
             && self.run_length.is_multiple_of(4)
             && self.columns.is_multiple_of(S::LANES);
@@ -110,7 +111,7 @@ impl<E> FloatProduct<E> {
     ///
     /// # Safety
     /// As for `run`; the rows exist, and `VECTORS` is the fewest vectors that hold `columns`. `IS_PLAIN` says that they
-    /// are whole, and that there is one run, of some whole quads.
+    /// are whole, and that there is one run, of some whole quads, and no `zeros`.
     #[inline(always)]
     unsafe fn tiles<S: Tiling<Element = E>, const ROWS: usize, const VECTORS: usize, const IS_PLAIN: bool>(
         &self,

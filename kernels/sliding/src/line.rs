@@ -62,6 +62,9 @@ macro_rules! combines_lanes {
 /// With no more lanes, layers that leave some empty are too rare to repay the code of wide tiles.
 const FEW_LANES: usize = 8;
 
+/// Where `squares` takes most 3x3 layers, one tile here is enough for the others.
+const HAS_SQUARES: bool = cfg!(target_arch = "aarch64");
+
 /// A line of the input under the window.
 #[derive(Clone, Copy)]
 struct Row {
@@ -138,9 +141,11 @@ impl<'a> Line<'a> {
         unsafe {
             // Seven divides the widths of most classifiers' feature maps.
             match (window.size[2], window.stride[2], xs.len()) {
-                (3, 1, 7..) if unrolled && xs.len().is_multiple_of(7) => self.enter::<C, 7, 3, 1>(combine, xs),
-                (3, 1, 8..) if unrolled => self.enter::<C, 8, 3, 1>(combine, xs),
-                (3, 1, 3..) if unrolled => self.enter::<C, 3, 3, 1>(combine, xs),
+                (3, 1, 7..) if unrolled && (HAS_SQUARES || xs.len().is_multiple_of(7)) => {
+                    self.enter::<C, 7, 3, 1>(combine, xs)
+                }
+                (3, 1, 8..) if !HAS_SQUARES && unrolled => self.enter::<C, 8, 3, 1>(combine, xs),
+                (3, 1, 3..) if !HAS_SQUARES && unrolled => self.enter::<C, 3, 3, 1>(combine, xs),
                 (3, 2, 7..) if unrolled => self.enter::<C, 7, 3, 2>(combine, xs),
                 (5, 1, 7..) if unrolled => self.enter::<C, 7, 5, 1>(combine, xs),
                 (5, 2, 7..) if unrolled => self.enter::<C, 7, 5, 2>(combine, xs),

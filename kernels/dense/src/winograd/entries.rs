@@ -7,12 +7,12 @@ use edge_vocabulary::{KernelSet, Packing, Panels, Processor};
 
 use super::tiles::Tiles;
 use super::transforms::{Form, transform_weights};
-use super::{Scratch, Winograd};
+use super::{MAX_BLOCK_TILES, Scratch, Winograd};
 
 /// What transforming one channel of one point costs, on the way in or out, in multiply-adds. Estimates, set by hand on
 /// x86. A stride's transforms are little more than copies.
 const PRODUCTS_PER_POINT: f64 = 14.0;
-const PRODUCTS_PER_STRIDED_POINT: f64 = 9.0;
+const PRODUCTS_PER_STRIDED_POINT: f64 = 7.0;
 /// Fewer would not fill a vector of every back end.
 const MIN_CHANNELS: usize = MAX_LANES;
 
@@ -57,6 +57,11 @@ pub(super) fn panels(set: KernelSet, shape: &ConvShape, form: Form) -> Panels {
     )
 }
 
+/// Whether they stay in L2 from one block of tiles to the next.
+pub(super) fn weights_stay(processor: Processor, shape: &ConvShape, form: Form) -> bool {
+    panels(processor.kernels, shape, form).values() * shape.dtype.size() <= processor.caches.l2 * 5 / 8
+}
+
 /// The cost of a counted layer is not known, and enlarged weights lose where it is small.
 fn supports(shape: &ConvShape, stride: usize) -> bool {
     shape.has_floats_last()
@@ -70,8 +75,11 @@ fn cost(processor: Processor, shape: &ConvShape, form: Form) -> f64 {
     let depth = (shape.window.size[0] * shape.inputs) as f64;
     let outputs = shape.outputs as f64;
     let points_per_tile = form.side().pow(2);
-    let points = Tiles::count_for(&ConvShape { batch: 1, ..*shape }, form.outputs()) * points_per_tile;
-    let products = cost::streamed(processor.kernels, points, points_per_tile) * depth * outputs;
+    let tiles = Tiles::count_for(&ConvShape { batch: 1, ..*shape }, form.outputs());
+    let points = tiles * points_per_tile;
+    let blocks = if weights_stay(processor, shape, form) { 1 } else { tiles.div_ceil(MAX_BLOCK_TILES) };
+    let weights = points_per_tile * cost::passes(processor.kernels, blocks);
+    let products = cost::streamed(processor.kernels, points, weights) * depth * outputs;
     let per_point = if form == Form::Strided { PRODUCTS_PER_STRIDED_POINT } else { PRODUCTS_PER_POINT };
     let transforms = points as f64 * (depth + outputs) * per_point;
     (products * cost::of_groups(processor.kernels, shape) + transforms) * shape.groups as f64

@@ -87,13 +87,14 @@ struct Scratch {
 }
 
 impl Scratch {
-    fn new(Processor { kernels, caches, .. }: Processor, shape: &ConvShape, form: Form) -> Self {
+    fn new(processor: Processor, shape: &ConvShape, form: Form) -> Self {
+        let Processor { kernels, caches, .. } = processor;
         let panels = entries::panels(kernels, shape, form);
         let widens = kernels.widens(shape.dtype);
         let point_bytes = if widens { size_of::<f32>() } else { shape.dtype.size() };
         // Weights that do not stay in L2 are streamed once for each block, which must be long enough to hide that.
         let tile_bytes = panels.groups * panels.depth.max(panels.columns) * point_bytes;
-        let weights_stay = panels.values() * shape.dtype.size() <= caches.l2 * 5 / 8;
+        let weights_stay = entries::weights_stay(processor, shape, form);
         let block_tiles = if weights_stay { caches.l2 / 4 / tile_bytes } else { MAX_BLOCK_TILES };
         let block_tiles = block_tiles.clamp(MIN_BLOCK_TILES, MAX_BLOCK_TILES);
         let tiles = block_tiles.min(Tiles::count_for(shape, form.outputs()));

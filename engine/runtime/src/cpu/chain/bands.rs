@@ -66,7 +66,12 @@ impl<'a> Bands<'a> {
         Ok(bands)
     }
 
-    pub fn height(&self) -> usize {
+    /// Whether there are enough for threads to share evenly.
+    pub fn suit_threads(&self) -> bool {
+        self.count >= BAND_STEP
+    }
+
+    pub(super) fn height(&self) -> usize {
         self.links[self.links.len() - 1].output.dims[HEIGHT]
     }
 
