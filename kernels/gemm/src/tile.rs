@@ -26,7 +26,7 @@ pub struct FloatProduct<E> {
     pub upcoming: *const E,
     /// How many of the panel's columns are real.
     pub columns: usize,
-    /// `columns` values that the sums start from, or null.
+    /// `columns` values to add to each row, or null.
     pub bias: *const E,
     /// Rows to add, or null. They may be the targets themselves.
     pub addends: *const *const E,
@@ -38,6 +38,16 @@ pub struct FloatProduct<E> {
 
 /// Across any back end's panel.
 const MOST_VECTORS: usize = 4;
+
+/// A float16 sum that starts from a large bias rounds its small products away, and in every pixel alike. So the bias comes
+/// last in a sum of more terms than this.
+const LONGEST_SUM_FROM_BIAS: usize = 64;
+
+/// The bias of a panel's columns.
+struct Bias<V> {
+    first: [V; MOST_VECTORS],
+    last: Option<[V; MOST_VECTORS]>,
+}
 
 /// Whether a tile fits the back end's registers. No code is made for the others.
 const fn has_tile<S: Tiling>(rows: usize, vectors: usize) -> bool {
@@ -69,7 +79,13 @@ impl<E> FloatProduct<E> {
                 *vector = unsafe { s.load_up_to(self.bias.add(first), self.columns - first) };
             }
         }
-        let bias = &bias;
+        let is_late =
+            size_of::<E>() == 2 && !self.bias.is_null() && self.runs * self.run_length > LONGEST_SUM_FROM_BIAS;
+        let bias = &if is_late {
+            Bias { first: [s.splat(0.0); MOST_VECTORS], last: Some(bias) }
+        } else {
+            Bias { first: bias, last: None }
+        };
         let is_plain = self.runs == 1
             && self.zeros.is_null()
             && self.run_length > 0
@@ -117,7 +133,7 @@ impl<E> FloatProduct<E> {
         &self,
         s: S,
         rows: Range<usize>,
-        bias: &[S::Vector; MOST_VECTORS],
+        bias: &Bias<S::Vector>,
         mut upcoming: *const E,
     ) -> *const E {
         debug_assert!(rows.end <= self.rows && self.columns.div_ceil(S::LANES) == VECTORS);
@@ -129,7 +145,7 @@ impl<E> FloatProduct<E> {
         // and the rest add up to `run_length` values of a source, and as many rows of weights.
         unsafe {
             while row < rows.end {
-                let mut sums = [std::array::from_fn(|v| bias[v]); ROWS];
+                let mut sums = [std::array::from_fn(|v| bias.first[v]); ROWS];
                 let mut weights = self.weights;
                 // Past its end, the prefetch would evict what is in use.
                 if upcoming >= upcoming_end {
@@ -153,6 +169,15 @@ impl<E> FloatProduct<E> {
                         accumulate(s, &mut sums, &sources, k, weights);
                         weights = weights.add(width);
                     }
+                }
+                if size_of::<E>() == 2
+                    && let Some(bias) = &bias.last
+                {
+                    each_vector::<ROWS, VECTORS, true>(
+                        true,
+                        #[inline(always)]
+                        |r, v| sums[r][v] = sums[r][v] + bias[v],
+                    );
                 }
                 self.finish::<S, ROWS, VECTORS, IS_PLAIN>(s, sums, row);
                 row += ROWS;

@@ -61,6 +61,17 @@ fn what_lies_between_layers_stays_in_half_precision() {
     assert!(half <= single, "{half} {single}");
 }
 
+/// Each product is under half of the bias's last place in float16.
+#[test]
+fn a_large_bias_swallows_no_small_products() {
+    let x = Tensor::from_fn(&[1, 128, 6, 6], |_| 1.0);
+    let mut w = writer_for(&[&x]);
+    let weights = Tensor::from_fn(&[32, 128, 1, 1], |_| 1.0 / 512.0).store(&mut w);
+    let bias = Tensor::from_fn(&[32], |_| 8.0).store(&mut w);
+    let y = node!(w, "Conv", ["x0", weights, bias]);
+    check_with(&halved(), &finish(w, &[&y]), &[&x], &Tensor::from_fn(&[1, 32, 6, 6], |_| 8.25), 1e-6, 0);
+}
+
 #[test]
 fn coordinates_keep_every_digit() {
     let x = picture(1.0);
