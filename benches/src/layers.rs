@@ -54,7 +54,6 @@ impl Layer {
             size,
             dtype: DType::F32,
             on_planes: false,
-            is_counted: false,
             has_small_sums: true,
         }
     }

@@ -2,6 +2,7 @@
 
 pub mod fuzz;
 pub mod random_graph;
+pub mod ranged_graph;
 pub mod samples;
 mod tensor;
 

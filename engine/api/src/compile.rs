@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use edge_boards::{Board, Target};
-use edge_compiler::{Compiled, Precision, Probe, ShapeSpec, onnx};
+use edge_compiler::{Capacity, Compiled, Precision, Probe, ShapeSpec, onnx};
 use edge_plan::{Memory, Verified, ensure, error, file};
 use edge_vocabulary::KernelSet;
 
@@ -14,7 +14,8 @@ use crate::{Device, Options, Result};
 /// The options that only the compiler can honour.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Compiling {
-    capacities: BTreeMap<String, usize>,
+    capacities: BTreeMap<String, Capacity>,
+    constants: BTreeMap<String, onnx::Tensor>,
     metadata: BTreeMap<String, String>,
     board: Option<String>,
     jetpack: Option<String>,
@@ -28,11 +29,25 @@ pub(crate) struct Compiling {
 
 /// These need the feature `onnx`.
 impl Options {
-    /// Lowers the most results that a NonZero or NonMaxSuppression node may find, and with it memory and the worst
-    /// frame's time. A run that finds more fails.
+    /// Bounds the sizes that the data decides in a node's result, and with them memory and the worst frame's time. A run
+    /// that needs more fails. In `node`, a `*` stands for any text.
     #[must_use]
-    pub fn capacity(mut self, node: &str, capacity: usize) -> Self {
-        self.compiling.capacities.insert(node.into(), capacity);
+    pub fn capacity(self, node: &str, capacity: usize) -> Self {
+        self.capacity_shape(node, &[capacity])
+    }
+
+    /// As [`Self::capacity`], with a bound for each axis.
+    #[must_use]
+    pub fn capacity_shape(mut self, node: &str, shape: &[usize]) -> Self {
+        self.compiling.capacities.insert(node.into(), Capacity(shape.to_vec()));
+        self
+    }
+
+    /// Makes an input a constant. For `edge-run`; not stable.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn constant(mut self, input: &str, value: onnx::Tensor) -> Self {
+        self.compiling.constants.insert(input.into(), value);
         self
     }
 
@@ -165,8 +180,11 @@ impl Options {
         path: Option<&Path>,
         kernels: KernelSet,
     ) -> Result<(Verified, Memory)> {
-        let (verified, weights, _) =
-            self.compile_source(&onnx::Source::new(bytes, path)?, &self.for_compiler(), kernels)?;
+        let mut source = onnx::Source::new(bytes, path)?;
+        for (input, value) in &self.compiling.constants {
+            source.freeze(input, value)?;
+        }
+        let (verified, weights, _) = self.compile_source(&source, &self.for_compiler(), kernels)?;
         verified.program().notes.iter().for_each(|note| log::warn!("{note}"));
         Ok((verified, weights))
     }
@@ -175,6 +193,7 @@ impl Options {
         let own = &self.compiling;
         edge_compiler::Options {
             shapes: self.shapes.iter().map(|(name, sizes)| (name.clone(), ShapeSpec(sizes.clone()))).collect(),
+            dimensions: self.dimensions.clone(),
             capacities: own.capacities.clone(),
             prefer_size: own.prefer_size,
             precision: own.precision,

@@ -65,17 +65,17 @@ impl Model {
 
     /// The sizes that [`Session::set_batch`] accepts.
     pub fn batches(&self) -> impl Iterator<Item = usize> {
-        self.0.program().plans.iter().map(|plan| plan.batch as usize)
+        self.0.program().plans.iter().flat_map(edge_plan::Plan::batches)
     }
 
-    /// The steps of a run at the first batch size.
+    /// The steps of a run at the first batch size, with any other dimensions at their largest.
     pub fn steps(&self) -> Vec<StepInfo> {
-        self.0.steps(0)
+        self.steps_at(self.0.program().plans[0].batch as usize).unwrap_or_default()
     }
 
     /// The steps of a run at one of the [`Self::batches`].
     pub fn steps_at(&self, batch: usize) -> Option<Vec<StepInfo>> {
-        self.batches().position(|own| own == batch).map(|plan| self.0.steps(plan))
+        self.0.steps(batch)
     }
 
     /// Keys and values from the ONNX file, and from whoever compiled it.

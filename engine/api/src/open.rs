@@ -1,11 +1,12 @@
 //! Opening a model.
 
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
 
 use edge_kernels_cpu::{Cpu, Subnormals, in_float_mode};
 use edge_plan::file::{self, StoredWeights};
-use edge_plan::{Memory, Program, Verified, ensure, error};
+use edge_plan::{Dimension, Memory, Program, Verified, ensure, error};
 use edge_runtime::{ImageRequest, Lent, Mapping, SteadyFile, Store, Weights};
 
 use crate::{Compatibility, Device, Model, Options, Result};
@@ -153,25 +154,34 @@ impl Options {
             if own == Device::Cpu { "CPU" } else { "GPU" }
         );
         let verified = self.verify(program, weights.range.len())?;
+        self.check_sizes(verified.program())?;
+        Ok((verified, weights))
+    }
+
+    /// A compiled model must take the sizes that were asked for.
+    fn check_sizes(&self, program: &Program) -> Result<()> {
         for (name, sizes) in &self.shapes {
-            let program = verified.program();
-            let is_last = [false, true];
             let input = input_position(program, name)?;
-            let planned = || program.plans.iter().map(|plan| &plan.inputs[input].dims);
-            let has_plan = |is_last: bool| {
-                let wanted = || sizes.iter().map(|sizes| *if is_last { sizes.end() } else { sizes.start() } as u64);
-                planned().any(|dims| dims.iter().copied().eq(wanted()))
+            let has_plan = |end: fn(&RangeInclusive<usize>) -> &usize| {
+                let shape: Vec<_> = sizes.iter().map(end).copied().collect();
+                program.plans.iter().any(|plan| plan.takes(input, &shape))
             };
-            let first = planned().next().into_iter();
-            let last = planned().skip(1).last();
             ensure!(
-                is_last.into_iter().all(has_plan),
+                has_plan(RangeInclusive::start) && has_plan(RangeInclusive::end),
                 InvalidArgument,
                 "input {name:?} was compiled for shape {}, and not for the one given\nhelp: compile the ONNX model again with that shape",
-                first.chain(last).map(|dims| format!("{dims:?}")).collect::<Vec<_>>().join(" to ")
+                program.input_ranges(input)
             );
         }
-        Ok((verified, weights))
+        for (name, sizes) in &self.dimensions {
+            let mut ranges = program.plans[0].dimensions.iter().filter(|own| own.name == *name).map(Dimension::range);
+            ensure!(
+                ranges.any(|own| own.contains(sizes.start()) && own.contains(sizes.end())),
+                InvalidArgument,
+                "it was not compiled with a range of {name:?} that holds the one given\nhelp: edge-run inspect shows its ranges"
+            );
+        }
+        Ok(())
     }
 
     /// Gives the inputs their preprocessing, then checks the whole program.

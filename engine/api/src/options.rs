@@ -19,6 +19,7 @@ pub struct Options {
     pub(crate) raw_pixels: bool,
     pub(crate) images: BTreeMap<String, ImageRequest>,
     pub(crate) shapes: BTreeMap<String, Vec<RangeInclusive<usize>>>,
+    pub(crate) dimensions: BTreeMap<String, RangeInclusive<usize>>,
     #[cfg(feature = "onnx")]
     pub(crate) compiling: crate::compile::Compiling,
 }
@@ -88,10 +89,18 @@ impl Options {
         self.shapes(input, &shape.iter().map(|&size| size..=size).collect::<Vec<_>>())
     }
 
-    /// As [`Self::shape`], with a range of sizes on the batch axis. Each gets a plan; all share weights and memory.
+    /// As [`Self::shape`], with a range of sizes on any axes. [`Session::set_shape`](crate::Session::set_shape) chooses among them.
     #[must_use]
     pub fn shapes(mut self, input: &str, sizes: &[RangeInclusive<usize>]) -> Self {
         self.shapes.insert(input.into(), sizes.to_vec());
+        self
+    }
+
+    /// Gives a free dimension, by its name in the ONNX file, a range of sizes in every input that has it. Memory is planned
+    /// for the largest, and work follows the present one. On a GPU, only the batch can have a range.
+    #[must_use]
+    pub fn dimension(mut self, name: &str, sizes: RangeInclusive<usize>) -> Self {
+        self.dimensions.insert(name.into(), sizes);
         self
     }
 

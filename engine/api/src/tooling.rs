@@ -6,18 +6,18 @@ use std::path::Path;
 pub use edge_boards::{Board, Health, Machine};
 pub use edge_compiler::onnx::{Attribute, Source, Tensor, Writer, decode_tensor};
 pub use edge_compiler::{
-    Difference, Options as CompilerOptions, Probe, Probing, ShapeSpec, fill_at_random, nvrtc_version, replace_file,
-    rounding_limit,
+    Capacity, Difference, Options as CompilerOptions, Probe, Probing, ShapeSpec, fill_at_random, nvrtc_version,
+    parse_range, replace_file, rounding_limit,
 };
 pub use edge_plan::file::is_edge;
-use edge_plan::{Plan, Region, Step, error, file};
+use edge_plan::{Operand, Plan, Region, Step, error, file, formula};
 pub use edge_quantizer::{Host, Report, quantize};
 pub use edge_runtime::cuda::{detect as detect_gpu, version_text};
 pub use edge_runtime::{ImageRequest, SteadyFile, allowed_cores, read_file};
 pub use edge_vocabulary::{DType, KernelSet};
 
 use crate::open::{front_of, steady, with_file};
-use crate::{Device, Error, Model, Options, Result};
+use crate::{Device, Error, Model, Options, Result, Session, StepInfo};
 
 /// The error of a [`Host`] that cannot fill a sample in.
 pub fn bad_sample(cause: impl std::fmt::Display) -> Error {
@@ -56,7 +56,7 @@ pub fn read_source(path: &Path) -> Result<Source> {
 /// A model whose last output has the results of its steps.
 pub struct Probed {
     pub model: Model,
-    /// For each batch.
+    /// For each plan.
     pub probes: Vec<Vec<Probe>>,
 }
 
@@ -79,10 +79,10 @@ impl Probed {
     }
 }
 
-/// What a profile tells of a step, beyond its [`StepInfo`](crate::StepInfo).
+/// What a profile tells of a step, beyond its [`StepInfo`].
 pub struct StepDetails {
     pub input_shape: Vec<usize>,
-    /// Whether its work depends on the data, and so is not that of its capacity.
+    /// Whether its work depends on the values in its input.
     pub is_counted: bool,
     /// In a chain, the one with the most tiny weights, or else the first.
     pub layer: Option<LayerDetails>,
@@ -134,14 +134,73 @@ pub struct ArenaBuffer {
     pub steps: RangeInclusive<usize>,
 }
 
-fn plan_at(model: &Model, batch: usize) -> &Plan {
-    &model.0.program().plans[model.batches().position(|own| own == batch).unwrap_or(0)]
+pub fn model_of(session: &Session) -> Model {
+    Model(session.model().clone())
 }
 
-pub fn step_details(model: &Model, batch: usize) -> Vec<StepDetails> {
+/// Which plan serves a batch.
+pub fn plan_position(model: &Model, batch: usize) -> usize {
+    model.0.program().plans.iter().position(|plan| plan.batches().contains(&batch)).unwrap_or(0)
+}
+
+fn plan_at(model: &Model, batch: usize) -> &Plan {
+    &model.0.program().plans[plan_position(model, batch)]
+}
+
+pub struct DimensionInfo {
+    pub name: String,
+    pub sizes: RangeInclusive<usize>,
+    pub is_batch: bool,
+    /// The position of each input that has it, and the axis.
+    pub places: Vec<(usize, usize)>,
+}
+
+/// How a model's sizes vary.
+pub struct Ranges {
+    pub dimensions: Vec<DimensionInfo>,
+    /// For each input and axis, and for each output and axis. None unless it follows from the dimensions, and is short.
+    pub formulas: [Vec<Vec<Option<String>>>; 2],
+    /// The error of each way in which the graph may be unable to take the sizes.
+    pub refusals: Vec<String>,
+}
+
+impl Ranges {
+    pub fn of(model: &Model) -> Self {
+        let plan = &model.0.program().plans[0];
+        let from_data = plan.counts_from_data();
+        let text = |count: u32| formula(&plan.counts, &plan.dimensions, count).filter(|_| !from_data[count as usize]);
+        let axes = |view: &Operand| {
+            let count = |axis: usize| view.counted.iter().find(|own| own.axis as usize == axis).map(|own| own.count);
+            (0..view.dims.len()).map(|axis| count(axis).and_then(text)).collect()
+        };
+        let dimensions = plan.dimensions.iter().map(|dimension| {
+            let all = plan
+                .inputs
+                .iter()
+                .enumerate()
+                .flat_map(|(input, view)| view.counted.iter().map(move |own| (input, own)));
+            let places =
+                all.filter(|(_, own)| own.count == dimension.count).map(|(input, own)| (input, own.axis as usize));
+            DimensionInfo {
+                name: dimension.name.clone(),
+                sizes: dimension.range(),
+                is_batch: dimension.is_batch,
+                places: places.collect(),
+            }
+        });
+        Self {
+            dimensions: dimensions.collect(),
+            formulas: [&plan.inputs, &plan.outputs].map(|views| views.iter().map(axes).collect()),
+            refusals: plan.requirements.iter().map(|own| own.message.clone()).collect(),
+        }
+    }
+}
+
+/// At the sizes of the session's last run.
+pub fn step_details(session: &Session) -> Vec<StepDetails> {
     let describe = |step: &Step| StepDetails {
         input_shape: step.inputs.iter().take(1).flat_map(|input| &input.dims).map(|&size| size as usize).collect(),
-        is_counted: step.is_dynamic() || step.sets.is_some(),
+        is_counted: step.sets.is_some(),
         filter: FilterDetails::of(step),
         layer: step.stages.iter().rev().max_by(|a, b| a.summary.tiny_share.total_cmp(&b.summary.tiny_share)).map(
             |stage| LayerDetails {
@@ -152,7 +211,12 @@ pub fn step_details(model: &Model, batch: usize) -> Vec<StepDetails> {
             },
         ),
     };
-    plan_at(model, batch).steps.iter().map(describe).collect()
+    session.last_steps().iter().map(describe).collect()
+}
+
+/// At the sizes of the session's last run.
+pub fn step_infos(session: &Session) -> Vec<StepInfo> {
+    session.model().describe_steps(plan_position(&model_of(session), session.batch()), &session.last_steps())
 }
 
 pub fn arena_buffers(model: &Model, batch: usize) -> Vec<ArenaBuffer> {

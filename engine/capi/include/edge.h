@@ -217,6 +217,30 @@ typedef struct EdgeMemoryNeed {
 } EdgeMemoryNeed;
 
 /**
+ * What a model takes or gives, in any session.
+ */
+typedef struct EdgeTensorInfo {
+  /**
+   * Set it to `sizeof(EdgeTensorInfo)` before the call. Later releases may add fields at the end.
+   */
+  size_t size;
+  enum EdgeType element_type;
+  size_t rank;
+  /**
+   * With every dimension at the start of its range. A size that depends on the data has its capacity here.
+   */
+  size_t shape[EDGE_MAX_RANK];
+  /**
+   * The most that each axis can have.
+   */
+  size_t largest_shape[EDGE_MAX_RANK];
+  /**
+   * Bit `1 << axis` is set for each axis whose size depends on the data.
+   */
+  uint32_t counted_axes;
+} EdgeTensorInfo;
+
+/**
  * Zero in any field asks for its default.
  */
 typedef struct EdgePoolOptions {
@@ -287,6 +311,12 @@ extern "C" {
 #endif // __cplusplus
 
 /**
+ * Gives a picture's input the smallest valid shape that holds a frame in its own proportions. The frame keeps its size
+ * unless the ranges make it grow or shrink. Its pixels are not read, and may be on the GPU.
+ */
+enum EdgeStatus edge_session_fit_shape(struct EdgeSession *session, size_t input, const struct EdgeFrame *frame);
+
+/**
  * Fills one picture of an input's batch from a frame, with the preprocessing that the model carries.
  * It fails for an input of floats whose scale nothing tells.
  * `transform` may be null.
@@ -352,6 +382,16 @@ const char *edge_model_input_name(const struct EdgeModel *model, size_t input);
  * The name of an output, or null past the last one. It lasts as long as the model.
  */
 const char *edge_model_output_name(const struct EdgeModel *model, size_t output);
+
+/**
+ * An input's type, and the range of its shapes. `info->size` becomes the number of bytes that this release fills.
+ */
+enum EdgeStatus edge_model_input_info(const struct EdgeModel *model, size_t input, struct EdgeTensorInfo *info);
+
+/**
+ * As `edge_model_input_info`, for an output.
+ */
+enum EdgeStatus edge_model_output_info(const struct EdgeModel *model, size_t output, struct EdgeTensorInfo *info);
 
 /**
  * The position of the input with this name.
@@ -438,7 +478,7 @@ enum EdgeStatus edge_session_submit(struct EdgeSession *session);
 enum EdgeStatus edge_session_wait(struct EdgeSession *session, uint64_t microseconds, bool *ended);
 
 /**
- * An output of the last run, which must have succeeded. A size that depends on the data is that of this run.
+ * An output of the last run, which must have succeeded. It has the shape that this run gave it.
  */
 enum EdgeStatus edge_session_output(const struct EdgeSession *session, size_t output, struct EdgeTensor *tensor);
 
@@ -446,6 +486,17 @@ enum EdgeStatus edge_session_output(const struct EdgeSession *session, size_t ou
  * Switches to another of the batch sizes that the model was compiled for. A change resets the state.
  */
 enum EdgeStatus edge_session_set_batch(struct EdgeSession *session, size_t batch);
+
+/**
+ * Gives an input another shape, within the ranges that the model was compiled for. A new session has the smallest.
+ * Its elements stay packed, at the same address. Inputs that share a dimension must agree by the next run.
+ */
+enum EdgeStatus edge_session_set_shape(struct EdgeSession *session, size_t input, const size_t *shape, size_t rank);
+
+/**
+ * Starts the random operators' numbers again from a seed. Each run draws new ones. A new session has the seed zero.
+ */
+enum EdgeStatus edge_session_set_seed(struct EdgeSession *session, uint64_t seed);
 
 /**
  * Makes an input the model's state: after each successful run it receives this output.

@@ -98,6 +98,18 @@ impl EdgeFrame {
     }
 }
 
+/// Gives a picture's input the smallest valid shape that holds a frame in its own proportions. The frame keeps its size
+/// unless the ranges make it grow or shrink. Its pixels are not read, and may be on the GPU.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn edge_session_fit_shape(
+    session: Option<&mut EdgeSession>,
+    input: usize,
+    frame: Option<&EdgeFrame>,
+) -> EdgeStatus {
+    // SAFETY: the header's contract. Only its size is used.
+    with_session(session, |session| session.fit_shape(input, &unsafe { given(frame, "frame")?.checked(true) }?))
+}
+
 /// Fills one picture of an input's batch from a frame, with the preprocessing that the model carries.
 /// It fails for an input of floats whose scale nothing tells.
 /// `transform` may be null.

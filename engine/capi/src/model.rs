@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use edge_engine::{Device, Model, Options, Result, TensorInfo};
 
+use crate::session::{EDGE_MAX_RANK, EdgeType, padded_shape};
 use crate::status::{EdgeStatus, c_slice, c_text, create, destroy, give, given, invalid, status};
 
 /// Copy the weights out of the file or the bytes while opening.
@@ -22,6 +23,8 @@ pub struct EdgeModel {
     pub(crate) model: Model,
     inputs: Vec<CString>,
     outputs: Vec<CString>,
+    /// Of the inputs, and of the outputs.
+    tensors: [Vec<TensorInfo>; 2],
     metadata: Vec<(CString, CString)>,
 }
 
@@ -38,12 +41,28 @@ pub struct EdgeMemoryNeed {
     pub weights_copied_bytes: usize,
 }
 
+/// What a model takes or gives, in any session.
+#[repr(C)]
+pub struct EdgeTensorInfo {
+    /// Set it to `sizeof(EdgeTensorInfo)` before the call. Later releases may add fields at the end.
+    pub size: usize,
+    pub element_type: EdgeType,
+    pub rank: usize,
+    /// With every dimension at the start of its range. A size that depends on the data has its capacity here.
+    pub shape: [usize; EDGE_MAX_RANK],
+    /// The most that each axis can have.
+    pub largest_shape: [usize; EDGE_MAX_RANK],
+    /// Bit `1 << axis` is set for each axis whose size depends on the data.
+    pub counted_axes: u32,
+}
+
 impl EdgeModel {
     fn new(model: Model) -> Self {
         let text = |text: &str| CString::new(text.replace('\0', "\\0")).unwrap_or_default();
-        let names = |tensors: Vec<TensorInfo>| tensors.iter().map(|tensor| text(&tensor.name)).collect();
+        let names = |tensors: &[TensorInfo]| tensors.iter().map(|tensor| text(&tensor.name)).collect();
         let metadata = model.metadata().map(|(key, value)| (text(key), text(value))).collect();
-        Self { inputs: names(model.inputs()), outputs: names(model.outputs()), metadata, model }
+        let tensors = [model.inputs(), model.outputs()];
+        Self { inputs: names(&tensors[0]), outputs: names(&tensors[1]), tensors, metadata, model }
     }
 }
 
@@ -135,6 +154,52 @@ pub extern "C" fn edge_model_input_name(model: Option<&EdgeModel>, input: usize)
 #[unsafe(no_mangle)]
 pub extern "C" fn edge_model_output_name(model: Option<&EdgeModel>, output: usize) -> *const c_char {
     model.and_then(|model| model.outputs.get(output)).map_or(std::ptr::null(), |name| name.as_ptr())
+}
+
+/// # Safety
+/// `info` is null, or valid for as many bytes as it says.
+unsafe fn describe(tensors: &[TensorInfo], position: usize, info: *mut EdgeTensorInfo) -> Result<()> {
+    let tensor = tensors
+        .get(position)
+        .ok_or_else(|| invalid(format_args!("there are {}, so none is number {position}", tensors.len())))?;
+    // SAFETY: it begins with its size, and is written only if that holds all of it.
+    unsafe {
+        let size = *given(info.cast::<usize>().as_ref(), "info")?;
+        if size < size_of::<EdgeTensorInfo>() {
+            return Err(invalid(format_args!("info's size is {size}\nhelp: set it to sizeof(EdgeTensorInfo)")));
+        }
+        info.write(EdgeTensorInfo {
+            size: size_of::<EdgeTensorInfo>(),
+            element_type: tensor.element_type.into(),
+            rank: tensor.shape.len(),
+            shape: padded_shape(&tensor.shape),
+            largest_shape: padded_shape(&tensor.largest_shape),
+            counted_axes: tensor.counted_axes.iter().map(|axis| 1 << axis).sum(),
+        });
+    }
+    Ok(())
+}
+
+/// An input's type, and the range of its shapes. `info->size` becomes the number of bytes that this release fills.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn edge_model_input_info(
+    model: Option<&EdgeModel>,
+    input: usize,
+    info: *mut EdgeTensorInfo,
+) -> EdgeStatus {
+    // SAFETY: the header's contract.
+    status(|| unsafe { describe(&given(model, "model")?.tensors[0], input, info) })
+}
+
+/// As `edge_model_input_info`, for an output.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn edge_model_output_info(
+    model: Option<&EdgeModel>,
+    output: usize,
+    info: *mut EdgeTensorInfo,
+) -> EdgeStatus {
+    // SAFETY: the header's contract.
+    status(|| unsafe { describe(&given(model, "model")?.tensors[1], output, info) })
 }
 
 fn position(names: &[CString], name: &CStr, role: &str) -> Result<usize> {

@@ -44,23 +44,37 @@ pub struct EdgeTensor {
     pub shape: [usize; EDGE_MAX_RANK],
 }
 
+impl From<ElementType> for EdgeType {
+    fn from(element_type: ElementType) -> Self {
+        match element_type {
+            ElementType::F32 => Self::Float32,
+            ElementType::F16 => Self::Float16,
+            ElementType::I8 => Self::Int8,
+            ElementType::U8 => Self::Uint8,
+            ElementType::I32 => Self::Int32,
+            ElementType::I64 => Self::Int64,
+            ElementType::Bool => Self::Bool,
+            ElementType::F64 => Self::Float64,
+            ElementType::I16 => Self::Int16,
+            ElementType::U16 => Self::Uint16,
+            _ => Self::Unknown,
+        }
+    }
+}
+
+pub(crate) fn padded_shape(sizes: &[usize]) -> [usize; EDGE_MAX_RANK] {
+    std::array::from_fn(|axis| sizes.get(axis).copied().unwrap_or(0))
+}
+
 impl EdgeTensor {
     fn new(element_type: ElementType, sizes: &[usize], bytes: usize) -> Self {
-        let element_type = match element_type {
-            ElementType::F32 => EdgeType::Float32,
-            ElementType::F16 => EdgeType::Float16,
-            ElementType::I8 => EdgeType::Int8,
-            ElementType::U8 => EdgeType::Uint8,
-            ElementType::I32 => EdgeType::Int32,
-            ElementType::I64 => EdgeType::Int64,
-            ElementType::Bool => EdgeType::Bool,
-            ElementType::F64 => EdgeType::Float64,
-            ElementType::I16 => EdgeType::Int16,
-            ElementType::U16 => EdgeType::Uint16,
-            _ => EdgeType::Unknown,
-        };
-        let shape = std::array::from_fn(|axis| sizes.get(axis).copied().unwrap_or(0));
-        Self { data: std::ptr::null_mut(), bytes, element_type, rank: sizes.len(), shape }
+        Self {
+            data: std::ptr::null_mut(),
+            bytes,
+            element_type: element_type.into(),
+            rank: sizes.len(),
+            shape: padded_shape(sizes),
+        }
     }
 }
 
@@ -157,7 +171,7 @@ pub unsafe extern "C" fn edge_session_wait(
     with_session(session, |session| unsafe { give(ended, "ended", || session.wait(timeout)) })
 }
 
-/// An output of the last run, which must have succeeded. A size that depends on the data is that of this run.
+/// An output of the last run, which must have succeeded. It has the shape that this run gave it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn edge_session_output(
     session: Option<&EdgeSession>,
@@ -178,6 +192,28 @@ pub unsafe extern "C" fn edge_session_output(
 #[unsafe(no_mangle)]
 pub extern "C" fn edge_session_set_batch(session: Option<&mut EdgeSession>, batch: usize) -> EdgeStatus {
     with_session(session, |session| session.set_batch(batch))
+}
+
+/// Gives an input another shape, within the ranges that the model was compiled for. A new session has the smallest.
+/// Its elements stay packed, at the same address. Inputs that share a dimension must agree by the next run.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn edge_session_set_shape(
+    session: Option<&mut EdgeSession>,
+    input: usize,
+    shape: *const usize,
+    rank: usize,
+) -> EdgeStatus {
+    // SAFETY: the header's contract.
+    with_session(session, |session| session.set_shape(input, unsafe { c_slice(shape, rank, "shape") }?))
+}
+
+/// Starts the random operators' numbers again from a seed. Each run draws new ones. A new session has the seed zero.
+#[unsafe(no_mangle)]
+pub extern "C" fn edge_session_set_seed(session: Option<&mut EdgeSession>, seed: u64) -> EdgeStatus {
+    with_session(session, |session| {
+        session.set_seed(seed);
+        Ok(())
+    })
 }
 
 /// Makes an input the model's state: after each successful run it receives this output.

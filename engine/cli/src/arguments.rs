@@ -1,12 +1,13 @@
 //! The command line.
 
 use std::ffi::OsString;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
-use edge_engine::tooling::{KernelSet, ShapeSpec};
+use edge_engine::tooling::{Capacity, KernelSet, ShapeSpec, parse_range};
 
 /// Runs ONNX models fast on Jetson and ARM Linux boards. With no command, benchmarks a built-in network.
 #[derive(Parser)]
@@ -136,6 +137,9 @@ pub struct Compile {
     /// Time each layer's candidates on this machine, and store the fastest
     #[arg(long)]
     pub tune: bool,
+    /// Make an input a constant, from an .npy or .pb file
+    #[arg(long, value_name = "NAME=FILE")]
+    pub constant: Vec<OsString>,
     /// Store a value that firmware can read back
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
     pub metadata: Vec<(String, String)>,
@@ -193,12 +197,15 @@ pub struct Common {
     /// An .npy file, an ONNX tensor (.pb), or a JPEG, PNG, BMP, WebP or PPM picture. A tensor's shape binds free dimensions
     #[arg(long, value_name = "[NAME=]FILE", num_args = 1)]
     pub input: Vec<OsString>,
-    /// Bind free dimensions, as in images=1x3x224x224. 1..10x3x256x192 plans every batch in the range
+    /// Bind free dimensions, as in images=1x3x224x224. Any axis may have a range, as in 1..10x3x256x192
     #[arg(long, value_name = "[NAME=]SHAPE", value_parser = shape)]
     pub shape: Vec<(Option<String>, ShapeSpec)>,
-    /// Lower the most results that a NonZero or NonMaxSuppression node may find
+    /// Give a free dimension, by its name in the model, a range of sizes or one size
+    #[arg(long, value_name = "NAME=LO..HI", value_parser = dimension)]
+    pub dim: Vec<(String, RangeInclusive<usize>)>,
+    /// Bound the sizes that the data decides in a node's result, by one number or as in 1x2x64x64. * matches any text
     #[arg(long, value_name = "NODE=N", value_parser = capacity)]
-    pub capacity: Vec<(String, usize)>,
+    pub capacity: Vec<(String, Capacity)>,
     /// The precision of the layers that are not quantized [default: the model's own]
     #[arg(long, value_enum)]
     pub precision: Option<Precision>,
@@ -217,6 +224,9 @@ pub struct Common {
     /// Threads that work on a run [default: one for each big core]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=256))]
     pub threads: Option<u16>,
+    /// The seed of the model's random operators [default: 0]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
     /// Check an .edge file's weights while opening it, and not only before they are used
     #[arg(long)]
     pub check_weights: bool,
@@ -275,8 +285,15 @@ fn shape(text: &str) -> Result<(Option<String>, ShapeSpec), String> {
     Ok((name, shape.parse().map_err(|error: edge_engine::Error| error.to_string())?))
 }
 
-fn capacity(text: &str) -> Result<(String, usize), &'static str> {
-    text.rsplit_once('=').and_then(|(node, count)| Some((node.into(), count.parse().ok()?))).ok_or("write it as NODE=N")
+fn dimension(text: &str) -> Result<(String, RangeInclusive<usize>), &'static str> {
+    let parsed = text.rsplit_once('=').and_then(|(name, sizes)| Some((name.into(), parse_range(sizes)?)));
+    parsed.ok_or("write it as NAME=LO..HI or NAME=N")
+}
+
+fn capacity(text: &str) -> Result<(String, Capacity), &'static str> {
+    let sizes = |text: &str| text.split(['x', 'X', ',']).map(|size| size.trim().parse().ok()).collect::<Option<_>>();
+    let parsed = text.rsplit_once('=').and_then(|(node, shape)| Some((node.into(), Capacity(sizes(shape)?))));
+    parsed.ok_or("write it as NODE=N or NODE=1x2x64x64")
 }
 
 fn positive(text: &str) -> Result<f64, &'static str> {

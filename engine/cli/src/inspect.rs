@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use anyhow::Result;
+use edge_engine::tooling::{DimensionInfo, Ranges};
 use edge_engine::{Device, MemoryNeed, Model, TensorInfo};
 use serde_json::{Value, json};
 
@@ -12,6 +13,10 @@ use crate::setup::Request;
 use crate::text;
 
 const SHOWN_NODES: usize = 4;
+const LISTED_BATCHES: usize = 1 << 16;
+
+/// For each axis of a tensor.
+type Formulas = Vec<Option<String>>;
 
 /// The precision that most of the multiply-adds have, and the type that those are computed in.
 pub fn precision(model: &Model) -> (&'static str, &'static str) {
@@ -64,7 +69,7 @@ pub fn add_summary(report: &mut Value, model: &Model, threads: usize) {
     report["notes"] = model.notes().collect();
 }
 
-fn tensor_json(tensor: &TensorInfo) -> Value {
+fn tensor_json((tensor, formulas): (&TensorInfo, &Formulas)) -> Value {
     let image = tensor.image.map(|image| {
         let [mean, std] = [image.mean, image.std].map(|colours| tensor.has_pixel_scale.then_some(colours));
         json!({ "mean": mean, "std": std, "fit": format!("{:?}", image.fit).to_lowercase(), "bgr": image.bgr })
@@ -73,14 +78,25 @@ fn tensor_json(tensor: &TensorInfo) -> Value {
         "name": tensor.name,
         "type": tensor.element_type.to_string(),
         "shape": tensor.shape,
+        "largest_shape": tensor.largest_shape,
+        "formulas": formulas,
         "counted_axes": tensor.counted_axes,
         "image": image,
     })
 }
 
-fn tensor_text(tensor: &TensorInfo) -> String {
-    let size = |(axis, size)| format!("{}{size}", if tensor.counted_axes.contains(&axis) { "up to " } else { "" });
-    let shape = tensor.shape.iter().enumerate().map(size).collect::<Vec<_>>().join(", ");
+fn dimension_json(dimension: &DimensionInfo) -> Value {
+    json!({ "name": dimension.name, "least": dimension.sizes.start(), "most": dimension.sizes.end() })
+}
+
+fn tensor_text(tensor: &TensorInfo, formulas: &Formulas, has_ranges: bool) -> String {
+    let size = |axis: usize| match (&formulas[axis], tensor.shape[axis], tensor.largest_shape[axis]) {
+        (Some(formula), ..) => text::name(formula),
+        (_, size, _) if tensor.counted_axes.contains(&axis) => format!("up to {size}"),
+        (_, least, most) if has_ranges && least != most => format!("up to {most}"),
+        (_, size, _) => size.to_string(),
+    };
+    let shape = (0..tensor.shape.len()).map(size).collect::<Vec<_>>().join(", ");
     let image = tensor.image.map_or(String::new(), |image| {
         let order = if image.bgr { "BGR" } else { "RGB" };
         let scale = if tensor.has_pixel_scale {
@@ -98,7 +114,7 @@ pub fn inspect(arguments: &Inspect) -> Result<()> {
     let model = request.options.describe(&arguments.model)?;
     let threads = request.pool()?.threads();
     let steps = model.steps();
-    let batches = model.batches().collect::<Vec<_>>();
+    let Ranges { dimensions, formulas: [of_inputs, of_outputs], refusals } = Ranges::of(&model);
     let mut out = io::BufWriter::new(io::stdout().lock());
     if arguments.json {
         let steps = steps.iter().map(|step| {
@@ -116,9 +132,11 @@ pub fn inspect(arguments: &Inspect) -> Result<()> {
             })
         });
         let mut report = json!({
-            "inputs": model.inputs().iter().map(tensor_json).collect::<Value>(),
-            "outputs": model.outputs().iter().map(tensor_json).collect::<Value>(),
-            "batches": batches,
+            "inputs": model.inputs().iter().zip(&of_inputs).map(tensor_json).collect::<Value>(),
+            "outputs": model.outputs().iter().zip(&of_outputs).map(tensor_json).collect::<Value>(),
+            "batches": model.batches().take(LISTED_BATCHES).collect::<Value>(),
+            "dimensions": dimensions.iter().map(dimension_json).collect::<Value>(),
+            "refusals": refusals,
             "metadata": model.metadata().collect::<BTreeMap<_, _>>(),
             "steps": steps.collect::<Value>(),
         });
@@ -142,10 +160,23 @@ pub fn inspect(arguments: &Inspect) -> Result<()> {
         writeln!(out, "{index:>5}  {kind:12}{kernel:15}{:10}{:8}{shape:19} {nodes}", step.precision, step.device)?;
     }
     writeln!(out)?;
-    for (role, tensors) in [("input", model.inputs()), ("output", model.outputs())] {
-        tensors.iter().try_for_each(|tensor| writeln!(out, "{role:10}{}", tensor_text(tensor)))?;
+    for (role, tensors, formulas) in [("input", model.inputs(), of_inputs), ("output", model.outputs(), of_outputs)] {
+        for (tensor, formulas) in tensors.iter().zip(&formulas) {
+            writeln!(out, "{role:10}{}", tensor_text(tensor, formulas, !dimensions.is_empty()))?;
+        }
     }
-    if let [first, .., last] = batches[..] {
+    for DimensionInfo { name, sizes, is_batch, .. } in &dimensions {
+        let shown = if *is_batch { sizes.start() } else { sizes.end() };
+        writeln!(
+            out,
+            "range     {}={}..{}; the steps are shown at {shown}",
+            text::name(name),
+            sizes.start(),
+            sizes.end()
+        )?;
+    }
+    refusals.iter().try_for_each(|refusal| writeln!(out, "fails if  {}", text::name(refusal)))?;
+    if let (Some(first), Some(last), []) = (model.batches().next(), model.batches().skip(1).last(), &dimensions[..]) {
         writeln!(out, "batches   {first} to {last}; shapes and steps are those of the first")?;
     }
     for (node, capacity) in steps.iter().filter_map(|step| step.nodes.first().zip(step.capacity)) {

@@ -13,13 +13,14 @@ mod profile;
 mod quantize;
 mod run;
 mod setup;
+mod sizes;
 mod sources;
 mod text;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{CommandFactory, Parser};
 
 use crate::arguments::{Arguments, Command, Compile};
@@ -44,6 +45,10 @@ fn compile(arguments: &Compile) -> Result<()> {
     setup::refuse_repeats("--metadata", arguments.metadata.iter().map(|(key, _)| &**key))?;
     let request = setup::Request::new(&arguments.model, &arguments.common)?;
     let mut options = request.options.clone();
+    ensure!(arguments.common.seed.is_none(), "an .edge file stores no seed\nhelp: give --seed when you run it");
+    for (input, value) in setup::constants(&arguments.model, &arguments.constant)? {
+        options = options.constant(&input, value);
+    }
     if arguments.tune {
         options = options.tune(request.pool()?.threads());
     }

@@ -12,6 +12,7 @@ use serde_json::json;
 
 use crate::arguments::{Image, Quantize};
 use crate::calibration::{Samples, Wanted};
+use crate::sizes::Wishes;
 use crate::{setup, text};
 
 struct Terminal {
@@ -20,6 +21,20 @@ struct Terminal {
     /// The inputs whose shapes the user gave.
     bound: Vec<String>,
     bar: ProgressBar,
+}
+
+impl Terminal {
+    fn fill_inputs(&self, sample: usize, session: &mut Session) -> Result<()> {
+        let paths: Vec<_> = self.samples.files.iter().map(|files| &files[sample].path).collect();
+        let sources =
+            self.inputs.iter().zip(&paths).map(|(input, path)| input.read(path)).collect::<Result<Vec<_>>>()?;
+        let by_name = self.inputs.iter().map(|input| &*input.name).zip(&sources).collect();
+        Wishes::default().apply(&by_name, session).with_context(|| format!("{:?}", paths[0]))?;
+        for (position, (wanted, source)) in self.inputs.iter().zip(&sources).enumerate() {
+            source.fill(&wanted.name, session.input(position)?).with_context(|| format!("{:?}", paths[position]))?;
+        }
+        Ok(())
+    }
 }
 
 impl Host for Terminal {
@@ -34,15 +49,7 @@ impl Host for Terminal {
     }
 
     fn fill(&self, sample: usize, session: &mut Session) -> edge_engine::Result<()> {
-        for (position, wanted) in self.inputs.iter().enumerate() {
-            let path = &self.samples.files[position][sample].path;
-            let input = session.input(position)?;
-            let filled = wanted
-                .read(path)
-                .and_then(|source| source.fill(&wanted.name, input).with_context(|| format!("{path:?}")));
-            filled.map_err(|cause| bad_sample(format_args!("{cause:#}")))?;
-        }
-        Ok(())
+        self.fill_inputs(sample, session).map_err(|cause| bad_sample(format_args!("{cause:#}")))
     }
 
     /// A log gets one line for each stage.
@@ -71,8 +78,9 @@ pub fn quantize(arguments: &Quantize) -> Result<()> {
             && common.precision.is_none()
             && common.device.is_none()
             && common.kernels.is_none()
-            && common.prefer.is_none(),
-        "--input, --precision, --prefer, --device and --kernels have no bearing on a quantized file\nhelp: give them when you run or compile it"
+            && common.prefer.is_none()
+            && common.seed.is_none(),
+        "--input, --precision, --prefer, --seed, --device and --kernels have no bearing on a quantized file\nhelp: give them when you run or compile it"
     );
     setup::check_output(output, [model])?;
     let contents = SteadyFile::open(model).with_context(|| format!("cannot open {model:?}"))?;
@@ -81,6 +89,7 @@ pub fn quantize(arguments: &Quantize) -> Result<()> {
     let names = source.input_names();
     let mut options = CompilerOptions {
         shapes: setup::shapes(common, &names)?,
+        dimensions: setup::dimensions(common)?,
         capacities: setup::capacities(common)?,
         keep_fp32: common.keep_fp32.iter().cloned().collect(),
         ..CompilerOptions::default()

@@ -28,7 +28,7 @@ pub fn run(arguments: &Run) -> Result<()> {
         );
     }
     let mut session = model.session(&request.pool()?)?;
-    request.fill(&model, &mut session)?;
+    request.fill(&mut session)?;
     session.run()?;
 
     let outputs = model.outputs();

@@ -2,22 +2,27 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use clap_lex::OsStrExt;
 use edge_engine::tooling::{
-    DeclaredInput, ImageRequest, ShapeSpec, declared_inputs, declared_onnx_inputs, fill_at_random,
+    Capacity, DeclaredInput, ImageRequest, ShapeSpec, Tensor, declared_inputs, declared_onnx_inputs, fill_at_random,
+    model_of,
 };
-use edge_engine::{Fit, Model, Options, Pool, PoolOptions, Session};
+use edge_engine::{Fit, Options, Pool, PoolOptions, Session};
 
 use crate::arguments::{self, Common, Device, Precision, Preference};
+use crate::sizes::Wishes;
 use crate::sources::Source;
 
 pub struct Request {
     pub options: Options,
     /// By input name.
     pub sources: BTreeMap<String, Source>,
+    pub sizes: Wishes,
+    seed: u64,
     pool: PoolOptions,
 }
 
@@ -63,52 +68,49 @@ impl Request {
         }
         options = common.keep_fp32.iter().fold(options, |options, node| options.keep_fp32(node));
         for (node, capacity) in capacities(common)? {
-            options = options.capacity(&node, capacity);
+            options = options.capacity_shape(&node, &capacity.0);
+        }
+        let dimensions = dimensions(common)?;
+        for (name, sizes) in &dimensions {
+            options = options.dimension(name, sizes.clone());
         }
 
         let sources = read_sources(&names, &common.input)?;
         for input in inputs {
-            if let Some(shape) = sources.get(&input.name).and_then(|source| source.shape_for(input.shape.as_deref())) {
+            // A photo fits any batch, so a dimension that was given comes first.
+            let source =
+                sources.get(&input.name).filter(|source| dimensions.is_empty() || matches!(source, Source::Tensor(_)));
+            if let Some(shape) = source.and_then(|source| source.shape_for(input.shape.as_deref())) {
                 options = options.shape(&input.name, &shape);
             }
             if common.image != arguments::Image::default() {
                 options = options.image_request(&input.name, image_request(&common.image));
             }
         }
-        for (name, shape) in shapes(common, &names)? {
-            options = options.shapes(&name, &shape.0);
+        let shapes = shapes(common, &names)?;
+        for (name, shape) in &shapes {
+            options = options.shapes(name, &shape.0);
         }
-        let pool = pool_options(common);
-        Ok(Self { options, sources, pool })
+        let sizes = Wishes { shapes, dimensions };
+        Ok(Self { options, sources, sizes, seed: common.seed.unwrap_or(0), pool: pool_options(common) })
     }
 
     pub fn pool(&self) -> Result<Pool> {
         Ok(self.pool.build()?)
     }
 
-    /// Picks the batch that the given tensors have, or else the largest, and fills every input: those without a file
-    /// with seeded random data. Returns the batch.
-    pub fn fill(&self, model: &Model, session: &mut Session) -> Result<usize> {
-        let mut chosen = 1;
-        for batch in model.batches() {
-            session.set_batch(batch)?;
-            chosen = batch;
-            let mut tensors = self.sources.iter().filter_map(|(name, source)| match source {
-                Source::Tensor(tensor) => Some(session.input(&**name).is_ok_and(|input| input.shape() == tensor.shape)),
-                Source::Photo(_) => None,
-            });
-            if !self.sources.is_empty() && tensors.all(|fits| fits) {
-                break;
-            }
-        }
+    /// Sizes and fills every input: those without a file with seeded random data.
+    pub fn fill(&self, session: &mut Session) -> Result<()> {
+        self.sizes.apply(&self.sources.iter().map(|(name, source)| (&**name, source)).collect(), session)?;
+        session.set_seed(self.seed);
         let mut random = fastrand::Rng::with_seed(0);
-        for (position, info) in model.inputs().iter().enumerate() {
+        for (position, info) in model_of(session).inputs().iter().enumerate() {
             match self.sources.get(&info.name) {
                 Some(source) => source.fill(&info.name, session.input(position)?)?,
                 None => fill_at_random(session.input(position)?, &mut random)?,
             }
         }
-        Ok(chosen)
+        Ok(())
     }
 }
 
@@ -138,9 +140,26 @@ pub fn refuse_repeats<'a>(option: &str, names: impl IntoIterator<Item = &'a str>
     Ok(())
 }
 
-pub fn capacities(common: &Common) -> Result<BTreeMap<String, usize>> {
+pub fn capacities(common: &Common) -> Result<BTreeMap<String, Capacity>> {
     refuse_repeats("--capacity", common.capacity.iter().map(|(node, _)| &**node))?;
     Ok(common.capacity.iter().cloned().collect())
+}
+
+pub fn dimensions(common: &Common) -> Result<BTreeMap<String, RangeInclusive<usize>>> {
+    refuse_repeats("--dim", common.dim.iter().map(|(name, _)| &**name))?;
+    Ok(common.dim.iter().cloned().collect())
+}
+
+/// Each `--constant`, by its input.
+pub fn constants(model: &Path, given: &[OsString]) -> Result<Vec<(String, Tensor)>> {
+    ensure!(given.iter().all(|text| text.contains("=")), "say which input a constant is for, as --constant NAME=FILE");
+    let inputs = if given.is_empty() { Vec::new() } else { declared_inputs(model)? };
+    let names: Vec<_> = inputs.iter().map(|input| &*input.name).collect();
+    let tensor = |(name, source)| match source {
+        Source::Tensor(tensor) => Ok((name, tensor)),
+        Source::Photo(_) => bail!("the constant for {name:?} is a picture\nhelp: save it as an .npy file"),
+    };
+    read_sources(&names, given)?.into_iter().map(tensor).collect()
 }
 
 /// Each `--shape`, by the one of the inputs `names` that it is for.

@@ -55,10 +55,8 @@ impl Source {
                 input.as_mut_bytes().copy_from_slice(bytes);
             }
             Self::Photo(photo) => {
-                let width = photo.width() as usize;
-                let height = photo.height() as usize;
                 let pictures = if let &[pictures, _, _, _] = input.shape() { pictures } else { 1 };
-                let frame = Frame::packed(PixelFormat::Rgb, width, height, photo)?;
+                let frame = frame(photo)?;
                 let mut input = input;
                 for picture in 0..pictures {
                     input.fill_picture_from(picture, &frame)?;
@@ -67,6 +65,10 @@ impl Source {
         }
         Ok(())
     }
+}
+
+pub fn frame(photo: &RgbImage) -> Result<Frame<'_>> {
+    Ok(Frame::packed(PixelFormat::Rgb, photo.width() as usize, photo.height() as usize, photo)?)
 }
 
 /// The decoder paints grey whatever a JPEG lacks. Thumbnails have ends of their own, and phones append videos, so this

@@ -6,7 +6,7 @@ use edge_kernels_cpu::conv::cheapest;
 use edge_plan::op::{PoolStep, window_of};
 use edge_plan::{Intermediate, Op, Operand, Plan, Region, Stage, Step};
 use edge_runtime::{Bands, Link, MOST_STAGES};
-use edge_vocabulary::{Convolution, Layout, Processor};
+use edge_vocabulary::{Convolution, Layout, Processor, Window};
 
 use crate::Probe;
 use crate::lower::shape_of;
@@ -25,13 +25,23 @@ fn bytes(layout: &Layout) -> usize {
     layout.len() * layout.dtype.size()
 }
 
+/// Whether only the batch, the height and the width are counted, and the last row's window meets the input whatever the
+/// stride leaves over.
+fn suits_every_size(window: &Window, input: &Operand, output: &Operand) -> bool {
+    const HEIGHT: usize = 2;
+    let has_count =
+        |axis: usize| [input, output].iter().flat_map(|image| &image.counted).any(|own| own.axis as usize == axis);
+    let latest_start = output.dims[HEIGHT] as isize * window.stride[1] as isize - 1 - window.pad[1];
+    !has_count(1) && !has_count(4) && (!has_count(HEIGHT) || latest_start < input.dims[HEIGHT] as isize)
+}
+
 impl Candidate {
     fn of(step: &Step, processor: Processor) -> Option<Self> {
-        let (input, output) = step.inputs.first().zip(step.outputs.first()).filter(|_| !step.is_dynamic())?;
+        let (input, output) = step.inputs.first().zip(step.outputs.first())?;
         let stage = match (&step.op, &step.stages[..]) {
             (Op::Pool(PoolStep { window, average: false, planar: false, .. }), _) => {
                 let conv = Convolution { window: window_of(window).ok()?, ..Convolution::default() };
-                Stage { conv, is_max_pool: true, ..Stage::default() }
+                Stage { conv, is_max_pool: true, counted_pads: step.counted_pads().collect(), ..Stage::default() }
             }
             (_, [stage]) if !stage.is_matmul => {
                 let shape = shape_of(&stage.conv, input, output).ok()?;
@@ -40,6 +50,9 @@ impl Candidate {
             }
             _ => return None,
         };
+        if step.is_dynamic() && !suits_every_size(&stage.conv.window, input, output) {
+            return None;
+        }
         let weight_bytes = step.weights().filter_map(|weights| weights.layout().ok()).map(|own| bytes(&own)).sum();
         let link = Link { window: stage.conv.window, output: output.layout().ok()?, weight_bytes };
         Some(Self { stage, input: input.layout().ok()?, link })
@@ -113,8 +126,8 @@ fn chain(members: &[&Step], candidates: &[Option<Candidate>]) -> Step {
     step.stages.clear();
     step.nodes.clear();
     for (index, (member, candidate)) in members.iter().zip(candidates.iter().flatten()).enumerate() {
-        let Operand { dtype, dims, .. } = member.outputs[0].clone();
-        let result = (index + 1 < members.len()).then_some(Intermediate { dtype, dims });
+        let Operand { dtype, dims, counted, .. } = member.outputs[0].clone();
+        let result = (index + 1 < members.len()).then_some(Intermediate { dtype, dims, counted });
         step.stages.push(Stage { result, ..candidate.stage.clone() });
         for node in &member.nodes {
             if !step.nodes.contains(node) {

@@ -26,15 +26,17 @@ mod tune;
 
 use edge_boards::{Cuda, Target};
 use edge_kernels_cuda::{Gpu, Module};
-use edge_plan::{Memory, Port, Program, Result};
+use edge_plan::limits::MAX_PLANS;
+use edge_plan::{ErrorKind, Memory, Port, Program, Result};
 use edge_runtime::ImageRequest;
 use edge_vocabulary::DType;
 
 use crate::lower::Choice;
+use crate::onnx::Binding;
 
 pub use compare::{Difference, Probe, Probing, fill_at_random, rounding_limit};
 pub use cuda::nvrtc_version;
-pub use options::{Options, Precision, ShapeSpec};
+pub use options::{Capacity, Options, Precision, ShapeSpec, parse_range};
 pub use replace::replace_file;
 
 /// Not yet verified.
@@ -59,7 +61,10 @@ pub fn compile(source: &onnx::Source, options: &Options, target: Target) -> Resu
         _ if options.prefer_size || options.unoptimised => with(&lower::plain, &|_, _| 0),
         (None, Some(threads)) => {
             let best = tune::convolutions(&|choice| on_trial(choice, &|_, _| 0), target, threads)?;
-            with(&|target, shape| best.get(shape).copied().or_else(|| lower::estimated(target, shape)), &|_, _| 0)
+            with(
+                &|target, layer| best.get(&layer.largest).copied().or_else(|| lower::estimated(target, layer)),
+                &|_, _| 0,
+            )
         }
         (None, None) => with(&lower::estimated, &|_, _| 0),
     }?;
@@ -75,6 +80,32 @@ fn ports(values: &[(String, graph::Value)]) -> Vec<Port> {
 }
 
 fn plan(source: &onnx::Source, options: &Options, target: Target, choice: Choice, ranks: Ranks) -> Result<Compiled> {
+    let binding = onnx::bind(source, options)?;
+    let with = |bindings: &[Binding]| plan_each(source, bindings, options, target, choice, ranks);
+    let Some(ranged) = binding.dimensions.first() else { return with(&[binding]) };
+    match (binding.for_each_batch(), target.cuda) {
+        (Some(batches), Some(_)) => with(&batches),
+        (None, Some(_)) => Err(error!(
+            Unsupported,
+            "on a GPU, only the batch can have a range, of up to {MAX_PLANS} sizes, and {:?} has one\nhelp: give the others one value each, or run on the CPU",
+            binding.dimensions.iter().find(|own| !own.is_batch).unwrap_or(ranged).name
+        )),
+        (batches, None) => with(std::slice::from_ref(&binding)).or_else(|cause| {
+            // What needs a fixed batch still runs, with a plan for each.
+            let batches = batches.filter(|_| cause.kind() == ErrorKind::Unsupported).ok_or(cause)?;
+            with(&batches)
+        }),
+    }
+}
+
+fn plan_each(
+    source: &onnx::Source,
+    bindings: &[Binding],
+    options: &Options,
+    target: Target,
+    choice: Choice,
+    ranks: Ranks,
+) -> Result<Compiled> {
     let gpu = target.cuda.map(|Cuda { gpu, .. }| Gpu {
         architecture: options.gpu_architecture.map_or(gpu.architecture, |older| older.min(gpu.architecture)),
         ..gpu
@@ -83,8 +114,8 @@ fn plan(source: &onnx::Source, options: &Options, target: Target, choice: Choice
     let mut weights = lower::WeightStore::new()?;
     let mut program = Program::default();
     let mut probes = Vec::new();
-    for binding in onnx::bind(source, &options.shapes)? {
-        let mut graph = onnx::import(source, &binding, &options.capacities)?;
+    for binding in bindings {
+        let mut graph = onnx::import(source, binding, options)?;
         let mut inputs = ports(&graph.inputs);
         for (port, (name, value)) in inputs.iter_mut().zip(&graph.inputs) {
             let told = passes::own_pixel_scale(&graph, value).or_else(|| source.exporters_pixel_scale(value));

@@ -12,8 +12,12 @@ use crate::Probing;
 pub struct Options {
     /// By input name.
     pub shapes: BTreeMap<String, ShapeSpec>,
-    /// By node name.
-    pub capacities: BTreeMap<String, usize>,
+    /// By a dimension's name in the model. These come before what the shapes say of it.
+    pub dimensions: BTreeMap<String, RangeInclusive<usize>>,
+    /// By a node's name, or a pattern of names.
+    pub capacities: BTreeMap<String, Capacity>,
+    /// The graph is cut from a larger one, so a capacity may be for none of its nodes.
+    pub is_partial: bool,
     /// Of the layers that are not quantized. By default each has the one that the model gives it.
     pub precision: Option<Precision>,
     /// Names of nodes.
@@ -53,15 +57,21 @@ impl ShapeSpec {
     }
 }
 
+/// `LO..HI`, with both ends, or one number.
+pub fn parse_range(text: &str) -> Option<RangeInclusive<usize>> {
+    let (first, last) = text.split_once("..").unwrap_or((text, text));
+    Some(first.trim().parse().ok()?..=last.trim().parse().ok()?).filter(|sizes| !sizes.is_empty())
+}
+
+/// One bound for every size that the data decides, or else one for each axis.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Capacity(pub Vec<usize>);
+
 impl FromStr for ShapeSpec {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let axis = |part: &str| {
-            let (first, last) = part.split_once("..").unwrap_or((part, part));
-            Some(first.trim().parse().ok()?..=last.trim().parse().ok()?).filter(|sizes| !sizes.is_empty())
-        };
-        let axes = text.split(['x', 'X', ',']).filter(|_| !text.is_empty()).map(axis).collect::<Option<_>>();
+        let axes = text.split(['x', 'X', ',']).filter(|_| !text.is_empty()).map(parse_range).collect::<Option<_>>();
         axes.map(Self)
             .ok_or_else(|| error!(InvalidArgument, "{text:?} is not a shape such as 1x3x224x224 or 1..10x3x256x192"))
     }

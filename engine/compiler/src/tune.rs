@@ -10,7 +10,7 @@ use edge_kernels_cpu::conv::{ALGORITHMS, ConvShape, LEAST_GAIN, WeightLayout, ch
 use edge_plan::{ErrorKind, Result, Step};
 use edge_runtime::{Model, Pool, PoolOptions};
 
-use crate::lower::{self, Choice};
+use crate::lower::{self, Choice, Layer};
 use crate::{Compiled, Difference, Probe, Probing, fill_at_random, rounding_limit};
 
 const RUNS: usize = 5;
@@ -57,6 +57,8 @@ impl Trial {
         session.record(RUNS, true)?;
         for (number, (plan, probes)) in program.plans.iter().zip(probes).enumerate() {
             session.set_batch(plan.batch as usize)?;
+            let middles = plan.dimensions.iter().map(|own| Some(own.least.midpoint(own.most) as usize));
+            session.choose_sizes(&middles.collect::<Vec<_>>())?;
             let mut random = fastrand::Rng::with_seed(0);
             for input in 0..program.inputs.len() {
                 fill_at_random(session.input(input)?, &mut random)?;
@@ -73,7 +75,7 @@ impl Trial {
                     .steps
                     .insert((number, unprobed), Timed { time: times.min().unwrap_or_default(), shape: shape_of(step) });
             }
-            let steps = model.steps(number);
+            let steps = model.steps(plan.batch as usize).unwrap_or_default();
             let limit = rounding_limit(&steps);
             let values: &[f32] = bytemuck::cast_slice(session.output_so_far(program.outputs.len() - 1)?);
             trial.samples.extend(probes.into_iter().map(|probe| Sample {
@@ -132,8 +134,9 @@ pub fn convolutions(
 
     log::info!("timing weights at their own size");
     let plain = Trial::run(compile(&lower::plain)?, cpu, &pool)?;
+    let plain_layout = |shape: ConvShape| lower::plain(target, &Layer { largest: shape, typical: shape });
     let mut best: HashMap<_, _> =
-        totals(&plain).filter_map(|(shape, time)| Some((shape, (time, lower::plain(target, &shape)?)))).collect();
+        totals(&plain).filter_map(|(shape, time)| Some((shape, (time, plain_layout(shape)?)))).collect();
     for layout in enlarging {
         let fits =
             |shape: &ConvShape| cheapest(target.processor, shape, &|own| own.packing == layout.packing).is_some();
@@ -141,7 +144,8 @@ pub fn convolutions(
             continue;
         }
         log::info!("timing weights that are packed as {}", layout.packing.variant_name());
-        let compiled = compile(&|target, shape| if fits(shape) { Some(layout) } else { lower::plain(target, shape) })?;
+        let compiled =
+            compile(&|target, layer| if fits(&layer.largest) { Some(layout) } else { lower::plain(target, layer) })?;
         let trial = Trial::run(compiled, cpu, &pool)?;
         if !trial.agrees_with(&plain) {
             continue;

@@ -12,7 +12,11 @@ use crate::{Op, Plan, Program, Result, Step, ensure};
 /// A name, and whether a plan uses it.
 type Feature = (&'static str, fn(&Plan) -> bool);
 
-const OTHERS: [Feature; 5] = [
+const OTHERS: [Feature; 9] = [
+    ("dimensions", |plan| !plan.dimensions.is_empty()),
+    ("seed", |plan| plan.seed.is_some()),
+    ("counted pads", |plan| plan.steps.iter().any(|step| step.counted_pads().next().is_some())),
+    ("counted chains", |plan| plan.steps.iter().any(|step| step.stages.len() > 1 && step.is_dynamic())),
     ("grouped Winograd", |plan| {
         let mut layers = plan.steps.iter().flat_map(|step| &step.stages).map(|stage| &stage.conv);
         layers.any(|conv| conv.groups > 1 && matches!(conv.packing, Packing::Winograd2 | Packing::Winograd4))

@@ -9,6 +9,7 @@ extern crate edge_vocabulary;
 #[macro_use]
 mod wire;
 
+mod counts;
 mod error;
 pub mod features;
 pub mod file;
@@ -21,10 +22,11 @@ mod step;
 mod verify;
 mod version1;
 
+pub use counts::{Count, Dimension, Requirement, formula};
 pub use error::{Error, ErrorKind, Result};
 pub use memory::{Memory, filled, require_room};
 pub use op::Op;
 pub use operand::{Counted, Operand, Shift};
-pub use program::{Buffer, Count, GpuCode, Plan, Port, Preprocessing, Program, Region};
+pub use program::{Buffer, GpuCode, Plan, Port, Preprocessing, Program, Region};
 pub use step::{Intermediate, Launch, Stage, Step, WeightSummary};
 pub use verify::{Verified, verify, verify_derived_weights};

@@ -10,7 +10,9 @@ pub const MAX_ELEMENTS: u64 = 1 << 31;
 pub const MAX_NODES: usize = 500_000;
 /// Of subgraphs and function calls.
 pub const MAX_NESTING: usize = 32;
-/// Batch sizes planned in one model.
+/// Of one model's inputs, that each have a range.
+pub const MAX_DIMENSIONS: usize = 64;
+/// Batch sizes that each have a plan, as on a GPU.
 pub const MAX_PLANS: usize = 256;
 /// Of all the plans in an `.edge` file, as stored.
 pub const MAX_PLAN_BYTES: usize = 64 << 20;

@@ -2,9 +2,11 @@
 //! kernel of the same name describes.
 
 use edge_vocabulary::{
-    Alignment, Binary, Instruction, Pooling, Ranking, Reduction, Refusal, Response, Sampling, Suppression, Window,
+    Alignment, Binary, Instruction, Pooling, Ranking, Reduction, Refusal, ResizeTable, Response, Sampling, Suppression,
+    Window,
 };
 
+use crate::Counted;
 use crate::wire::{Decoded, Raw, Value, put_value};
 
 /// Declares each kind once, with its tag in a step's message. Its name is a feature of the files that use it.
@@ -72,6 +74,9 @@ kinds! {
     /// Ends the run with this message.
     Fail(message: String) = 38,
     Lookup = 39,
+    ResizeTable(table: ResizeTable) = 40,
+    /// Holds a number that tells its stream from the model's others.
+    Random(stream: u64) = 41,
 }
 
 /// What the verifier, the planner and reports know of a kind.
@@ -104,7 +109,8 @@ impl Op {
             Self::Softmax(_) => Traits { overwritable_inputs: 1, ..plain("softmax") },
             Self::Normalize(_) => Traits { overwritable_inputs: 1, ..plain("normalize") },
             Self::Lrn(_) => plain("normalize"),
-            Self::Resample(_) => plain("resize"),
+            Self::Resample(_) | Self::ResizeTable(_) => plain("resize"),
+            Self::Random(_) => plain("random"),
             Self::Gather(_) => Traits { only_moves: true, ..plain("gather") },
             Self::Scatter(_) => plain("scatter"),
             Self::TopK(_) => plain("topk"),
@@ -126,9 +132,34 @@ pub struct Axis {
     pub pad_before: i32,
     /// The output's size implies the real pad; this one matters only to an average that counts padding.
     pub pad_after: i32,
+    /// A count that adds to the pad before.
+    pub counted_pad: Option<u32>,
 }
 
-message!(Axis { size = 1, stride = 2, dilation = 3, pad_before = 4, pad_after = 5 });
+message!(Axis { size = 1, stride = 2, dilation = 3, pad_before = 4, pad_after = 5, counted_pad = 6 });
+
+impl Axis {
+    pub const POINT: Self = Self { size: 1, stride: 1, dilation: 1, pad_before: 0, pad_after: 0, counted_pad: None };
+
+    /// From the first tap to the last.
+    pub fn extent(&self) -> i64 {
+        (i64::from(self.size) - 1) * i64::from(self.dilation) + 1
+    }
+}
+
+/// By the axes of a [`Window`].
+pub fn counted_pads(axes: &[Axis]) -> impl Iterator<Item = Counted> {
+    (0..3).rev().zip(axes.iter().rev()).filter_map(|(axis, own)| Some(Counted { axis, count: own.counted_pad? }))
+}
+
+pub fn add_pads(window: &mut Window, pads: &mut dyn Iterator<Item = Counted>, counts: &[i64]) -> Result<(), Refusal> {
+    for Counted { axis, count } in pads {
+        let (pad, &count) =
+            window.pad.get_mut(axis as usize).zip(counts.get(count as usize)).ok_or("a pad has no count")?;
+        *pad = pad.saturating_add(count as isize);
+    }
+    Ok(())
+}
 
 /// The axes are the innermost ones.
 pub fn window_of(axes: &[Axis]) -> Result<Window, Refusal> {
@@ -174,7 +205,9 @@ impl PoolStep {
         let mut counted_pads = [[0; 2]; 3];
         if self.counts_padding {
             for (pads, axis) in counted_pads.iter_mut().rev().zip(self.window.iter().rev()) {
-                *pads = [axis.pad_before, axis.pad_after].map(|pad| pad.max(0) as usize);
+                // A counted pad is one that the windows just cover, and is never longer than the one that stands after.
+                let before = if axis.counted_pad.is_some() { axis.pad_after } else { axis.pad_before };
+                *pads = [before, axis.pad_after].map(|pad| pad.max(0) as usize);
             }
         }
         let output = self.output.unwrap_or(Scaling { factor: 1.0, zero: 0 });

@@ -1,6 +1,6 @@
 //! A step's view of a buffer.
 
-use edge_vocabulary::{DType, Layout, Refusal};
+use edge_vocabulary::{DType, Dims, Layout, Refusal};
 
 use crate::Buffer;
 use crate::limits::{MAX_ELEMENTS, MAX_RANK};
@@ -60,29 +60,16 @@ impl Operand {
         if self.buffer.is_none() {
             return Ok(Layout::absent());
         }
-        let elements = self.dims.iter().try_fold(1u64, |product, &size| product.checked_mul(size.max(1)));
-        require!(self.dims.len() <= MAX_RANK, "an operand has too many axes");
+        let dims = checked_dims(&self.dims)?;
         require!(self.strides.len() == self.dims.len(), "an operand does not have a stride for each axis");
-        require!(elements.is_some_and(|elements| elements <= MAX_ELEMENTS), "an operand has too many elements");
         require!(self.strides.iter().all(|stride| stride.unsigned_abs() <= MAX_ELEMENTS), "a stride is out of range");
-        Ok(Layout {
-            dtype: self.dtype,
-            dims: self.dims.iter().map(|&size| size as usize).collect(),
-            strides: self.strides.iter().map(|&stride| stride as isize).collect(),
-        })
+        Ok(Layout { dtype: self.dtype, dims, strides: self.strides.iter().map(|&stride| stride as isize).collect() })
     }
 
     /// The layout for these counts, each checked against its capacity.
     pub fn counted_layout(&self, counts: &[i64]) -> Result<Layout, Refusal> {
         let mut layout = self.layout()?;
-        for counted in &self.counted {
-            let (size, count) =
-                layout.dims.get_mut(counted.axis as usize).zip(counts.get(counted.count as usize)).ok_or(NO_COUNT)?;
-            *size = usize::try_from(*count)
-                .ok()
-                .filter(|count| count <= size)
-                .ok_or("a size is negative or above its capacity")?;
-        }
+        apply_counts(&self.counted, counts, &mut layout.dims)?;
         Ok(layout)
     }
 
@@ -103,6 +90,26 @@ impl Operand {
         require!(end <= i128::from(buffer.bytes), "an operand leaves its buffer");
         Ok(buffer.offset as usize + (first * size) as usize)
     }
+}
+
+pub(crate) fn checked_dims(dims: &[u64]) -> Result<Dims, Refusal> {
+    let elements = dims.iter().try_fold(1u64, |product, &size| product.checked_mul(size.max(1)));
+    require!(dims.len() <= MAX_RANK, "an operand has too many axes");
+    require!(elements.is_some_and(|elements| elements <= MAX_ELEMENTS), "an operand has too many elements");
+    Ok(dims.iter().map(|&size| size as usize).collect())
+}
+
+/// Replaces each capacity with its count, which must lie within it.
+pub(crate) fn apply_counts(axes: &[Counted], counts: &[i64], dims: &mut [usize]) -> Result<(), Refusal> {
+    for counted in axes {
+        let (size, count) =
+            dims.get_mut(counted.axis as usize).zip(counts.get(counted.count as usize)).ok_or(NO_COUNT)?;
+        *size = usize::try_from(*count)
+            .ok()
+            .filter(|count| count <= size)
+            .ok_or("a size is negative or above its capacity")?;
+    }
+    Ok(())
 }
 
 const NO_COUNT: Refusal = "an operand names a count or an axis that does not exist";

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use edge_vocabulary::{Binary, DType};
+use edge_vocabulary::DType;
 
-use crate::{Operand, Step};
+use crate::{Count, Dimension, Operand, Requirement, Step};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Program {
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
-    /// One for each batch size. They share the weights and every region.
+    /// One, or one for each batch size. They share the weights and every region.
     pub plans: Vec<Plan>,
     /// What the compiler did that a user might not expect.
     pub notes: Vec<String>,
@@ -62,10 +62,11 @@ message!(Preprocessing { mean = 1, std = 2, fit = 3, bgr = 4, border = 5 });
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
+    /// The smallest, if a dimension is the batch.
     pub batch: u32,
-    /// Row-major views of the input and output regions, in the order of the ports.
+    /// Row-major views of the input and output regions, in the order of the ports. With counted axes, the elements are
+    /// packed without gaps whatever the strides say.
     pub inputs: Vec<Operand>,
-    /// Where a size depends on the data, the elements are packed without gaps whatever the strides say.
     pub outputs: Vec<Operand>,
     pub buffers: Vec<Buffer>,
     pub counts: Vec<Count>,
@@ -73,9 +74,16 @@ pub struct Plan {
     pub arena_bytes: u64,
     /// So many of the arena's first bytes are the GPU's own. The CPU and the GPU share the rest.
     pub device_bytes: u64,
+    pub dimensions: Vec<Dimension>,
+    pub requirements: Vec<Requirement>,
+    /// The count that is given a new random number for each run.
+    pub seed: Option<u32>,
 }
 
-message!(Plan { batch = 1, inputs = 2, outputs = 3, buffers = 4, counts = 5, steps = 6, arena_bytes = 7, device_bytes = 8 });
+message!(Plan {
+    batch = 1, inputs = 2, outputs = 3, buffers = 4, counts = 5, steps = 6, arena_bytes = 7, device_bytes = 8,
+    dimensions = 9, requirements = 10, seed = 11
+});
 
 impl Plan {
     /// The first and the last step that name each buffer. The verifier works that out for itself.
@@ -108,16 +116,3 @@ pub struct Buffer {
 }
 
 message!(Buffer { region = 1, port = 2, offset = 3, bytes = 4 });
-
-/// An integer that is known only while running: a size, an offset or a condition.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Count {
-    /// Without a function, the value until a step sets another.
-    pub initial: i64,
-    /// Combines two earlier counts.
-    pub function: Option<Binary>,
-    pub left: u32,
-    pub right: u32,
-}
-
-message!(Count { initial = 1, function = 2, left = 3, right = 4 });

@@ -2,8 +2,10 @@
 
 use edge_vocabulary::{Convolution, DType, Layout, Refusal};
 
+use crate::op::counted_pads;
+use crate::operand::{apply_counts, checked_dims};
 use crate::wire::{Decoded, Field, Raw, Value, each_field};
-use crate::{Op, Operand};
+use crate::{Counted, Op, Operand};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
@@ -71,24 +73,31 @@ pub struct Stage {
     pub result: Option<Intermediate>,
     /// It takes the largest value under `conv.window`, and has no weights.
     pub is_max_pool: bool,
+    /// Counts that add to the pads of `conv.window`.
+    pub counted_pads: Vec<Counted>,
 }
 
-message!(Stage { conv = 1, weights = 2, spatial_axes = 3, is_matmul = 4, summary = 5, result = 6, is_max_pool = 7 });
+message!(Stage { conv = 1, weights = 2, spatial_axes = 3, is_matmul = 4, summary = 5, result = 6, is_max_pool = 7, counted_pads = 8 });
 
 /// An image between two stages. It is no operand, since it never exists whole.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Intermediate {
     pub dtype: DType,
+    /// The size of each axis, or its capacity if it is counted.
     pub dims: Vec<u64>,
+    pub counted: Vec<Counted>,
 }
 
-message!(Intermediate { dtype = 1, dims = 2 });
+message!(Intermediate { dtype = 1, dims = 2, counted = 3 });
 
 impl Intermediate {
-    pub fn layout(&self) -> Result<Layout, Refusal> {
-        let strides = vec![0; self.dims.len()];
-        let checked = Operand { buffer: Some(0), dims: self.dims.clone(), strides, ..Operand::default() }.layout()?;
-        Ok(Layout::dense(self.dtype, &checked.dims))
+    /// Without counts, it is at its capacity. It allocates nothing.
+    pub fn layout(&self, counts: Option<&[i64]>) -> Result<Layout, Refusal> {
+        let mut dims = checked_dims(&self.dims)?;
+        if let Some(counts) = counts {
+            apply_counts(&self.counted, counts, &mut dims)?;
+        }
+        Ok(Layout::dense(self.dtype, &dims))
     }
 }
 
@@ -162,7 +171,16 @@ impl Step {
 
     /// Whether an operand's size or place is known only while running.
     pub fn is_dynamic(&self) -> bool {
+        let mut results = self.stages.iter().filter_map(|stage| stage.result.as_ref());
         self.operands().any(Operand::is_dynamic)
+            || self.counted_pads().next().is_some()
+            || results.any(|result| !result.counted.is_empty())
+    }
+
+    /// Of all its windows.
+    pub fn counted_pads(&self) -> impl Iterator<Item = Counted> {
+        let axes = if let Op::Pool(pool) = &self.op { &pool.window[..] } else { &[] };
+        counted_pads(axes).chain(self.stages.iter().flat_map(|stage| stage.counted_pads.iter().copied()))
     }
 
     pub fn is_on_gpu(&self) -> bool {

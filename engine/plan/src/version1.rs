@@ -83,6 +83,7 @@ fn convert_step(step: &mut Step, old: OldStep) -> Decoded {
     let Some(conv) = old.conv else { return Ok(()) };
     require!(step.inputs.len() == slot::COUNT, "a convolution takes six inputs");
     step.stages.push(Stage {
+        counted_pads: Vec::new(),
         conv: Convolution {
             window: window_of(&conv.window)?,
             groups: conv.groups,

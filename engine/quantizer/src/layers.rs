@@ -155,12 +155,12 @@ impl Network {
             InvalidArgument,
             "it is quantized already\nhelp: give the float model"
         );
-        let binding = onnx::bind(source, &options.shapes)?.swap_remove(0);
-        let mut record = onnx::record(source, &binding, &options.capacities)?;
+        let binding = onnx::bind(source, options)?;
+        let mut record = onnx::record(source, &binding, options)?;
         let is_upgraded = source.upgrade(&record)?;
         if super::unfuse::unfuse(&mut source.graph, |name| record.floats.contains_key(name)) || is_upgraded {
             drop(record);
-            record = onnx::record(source, &binding, &options.capacities)?;
+            record = onnx::record(source, &binding, options)?;
         }
         let values = record.floats;
         source.graph.node = onnx::producers_first(&source.graph.node).into_iter().cloned().collect();

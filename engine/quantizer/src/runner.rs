@@ -59,8 +59,8 @@ impl Variant<'_> {
 
 impl<'a> Runner<'a> {
     pub fn new(options: &Options, pool: &'a Pool, host: &'a dyn Host) -> Result<Self> {
-        let options =
-            Options { shapes: options.shapes.clone(), capacities: options.capacities.clone(), ..Options::default() };
+        let Options { shapes, dimensions, capacities, .. } = options.clone();
+        let options = Options { shapes, dimensions, capacities, ..Options::default() };
         Ok(Self { options, cpu: edge_runtime::detect_cpu(None)?, pool, host })
     }
 
@@ -81,8 +81,7 @@ impl<'a> Runner<'a> {
         source.graph.output =
             tensors.iter().map(|&name| proto::ValueInfo { name: name.into(), r#type: None }).collect();
         super::rewrite::prune(&mut source.graph);
-        let mut options = Options { prefer_size: true, ..self.options.clone() };
-        options.capacities.retain(|name, _| source.graph.node.iter().any(|node| node.label() == name));
+        let options = Options { prefer_size: true, is_partial: true, ..self.options.clone() };
         Variant { runner: self, source, options, session: None }
     }
 

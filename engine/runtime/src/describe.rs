@@ -2,7 +2,7 @@
 
 use edge_kernels_cpu::frame::Workspace;
 use edge_plan::op::PoolStep;
-use edge_plan::{Op, Operand, Port, Stage, Step};
+use edge_plan::{Counted, Dimension, Op, Operand, Plan, Port, Stage, Step};
 use edge_vocabulary::{DType, KernelSet};
 
 use crate::{ElementType, ImageOptions, ImageRequest, Model};
@@ -15,8 +15,10 @@ pub struct TensorInfo {
     pub name: String,
     /// The type of its elements.
     pub element_type: ElementType,
-    /// At the first planned batch size. An axis whose size depends on the data has its capacity here.
+    /// With every dimension at the start of its range. An axis whose size depends on the data has its capacity here.
     pub shape: Vec<usize>,
+    /// The most that each axis can have.
+    pub largest_shape: Vec<usize>,
     /// The axes whose size depends on the data.
     pub counted_axes: Vec<usize>,
     /// An input's preprocessing, if it was given any.
@@ -81,19 +83,32 @@ fn stored_bytes(operand: &Operand) -> u64 {
     sizes.fold(operand.buffer.map_or(0, |_| operand.dtype.size() as u64), u64::saturating_mul)
 }
 
-fn describe(ports: &[Port], views: &[Operand]) -> Vec<TensorInfo> {
-    let one = |(port, view): (&Port, &Operand)| {
-        let image = port.image.as_ref().and_then(ImageRequest::load);
-        TensorInfo {
-            name: port.name.clone(),
-            element_type: ElementType::of(port.dtype),
-            shape: shape(view),
-            image: image.map(ImageRequest::with_defaults),
-            has_pixel_scale: image.is_some_and(|image| image.has_scale()),
-            counted_axes: view.counted.iter().map(|counted| counted.axis as usize).collect(),
+/// The values of those counts that are known.
+type Known<'a> = &'a dyn Fn(u32) -> Option<i64>;
+
+fn take_counts(dims: &mut [u64], axes: &[Counted], known: Known) {
+    for &Counted { axis, count } in axes {
+        let size = &mut dims[axis as usize];
+        *size = known(count).map_or(*size, |count| (count.max(0) as u64).min(*size));
+    }
+}
+
+/// The plan's steps, with the counts that are known in place of capacities.
+pub(crate) fn at_sizes(plan: &Plan, known: Known) -> Vec<Step> {
+    let mut steps = plan.steps.clone();
+    for step in &mut steps {
+        step.operands_mut().for_each(|operand| take_counts(&mut operand.dims, &operand.counted, known));
+        for result in step.stages.iter_mut().filter_map(|stage| stage.result.as_mut()) {
+            take_counts(&mut result.dims, &result.counted, known);
         }
-    };
-    ports.iter().zip(views).map(one).collect()
+    }
+    steps
+}
+
+fn counts_for(plan: &Plan, size: impl Fn(&Dimension) -> usize) -> Vec<i64> {
+    let mut counts = vec![0; plan.counts.len()];
+    plan.reset_counts(&plan.dimensions.iter().map(size).collect::<Vec<_>>(), &mut counts);
+    counts
 }
 
 fn precision(step: &Step) -> &'static str {
@@ -137,11 +152,37 @@ fn multiply_adds(step: &Step) -> u64 {
 
 impl Model {
     pub fn inputs(&self) -> Vec<TensorInfo> {
-        describe(&self.program().inputs, &self.program().plans[0].inputs)
+        self.describe(&self.program().inputs, |plan| &plan.inputs)
     }
 
     pub fn outputs(&self) -> Vec<TensorInfo> {
-        describe(&self.program().outputs, &self.program().plans[0].outputs)
+        self.describe(&self.program().outputs, |plan| &plan.outputs)
+    }
+
+    fn describe(&self, ports: &[Port], views: fn(&Plan) -> &[Operand]) -> Vec<TensorInfo> {
+        let plans = &self.program().plans;
+        let is_found = |count: u32| self.from_data[0][count as usize];
+        let counts = counts_for(&plans[0], |dimension| dimension.least as usize);
+        let one = |(position, port): (usize, &Port)| {
+            let mut view = views(&plans[0])[position].clone();
+            take_counts(&mut view.dims, &view.counted, &|count| (!is_found(count)).then(|| counts[count as usize]));
+            let image = port.image.as_ref().and_then(ImageRequest::load);
+            TensorInfo {
+                name: port.name.clone(),
+                element_type: ElementType::of(port.dtype),
+                shape: shape(&view),
+                largest_shape: shape(&views(&plans[plans.len() - 1])[position]),
+                image: image.map(ImageRequest::with_defaults),
+                has_pixel_scale: image.is_some_and(|image| image.has_scale()),
+                counted_axes: view
+                    .counted
+                    .iter()
+                    .filter(|axis| is_found(axis.count))
+                    .map(|axis| axis.axis as usize)
+                    .collect(),
+            }
+        };
+        ports.iter().enumerate().map(one).collect()
     }
 
     pub fn memory_need(&self, threads: usize) -> MemoryNeed {
@@ -160,8 +201,19 @@ impl Model {
         }
     }
 
-    pub fn steps(&self, plan: usize) -> Vec<StepInfo> {
-        let steps = self.program().plans[plan].steps.iter().enumerate();
+    /// At a batch size, with the other dimensions at their largest.
+    pub fn steps(&self, batch: usize) -> Option<Vec<StepInfo>> {
+        let plans = &self.program().plans;
+        let plan = plans.iter().position(|plan| plan.batches().contains(&batch))?;
+        let counts =
+            counts_for(&plans[plan], |dimension| if dimension.is_batch { batch } else { dimension.most as usize });
+        let known = |count: u32| (!self.from_data[plan][count as usize]).then(|| counts[count as usize]);
+        Some(self.describe_steps(plan, &at_sizes(&plans[plan], &known)))
+    }
+
+    /// `steps` are the plan's, at any sizes.
+    pub fn describe_steps(&self, plan: usize, steps: &[Step]) -> Vec<StepInfo> {
+        let steps = steps.iter().enumerate();
         let executor = &self.executors[plan];
         let described = steps.map(|(index, step)| {
             let shape = step.outputs.first().map(shape).unwrap_or_default();

@@ -3,9 +3,9 @@
 use edge_kernels_cpu::frame::{Converter, MAX_WIDTH};
 use edge_kernels_cpu::{Subnormals, in_float_mode};
 use edge_kernels_cuda::FrameArguments;
-use edge_plan::{Result, inline_error};
-use edge_vocabulary::DType;
+use edge_plan::{Operand, Port, Result, inline_error};
 use edge_vocabulary::frame::{Channel, Conversion};
+use edge_vocabulary::{DType, Layout};
 
 use crate::preprocessing::options_for;
 use crate::{Fit, Frame, ImageOptions, Input};
@@ -33,11 +33,42 @@ pub(crate) struct Pictures {
     count: usize,
     channels: usize,
     channels_last: bool,
-    pub size: [usize; 2],
+    size: [usize; 2],
 }
 
 impl Pictures {
-    pub fn of(dtype: DType, shape: &[usize]) -> Option<Self> {
+    fn of_input(Port { name, dtype, .. }: &Port, shape: &[usize]) -> Result<Self> {
+        Self::of(*dtype, shape).ok_or_else(|| {
+            inline_error!(
+                InvalidArgument,
+                "input {name:?} is {dtype}{shape:?}, which is not a picture of one or three channels"
+            )
+        })
+    }
+
+    /// The axes of an input's width and height. Its counted axes are taken to be no channels.
+    pub fn side_axes(port: &Port, view: &Operand) -> Result<[usize; 2]> {
+        let mut shape = view.layout().unwrap_or_default().dims;
+        for counted in &view.counted {
+            shape[counted.axis as usize] = shape[counted.axis as usize].clamp(4, MAX_WIDTH);
+        }
+        let from_end = if Self::of_input(port, &shape)?.channels_last { 2 } else { 1 };
+        let width = shape.len() - from_end;
+        Ok([width, width - 1])
+    }
+
+    /// The most pixels in a line of any picture that an input can be, with counted axes at these capacities.
+    pub fn widest(view: &Operand) -> usize {
+        let Ok(Layout { dtype, mut dims, .. }) = view.layout() else { return 0 };
+        if view.counted.iter().all(|counted| counted.axis as usize + 3 < dims.len()) {
+            return Self::of(dtype, &dims).map_or(0, |pictures| pictures.size[0]);
+        }
+        // Which axis has the channels may depend on the counts.
+        let last_two = [dims.pop(), dims.pop()].into_iter().flatten();
+        last_two.max().filter(|_| (1..=2).contains(&dims.len())).map_or(0, |width| width.min(MAX_WIDTH))
+    }
+
+    fn of(dtype: DType, shape: &[usize]) -> Option<Self> {
         let (count, picture) = match *shape {
             [count, a, b, c] => (count, [a, b, c]),
             [a, b, c] => (1, [a, b, c]),
@@ -86,12 +117,7 @@ impl Input<'_> {
         let name = &self.port.name;
         let dtype = self.port.dtype;
         let shape = &self.shape;
-        let pictures = Pictures::of(dtype, shape).ok_or_else(|| {
-            inline_error!(
-                InvalidArgument,
-                "input {name:?} is {dtype}{shape:?}, which is not a picture of one or three channels"
-            )
-        })?;
+        let pictures = Pictures::of_input(self.port, shape)?;
         if picture >= pictures.count {
             return Err(inline_error!(InvalidArgument, "input {name:?} has shape {shape:?}, so no picture {picture}"));
         }

@@ -22,6 +22,8 @@ pub struct Model {
     pub(crate) can_run: bool,
     /// One for each plan.
     pub(crate) executors: Vec<Executor>,
+    /// For each plan and count, whether it follows from what a step finds.
+    pub(crate) from_data: Vec<Vec<bool>>,
     pub(crate) cpu: Cpu,
     pub(crate) gpu: Option<Kernels>,
 }
@@ -90,6 +92,7 @@ impl Model {
         }
         let model = Self {
             cpu_weights_bytes: kept.iter().map(|(_, bytes)| bytes).sum(),
+            from_data: verified.program().plans.iter().map(Plan::counts_from_data).collect(),
             verified,
             weights,
             repacked: Memory::zeroed(0)?,
@@ -157,8 +160,7 @@ impl Model {
 
     /// Of the widest input that a frame can fill.
     pub(crate) fn picture_width(&self) -> usize {
-        let inputs = self.program().plans.iter().flat_map(|plan| &plan.inputs).filter_map(|view| view.layout().ok());
-        inputs.filter_map(|layout| Some(Pictures::of(layout.dtype, &layout.dims)?.size[0])).max().unwrap_or(0)
+        self.program().plans.iter().flat_map(|plan| &plan.inputs).map(Pictures::widest).max().unwrap_or(0)
     }
 
     pub(crate) fn shared_arena_bytes(&self) -> usize {

@@ -142,7 +142,7 @@ pub struct Input<'a> {
 }
 
 impl<'a> Input<'a> {
-    /// The shape at the session's batch size.
+    /// The shape that it has now.
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }
@@ -215,7 +215,7 @@ pub struct Output<'a> {
 }
 
 impl<'a> Output<'a> {
-    /// The shape, with the count that the run found on each axis whose size depends on the data.
+    /// The shape that the run gave it.
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }

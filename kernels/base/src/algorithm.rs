@@ -78,8 +78,6 @@ pub struct ConvShape {
     pub dtype: DType,
     /// Whether the images' channels may lie apart.
     pub on_planes: bool,
-    /// Whether the batch and the size are only capacities.
-    pub is_counted: bool,
     /// Whether integer weights are light, and have no zero point.
     pub has_small_sums: bool,
 }
@@ -88,7 +86,7 @@ impl ConvShape {
     /// More than any operand holds, and few enough that no size of panels overflows.
     const MOST_WEIGHTS: usize = 1 << 31;
 
-    pub fn of(conv: &Convolution, input: &Layout, output: &Layout, is_counted: bool) -> Result<Self, Refusal> {
+    pub fn of(conv: &Convolution, input: &Layout, output: &Layout) -> Result<Self, Refusal> {
         let &Convolution { window, groups, quantization, .. } = conv;
         window.check()?;
         let (&[_, _, _, _, channels], &[batch, depth, height, width, features]) = (&input.dims[..], &output.dims[..])
@@ -110,7 +108,6 @@ impl ConvShape {
             size: [depth, height, width],
             dtype: if quantization.is_some() { DType::I8 } else { output.dtype },
             on_planes: conv.packing == Packing::Planar,
-            is_counted,
             has_small_sums: quantization.is_some_and(|own| own.light_weights && !own.asymmetric),
         })
     }
@@ -169,7 +166,7 @@ impl Algorithm {
         delivery: Delivery,
     ) -> Result<(), Refusal> {
         require!(inputs.len() == slot::COUNT, "a convolution takes six inputs");
-        let shape = ConvShape::of(conv, &inputs[slot::INPUT], output, false)?;
+        let shape = ConvShape::of(conv, &inputs[slot::INPUT], output)?;
         require!((self.supports)(cpu.set(), &shape), "the algorithm does not suit the layer");
         let weights = self.weights.layout(cpu.set(), &shape);
         require!(inputs[slot::WEIGHTS].is_dense(weights.dtype, &weights.dims), "the weights are misshapen");

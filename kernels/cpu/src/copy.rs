@@ -273,45 +273,6 @@ impl Kernel for StridedCopy {
     }
 }
 
-/// Copies between two shapes of equal size, in row-major order: a reshape whose sizes depend on the data.
-pub struct Reflow {
-    dtype: DType,
-    input: Nest<1>,
-    output: Nest<1>,
-}
-
-impl Reflow {
-    pub fn new(input: &Layout, output: &Layout) -> Result<Self, Refusal> {
-        require!(input.dtype == output.dtype && input.len() == output.len(), "the new shape has another size");
-        let nest = |layout: &Layout| Nest::in_order(&layout.dims, [&layout.strides]);
-        Ok(Self { dtype: input.dtype, input: nest(input), output: nest(output) })
-    }
-
-    /// # Safety
-    /// As for `Kernel::run` on elements as wide as `T`. The range is within the output, and no other task has it.
-    #[inline(always)]
-    unsafe fn elements<T: Copy>(&self, input: Address, output: Address, range: Range<usize>) {
-        for ([from], [to]) in self.input.walk(range.clone()).zip(self.output.walk(range)) {
-            // SAFETY: each nest is its own operand's layout, and `new` found the two equally long.
-            unsafe { *output.at::<T>(to) = *input.at(from) };
-        }
-    }
-}
-
-impl Kernel for Reflow {
-    fn name(&self) -> &'static str {
-        "reflow"
-    }
-
-    unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {
-        spread(workers, self.output.len(), 2, &|range, _| {
-            // SAFETY: `run`'s contract; tasks have separate ranges.
-            unsafe { with_word!(self.dtype, T => self.elements::<T>(inputs[0], output, range)) };
-        });
-        Ok(None)
-    }
-}
-
 /// Takes from two tensors in turns along their last axis: a join and a channel shuffle in one pass.
 pub struct Interleave {
     cpu: Cpu,

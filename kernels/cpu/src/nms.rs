@@ -7,7 +7,8 @@ use edge_vocabulary::{DType, Layout, Refusal, Suppression};
 use crate::rank::float_order;
 
 /// The inputs are boxes `[batch, boxes, 4]`, scores `[batch, classes, boxes]`, and two scalars: the overlap above
-/// which a box is dropped, and the score that it must exceed. The output is `[capacity, 3]`: batch, class and box.
+/// which a box is dropped, and the score that it must exceed. A third, an `int64`, may lower the most for each class.
+/// The output is `[capacity, 3]`: batch, class and box.
 pub struct Nms {
     cpu: Cpu,
     suppression: Suppression,
@@ -81,7 +82,10 @@ impl Scratch {
 
 impl Nms {
     pub fn new(cpu: Cpu, suppression: Suppression, inputs: &[Layout], output: &Layout) -> Result<Self, Refusal> {
-        let [boxes, scores, overlap, score] = inputs else { return Err("suppression takes four inputs") };
+        let ([boxes, scores, overlap, score], most @ ([] | [_])) = inputs.split_at(inputs.len().min(4)) else {
+            return Err("suppression takes four or five inputs");
+        };
+        require!(most.iter().all(|most| most.is_dense(DType::I64, &[])), "the limit is not an int64 scalar");
         require!(
             boxes.is_float(3) && scores.is_float(3) && boxes.dims == [scores.dims[0], scores.dims[2], 4],
             "the boxes and the scores do not match"
@@ -201,6 +205,8 @@ impl Nms {
         unsafe {
             let limit = *inputs[2].at::<f32>(0);
             let threshold = *inputs[3].at::<f32>(0);
+            let given_most = inputs.get(4).map_or(i64::MAX, |most| *most.at::<i64>(0));
+            let most = self.suppression.most_per_class.min(given_most.max(0) as usize);
             let classes = if boxes == 0 { 0 } else { self.scores.dims[1] as isize };
             for pair in 0..self.scores.dims[0] as isize * classes {
                 let batch = pair / classes;
@@ -208,7 +214,7 @@ impl Nms {
                 let scores = inputs[1].at(batch * self.scores.strides[0] + class * self.scores.strides[1]);
                 let mut count = 0;
                 for &Candidate { index, .. } in self.candidates(scores, threshold, room) {
-                    if count == self.suppression.most_per_class {
+                    if count == most {
                         break;
                     }
                     let fields = self

@@ -82,6 +82,11 @@ pub struct MatMul {
 }
 
 impl MatMul {
+    /// Whatever its operands.
+    pub fn scratch_bound() -> usize {
+        Scratch::new().bytes
+    }
+
     pub fn new(cpu: Cpu, [left, right]: [&Layout; 2], output: &Layout) -> Result<Self, Refusal> {
         let rank = output.rank();
         let dtype = output.dtype;

@@ -29,6 +29,11 @@ pub struct ChannelsLastPool {
 }
 
 impl ChannelsLastPool {
+    /// Whatever its operands.
+    pub fn scratch_bound(window: &Window) -> usize {
+        RowList::alone(window).1
+    }
+
     pub fn new(cpu: Cpu, window: Window, pooling: Pooling, input: &Layout, output: &Layout) -> Result<Self, Refusal> {
         let mut geometry = Geometry::new(window, input, output)?;
         check(pooling, &geometry)?;

@@ -14,6 +14,7 @@ mod panels;
 mod parameters;
 mod processor;
 mod refusal;
+mod resizing;
 mod window;
 
 pub use convolution::{Convolution, Epilogue, Packing, Quantization, Requantization, Rounding, slot};
@@ -24,4 +25,5 @@ pub use panels::{DEPTH_STEP, Panels};
 pub use parameters::{Alignment, Border, Indexing, Interpolation, Ranking, Response, Sampling, Suppression};
 pub use processor::{Caches, Core, KernelSet, Processor};
 pub use refusal::Refusal;
+pub use resizing::{Convention, Nearest, ResizeTable, TableKind};
 pub use window::{Pooling, Window, steps_within};

@@ -140,7 +140,14 @@ fn a_chain_gives_the_same_numbers_as_its_separate_layers() {
         }
         let chained = opened(chained, cpu).unwrap_or_else(|error| panic!("case {case}: {error}"));
         let separate = opened(plan(true), cpu).unwrap();
-        let work = |model: &edge_runtime::Model| model.steps(0).iter().map(|step| step.multiply_adds).sum::<u64>();
+        let work = |model: &edge_runtime::Model| {
+            model
+                .steps(model.program().plans[0].batch as usize)
+                .unwrap()
+                .iter()
+                .map(|step| step.multiply_adds)
+                .sum::<u64>()
+        };
         assert_eq!(work(&chained), work(&separate));
 
         let results = |model: &Arc<edge_runtime::Model>, threads: usize| {
@@ -185,12 +192,12 @@ fn a_chain_whose_stages_disagree_is_refused() {
     let damages: [(Damage, &str); 8] = [
         (|stages| stages[0].result = None, "has a result"),
         (|stages| stages[0].is_max_pool = true, "no convolution"),
-        (|stages| stages[1].is_max_pool = true, "pooling has weights"),
+        (|stages| stages[1].is_max_pool = true, "wrong number of weights"),
         (|stages| stages[0].result.as_mut().unwrap().dims[4] = 192, "misshapen"),
         (|stages| stages[0].result.as_mut().unwrap().dims[2] = u64::MAX, "too many elements"),
         (|stages| stages[0].result.as_mut().unwrap().dims[2] = 0, "empty"),
         (|stages| stages[1].conv.window.pad[1] = 40, "padding alone"),
-        (|stages| stages[1].weights.truncate(1), "six inputs"),
+        (|stages| stages[1].weights.truncate(1), "wrong number of weights"),
     ];
     for (damage, cause) in damages {
         let mut plan = compiled(&inverted_block(), &Options::default(), cpu);

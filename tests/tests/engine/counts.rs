@@ -55,7 +55,7 @@ fn a_join_does_not_repeat_a_part_that_is_too_short() {
     let [a, b] = ["x0", "x1"].map(|x| node!(w, "Unsqueeze", [positive(&mut w, x), w.integers(&[0])]));
     let y = node!(w, "Concat", [a, b], axis = Int(0));
     let mut session = session(&open(&finish(w, &[&y])).unwrap(), 1);
-    assert_refused(run(&mut session, &[&two, &one]), &["differ in size"]);
+    assert_refused(run(&mut session, &[&two, &one]), &["cannot be joined"]);
     assert_eq!(run(&mut session, &[&one, &one]).unwrap()[0].values, [3.0, 3.0]);
 }
 

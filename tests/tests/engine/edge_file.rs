@@ -136,16 +136,7 @@ fn the_sampler_has_every_kind_of_step() {
     crate::assert_reached(&kernels, &kinds.split(' ').collect::<Vec<_>>());
     crate::assert_reached(
         &kernels,
-        &[
-            "winograd-2x2",
-            "winograd-4x4",
-            "depthwise",
-            "packed-gemm",
-            "interleave",
-            "reflow",
-            "lookup",
-            "int8-depthwise",
-        ],
+        &["winograd-2x2", "winograd-4x4", "depthwise", "packed-gemm", "interleave", "lookup", "int8-depthwise"],
     );
 }
 

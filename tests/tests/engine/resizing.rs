@@ -52,5 +52,5 @@ fn proportions_are_not_taken_from_a_capacity() {
     let mut w = writer_for(&[&x]);
     let sizes = node!(w, "Shape", [node!(w, "NonZero", ["x0"])]);
     let y = node!(w, "Resize", ["x0", "", "", sizes], keep_aspect_ratio_policy = Text("not_smaller"));
-    assert_refused(open(&finish(w, &[&y])), &["depends on the data"]);
+    assert_refused(open(&finish(w, &[&y])), &["needs a fixed size"]);
 }

@@ -2,12 +2,17 @@
 
 use edge_compiler::onnx::proto::{self, attribute_type};
 use edge_tests::DType::{Bool, F32, I32, I64};
-use edge_tests::{Floats, Graph, Int, Tensor, node};
+use edge_tests::{Float, Floats, Graph, Int, Ints, Tensor, node};
 
 use crate::arithmetic::ONNX_INT32;
 use crate::case::{Case, Cases, apply, tensor};
 
+/// The random operators' cases leave nothing to chance. Their distributions are tested with the engine.
 pub const CASES: Cases = &[
+    ("Bernoulli", |c| {
+        apply!(c, [c.given(F32, &[4], &[0, 1, 1, 0])], dtype = Int(ONNX_INT32));
+        c.expect_as(I32, tensor(&[4], &[0, 1, 1, 0]));
+    }),
     ("Constant", |c| {
         apply!(c, [], value_floats = Floats(&[1.5, -2.0, 0.25]));
         c.expect(tensor(&[3], &[1.5, -2.0, 0.25]));
@@ -25,7 +30,27 @@ pub const CASES: Cases = &[
     }),
     ("If", |c| branch(c, true, |x| -x)),
     ("If", |c| branch(c, false, |x| x * x)),
+    ("Multinomial", |c| {
+        apply!(c, [c.given(F32, &[2, 3], &[0, 200, 0, 0, 0, 200])], sample_size = Int(2));
+        c.expect_as(I32, tensor(&[2, 2], &[1, 1, 2, 2]));
+    }),
     ("OneHot", one_hot),
+    ("RandomNormal", |c| {
+        apply!(c, [], shape = Ints(&[2, 3]), mean = Float(4.0), scale = Float(0.0));
+        c.expect(tensor(&[2, 3], &[4; 6]));
+    }),
+    ("RandomNormalLike", |c| {
+        apply!(c, [c.floats(&[3, 2])], mean = Float(-1.0), scale = Float(0.0), seed = Float(3.0));
+        c.expect(tensor(&[3, 2], &[-1; 6]));
+    }),
+    ("RandomUniform", |c| {
+        apply!(c, [], shape = Ints(&[5]), low = Float(2.0), high = Float(2.0));
+        c.expect(tensor(&[5], &[2; 5]));
+    }),
+    ("RandomUniformLike", |c| {
+        apply!(c, [c.floats(&[2, 2])], low = Float(7.0), high = Float(7.0));
+        c.expect(tensor(&[2, 2], &[7; 4]));
+    }),
     ("Range", |c| {
         apply!(c, [c.scalar(I64, 9), c.scalar(I64, -3), c.scalar(I64, -4)]);
         c.expect_as(I64, tensor(&[3], &[9, 5, 1]));

@@ -125,7 +125,7 @@ impl Runner {
         let mut session = model.untouched_session(&pool)?;
         let load_ms = start.elapsed().as_secs_f64() * 1e3;
         session.touch_own_memory();
-        request.fill(&model, &mut session)?;
+        request.fill(&mut session)?;
         session.record(fps.map_or(0, |_| 1), false)?;
         let shapes = (0..model.inputs().len())
             .map(|input| Ok(text::shape(session.input(input)?.shape())))

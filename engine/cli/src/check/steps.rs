@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use anyhow::Result;
-use edge_engine::tooling::{DType, Difference, Probed, Probing, Source};
+use edge_engine::tooling::{DType, Difference, Probed, Probing, Source, plan_position, step_infos};
 use edge_engine::{ElementType, Session, StepInfo};
 use serde::Serialize;
 
@@ -92,9 +92,10 @@ pub struct Comparison {
 /// The session, and which of the plans it ran.
 fn run(probed: &Probed, request: &Request) -> Result<(Session, usize)> {
     let mut session = probed.model.untouched_session(&request.pool()?)?;
-    let batch = request.fill(&probed.model, &mut session)?;
+    request.fill(&mut session)?;
     session.run()?;
-    Ok((session, probed.model.batches().position(|own| own == batch).unwrap_or(0)))
+    let plan = plan_position(&probed.model, session.batch());
+    Ok((session, plan))
 }
 
 impl Comparison {
@@ -117,7 +118,7 @@ impl Comparison {
         let found = session.output(ports.len())?.as_slice::<f32>()?;
         let expected = plain_session.output(ports.len())?.as_slice::<f32>()?;
         let places: HashMap<_, _> = plain.probes[plan].iter().map(|probe| (probe.node, &probe.elements)).collect();
-        let infos = own.model.batches().nth(plan).and_then(|batch| own.model.steps_at(batch)).unwrap_or_default();
+        let infos = step_infos(&session);
         let mut steps = Vec::new();
         for (copies_before, probe) in own.probes[plan].iter().enumerate() {
             let Some(&place) = places.get(&probe.node) else { continue };

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use edge_engine::tooling::{ArenaBuffer, LayerDetails, Machine, arena_buffers, is_compiled, step_details};
+use edge_engine::tooling::{ArenaBuffer, LayerDetails, Machine, arena_buffers, is_compiled, step_details, step_infos};
 use edge_engine::{Session, StepInfo};
 
 use super::contention::Contention;
@@ -61,10 +61,11 @@ pub fn measure(path: &Path, common: &Common) -> Result<Profile> {
     let model = request.options.open(path)?;
     let pool = request.pool()?;
     let mut session = model.session(&pool)?;
-    let batch = request.fill(&model, &mut session)?;
-    let infos = model.steps_at(batch).unwrap_or_default();
-    let details = step_details(&model, batch);
+    request.fill(&mut session)?;
     session.run()?;
+    let batch = session.batch();
+    let infos = step_infos(&session);
+    let details = step_details(&session);
 
     // In turns, so that a machine whose speed drifts treats both alike.
     let mut plain = Vec::new();

@@ -14,7 +14,7 @@ use crate::setup::{Request, image_request};
 const SECONDS: f64 = 0.7;
 
 /// The inputs that were profiled, as the quantizer's only sample. Ranges have no bearing on speed.
-struct OneSample<'a>(&'a Request, &'a Model);
+struct OneSample<'a>(&'a Request);
 
 impl Host for OneSample<'_> {
     fn samples(&self) -> usize {
@@ -22,7 +22,7 @@ impl Host for OneSample<'_> {
     }
 
     fn fill(&self, _: usize, session: &mut Session) -> edge_engine::Result<()> {
-        self.0.fill(self.1, session).map(drop).map_err(|cause| bad_sample(format_args!("{cause:#}")))
+        self.0.fill(session).map_err(|cause| bad_sample(format_args!("{cause:#}")))
     }
 
     fn progress(&self, _: &'static str, _: usize, _: usize) {}
@@ -37,7 +37,7 @@ fn with_shapes(
     let mut session = model.session(&Pool::single_threaded())?;
     let mut options = request.options.clone();
     let mut compiling = CompilerOptions::default();
-    request.fill(model, &mut session)?;
+    request.fill(&mut session)?;
     for input in model.inputs() {
         let mut shape = session.input(&*input.name)?.shape().to_vec();
         change(&mut shape);
@@ -64,24 +64,25 @@ fn attempt(change: Change, profile: &Profile, path: &Path, common: &Common) -> R
             }
             let (options, mut compiling) = with_shapes(&request, &float, |_| {})?;
             compiling.capacities.extend(common.capacity.iter().cloned());
-            options.from_owned(quantize(source, &compiling, 0.0, &request.pool()?, &OneSample(&request, &float))?.0)?
+            options.from_owned(quantize(source, &compiling, 0.0, &request.pool()?, &OneSample(&request))?.0)?
         }
         Change::BatchOfOne => {
             let shrink = |shape: &mut Vec<usize>| {
                 shape.iter_mut().take(1).filter(|size| **size == profile.batch).for_each(|size| *size = 1)
             };
-            let (options, _) = with_shapes(&request, &request.options.open(path)?, shrink)?;
+            let (options, compiling) = with_shapes(&request, &request.options.open(path)?, shrink)?;
             let model = options.open(path)?;
             let mut session = model.session(&request.pool()?)?;
             request.sources.clear();
-            request.fill(&model, &mut session)?;
+            request.sizes.shapes = compiling.shapes;
+            request.fill(&mut session)?;
             session.set_batch(1)?;
             return latency(&mut session, SECONDS);
         }
         Change::OneThread | Change::AllThreads => request.options.open(path)?,
     };
     let mut session = model.session(&request.pool()?)?;
-    request.fill(&model, &mut session)?;
+    request.fill(&mut session)?;
     latency(&mut session, SECONDS)
 }
 

@@ -37,9 +37,9 @@ fn unsupported_operators_are_listed_at_once() {
     let folder = Folder::new();
     let mut w = Writer::default();
     let first = node!(w, "Det", [w.input("x", DType::F32, &[2, 2])]);
-    let second = node!(w, "Bernoulli", [first]);
+    let second = node!(w, "TfIdfVectorizer", [first]);
     folder.write("odd.onnx", finish(w, &[&second]));
-    folder.assert_error("inspect odd.onnx", &["Det", "Bernoulli", &first, &second]);
+    folder.assert_error("inspect odd.onnx", &["Det", "TfIdfVectorizer", &first, &second]);
 }
 
 #[test]

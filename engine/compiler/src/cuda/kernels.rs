@@ -18,7 +18,8 @@ fn works_at_capacity(plan: &Plan, step: &Step, output: &Operand) -> bool {
     let sums_are_whole = match &step.stages[..] {
         [stage] => {
             let end = if stage.spatial_axes == 0 { 4 } else { 1 };
-            counted_below(&step.inputs[0], end) && step.inputs[0].dims[..end] == output.dims[..end]
+            [&step.inputs[0], output].iter().all(|image| counted_below(image, end))
+                && step.inputs[0].dims[..end] == output.dims[..end]
         }
         [] if step.op == Op::MatMul => {
             let agrees = |operand: &Operand| {
@@ -89,7 +90,10 @@ pub(super) fn build(gpu: Gpu, rank: usize, plan: &Plan, step: &Step) -> Result<K
         Op::CumulativeSum(sum) => cuda::running_sum(sum.axis, sum.exclusive, input(), output)?,
         &Op::GridSample(sampling) => cuda::grid_sample(sampling, pair(), output),
         &Op::RoiAlign(alignment) => cuda::roi_align(alignment, [&inputs[0], &inputs[1], &inputs[2]], output),
-        Op::NonZero | Op::Nms(_) | Op::ReadCount | Op::WriteCount(_) | Op::Fail(_) => return Err(COUNTED),
+        Op::Random(_) => return Err("random numbers are drawn on the CPU"),
+        Op::NonZero | Op::Nms(_) | Op::ResizeTable(_) | Op::ReadCount | Op::WriteCount(_) | Op::Fail(_) => {
+            return Err(COUNTED);
+        }
     };
     Ok(kernel.into())
 }

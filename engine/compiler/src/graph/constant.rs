@@ -19,7 +19,7 @@ pub struct Constant {
     pub codes: Option<Rc<Codes>>,
 }
 
-/// Refuses a shape that is negative, has no bound, or is past the limits.
+/// Refuses a shape that is negative, or is past the limits.
 pub(super) fn check_shape(shape: &[Size]) -> Result<()> {
     ensure!(shape.len() <= MAX_RANK, Unsupported, "a tensor has rank {}, and the limit is {MAX_RANK}", shape.len());
     ensure!(
@@ -27,11 +27,6 @@ pub(super) fn check_shape(shape: &[Size]) -> Result<()> {
         InvalidModel,
         "the shape {} has a negative size",
         shape_text(shape)
-    );
-    ensure!(
-        shape.iter().all(|size| size.is_fixed() || size.upper_bound() as u64 <= MAX_ELEMENTS),
-        Unsupported,
-        "a size depends on the data and has no bound, so its memory cannot be planned\nhelp: export it as a constant, or slice a tensor of fixed size instead"
     );
     let elements = shape.iter().try_fold(1u64, |product, size| product.checked_mul(size.upper_bound().max(1) as u64));
     ensure!(
@@ -42,7 +37,7 @@ pub(super) fn check_shape(shape: &[Size]) -> Result<()> {
         if shape.iter().all(|size| size.is_fixed()) {
             ""
         } else {
-            "\nhelp: lower a count's bound with --capacity NODE=N"
+            "\nhelp: narrow the ranges, or lower a count's bound with --capacity NODE=N"
         }
     );
     Ok(())

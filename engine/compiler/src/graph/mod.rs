@@ -5,21 +5,24 @@
 mod build;
 mod constant;
 mod conv;
-
+mod counts;
 mod grid;
+mod polynomial;
 mod size;
 mod steps;
 mod strided;
 
 use std::rc::Rc;
 
+use edge_plan::{Dimension, Requirement};
 use edge_vocabulary::{Binary, DType, Function};
 
-pub use build::{Addresses, Builder};
+pub use build::{Addresses, Builder, is_unbounded};
 pub use constant::Constant;
 pub use conv::{Conv, Filter, Form, Integer, may_compute_coordinates};
+pub use counts::Counts;
 pub use grid::{Codes, Grid};
-pub use size::{Counts, Shape, Size, fixed_shape, shape_text};
+pub use size::{Shape, Size, fixed_shape, shape_text};
 pub use steps::{Order, behaviour};
 pub use strided::{Span, Strided, reshape_groups};
 
@@ -176,6 +179,9 @@ pub struct Graph {
     pub inputs: Vec<(String, Value)>,
     pub outputs: Vec<(String, Value)>,
     pub counts: Counts,
+    pub dimensions: Vec<Dimension>,
+    pub requirements: Vec<Requirement>,
+    pub seed: Option<u32>,
     pub notes: Vec<String>,
     /// For each node, the number that its value had when it was imported. Empty while no pass has changed those.
     pub imported_as: Vec<usize>,
@@ -187,6 +193,16 @@ impl Graph {
         if !self.notes.iter().any(|known| known == note) {
             self.notes.push(note.into());
         }
+    }
+
+    /// Gives the sizes that must be equal one formula. The inputs keep their own, which the caller sets.
+    fn resolve_sizes(&mut self) {
+        let mut resolve = |shape: &mut Shape| shape.iter_mut().for_each(|size| *size = self.counts.resolved(*size));
+        for node in &mut self.nodes {
+            resolve(&mut node.shape);
+            node.inputs.iter_mut().for_each(|input| resolve(&mut input.shape));
+        }
+        self.outputs.iter_mut().for_each(|(_, output)| resolve(&mut output.shape));
     }
 
     /// For each node, how many operands and outputs of the living nodes are its result; `None` if it is dead.

@@ -47,7 +47,7 @@ pub fn behaviour(op: &StepOp) -> Behaviour {
         StepOp::GridSample(_) | StepOp::RoiAlign(_) => Behaviour { keeps_float32: INTERPOLATES, ..PLAIN },
         StepOp::Lookup | StepOp::TopK(_) | StepOp::Scatter(_) => IN_PLACE,
         StepOp::ReadCount | StepOp::Fail(_) => Behaviour { acts_alone: true, ..PLAIN },
-        StepOp::NonZero | StepOp::Nms(_) | StepOp::WriteCount(_) => PLAIN,
+        StepOp::NonZero | StepOp::Nms(_) | StepOp::WriteCount(_) | StepOp::ResizeTable(_) | StepOp::Random(_) => PLAIN,
         // Only lowering makes these.
         StepOp::Conv | StepOp::Map(_) | StepOp::Copy | StepOp::Reflow => PLAIN,
     }

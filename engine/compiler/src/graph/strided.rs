@@ -1,7 +1,5 @@
 //! The algebra of strided views, for constants and for buffers alike.
 
-use std::ops::Range;
-
 use super::{Op, Shape, Size};
 
 /// Where a slice starts on one axis, and how it moves. The result's shape says how far.
@@ -115,30 +113,26 @@ impl Strided {
         slice
     }
 
+    /// The first elements on every axis.
+    pub fn corner(&self, shape: &[Size]) -> Self {
+        self.with(shape, self.strides.clone())
+    }
+
     /// The two shapes have as many elements in every run.
     pub fn reshape(&self, shape: &[Size]) -> Option<Self> {
         let mut strides = vec![0; shape.len()];
-        // Equal capacities say nothing of the counts. If all groups but one are seen to agree, that one must too.
-        let mut has_doubtful_group = false;
-        for (from, to) in reshape_groups(&self.shape, shape)? {
-            let from = real_axes(&self.shape, from);
-            let to = real_axes(shape, to);
+        for [from, to] in reshape_groups(&self.shape, shape) {
             // Room is left for a counted axis's capacity, so only the outermost of a group may fall short of it.
-            let inner_fixed = |shape: &[Size], axes: &[usize]| axes[1..].iter().all(|&axis| shape[axis].is_fixed());
+            let inner_fixed = |shape: &[Size], axes: &[usize]| axes.iter().skip(1).all(|&axis| shape[axis].is_fixed());
             let adjoins =
                 |pair: &[usize]| self.strides[pair[0]] == self.strides[pair[1]] * self.shape[pair[1]].upper_bound();
-            if self.shape[from[0]].is_fixed() != shape[to[0]].is_fixed()
-                || !(inner_fixed(&self.shape, &from) && inner_fixed(shape, &to) && from.windows(2).all(adjoins))
-            {
+            let room =
+                |shape: &[Size], axes: &[usize]| axes.iter().map(|&axis| shape[axis].capacity()).product::<usize>();
+            let fits = room(shape, &to) <= room(&self.shape, &from);
+            if !(fits && inner_fixed(&self.shape, &from) && inner_fixed(shape, &to) && from.windows(2).all(adjoins)) {
                 return None;
             }
-            let is_counted = !shape[to[0]].is_fixed();
-            let is_same = (self.shape[from[0]].count, self.shape[from[0]].upper_bound())
-                == (shape[to[0]].count, shape[to[0]].upper_bound());
-            if is_counted && !is_same && std::mem::replace(&mut has_doubtful_group, true) {
-                return None;
-            }
-            let mut stride = self.strides[from[from.len() - 1]];
+            let mut stride = from.last().map_or(0, |&axis| self.strides[axis]);
             for &axis in to.iter().rev() {
                 strides[axis] = stride;
                 stride *= shape[axis].upper_bound();
@@ -148,34 +142,43 @@ impl Strided {
     }
 }
 
-fn real_axes(shape: &[Size], axes: Range<usize>) -> Vec<usize> {
-    axes.filter(|&axis| shape[axis] != Size::ONE).collect()
+/// The lengths of the shortest beginnings of two lists whose products are seen to be equal in every run.
+fn agreeing_lengths(sides: [Vec<Size>; 2]) -> Option<[usize; 2]> {
+    let mut lengths = [1, 1];
+    loop {
+        let taken = [sides[0].get(..lengths[0])?, sides[1].get(..lengths[1])?];
+        let bases = taken.map(|sizes| {
+            let mut bases: Vec<_> = sizes.iter().filter_map(|size| size.base).collect();
+            bases.sort_unstable();
+            bases
+        });
+        let factors = taken.map(|sizes| sizes.iter().map(|size| size.factor).fold(1, i64::saturating_mul));
+        if bases[0] == bases[1] && factors[0] == factors[1] {
+            return Some(lengths);
+        }
+        let is_first_ahead = (bases[0].len(), factors[0]) > (bases[1].len(), factors[1]);
+        lengths[usize::from(is_first_ahead)] += 1;
+    }
 }
 
-/// The shortest runs of axes that hold the same elements in both shapes. Each starts on an axis of size above one.
-pub fn reshape_groups(from: &[Size], to: &[Size]) -> Option<Vec<(Range<usize>, Range<usize>)>> {
-    let skip_ones =
-        |shape: &[Size], start: usize| start + shape[start..].iter().take_while(|&&size| size == Size::ONE).count();
+/// The shortest runs of axes that hold the same elements in both shapes, leaving out those of size one.
+///
+/// Equal capacities say nothing of the counts, so groups are found by their formulas, from both ends. What is left in the
+/// middle must agree too, since the whole does.
+pub fn reshape_groups(from: &[Size], to: &[Size]) -> Vec<[Vec<usize>; 2]> {
+    let shapes = [from, to];
+    let mut left = shapes.map(|shape| (0..shape.len()).filter(|&axis| shape[axis] != Size::ONE).collect::<Vec<_>>());
     let mut groups = Vec::new();
-    let mut a = skip_ones(from, 0);
-    let mut b = skip_ones(to, 0);
-    while a < from.len() || b < to.len() {
-        let starts = (a, b);
-        let mut products = (from.get(a)?.upper_bound(), to.get(b)?.upper_bound());
-        a += 1;
-        b += 1;
-        while products.0 != products.1 {
-            if products.0 < products.1 {
-                products.0 *= from.get(a)?.upper_bound();
-                a += 1;
-            } else {
-                products.1 *= to.get(b)?.upper_bound();
-                b += 1;
-            }
+    for _from_each_end in 0..2 {
+        while let Some(lengths) =
+            agreeing_lengths([0, 1].map(|side| left[side].iter().map(|&axis| shapes[side][axis]).collect()))
+        {
+            let mut group = [0, 1].map(|side| left[side].drain(..lengths[side]).collect::<Vec<_>>());
+            group.iter_mut().for_each(|axes| axes.sort_unstable());
+            groups.push(group);
         }
-        groups.push((starts.0..a, starts.1..b));
-        a = skip_ones(from, a);
-        b = skip_ones(to, b);
+        left.iter_mut().for_each(|axes| axes.reverse());
     }
-    Some(groups)
+    groups.extend(Some(left).filter(|left| left.iter().any(|axes| !axes.is_empty())));
+    groups
 }

@@ -4,17 +4,25 @@ use edge_boards::Target;
 use edge_kernels_cpu::conv::{ConvShape, WeightLayout, cheapest};
 use edge_vocabulary::Packing;
 
-/// The shape's batch is one, so that the plans of all batches choose alike and share weights.
-pub type Choice<'a> = &'a dyn Fn(Target, &ConvShape) -> Option<&'static WeightLayout>;
+/// A convolution at two of its sizes. Their batch is one, so that the plans of all batches choose alike and share weights.
+#[derive(Clone, Copy)]
+pub struct Layer {
+    /// It tells layers apart, as the plan shows them.
+    pub largest: ConvShape,
+    /// In the middle of its range.
+    pub typical: ConvShape,
+}
+
+pub type Choice<'a> = &'a dyn Fn(Target, &Layer) -> Option<&'static WeightLayout>;
 
 /// By the algorithms' costs.
-pub fn estimated(target: Target, shape: &ConvShape) -> Option<&'static WeightLayout> {
-    cheapest(target.processor, shape, &|_| true).map(|algorithm| algorithm.weights)
+pub fn estimated(target: Target, layer: &Layer) -> Option<&'static WeightLayout> {
+    cheapest(target.processor, &layer.typical, &|_| true).map(|algorithm| algorithm.weights)
 }
 
 /// Likewise, but it enlarges no weights.
-pub fn plain(target: Target, shape: &ConvShape) -> Option<&'static WeightLayout> {
-    cheapest(target.processor, shape, &|layout| layout.transform.is_none()).map(|algorithm| algorithm.weights)
+pub fn plain(target: Target, layer: &Layer) -> Option<&'static WeightLayout> {
+    cheapest(target.processor, &layer.typical, &|layout| layout.transform.is_none()).map(|algorithm| algorithm.weights)
 }
 
 /// A GPU reads depthwise weights as the CPU does, and each output channel of any others as one row.

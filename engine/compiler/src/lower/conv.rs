@@ -1,11 +1,11 @@
 //! Lowers convolutions.
 
 use edge_kernels_cpu::conv::ConvShape;
-use edge_plan::op::{Axis, window_of};
+use edge_plan::op::{Axis, counted_pads, window_of};
 use edge_plan::{Op as StepOp, Operand, Result, Stage, Step};
 use edge_vocabulary::{Convolution, DType, Epilogue, Function, Packing, Quantization, Refusal};
 
-use super::choice::for_gpu;
+use super::choice::{Layer, for_gpu};
 use super::packing::Packer;
 use super::patches::as_pointwise;
 use super::phases::phases;
@@ -48,7 +48,7 @@ impl Lowering<'_> {
         let whole_output = home.map(|layout| layout.move_last(axis));
         let summary = conv.filter.weights.summary();
         let refused = |refusal| error!(InvalidModel, "the layer of {:?} cannot run: {refusal}", node.names);
-        for mut phase in phases(conv, node) {
+        for mut phase in phases(conv, node, &mut self.counts) {
             phase.spans[axis..rank].rotate_left(1);
             phase.shape[axis..rank].rotate_left(1);
             let pixels = |view: &View| as_image(view.map(|layout| layout.slice(&phase.spans, &phase.shape)));
@@ -70,6 +70,7 @@ impl Lowering<'_> {
                     spatial_axes: phase.window.len() as u32,
                     is_matmul: conv.form == Form::MatMul,
                     summary,
+                    counted_pads: counted_pads(&phase.window).collect(),
                     ..Stage::default()
                 }],
                 keeps_subnormals: self.current.keeps_subnormals,
@@ -82,7 +83,11 @@ impl Lowering<'_> {
                 }
                 layout
             } else {
-                (self.choice)(self.target, &shape).ok_or_else(|| refused("no algorithm takes it"))?
+                let sides =
+                    whole_output.layout.corner(&phase.shape).widen(usize::from(conv.form != Form::MatMul), 5).shape;
+                let typical = ConvShape { size: [1, 2, 3].map(|axis| sides[axis].typical()), ..shape };
+                (self.choice)(self.target, &Layer { largest: shape, typical })
+                    .ok_or_else(|| refused("no algorithm takes it"))?
             };
             let packer = Packer { layout, shape, filter: &phase.filter };
             let layer = match conv.integer {
@@ -126,5 +131,5 @@ impl Lowering<'_> {
 }
 
 pub fn shape_of(conv: &Convolution, input: &Operand, output: &Operand) -> std::result::Result<ConvShape, Refusal> {
-    ConvShape::of(conv, &input.layout()?, &output.layout()?, !output.counted.is_empty())
+    ConvShape::of(conv, &input.layout()?, &output.layout()?)
 }

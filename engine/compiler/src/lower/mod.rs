@@ -33,7 +33,7 @@ use crate::{Options, Probe};
 
 pub use self::conv::shape_of;
 
-pub use self::choice::{Choice, estimated, plain};
+pub use self::choice::{Choice, Layer, estimated, plain};
 
 pub use self::weights::WeightStore;
 
@@ -150,10 +150,16 @@ pub fn lower(
     outputs.extend(port);
     let operands = |ports: &[View]| ports.iter().map(View::operand).collect();
     let counts = lowering.counts.table;
-    Ok((
-        Plan { inputs: operands(&inputs), outputs: operands(&outputs), counts, ..lowering.plan },
-        probes.unwrap_or_default(),
-    ))
+    let plan = Plan {
+        inputs: operands(&inputs),
+        outputs: operands(&outputs),
+        counts,
+        dimensions: graph.dimensions.clone(),
+        requirements: graph.requirements.clone(),
+        seed: graph.seed,
+        ..lowering.plan
+    };
+    Ok((plan, probes.unwrap_or_default()))
 }
 
 /// Whether a row-major view leaves no gaps, whatever its counts.
@@ -168,9 +174,14 @@ impl Lowering<'_> {
         View { buffer: self.plan.buffers.len() as u32 - 1, dtype, layout }
     }
 
-    /// `layout` has no gaps.
+    /// `layout` has no gaps, and gives the order of the axes.
     fn temporary(&mut self, dtype: DType, layout: Strided) -> View {
-        self.buffer(Buffer::default(), dtype, layout)
+        let order = layout.order();
+        let room = orders::room_for(&layout.shape, &order, dtype);
+        if room == layout.shape || self.target.cuda.is_some() {
+            return self.buffer(Buffer::default(), dtype, layout);
+        }
+        self.buffer(Buffer::default(), dtype, Strided::dense_in(&room, &order)).map(|whole| whole.corner(&layout.shape))
     }
 
     fn ports(&mut self, ports: &[(String, Value)], region: Region) -> Vec<View> {
@@ -248,16 +259,28 @@ impl Lowering<'_> {
             return self.copy_value(value, port);
         }
         let from = self.view(value, None)?;
-        let flat = Strided::row_major(&[self.counts.product(&value.shape)]);
-        self.emit_simple(StepOp::Reflow, &from, &port.map(|_| flat));
+        let flat = self.packed(port);
+        self.emit_simple(StepOp::Reflow, &from, &flat);
         Ok(())
+    }
+
+    /// The elements of an input or output, as the caller sees them.
+    fn packed(&mut self, port: &View) -> View {
+        let elements = self.counts.product(&port.layout.shape);
+        port.map(|_| Strided::row_major(&[elements]))
     }
 
     /// Emits a node's steps, and returns where its result is.
     fn node(&mut self, id: usize, home: View, ports: &[View]) -> Result<View> {
         let node = &self.graph.nodes[id];
         match &node.op {
-            Op::Input(port) => return Ok(ports[*port].clone()),
+            &Op::Input(port) if is_packed(&ports[port].layout.shape) => {
+                return Ok(ports[port].map(|layout| layout.corner(&node.shape)));
+            }
+            &Op::Input(port) => {
+                let flat = self.packed(&ports[port]);
+                self.emit_simple(StepOp::Reflow, &flat, &home);
+            }
             Op::Reshape | Op::Transpose(_) | Op::Slice(_) | Op::Broadcast => {
                 let from = self.view(&node.inputs[0], None)?;
                 if let Some(layout) = from.layout.apply(&node.op, &node.shape) {
@@ -281,10 +304,7 @@ impl Lowering<'_> {
             Op::Merge(guards) => {
                 for (branch, &guard) in node.inputs.iter().zip(guards) {
                     self.current.guard = Some(guard);
-                    self.copy_value(
-                        branch,
-                        &home.map(|layout| layout.slice(&vec![Span::WHOLE; branch.rank()], &branch.shape)),
-                    )?;
+                    self.copy_value(branch, &home.map(|layout| layout.corner(&branch.shape)))?;
                 }
             }
             Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast => self.elementwise(id, &home)?,
@@ -299,16 +319,16 @@ impl Lowering<'_> {
         Ok(home)
     }
 
-    /// For shapes that cut across each other, or that depend on the data.
+    /// For shapes that cut across each other, or that merge counted axes.
     fn reshape_by_copy(&mut self, from: &View, home: &View) -> View {
         let dense = Strided::row_major(&from.layout.shape);
-        let Some(reshaped) = dense.reshape(&home.layout.shape) else {
+        let copy = dense.reshape(&home.layout.shape).map(|_| self.temporary(from.dtype, dense));
+        let Some((layout, copy)) = copy.and_then(|copy| Some((copy.layout.reshape(&home.layout.shape)?, copy))) else {
             self.emit_simple(StepOp::Reflow, from, home);
             return home.clone();
         };
-        let copy = self.temporary(from.dtype, dense);
         self.copy(from, &copy);
-        copy.map(|_| reshaped)
+        View { layout, ..copy }
     }
 
     /// Where each input of a join lies in its result.

@@ -4,12 +4,31 @@
 use std::cmp::Reverse;
 
 use edge_plan::Op as StepOp;
+use edge_vocabulary::DType;
 
 use crate::graph::{Graph, Node, Op, Order, Size, Strided, Value, behaviour, reshape_groups};
 
 /// Row-major, but for one axis that is moved innermost.
 pub(super) fn with_innermost(shape: &[Size], axis: usize) -> Strided {
     Strided::dense_in(shape, &(0..shape.len()).filter(|&each| each != axis).chain([axis]).collect::<Vec<_>>())
+}
+
+/// The shape to lay a buffer out for. Short rows that lay a multiple of 4 KiB apart would use few of a cache's sets, so
+/// such a counted axis gets a cache line more.
+pub(super) fn room_for(shape: &[Size], order: &[usize], dtype: DType) -> Vec<Size> {
+    const PAGE: usize = 4096;
+    const LINE: usize = 64;
+    let mut room = shape.to_vec();
+    let mut pitch = dtype.size();
+    let outermost = order.iter().position(|&axis| shape[axis].capacity() > 1).unwrap_or(0);
+    for &axis in order.iter().skip(outermost + 1).rev() {
+        let capacity = shape[axis].capacity().max(1);
+        if !shape[axis].is_fixed() && (pitch * capacity).is_multiple_of(PAGE) && !pitch.is_multiple_of(PAGE) {
+            room[axis] = (capacity + LINE.div_ceil(pitch)).into();
+        }
+        pitch *= room[axis].capacity().max(1);
+    }
+    room
 }
 
 /// Orders the axes by falling stride. Those with stride zero go outermost.
@@ -41,7 +60,7 @@ fn natural(node: &Node, layouts: &[Strided]) -> Option<Strided> {
     match &node.op {
         op if op.is_view() => {
             let input = layout_of(&node.inputs[0])?;
-            input.apply(op, shape).or_else(|| reshaped(input, shape))
+            input.apply(op, shape).or_else(|| matches!(op, Op::Reshape).then(|| reshaped(input, shape)))
         }
         Op::Conv(conv) => Some(with_innermost(shape, conv.channel_axis(rank))),
         Op::Step { inner: Some(axis), .. } => Some(with_innermost(shape, *axis)),
@@ -61,12 +80,11 @@ fn natural(node: &Node, layouts: &[Strided]) -> Option<Strided> {
 }
 
 /// Keeps each run of axes about where its elements were.
-fn reshaped(input: &Strided, shape: &[Size]) -> Option<Strided> {
+fn reshaped(input: &Strided, shape: &[Size]) -> Strided {
     let mut strides = vec![0; shape.len()];
-    for (from, to) in reshape_groups(&input.shape, shape)? {
-        strides[to].fill(
-            input.strides[from].iter().map(|stride| stride.abs()).filter(|&stride| stride > 0).min().unwrap_or(0),
-        );
+    for [from, to] in reshape_groups(&input.shape, shape) {
+        let nearest = from.iter().map(|&axis| input.strides[axis].abs()).filter(|&stride| stride > 0).min();
+        to.iter().for_each(|&axis| strides[axis] = nearest.unwrap_or(0));
     }
-    Some(by_strides(shape, strides))
+    by_strides(shape, strides)
 }

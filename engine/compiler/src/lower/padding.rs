@@ -8,7 +8,7 @@ use edge_vocabulary::DType;
 use super::homes::Users;
 use super::orders::with_innermost;
 use super::{Lowering, View};
-use crate::graph::{Conv, Op, Size, Span};
+use crate::graph::{Conv, Op, Size};
 
 impl Lowering<'_> {
     /// For a copy of a layer's input, whose channels are on `axis`.
@@ -18,7 +18,7 @@ impl Lowering<'_> {
             padded[axis] = padded_channels(shape[axis].capacity(), dtype).into();
         }
         let whole = self.temporary(dtype, with_innermost(&padded, axis));
-        let view = whole.map(|layout| layout.slice(&vec![Span::WHOLE; shape.len()], shape));
+        let view = whole.map(|layout| layout.corner(shape));
         if padded != shape {
             self.stored.padded.insert(view.buffer, shape[axis].capacity());
         }

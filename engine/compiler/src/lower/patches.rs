@@ -14,11 +14,12 @@ const FEW_OUTPUTS: usize = 4;
 fn has_patches(conv: &Conv, node: &Node) -> bool {
     let [input] = &node.inputs[..] else { return false };
     let tiles = |(axis, (from, to)): (&Axis, (&Size, &Size))| {
-        let fits = from.fixed().is_some_and(|from| to.fixed() == Some(from * i64::from(axis.size)));
+        let fits =
+            to.multiple_of(*from) == Some(axis.size.into()) && to.capacity() == from.capacity() * axis.size as usize;
         fits && axis.size == axis.stride && axis.dilation == 1 && axis.pad_before == 0
     };
     conv.form == Form::Transposed
-        && node.shape.iter().all(|size| size.fixed().is_some_and(|size| size > 0))
+        && node.shape.iter().all(|size| size.capacity() > 0)
         && conv.filter.groups() == 1
         && conv.filter.outputs() <= FEW_OUTPUTS
         && conv.window.iter().zip(input.shape[2..].iter().zip(&node.shape[2..])).all(tiles)
@@ -42,10 +43,9 @@ pub(super) fn as_pointwise(conv: &Conv, node: &Node) -> Option<Conv> {
         output_scales: repeated(&conv.filter.output_scales),
         input_scales: conv.filter.input_scales.clone(),
     };
-    let point = Axis { size: 1, stride: 1, dilation: 1, pad_before: 0, pad_after: 0 };
     Some(Conv {
         form: Form::Forward,
-        window: vec![point; conv.window.len()],
+        window: vec![Axis::POINT; conv.window.len()],
         filter,
         bias: repeated(&conv.bias),
         slopes: repeated(&conv.slopes),

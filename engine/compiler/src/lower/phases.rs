@@ -2,8 +2,9 @@
 //! taps that never leave its padding.
 
 use edge_plan::op::Axis;
+use edge_vocabulary::Binary;
 
-use crate::graph::{Conv, Filter, Form, Node, Size, Span};
+use crate::graph::{Conv, Counts, Filter, Form, Node, Size, Span};
 
 /// An ordinary convolution that computes some of the output's pixels.
 #[derive(Clone)]
@@ -20,25 +21,25 @@ pub(super) struct Phase {
 impl Phase {
     /// On one axis of a transposed convolution, the outputs `first`, `first + stride`.. meet only some of the taps,
     /// and in reverse. Taking those alone multiplies no inserted zeros.
-    fn split(&self, index: usize, first: i64) -> Self {
+    fn split(&self, index: usize, first: i64, counts: &mut Counts) -> Self {
         let mut phase = self.clone();
         let axis = self.window[index];
         let stride = i64::from(axis.stride);
         let dilation = i64::from(axis.dilation);
         let distance = |tap: i64| first + i64::from(axis.pad_before) - tap * dilation;
         let taps: Vec<_> = (0..i64::from(axis.size)).rev().filter(|&tap| distance(tap) % stride == 0).collect();
-        let outputs = (self.shape[index + 2].known() - first + stride - 1) / stride;
+        let from_first = counts.combine(Binary::Sub, self.shape[index + 2], Size::of(first));
+        let outputs = counts.steps(from_first, stride);
         let step = taps.get(1).map_or(-1, |second| second - taps[0]);
         phase.window[index] = Axis {
             size: taps.len().max(1) as u32,
-            stride: 1,
             dilation: (-step * dilation / stride).max(1) as u32,
             // Outputs that meet no tap get a window that never leaves the padding.
-            pad_before: taps.first().map_or(outputs, |&last| -distance(last) / stride) as i32,
-            pad_after: 0,
+            pad_before: taps.first().map_or(outputs.upper_bound(), |&last| -distance(last) / stride) as i32,
+            ..Axis::POINT
         };
         phase.spans[index + 2] = Span { start: Size::of(first), step: stride };
-        phase.shape[index + 2] = Size::of(outputs);
+        phase.shape[index + 2] = outputs;
 
         phase.is_blank |= taps.is_empty();
         phase.keep(index + 3, taps.first().copied().unwrap_or(0), step, taps.len().max(1));
@@ -74,7 +75,7 @@ impl Phase {
     }
 }
 
-pub(super) fn phases(conv: &Conv, node: &Node) -> Vec<Phase> {
+pub(super) fn phases(conv: &Conv, node: &Node, counts: &mut Counts) -> Vec<Phase> {
     let shape = &node.shape;
     let spans = vec![Span::WHOLE; node.shape.len()];
     let mut phases = vec![Phase {
@@ -88,8 +89,9 @@ pub(super) fn phases(conv: &Conv, node: &Node) -> Vec<Phase> {
         phases[0].trim(index, node.inputs[0].shape[index + 2]);
     }
     for (index, axis) in conv.window.iter().enumerate().filter(|_| conv.form == Form::Transposed) {
-        let firsts = 0..i64::from(axis.stride).min(shape[index + 2].known());
-        phases = phases.iter().flat_map(|phase| firsts.clone().map(move |first| phase.split(index, first))).collect();
+        let firsts = 0..i64::from(axis.stride).min(shape[index + 2].upper_bound());
+        let pairs = phases.iter().flat_map(|phase| firsts.clone().map(move |first| (phase, first)));
+        phases = pairs.map(|(phase, first)| phase.split(index, first, counts)).collect();
     }
     // One pass over everything is cheaper than several with gaps. A residual may share the output's memory.
     let is_mostly_blank = 2 * phases.iter().filter(|phase| phase.is_blank).count() > phases.len();
@@ -99,7 +101,7 @@ pub(super) fn phases(conv: &Conv, node: &Node) -> Vec<Phase> {
     let (mut blank, reached): (Vec<_>, Vec<_>) = phases.into_iter().partition(|phase| phase.is_blank);
     let mut everywhere = Phase { spans, shape: shape.clone(), ..blank.swap_remove(0) };
     for (axis, size) in everywhere.window.iter_mut().zip(&shape[2..]) {
-        axis.pad_before = size.known() as i32 + (axis.size * axis.dilation) as i32;
+        axis.pad_before = size.upper_bound() as i32 + (axis.size * axis.dilation) as i32;
     }
     std::iter::once(everywhere).chain(reached).collect()
 }

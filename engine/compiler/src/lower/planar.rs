@@ -7,7 +7,7 @@ use edge_plan::op::window_of;
 use edge_vocabulary::{DType, KernelSet};
 
 use super::homes::Users;
-use crate::graph::{Form, Graph, Node, Op, Size};
+use crate::graph::{Form, Graph, Node, Op};
 
 /// So few channels are cheap to rearrange later, for a layer that wants them last.
 const FEW_CHANNELS: usize = 4;
@@ -39,13 +39,13 @@ fn candidate(node: &Node) -> Option<PlanarCandidate> {
         _ => return None,
     };
     let window = window_of(axes).ok().filter(|window| window.check().is_ok())?;
-    let is_known = |size: &Size| size.fixed().is_some_and(|size| size > 0);
-    if axes.is_empty() || input.dtype != DType::F32 || !input.shape.iter().chain(&node.shape).all(is_known) {
+    let has_elements = input.shape.iter().chain(&node.shape).all(|size| size.capacity() > 0);
+    if axes.is_empty() || input.dtype != DType::F32 || !has_elements || !node.shape[1].is_fixed() {
         return None;
     }
     let mut size = [1; 3];
     for (size, own) in size.iter_mut().rev().zip(node.shape[2..].iter().rev()) {
-        *size = own.capacity();
+        *size = own.typical();
     }
     let shape = ConvShape {
         window,
@@ -56,12 +56,11 @@ fn candidate(node: &Node) -> Option<PlanarCandidate> {
         size,
         dtype: node.dtype,
         on_planes: true,
-        is_counted: false,
         has_small_sums: false,
     };
     Some(PlanarCandidate {
         shape,
         is_transposed: conv.is_some_and(|conv| conv.form == Form::Transposed),
-        input_pixels: input.shape[2..].iter().map(|size| size.capacity()).product(),
+        input_pixels: input.shape[2..].iter().map(|size| size.typical()).product(),
     })
 }

@@ -6,7 +6,7 @@ use edge_plan::{Buffer, Op as StepOp, Region, Step};
 use edge_vocabulary::{DType, Instruction};
 
 use super::{Lowering, View};
-use crate::graph::{Size, Span, Strided};
+use crate::graph::{Counts, Size, Span, Strided};
 use crate::{Probe, Probing};
 
 pub(super) struct Prober<'a> {
@@ -22,13 +22,13 @@ impl Prober<'_> {
 }
 
 /// Takes every so many elements on the longest axes. The steps are odd, so that they meet every lane of a vector.
-fn thinned(layout: &Strided, most_elements: usize) -> Strided {
+fn thinned(layout: &Strided, most_elements: usize, counts: &mut Counts) -> Strided {
     let mut spans = vec![Span::WHOLE; layout.shape.len()];
     let mut shape = layout.shape.clone();
     while shape.iter().map(|size| size.capacity()).product::<usize>() > most_elements {
         let Some(axis) = (0..shape.len()).max_by_key(|&axis| shape[axis].capacity()) else { break };
         spans[axis].step += 2;
-        shape[axis] = layout.shape[axis].capacity().div_ceil(spans[axis].step as usize).into();
+        shape[axis] = counts.steps(layout.shape[axis], spans[axis].step);
     }
     layout.slice(&spans, &shape)
 }
@@ -47,11 +47,11 @@ impl Lowering<'_> {
             Some(nodes) => nodes.contains(&imported),
             None => self.plan.steps[first_step..].iter().any(|step| !step.outputs.is_empty()),
         };
-        let has_elements = node.shape.iter().all(|size| size.fixed().is_some_and(|size| size > 0));
+        let has_elements = node.shape.iter().all(|&size| size.capacity() > 0 && !self.counts.sources(size).has_data);
         if !is_wanted || !has_elements || node.guard.is_some() || node.dtype == DType::F64 {
             return;
         }
-        let sample = result.map(|layout| thinned(layout, prober.probing.most_elements));
+        let sample = result.map(|layout| thinned(layout, prober.probing.most_elements, &mut self.counts));
         let start = prober.end();
         let place = prober.port.map(|_| Strided { offset: start as i64, ..Strided::row_major(&sample.layout.shape) });
         let count: usize = sample.layout.shape.iter().map(|size| size.capacity()).product();

@@ -7,7 +7,7 @@ use edge_plan::{Buffer, Memory, Region, Result};
 use edge_vocabulary::DType;
 
 use super::{Lowering, View};
-use crate::graph::{Constant, Op, Size, Span, Strided, fixed_shape};
+use crate::graph::{Constant, Op, Size, Strided, fixed_shape};
 
 pub struct WeightStore {
     memory: Memory,
@@ -61,8 +61,7 @@ impl Lowering<'_> {
             .map(|(&size, &stride)| if stride == 0 && size != Size::ZERO { Size::ONE } else { size })
             .collect();
         let order = like.map_or_else(|| (0..shape.len()).collect(), Strided::order);
-        let source =
-            constant.with_layout(constant.layout.slice(&vec![Span::WHOLE; shape.len()], &distinct).transpose(&order));
+        let source = constant.with_layout(constant.layout.corner(&distinct).transpose(&order));
         let stored = self.store_with(constant.dtype, &source.dims(), |bytes| source.write_bytes(bytes))?;
         let layout = Strided::dense_in(&distinct, &order).apply(&Op::Broadcast, shape);
         Ok(stored.map(|_| layout.expect("each axis has its own size or size one")))

@@ -25,7 +25,7 @@ fn overwrite_dying_inputs(plan: &mut Plan) {
 
         let own = plan.buffers[output as usize];
         let Some((born, dies)) = lifetimes[output as usize] else { continue };
-        if own.region != Region::Arena || born != index || step.is_dynamic() {
+        if own.region != Region::Arena || born != index {
             continue;
         }
         let can_take = |&input: &u32| {

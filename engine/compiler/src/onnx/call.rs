@@ -3,12 +3,13 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
+use edge_kernels_cpu::random::split_mix;
 use edge_plan::Result;
 use edge_vocabulary::DType;
 
 use super::context::{Context, Typed};
 use super::proto::{Attribute, Graph, attribute_type};
-use crate::graph::{Builder, Constant, Size, Value};
+use crate::graph::{Builder, Constant, Shape, Size, Value, is_unbounded};
 
 /// Imports a subgraph, which sees the names around its node.
 type ImportBranch<'a, 'b> = &'b dyn Fn(&'a Graph) -> Result<Vec<Typed>>;
@@ -118,7 +119,7 @@ impl<'a, 'b> Call<'a, 'b> {
         value.constant().map(Some).ok_or_else(|| {
             error!(
                 Unsupported,
-                "its input {index} decides the plan, but is computed from the data\nhelp: export it as a constant"
+                "its input {index} decides the plan, but is computed while running\nhelp: export it as a constant, or freeze an input with compile --constant"
             )
         })
     }
@@ -161,15 +162,60 @@ impl<'a, 'b> Call<'a, 'b> {
     }
 
     /// The room for this node's results, of which there can be `worst_case`.
-    pub fn capacity(&self, searched: &[Value], worst_case: usize) -> usize {
+    pub fn capacity(&self, searched: &[Value], worst_case: usize) -> Result<usize> {
         // A search of constants is folded, and has no capacity.
         let depends_on_data = searched.iter().any(|input| input.constant().is_none());
-        let given = depends_on_data.then(|| self.context.capacity(self.name)).flatten();
-        if let Some(given) = given.filter(|&given| given > worst_case) {
+        let Some((given, is_by_name)) = depends_on_data.then(|| self.context.capacity(self.name, true)).flatten()
+        else {
+            return Ok(worst_case);
+        };
+        let &[given] = given else {
+            return Err(error!(InvalidArgument, "its capacity is one number, and not a shape"));
+        };
+        if given > worst_case && is_by_name {
             let node = self.name;
             self.note(&format!("the capacity of {given} changes nothing: node {node:?} finds at most {worst_case}"));
         }
-        given.map_or(worst_case, |given| given.min(worst_case))
+        Ok(given.min(worst_case))
+    }
+
+    /// A result's shape, in which the sizes that the data decides have the capacity that was given for this node. A
+    /// pattern leaves those that have a bound already.
+    pub fn limited(&self, mut shape: Shape) -> Result<Shape> {
+        let needs_bound = shape.iter().any(|&size| is_unbounded(size));
+        let has_data = shape.iter().any(|&size| self.depends_on_data(size));
+        let Some((given, is_by_name)) = has_data.then(|| self.context.capacity(self.name, needs_bound)).flatten()
+        else {
+            return self.check_shape(&shape).map(|()| shape);
+        };
+        let rank = shape.len();
+        ensure!(
+            [1, rank].contains(&given.len()),
+            InvalidArgument,
+            "its capacity has {} axes, and its result {rank}",
+            given.len()
+        );
+        for (axis, size) in shape.iter_mut().enumerate() {
+            let most = Size::from(given[axis % given.len()]).known();
+            if self.depends_on_data(*size) && (is_by_name || is_unbounded(*size)) {
+                let overflow = format!("axis {axis} is longer than its capacity of {most}\nhelp: raise its --capacity");
+                *size = self.require_within(*size, 0..=most, ["a size is negative", &overflow])?;
+            }
+            let fits = given.len() == 1 || size.lower_bound() <= most;
+            ensure!(
+                fits,
+                InvalidArgument,
+                "axis {axis} has at least {}, and its capacity is {most}",
+                size.lower_bound()
+            );
+        }
+        self.check_shape(&shape).map(|()| shape)
+    }
+
+    /// Tells this node's random numbers from those of others.
+    pub fn random_stream(&self) -> Result<u64> {
+        let by_name = self.name.bytes().fold(0, |hash, byte| split_mix(hash, byte.into()));
+        Ok(self.optional_float("seed")?.map_or(by_name, |seed| split_mix(0, seed.to_bits().into())))
     }
 
     /// Accepts attributes that have no bearing on inference with the supported types.

@@ -5,9 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use edge_plan::Result;
 use edge_vocabulary::DType;
+use wildmatch::WildMatch;
 
 use super::external::ExternalData;
 use super::{proto, tensor};
+use crate::Capacity;
 use crate::graph::{Builder, Value};
 
 /// A value, and whether the model takes it to be float16. Such values are float32 until precisions are chosen.
@@ -20,12 +22,12 @@ pub(super) struct Typed {
 pub(super) struct Context<'a> {
     pub builder: Builder,
     external: &'a ExternalData,
-    capacities: &'a BTreeMap<String, usize>,
+    capacities: &'a BTreeMap<String, Capacity>,
     used_capacities: RefCell<BTreeSet<&'a str>>,
 }
 
 impl<'a> Context<'a> {
-    pub fn new(builder: Builder, external: &'a ExternalData, capacities: &'a BTreeMap<String, usize>) -> Self {
+    pub fn new(builder: Builder, external: &'a ExternalData, capacities: &'a BTreeMap<String, Capacity>) -> Self {
         Self { builder, external, capacities, used_capacities: RefCell::default() }
     }
 
@@ -45,10 +47,14 @@ impl<'a> Context<'a> {
         self.widen(tensor::densified(sparse, self.external)?.into())
     }
 
-    pub fn capacity(&self, node: &str) -> Option<usize> {
-        let (name, &capacity) = self.capacities.get_key_value(node)?;
-        self.used_capacities.borrow_mut().insert(name);
-        Some(capacity)
+    /// By the node's own name, or else by the longest pattern that it matches. Also tells whether it is by its name.
+    pub fn capacity(&self, node: &str, takes_pattern: bool) -> Option<(&'a [usize], bool)> {
+        let patterns = self.capacities.iter().filter(|(name, _)| takes_pattern && name.contains('*'));
+        let matching: Vec<_> = patterns.filter(|(name, _)| WildMatch::new(name).matches(node)).collect();
+        let own = self.capacities.get_key_value(node);
+        self.used_capacities.borrow_mut().extend(own.iter().chain(&matching).map(|(name, _)| name.as_str()));
+        let (_, Capacity(sizes)) = own.or(matching.into_iter().max_by_key(|(name, _)| name.len()))?;
+        Some((sizes, own.is_some()))
     }
 
     /// The name of a capacity that was given, and that no node has asked for.

@@ -9,12 +9,13 @@ use edge_vocabulary::DType;
 
 use super::call::{Call, Site};
 use super::context::{Context, Typed};
-use super::inputs::Binding;
+use super::inputs::{Binding, Extent, Ranged};
 use super::order::{producers_first, reads};
 use super::proto::{self, standard_opset};
 use super::source::Source;
 use super::{operators, tensor};
-use crate::graph::{Builder, Graph, Value, fixed_shape};
+use crate::Options;
+use crate::graph::{Builder, Graph, Shape, Value};
 
 struct Importer<'a> {
     context: Context<'a>,
@@ -78,23 +79,23 @@ impl<'a> Scope<'a, '_> {
     }
 }
 
-pub fn import(source: &Source, binding: &Binding, capacities: &BTreeMap<String, usize>) -> Result<Graph> {
-    import_recording(source, binding, capacities, None)
+pub fn import(source: &Source, binding: &Binding, options: &Options) -> Result<Graph> {
+    import_recording(source, binding, options, None)
 }
 
-pub fn record(source: &Source, binding: &Binding, capacities: &BTreeMap<String, usize>) -> Result<Record> {
+pub fn record(source: &Source, binding: &Binding, options: &Options) -> Result<Record> {
     let record = RefCell::default();
-    import_recording(source, binding, capacities, Some(&record))?;
+    import_recording(source, binding, options, Some(&record))?;
     Ok(record.into_inner())
 }
 
 fn import_recording(
     source: &Source,
     binding: &Binding,
-    capacities: &BTreeMap<String, usize>,
+    options: &Options,
     record: Option<&RefCell<Record>>,
 ) -> Result<Graph> {
-    let context = Context::new(Builder::new(crate::fold::evaluate), &source.external, capacities);
+    let context = Context::new(Builder::new(crate::fold::evaluate), &source.external, &options.capacities);
     let importer = Importer { context, functions: source.functions(), nodes_met: Cell::new(0), record };
     let opset = standard_opset(&source.model.opset_import).unwrap_or(*operators::OPSETS.end());
     let mut scope = Scope {
@@ -105,7 +106,14 @@ fn import_recording(
         opset,
         depth: 0,
     };
+    let dimension = |own: &Ranged| importer.context.builder.dimension(&own.name, &own.sizes, own.is_batch);
+    let dimensions: Vec<_> = binding.dimensions.iter().map(dimension).collect();
+    let size = |extent: &Extent| match *extent {
+        Extent::Fixed(size) => size.into(),
+        Extent::Ranged(dimension) => dimensions[dimension],
+    };
     for (input, shape) in source.inputs().into_iter().zip(&binding.shapes) {
+        let shape = shape.iter().map(size).collect();
         let typed =
             importer.input(input, shape).map_err(|cause| cause.within(format_args!("input {:?}", input.name)))?;
         scope.values.insert(&input.name, Some(typed));
@@ -128,7 +136,7 @@ fn import_recording(
         ))
     };
     let outputs = source.graph.output.iter().zip(results).map(output).collect::<Result<_>>()?;
-    if let Some(name) = importer.context.unused_capacity() {
+    if let Some(name) = importer.context.unused_capacity().filter(|_| !options.is_partial) {
         return Err(error!(
             InvalidArgument,
             "no node named {name:?} has a capacity\nhelp: edge-run inspect lists those that do"
@@ -138,14 +146,10 @@ fn import_recording(
 }
 
 impl<'a> Importer<'a> {
-    fn input(&self, input: &proto::ValueInfo, shape: &[usize]) -> Result<Typed> {
+    fn input(&self, input: &proto::ValueInfo, shape: Shape) -> Result<Typed> {
         let declared = input.tensor_type().ok_or_else(|| error!(Unsupported, "it is not a tensor"))?;
         self.context.builder.set_name(&input.name);
-        self.context.widen(self.context.builder.input(
-            &input.name,
-            tensor::dtype(declared.elem_type)?,
-            fixed_shape(shape),
-        )?)
+        self.context.widen(self.context.builder.input(&input.name, tensor::dtype(declared.elem_type)?, shape)?)
     }
 
     /// Imports a branch, which sees the names around it.

@@ -1,22 +1,37 @@
-//! Gives every dimension of every input a size.
+//! Gives every dimension of every input a size, or a range of them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use edge_plan::Result;
-use edge_plan::limits::MAX_PLANS;
+use edge_plan::limits::{MAX_DIMENSIONS, MAX_ELEMENTS, MAX_PLANS};
 
-use super::Source;
 use super::proto::{Dimension, ValueInfo};
-use crate::ShapeSpec;
+use super::{Source, Tensor, tensor};
+use crate::{Options, ShapeSpec};
+
+type Sizes = RangeInclusive<usize>;
 
 /// The inputs' shapes in one plan.
 pub struct Binding {
+    /// The smallest.
     pub batch: u32,
-    pub shapes: Vec<Vec<usize>>,
+    pub dimensions: Vec<Ranged>,
+    pub shapes: Vec<Vec<Extent>>,
 }
 
-type Sizes = RangeInclusive<usize>;
+pub struct Ranged {
+    pub name: String,
+    pub sizes: Sizes,
+    pub is_batch: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extent {
+    Fixed(usize),
+    /// By its position among the dimensions.
+    Ranged(usize),
+}
 
 fn declared(input: &ValueInfo) -> Option<&[Dimension]> {
     Some(&input.tensor_type()?.shape.as_ref()?.dim)
@@ -47,59 +62,164 @@ impl Source {
     }
 
     pub fn declared_type(&self, name: &str) -> Option<edge_vocabulary::DType> {
-        super::tensor::dtype(self.inputs().into_iter().find(|input| input.name == name)?.tensor_type()?.elem_type).ok()
+        tensor::dtype(self.inputs().into_iter().find(|input| input.name == name)?.tensor_type()?.elem_type).ok()
+    }
+
+    /// Makes an input a constant.
+    pub fn freeze(&mut self, name: &str, value: &Tensor) -> Result<()> {
+        check_shape(find(self, name)?, &ShapeSpec::fixed(&value.shape).0)?;
+        let dtype = self.declared_type(name).unwrap_or(value.dtype);
+        ensure!(dtype == value.dtype, InvalidArgument, "input {name:?} takes {dtype}, but was given {}", value.dtype);
+        self.graph.initializer.push(tensor::stored(name, value));
+        Ok(())
     }
 }
 
-/// One binding for each batch size.
-pub fn bind(source: &Source, given: &BTreeMap<String, ShapeSpec>) -> Result<Vec<Binding>> {
-    let inputs = source.inputs();
-    let mut symbols = BTreeMap::new();
-    for (name, ShapeSpec(sizes)) in given {
-        let input = inputs.iter().find(|input| input.name == *name);
-        let input = input.ok_or_else(|| {
-            error!(InvalidArgument, "the model has no input {name:?}\nhelp: its inputs are {:?}", source.input_names())
-        })?;
-        let Some(dimensions) = declared(input) else { continue };
-        let fits =
-            |(dimension, sizes): (&Dimension, &Sizes)| fixed(dimension).is_none_or(|size| *sizes == (size..=size));
-        let shown = |sizes: &Sizes| {
-            if sizes.start() == sizes.end() {
-                sizes.start().to_string()
-            } else {
-                format!("{}..{}", sizes.start(), sizes.end())
-            }
-        };
-        ensure!(
-            dimensions.len() == sizes.len() && dimensions.iter().zip(sizes).all(fits),
-            InvalidArgument,
-            "input {name:?} has shape {}, but was given [{}]",
-            text(dimensions),
-            sizes.iter().map(shown).collect::<Vec<_>>().join(", ")
-        );
-        symbols.extend(
-            dimensions.iter().zip(sizes).filter_map(|(dimension, sizes)| Some((symbol(dimension)?, sizes.clone()))),
-        );
-    }
-    let shapes = inputs
-        .iter()
-        .map(|input| given.get(&input.name).map_or_else(|| infer(input, &symbols), |spec| Ok(spec.0.clone())));
-    let shapes = shapes.collect::<Result<Vec<_>>>()?;
+fn find<'a>(source: &'a Source, name: &str) -> Result<&'a ValueInfo> {
+    source.inputs().into_iter().find(|input| input.name == name).ok_or_else(|| {
+        error!(InvalidArgument, "the model has no input {name:?}\nhelp: its inputs are {:?}", source.input_names())
+    })
+}
 
-    let mut ranges = shapes.iter().flatten().filter(|sizes| sizes.start() != sizes.end());
-    let first = ranges.next();
+fn range_text(sizes: &Sizes) -> String {
+    if sizes.start() == sizes.end() { sizes.start().to_string() } else { format!("{}..{}", sizes.start(), sizes.end()) }
+}
+
+fn check_shape(input: &ValueInfo, sizes: &[Sizes]) -> Result<()> {
+    let Some(dimensions) = declared(input) else { return Ok(()) };
+    let fits = |(dimension, sizes): (&Dimension, &Sizes)| fixed(dimension).is_none_or(|size| *sizes == (size..=size));
     ensure!(
-        ranges.all(|sizes| Some(sizes) == first),
+        dimensions.len() == sizes.len() && dimensions.iter().zip(sizes).all(fits),
         InvalidArgument,
-        "every range in the shapes must be the same one: the batch"
+        "input {:?} has shape {}, but was given [{}]",
+        input.name,
+        text(dimensions),
+        sizes.iter().map(range_text).collect::<Vec<_>>().join(", ")
     );
-    let batches = first.or(shapes.iter().find_map(|shape| shape.first())).cloned().unwrap_or(1..=1);
-    ensure!(batches.end() - batches.start() < MAX_PLANS, Unsupported, "at most {MAX_PLANS} batch sizes can be planned");
-    let binding = |batch: usize| {
-        let shape = |shape: &Vec<Sizes>| shape.iter().map(|sizes| batch.clamp(*sizes.start(), *sizes.end())).collect();
-        Binding { batch: batch as u32, shapes: shapes.iter().map(shape).collect() }
-    };
-    Ok(batches.map(binding).collect())
+    Ok(())
+}
+
+/// Finds the dimensions, and what each name in the model stands for.
+#[derive(Default)]
+struct Binder<'a> {
+    dimensions: Vec<Ranged>,
+    symbols: BTreeMap<&'a str, Extent>,
+}
+
+impl<'a> Binder<'a> {
+    fn extent(&mut self, name: &str, sizes: &Sizes) -> Result<Extent> {
+        let is_sound = !sizes.is_empty() && (sizes.start() == sizes.end() || *sizes.end() as u64 <= MAX_ELEMENTS);
+        ensure!(
+            is_sound,
+            InvalidArgument,
+            "the range {} of {name:?} is empty, or is past {MAX_ELEMENTS}",
+            range_text(sizes)
+        );
+        if sizes.start() == sizes.end() {
+            return Ok(Extent::Fixed(*sizes.start()));
+        }
+        ensure!(
+            self.dimensions.len() < MAX_DIMENSIONS,
+            Unsupported,
+            "at most {MAX_DIMENSIONS} dimensions can have a range"
+        );
+        self.dimensions.push(Ranged { name: name.into(), sizes: sizes.clone(), is_batch: false });
+        Ok(Extent::Ranged(self.dimensions.len() - 1))
+    }
+
+    fn sizes(&self, extent: Extent) -> Sizes {
+        match extent {
+            Extent::Fixed(size) => size..=size,
+            Extent::Ranged(dimension) => self.dimensions[dimension].sizes.clone(),
+        }
+    }
+
+    fn given_shape(&mut self, input: &'a ValueInfo, given: &[Sizes], options: &Options) -> Result<Vec<Extent>> {
+        check_shape(input, given)?;
+        let mut shape = Vec::new();
+        for (axis, sizes) in given.iter().enumerate() {
+            let name = declared(input).map(|all| &all[axis]).filter(|own| fixed(own).is_none()).and_then(symbol);
+            let known = name.and_then(|name| self.symbols.get(name).copied());
+            let extent = match (name.zip(name.and_then(|name| options.dimensions.get(name))), known) {
+                (Some((name, range)), Some(known)) => {
+                    ensure!(
+                        range.contains(sizes.start()) && range.contains(sizes.end()),
+                        InvalidArgument,
+                        "{name:?} is {}, but input {:?} was given {} for it",
+                        range_text(range),
+                        input.name,
+                        range_text(sizes)
+                    );
+                    known
+                }
+                // Some exporters give every free axis one name, so a shape's own axes stay apart.
+                (_, Some(known)) if self.sizes(known) == *sizes && !shape.contains(&known) => known,
+                _ => {
+                    let by_place = format!("{}[{axis}]", input.name);
+                    self.extent(name.filter(|_| known.is_none()).unwrap_or(&by_place), sizes)?
+                }
+            };
+            self.symbols.extend(name.map(|name| (name, extent)));
+            shape.push(extent);
+        }
+        Ok(shape)
+    }
+
+    /// Marks what `set_batch` sets: the range of the first axes, or a range that shapes give to one axis of each input.
+    fn find_batch(&mut self, shapes: &[Vec<Extent>], options: &Options) {
+        let ranged = |extent: &Extent| if let Extent::Ranged(dimension) = extent { Some(*dimension) } else { None };
+        let is_lone = options.dimensions.values().all(|sizes| sizes.start() == sizes.end())
+            && self.dimensions.iter().all(|own| own.sizes == self.dimensions[0].sizes)
+            && self.dimensions.iter().all(|own| own.sizes.end() - own.sizes.start() < MAX_PLANS)
+            && shapes.iter().all(|shape| shape.iter().filter_map(ranged).count() <= 1);
+        let axes = shapes.iter().flat_map(|shape| shape.iter().take(if is_lone { usize::MAX } else { 1 }));
+        let candidates: Vec<_> = axes.filter_map(ranged).collect();
+        for &dimension in &candidates {
+            self.dimensions[dimension].is_batch =
+                self.dimensions[dimension].sizes == self.dimensions[candidates[0]].sizes;
+        }
+    }
+}
+
+pub fn bind(source: &Source, options: &Options) -> Result<Binding> {
+    let inputs = source.inputs();
+    let free = inputs.iter().filter_map(|input| declared(input)).flatten().filter(|own| fixed(own).is_none());
+    let names: BTreeSet<_> = free.filter_map(symbol).collect();
+    let mut binder = Binder::default();
+    for (name, sizes) in &options.dimensions {
+        let name = names.get(name.as_str()).ok_or_else(|| {
+            error!(
+                InvalidArgument,
+                "no input has a dimension {name:?}\nhelp: they have {names:?}; give one without a name by --shape"
+            )
+        })?;
+        let extent = binder.extent(name, sizes)?;
+        binder.symbols.insert(name, extent);
+    }
+    let mut given = BTreeMap::new();
+    for (name, ShapeSpec(sizes)) in &options.shapes {
+        given.insert(name, binder.given_shape(find(source, name)?, sizes, options)?);
+    }
+    let shape = |input: &&ValueInfo| given.get(&input.name).cloned().map_or_else(|| infer(input, &binder), Ok);
+    let shapes = inputs.iter().map(shape).collect::<Result<Vec<_>>>()?;
+    binder.find_batch(&shapes, options);
+    let ranged_batch = binder.dimensions.iter().find(|own| own.is_batch).map(|own| own.sizes.clone());
+    let batches = ranged_batch.or_else(|| shapes.iter().find_map(|shape| Some(binder.sizes(*shape.first()?))));
+    Ok(Binding { batch: batches.map_or(1, |sizes| *sizes.start() as u32), dimensions: binder.dimensions, shapes })
+}
+
+impl Binding {
+    /// With fixed sizes. None unless only the batch varies, and within the limit of plans.
+    pub fn for_each_batch(&self) -> Option<Vec<Self>> {
+        let batches = self.dimensions.first()?.sizes.clone();
+        let fix = |batch: usize| {
+            let extent = |extent: &Extent| if let Extent::Fixed(_) = extent { *extent } else { Extent::Fixed(batch) };
+            let shapes = self.shapes.iter().map(|shape| shape.iter().map(extent).collect()).collect();
+            Self { batch: batch as u32, dimensions: Vec::new(), shapes }
+        };
+        let can_be = self.dimensions.iter().all(|own| own.is_batch) && batches.end() - batches.start() < MAX_PLANS;
+        can_be.then(|| batches.map(fix).collect())
+    }
 }
 
 /// A likely size for a free dimension, by its name or else by its place.
@@ -124,7 +244,7 @@ fn example_size(dimensions: &[Dimension], axis: usize) -> usize {
     }
 }
 
-fn infer(input: &ValueInfo, symbols: &BTreeMap<&str, Sizes>) -> Result<Vec<Sizes>> {
+fn infer(input: &ValueInfo, binder: &Binder) -> Result<Vec<Extent>> {
     let name = &input.name;
     let shown_name = input.name.escape_debug();
     let dimensions = declared(input).ok_or_else(|| {
@@ -134,15 +254,17 @@ fn infer(input: &ValueInfo, symbols: &BTreeMap<&str, Sizes>) -> Result<Vec<Sizes
         )
     })?;
     let known = |dimension: &Dimension| {
-        fixed(dimension).map(|size| size..=size).or_else(|| symbols.get(symbol(dimension)?).cloned())
+        fixed(dimension).map(Extent::Fixed).or_else(|| binder.symbols.get(symbol(dimension)?).copied())
     };
     dimensions.iter().map(known).collect::<Option<_>>().ok_or_else(|| {
         let size =
-            |axis: usize| known(&dimensions[axis]).map_or_else(|| example_size(dimensions, axis), |sizes| *sizes.end());
+            |axis: usize| known(&dimensions[axis]).map_or_else(|| example_size(dimensions, axis), |own| *binder.sizes(own).end());
         let example = (0..dimensions.len()).map(|axis| size(axis).to_string()).collect::<Vec<_>>().join("x");
+        let named = dimensions.iter().filter(|own| known(own).is_none()).find_map(symbol);
+        let range = named.map_or(String::new(), |name| format!(", or ranges, as in --dim {}=LO..HI", name.escape_debug()));
         error!(
             InvalidArgument,
-            "input {name:?} has dimensions without a size: {}\nhelp: give them with --shape {shown_name}={example}",
+            "input {name:?} has dimensions without a size: {}\nhelp: give them with --shape {shown_name}={example}{range}",
             text(dimensions)
         )
     })

@@ -18,7 +18,7 @@ mod upgrade;
 mod write;
 
 pub use import::{Record, import, record};
-pub use inputs::bind;
+pub use inputs::{Binding, bind};
 pub use operators::{OPSETS, operator_table};
 pub use order::{producers_first, reads};
 pub use source::Source;

@@ -127,10 +127,22 @@ fn external(tensor: &proto::Tensor, dims: &[usize], files: Option<&ExternalData>
 }
 
 /// A row-major, little-endian tensor outside any graph.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Tensor {
     pub dtype: DType,
     pub shape: Vec<usize>,
     pub bytes: Vec<u8>,
+}
+
+pub(super) fn stored(name: &str, Tensor { dtype, shape, bytes }: &Tensor) -> proto::Tensor {
+    let dims = shape.iter().map(|&size| size as i64).collect();
+    proto::Tensor {
+        name: name.into(),
+        data_type: code(*dtype),
+        dims,
+        raw_data: bytes.clone().into(),
+        ..Default::default()
+    }
 }
 
 /// Reads a `.pb` file of ONNX's test data.

@@ -4,7 +4,7 @@
 use edge_vocabulary::{Binary, DType, Window};
 
 use super::{Affine, Matcher, Rewrite, affine, either_way, merge_into, operands, per_channel};
-use crate::graph::{Conv, Form, Node, Op, Span, Value};
+use crate::graph::{Conv, Counts, Form, Node, Op, Span, Value};
 
 /// Moving a larger shift past the products would cost the small differences that it exposes.
 const MAX_INPUT_SHIFT: f32 = 1024.0;
@@ -20,7 +20,7 @@ pub(super) fn absorb_before(matcher: &Matcher, node: &Node) -> Rewrite {
     let before = matcher.sole(&node.inputs[0]).filter(|_| conv.form != Form::Transposed)?;
     let mut conv = conv.clone();
     let x = match &before.op {
-        Op::Update(_) => absorb_zero_padding(&mut conv, before, 0.0)?,
+        Op::Update(_) => absorb_zero_padding(&mut conv, before, 0.0, matcher.counts)?,
         _ => {
             let (x, step) = affine(before, |x| Some(conv.channel_axis(x.rank())))?;
             absorb_input_step(&mut conv, step).map(|()| x)?
@@ -30,7 +30,7 @@ pub(super) fn absorb_before(matcher: &Matcher, node: &Node) -> Rewrite {
 }
 
 /// `zero` is the stored value that stands for zero.
-pub(super) fn absorb_zero_padding<'a>(conv: &mut Conv, pad: &'a Node, zero: f64) -> Option<&'a Value> {
+pub(super) fn absorb_zero_padding<'a>(conv: &mut Conv, pad: &'a Node, zero: f64, counts: &Counts) -> Option<&'a Value> {
     let (Op::Update(spans), [fill, x]) = (&pad.op, &pad.inputs[..]) else { return None };
     if conv.form != Form::Forward
         || conv.padding.is_some()
@@ -41,7 +41,8 @@ pub(super) fn absorb_zero_padding<'a>(conv: &mut Conv, pad: &'a Node, zero: f64)
     }
     for (index, axis) in (2..).zip(&mut conv.window) {
         let before = spans[index].start.fixed().filter(|_| spans[index].step == 1)?;
-        let after = pad.shape[index].fixed()? - x.shape[index].fixed()? - before;
+        // The output's size implies this pad, so where it varies, it only matters that there is one.
+        let after = counts.fixed_difference(pad.shape[index], x.shape[index]).map_or(1, |total| total - before);
         let widened = |own: i32, extra: i64| {
             Some(i64::from(own) + extra).filter(|&pad| pad <= Window::LIMIT as i64).map(|pad| pad as i32)
         };

@@ -52,7 +52,7 @@ pub(super) fn absorb_padding(matcher: &Matcher, node: &Node) -> Rewrite {
     let mut inputs = node.inputs.clone();
     let zero = conv.integer?.input.zero;
     let mut conv = conv.clone();
-    inputs[0] = absorb_zero_padding(&mut conv, matcher.sole(&inputs[0])?, zero.into())?.clone();
+    inputs[0] = absorb_zero_padding(&mut conv, matcher.sole(&inputs[0])?, zero.into(), matcher.counts)?.clone();
     Some((Op::Conv(conv), inputs))
 }
 

@@ -15,7 +15,7 @@ use edge_vocabulary::{Binary, Function, Unary};
 pub use self::guards::keep_subnormal_guards;
 pub use self::halves::choose_precisions;
 pub use self::pixels::own_pixel_scale;
-use crate::graph::{Graph, Node, Op, Size, Value};
+use crate::graph::{Counts, Graph, Node, Op, Size, Value};
 
 /// The operation and inputs that replace a node.
 type Rewrite = Option<(Op, Vec<Value>)>;
@@ -59,7 +59,7 @@ fn apply(graph: &mut Graph, rules: &[Rule]) {
     for id in 0..graph.nodes.len() {
         while uses[id].is_some() && can_fuse(&graph.nodes[id]) {
             let node = &graph.nodes[id];
-            let matcher = Matcher { nodes: &graph.nodes, uses: &uses, guard: node.guard };
+            let matcher = Matcher { nodes: &graph.nodes, uses: &uses, counts: &graph.counts, guard: node.guard };
             let Some((op, inputs)) = rules.iter().find_map(|rule| rule(&matcher, node)) else { break };
             replace(&mut graph.nodes, &mut uses, id, op, inputs);
         }
@@ -91,6 +91,7 @@ fn replace(nodes: &mut [Node], uses: &mut [Option<usize>], id: usize, op: Op, in
 struct Matcher<'a> {
     nodes: &'a [Node],
     uses: &'a [Option<usize>],
+    counts: &'a Counts,
     guard: Option<u32>,
 }
 

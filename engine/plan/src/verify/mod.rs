@@ -2,7 +2,7 @@
 //!
 //! The verifier proves that operands stay in their buffers, buffers in their regions, and that nothing is written
 //! while something else needs it. Each kernel's constructor then proves that it stays within its operands. Together
-//! they keep the CPU's kernels within their memory, whatever the plan. Operands whose size depends on the data are
+//! they keep the CPU's kernels within their memory, whatever the plan. Operands with counts are
 //! checked again on each run. A GPU's code cannot be checked.
 
 mod lifetimes;
@@ -12,8 +12,8 @@ mod tests;
 
 use edge_vocabulary::{Layout, Refusal};
 
-use crate::limits::{MAX_BYTES, MAX_NODES, MAX_PLANS, MAX_STEP_OUTPUTS};
-use crate::{Buffer, Memory, Op, Operand, Plan, Port, Program, Region, Result, Step, error};
+use crate::limits::{MAX_BYTES, MAX_DIMENSIONS, MAX_NODES, MAX_PLANS, MAX_STEP_OUTPUTS};
+use crate::{Buffer, Counted, Memory, Op, Operand, Plan, Port, Program, Region, Result, Step, error};
 
 /// A program that passed, for weights of a certain length.
 pub struct Verified {
@@ -103,8 +103,35 @@ fn check_tables(program: &Program, plan: &Plan, weights_bytes: u64) -> Check {
     for (index, count) in plan.counts.iter().enumerate().filter(|(_, count)| count.function.is_some()) {
         require!((count.left.max(count.right) as usize) < index, "a count depends on a later one");
     }
+    check_sources(program, plan)?;
     check_ports(plan, &program.inputs, &plan.inputs, Region::Input)?;
     check_ports(plan, &program.outputs, &plan.outputs, Region::Output)
+}
+
+/// Each count that the session sets has no other source.
+fn check_sources(program: &Program, plan: &Plan) -> Check {
+    require!(plan.dimensions.len() <= MAX_DIMENSIONS, "there are too many dimensions");
+    let is_alone = program.plans.len() == 1 && program.gpu.is_none();
+    require!(plan.dimensions.is_empty() || is_alone, "a plan with dimensions is one of several, or is for a GPU");
+    let mut has_source: Vec<_> = plan.counts.iter().map(|count| count.function.is_some()).collect();
+    for count in plan.steps.iter().filter_map(|step| step.sets).filter(|&count| has_count(plan, count)) {
+        has_source[count as usize] = true;
+    }
+    for count in plan.dimensions.iter().map(|dimension| dimension.count).chain(plan.seed) {
+        let has_source = has_source.get_mut(count as usize).ok_or("a dimension or the seed has no count")?;
+        require!(!std::mem::replace(has_source, true), "a count has two sources");
+    }
+    for dimension in &plan.dimensions {
+        require!(dimension.least <= dimension.most, "a dimension has an empty range");
+        require!(!dimension.is_batch || dimension.range() == plan.batches(), "the batch has two ranges");
+        let mut axes = plan.inputs.iter().flat_map(|input| &input.counted);
+        require!(axes.any(|axis| axis.count == dimension.count), "no input has a dimension");
+    }
+    for requirement in &plan.requirements {
+        let has_dimensions = requirement.dimensions.iter().all(|&own| (own as usize) < plan.dimensions.len());
+        require!(has_count(plan, requirement.count) && has_dimensions, "a requirement names what does not exist");
+    }
+    Ok(())
 }
 
 fn check_ports(plan: &Plan, ports: &[Port], views: &[Operand], region: Region) -> Check {
@@ -119,7 +146,13 @@ fn check_ports(plan: &Plan, ports: &[Port], views: &[Operand], region: Region) -
         require!(buffer.bytes == bytes as u64, "an input or output does not fill its region");
         require!(view.offset == 0, "an input or output has an offset");
         require!(view.shifts.is_empty(), "an input or output is shifted");
-        require!(region == Region::Output || view.counted.is_empty(), "an input has a counted axis");
+        for counted in view.counted.iter().filter(|_| region == Region::Input) {
+            let most = plan.dimension_of(counted.count).map(|own| u64::from(plan.dimensions[own].most));
+            require!(
+                most == Some(view.dims[counted.axis as usize]),
+                "an input has a count that is no dimension of its capacity"
+            );
+        }
     }
     Ok(())
 }
@@ -132,6 +165,14 @@ fn has_count(plan: &Plan, count: u32) -> bool {
     (count as usize) < plan.counts.len()
 }
 
+fn check_counted(plan: &Plan, axes: &[Counted], rank: usize) -> Check {
+    for counted in axes {
+        require!(has_count(plan, counted.count), "an axis has a count that does not exist");
+        require!((counted.axis as usize) < rank, "a counted axis does not exist");
+    }
+    Ok(())
+}
+
 fn check_operand(plan: &Plan, operand: &Operand) -> Check<Layout> {
     let layout = operand.layout()?;
     if operand.buffer.is_none() {
@@ -139,10 +180,7 @@ fn check_operand(plan: &Plan, operand: &Operand) -> Check<Layout> {
         return Ok(layout);
     }
     let buffer = buffer_of(plan, operand).ok_or("an operand names no buffer")?;
-    for counted in &operand.counted {
-        require!(has_count(plan, counted.count), "an axis has a count that does not exist");
-        require!((counted.axis as usize) < layout.rank(), "a counted axis does not exist");
-    }
+    check_counted(plan, &operand.counted, layout.rank())?;
     require!(operand.shifts.iter().all(|shift| has_count(plan, shift.count)), "a shift's count does not exist");
     if !operand.is_dynamic() {
         operand.locate(&layout, buffer, &[])?;
@@ -161,7 +199,11 @@ fn check_step(plan: &Plan, step: &Step) -> Check {
         let is_last = index + 1 == step.stages.len();
         require!(stage.result.is_none() == is_last, "each stage but the last, and no other, has a result");
         require!(index > 0 || !stage.is_max_pool, "its first stage is no convolution");
+        if let Some(result) = &stage.result {
+            check_counted(plan, &result.counted, result.dims.len())?;
+        }
     }
+    check_counted(plan, &step.counted_pads().collect::<Vec<_>>(), 3)?;
     // Every pair of a write and another operand is compared.
     require!(step.outputs.len() <= MAX_STEP_OUTPUTS, "it has too many outputs");
     for operand in step.operands() {

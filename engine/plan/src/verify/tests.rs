@@ -4,7 +4,7 @@ use edge_vocabulary::{Binary, Convolution, DType, Packing};
 
 use super::*;
 use crate::op::Map;
-use crate::{Count, Counted, GpuCode, Launch, Shift, Stage};
+use crate::{Count, Counted, Dimension, GpuCode, Launch, Requirement, Shift, Stage};
 
 const INPUT: u32 = 0;
 const OUTPUT: u32 = 1;
@@ -125,7 +125,7 @@ fn ports_that_differ_from_the_model() {
     refuses("does not fill its region", |plan| plan.inputs[0].dims = vec![8]);
     refuses("has an offset", |plan| plan.outputs[0] = Operand { offset: 15, strides: vec![-1], ..view(OUTPUT) });
     refuses("is shifted", |plan| plan.outputs[0].shifts.push(SHIFT));
-    refuses("an input has a counted axis", |plan| plan.inputs[0].counted.push(COUNTED));
+    refuses("no dimension of its capacity", |plan| plan.inputs[0].counted.push(COUNTED));
     refuses("a count that does not exist", |plan| plan.outputs[0].counted.push(Counted { axis: 0, count: 1 }));
     accepts(|plan| plan.outputs[0].counted.push(COUNTED));
 }
@@ -139,6 +139,29 @@ fn counts_that_do_not_exist() {
     refuses("it sets a count that does not exist", |plan| plan.steps[0].sets = Some(1));
     refuses("its guard does not exist", |plan| plan.steps[0].guard = Some(1));
     refuses("it writes a count that does not exist", |plan| plan.steps[0].op = Op::WriteCount(1));
+}
+
+#[test]
+fn dimensions_without_one_source_and_one_range() {
+    let ranged = || {
+        changed(valid(), |plan| {
+            plan.inputs[0].counted.push(COUNTED);
+            plan.dimensions.push(Dimension { least: 1, most: 16, ..Dimension::default() });
+        })
+    };
+    verify(ranged(), BYTES as usize).unwrap();
+    let refuses = |refusal: &str, change: fn(&mut Plan)| assert_refused(changed(ranged(), change), refusal);
+    refuses("no dimension of its capacity", |plan| plan.dimensions[0].most = 17);
+    refuses("an empty range", |plan| plan.dimensions[0].least = 17);
+    refuses("no input has a dimension", |plan| plan.inputs[0].counted.clear());
+    refuses("a count has two sources", |plan| plan.seed = Some(0));
+    refuses("a count has two sources", |plan| plan.steps[0].sets = Some(0));
+    refuses("the seed has no count", |plan| plan.seed = Some(1));
+    refuses("names what does not exist", |plan| plan.requirements.push(Requirement { count: 1, ..Default::default() }));
+    refuses("names what does not exist", |plan| {
+        plan.requirements.push(Requirement { dimensions: vec![1], ..Default::default() });
+    });
+    assert_refused(Program { gpu: Some(GpuCode::default()), ..ranged() }, "or is for a GPU");
 }
 
 #[test]
@@ -285,7 +308,8 @@ fn every_part_of_a_step_survives_a_file() {
         convolve(step, Packing::Winograd4, view(WEIGHTS));
         convolve(step, Packing::Depthwise, view(WEIGHTS));
         step.stages[1].conv.window.pad = [0, -1, 2];
-        step.stages[0].result = Some(crate::Intermediate { dtype: DType::F16, dims: vec![1, 1, 3, 4, 5] });
+        step.stages[0].result =
+            Some(crate::Intermediate { dtype: DType::F16, dims: vec![1, 1, 3, 4, 5], counted: Vec::new() });
         step.stages[1].is_max_pool = true;
     });
     let mut bytes = Vec::new();

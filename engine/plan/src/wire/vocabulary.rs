@@ -4,7 +4,7 @@ use edge_vocabulary::*;
 
 use super::{Decoded, Field, Raw, Value, each_field, put_value};
 
-codes!(Binary, Border, DType, Interpolation, Packing, Reduction, Unary);
+codes!(Binary, Border, Convention, DType, Interpolation, Nearest, Packing, Reduction, TableKind, Unary);
 
 message!(Alignment { maximum = 1, half_pixel = 2, samples = 3, scale = 4 });
 message!(Convolution { window = 1, groups = 2, packing = 3, epilogue = 4, quantization = 5 });
@@ -13,6 +13,9 @@ message!(Function { kind = 1, alpha = 2, beta = 3 });
 message!(Quantization { input_zero = 1, narrow_weights = 2, light_weights = 3, asymmetric = 4, scaling = 5 });
 message!(Ranking { axis = 1, smallest = 2, last_wins = 3 });
 message!(Requantization { rounding = 1, residual_scale = 2, residual_zero = 3, output_scale = 4, output_zero = 5 });
+message!(ResizeTable {
+    kind = 1, convention = 2, nearest = 3, scale = 4, start = 5, end = 6, cubic = 7, antialias = 8, excludes_outside = 9
+});
 message!(Response { size = 1, alpha = 2, beta = 3, bias = 4 });
 message!(Rounding { low = 1, high = 2, scale = 3 });
 message!(Sampling { interpolation = 1, border = 2, align_corners = 3 });

@@ -1,21 +1,23 @@
 //! Picks the kernel for a step. Nothing here allocates, since steps with counted sizes come here on every run.
 
 use edge_kernels_cpu::conv::Algorithm;
-use edge_kernels_cpu::copy::{Interleave, Reflow, StridedCopy};
+use edge_kernels_cpu::copy::{Interleave, StridedCopy};
 use edge_kernels_cpu::index::{Gather, NonZero, Scatter};
 use edge_kernels_cpu::lrn::Lrn;
 use edge_kernels_cpu::nms::Nms;
 use edge_kernels_cpu::normalize::Normalize;
+use edge_kernels_cpu::random::Random;
 use edge_kernels_cpu::rank::TopK;
 use edge_kernels_cpu::reduce::Reduce;
 use edge_kernels_cpu::resample::Resample;
+use edge_kernels_cpu::resize_table::FillTable;
 use edge_kernels_cpu::sample::{GridSample, RoiAlign};
 use edge_kernels_cpu::scan::CumulativeSum;
 use edge_kernels_cpu::softmax::Softmax;
-use edge_kernels_cpu::{ChannelsLastPool, Cpu, Delivery, Lookup, MAX_SCRATCH_BYTES, Map, MatMul, PlanarPool};
-use edge_plan::op::window_of;
+use edge_kernels_cpu::{ChannelsLastPool, Cpu, Delivery, Lookup, MAX_SCRATCH_BYTES, Map, MatMul, PlanarPool, reflow};
+use edge_plan::op::{add_pads, window_of};
 use edge_plan::{Op, Step};
-use edge_vocabulary::{Layout, Refusal};
+use edge_vocabulary::{Convolution, Layout, Refusal, Window};
 
 fn exactly<const N: usize>(inputs: &[Layout]) -> Result<[&Layout; N], Refusal> {
     inputs.as_array().map(<[Layout; N]>::each_ref).ok_or("the step has the wrong number of inputs")
@@ -26,33 +28,43 @@ pub(super) fn build(
     cpu: Cpu,
     step: &Step,
     algorithm: Option<&Algorithm>,
+    counts: &[i64],
     inputs: &[Layout],
     output: &Layout,
     to: Delivery,
 ) -> Result<(), Refusal> {
     let input = || exactly(inputs).map(|[input]| input);
+    let padded = |mut window: Window| add_pads(&mut window, &mut step.counted_pads(), counts).map(|()| window);
     match &step.op {
         Op::Conv => {
             let (algorithm, stage) = algorithm.zip(step.stages.first()).ok_or("a convolution has no stage")?;
-            algorithm.build(cpu, &stage.conv, inputs, output, to)?;
+            algorithm.build(
+                cpu,
+                &Convolution { window: padded(stage.conv.window)?, ..stage.conv },
+                inputs,
+                output,
+                to,
+            )?;
         }
         Op::Lookup => to.send(Lookup::new(cpu, exactly(inputs)?, output)?),
         Op::MatMul => to.send(MatMul::new(cpu, exactly(inputs)?, output)?),
         Op::Pool(pool) if pool.planar => {
-            to.send(PlanarPool::new(cpu, window_of(&pool.window)?, pool.pooling(), input()?, output)?)
+            to.send(PlanarPool::new(cpu, padded(window_of(&pool.window)?)?, pool.pooling(), input()?, output)?)
         }
         Op::Pool(pool) => {
-            to.send(ChannelsLastPool::new(cpu, window_of(&pool.window)?, pool.pooling(), input()?, output)?)
+            to.send(ChannelsLastPool::new(cpu, padded(window_of(&pool.window)?)?, pool.pooling(), input()?, output)?)
         }
         Op::Map(map) => to.send(Map::new(cpu, &map.program, map.saturates, inputs, output)?),
         Op::Copy => to.send(StridedCopy::new(cpu, input()?, output)?),
-        Op::Reflow => to.send(Reflow::new(input()?, output)?),
+        Op::Reflow => reflow::build(cpu, input()?, output, to)?,
         Op::Interleave => to.send(Interleave::new(cpu, exactly(inputs)?, output)?),
         &Op::Reduce(reduction) => to.send(Reduce::new(cpu, reduction, input()?, output)?),
         Op::Softmax(softmax) => to.send(Softmax::new(cpu, softmax.axis, softmax.logarithmic, input()?, output)?),
         Op::Normalize(norm) => to.send(Normalize::new(cpu, norm.epsilon, norm.centred, inputs, output)?),
         &Op::Lrn(response) => to.send(Lrn::new(cpu, response, input()?, output)?),
         &Op::Resample(axis) => to.send(Resample::new(cpu, axis, inputs, output)?),
+        &Op::ResizeTable(table) => to.send(FillTable::new(table, input()?, output)?),
+        &Op::Random(stream) => to.send(Random::new(stream, input()?, output)?),
         Op::Gather(indexing) => to.send(Gather::new(indexing.axes(), exactly(inputs)?, output)?),
         Op::Scatter(indexing) => to.send(Scatter::new(indexing.axes(), indexing.combine, exactly(inputs)?, output)?),
         &Op::TopK(ranking) => to.send(TopK::new(ranking, input()?, output)?),
@@ -80,9 +92,14 @@ pub(super) fn with_counts(op: &Op, inputs: &[Layout]) -> WithCounts {
     match op {
         Op::ReadCount | Op::WriteCount(_) | Op::Fail(_) => WithCounts::Control,
         Op::Nms(_) | Op::TopK(_) => WithCounts::Scratch(MAX_SCRATCH_BYTES.max(Nms::scratch_for(longest))),
+        Op::MatMul => WithCounts::Scratch(MatMul::scratch_bound()),
+        Op::Pool(pool) => {
+            let window = window_of(&pool.window).ok().filter(|window| window.check().is_ok()).unwrap_or_default();
+            WithCounts::Scratch(if pool.planar { PlanarPool::scratch_bound } else { ChannelsLastPool::scratch_bound }(
+                &window,
+            ))
+        }
         Op::Conv
-        | Op::MatMul
-        | Op::Pool(_)
         | Op::Map(_)
         | Op::Copy
         | Op::Reflow
@@ -92,6 +109,8 @@ pub(super) fn with_counts(op: &Op, inputs: &[Layout]) -> WithCounts {
         | Op::Normalize(_)
         | Op::Lrn(_)
         | Op::Resample(_)
+        | Op::ResizeTable(_)
+        | Op::Random(_)
         | Op::Gather(_)
         | Op::Scatter(_)
         | Op::NonZero

@@ -11,11 +11,11 @@ use std::ops::Range;
 use edge_kernels_cpu::{Address, Cpu, Delivery, Fault, Kernel, Subnormals, Workers, in_float_mode};
 use edge_plan::limits::MAX_BYTES;
 use edge_plan::{Op, Plan, Result, Step, ensure, error, inline_error};
-use edge_vocabulary::{DType, Layout};
+use edge_vocabulary::{DType, Layout, Refusal};
 
 use self::kernels::build;
 use self::operands::locate_all;
-use self::prepare::{ChosenConv, Prepared};
+use self::prepare::{Prepared, Varying};
 
 pub(crate) use self::operands::{OperandTable, base};
 pub(crate) use self::repack::Repacked;
@@ -76,7 +76,7 @@ impl Executor {
                 let found = if step.keeps_subnormals { in_float_mode(Subnormals::Kept, compute) } else { compute() }?;
                 if let (Some(count), Some(found)) = (step.sets, found) {
                     run.counts[count as usize] = found;
-                    derive_counts(plan, run.counts, count as usize + 1);
+                    plan.derive_counts(run.counts, count as usize + 1);
                 }
             }
             after_step(index);
@@ -101,7 +101,7 @@ impl Executor {
             }
             Prepared::OnGpu(_) => Ok(None),
             // SAFETY: the caller's contract.
-            Prepared::Varying { conv, .. } => unsafe { self.run_varying(plan, step, conv.as_deref(), run) },
+            Prepared::Varying(varying) => unsafe { self.run_varying(plan, step, varying, run) },
         }
     }
 
@@ -111,14 +111,13 @@ impl Executor {
         &self,
         plan: &Plan,
         step: &Step,
-        conv: Option<&ChosenConv>,
+        varying: &Varying,
         run: &mut Run<'_>,
     ) -> Result<Option<i64>> {
         let refused =
             |refusal: &str| inline_error!(Run, "node {:?} cannot run on this input: {refusal}", node_name(step));
         let mut count = 0;
-        let own_weights = conv.and_then(|conv| conv.repacked.as_ref());
-        let output = locate_all(plan, step, own_weights, Some(run.counts), &mut |input| {
+        let output = locate_all(plan, step, &varying.repacked, Some(run.counts), &mut |input| {
             run.table.addresses[count] = input.place.address(run.bases);
             run.table.layouts[count] = input.layout;
             count += 1;
@@ -143,6 +142,18 @@ impl Executor {
             unsafe { *scalar(&output.layout, target)? = run.counts[count as usize] };
             return Ok(None);
         }
+        // No kernel need take an image without pixels.
+        if output.layout.is_empty() && matches!(step.op, Op::Conv | Op::Pool(_)) {
+            return Ok(None);
+        }
+        if varying.algorithms.len() > 1 {
+            let operands = chain::Operands { step, algorithms: &varying.algorithms, layouts, output: &output.layout };
+            let room = chain::Room { inner_bytes: varying.inner_bytes, bytes: varying.scratch_bytes };
+            // SAFETY: `locate_all` just checked these operands, and each worker has this step's scratch.
+            let ran =
+                unsafe { chain::run_counted(self.cpu, operands, run.counts, room, (addresses, target), run.workers) };
+            return ran.map(|()| None).map_err(refused);
+        }
         let mut outcome = None;
         let run_now = &mut |kernel: &dyn Kernel| {
             if kernel.scratch_bytes() <= run.scratch_bytes {
@@ -150,25 +161,14 @@ impl Executor {
                 outcome = Some(unsafe { kernel.run(addresses, target, run.workers) });
             }
         };
-        let algorithm = conv.map(|conv| conv.algorithm);
-        build(self.cpu, step, algorithm, layouts, &output.layout, Delivery::Lend(run_now)).map_err(refused)?;
-        outcome.ok_or_else(|| refused("it needs more scratch than was planned"))?.map_err(|fault| explain(step, fault))
+        let algorithm = varying.algorithms.first().copied().flatten();
+        build(self.cpu, step, algorithm, run.counts, layouts, &output.layout, Delivery::Lend(run_now))
+            .map_err(refused)?;
+        outcome.ok_or_else(|| refused(TOO_LARGE))?.map_err(|fault| explain(step, fault))
     }
 }
 
-/// Sets the counts as they are when a run begins.
-pub(crate) fn reset_counts(plan: &Plan, values: &mut [i64]) {
-    values.iter_mut().zip(&plan.counts).for_each(|(value, count)| *value = count.initial);
-    derive_counts(plan, values, 0);
-}
-
-fn derive_counts(plan: &Plan, values: &mut [i64], first: usize) {
-    for (index, count) in plan.counts.iter().enumerate().skip(first) {
-        if let Some(function) = count.function {
-            values[index] = function.on_integers(values[count.left as usize], values[count.right as usize]);
-        }
-    }
-}
+const TOO_LARGE: Refusal = "it needs more scratch than was planned";
 
 fn node_name(step: &Step) -> &str {
     step.nodes.first().map_or("", String::as_str)

@@ -2,7 +2,7 @@
 
 use edge_kernels_cpu::Address;
 use edge_plan::{Operand, Plan, Region, Step};
-use edge_vocabulary::{Layout, Refusal, slot};
+use edge_vocabulary::{Layout, Refusal};
 
 /// Positions in a session's table of regions. The inputs, then the outputs, follow these.
 pub(crate) mod base {
@@ -30,6 +30,9 @@ pub(super) struct Located {
     pub layout: Layout,
     pub place: Place,
 }
+
+/// Weights that opening rearranged, and the position among the step's reads of those that they stand for.
+pub(super) type Moved = (usize, Located);
 
 /// Room to list what any one step reads, so that a run allocates nothing however many that is.
 pub(crate) struct OperandTable {
@@ -66,14 +69,14 @@ fn locate(plan: &Plan, operand: &Operand, counts: Option<&[i64]>) -> Result<Loca
 pub(super) fn locate_all(
     plan: &Plan,
     step: &Step,
-    repacked: Option<&Located>,
+    repacked: &[Moved],
     counts: Option<&[i64]>,
     read: &mut dyn FnMut(Located),
 ) -> Result<Located, Refusal> {
     for (position, operand) in step.reads().enumerate() {
-        match repacked {
-            Some(weights) if position == slot::WEIGHTS => read(weights.clone()),
-            _ => read(locate(plan, operand, counts)?),
+        match repacked.iter().find(|moved| moved.0 == position) {
+            Some((_, weights)) => read(weights.clone()),
+            None => read(locate(plan, operand, counts)?),
         }
     }
     match (&step.outputs[..], &step.workspace) {

@@ -2,16 +2,18 @@
 
 mod pages;
 mod run;
+mod shapes;
 
 use std::sync::Arc;
 
 use edge_kernels_cpu::frame::Workspace;
-use edge_plan::{Memory, Operand, Plan, Result, inline_error, require_room};
+use edge_plan::{Memory, Operand, Plan, Port, Result, Step, inline_error, require_room};
 use edge_vocabulary::Dims;
 
 use crate::bank::Bank;
 use crate::cpu::OperandTable;
 use crate::cuda::Allocation;
+use crate::describe::at_sizes;
 use crate::record::Recorder;
 use crate::tensor::find;
 use crate::twins::{Difference, Twin};
@@ -29,6 +31,12 @@ pub struct Session {
     pool: Pool,
     scratch: Memory,
     counts: Vec<i64>,
+    /// For each input.
+    shapes: Vec<Dims>,
+    /// With `runs`, it decides the random numbers.
+    seed: u64,
+    /// Since the seed was set.
+    runs: u64,
     table: OperandTable,
     workspace: Workspace,
     /// For each input, the output that it follows.
@@ -64,6 +72,9 @@ impl Model {
         let device_arena = self.gpu.as_ref().map(|_| Allocation::on_device(self.device_arena_bytes())).transpose()?;
         let counts = vec![0; program.plans.iter().map(|plan| plan.counts.len()).max().unwrap_or(0)];
         Ok(Session {
+            shapes: (0..program.inputs.len()).map(|input| shapes::smallest(&program.plans[0], input)).collect(),
+            seed: 0,
+            runs: 0,
             banks: (0..self.banks()).map(|_| Bank::new(self, device_arena.as_ref())).collect::<Result<_>>()?,
             _device_arena: device_arena,
             model: Arc::clone(self),
@@ -84,12 +95,8 @@ impl Model {
     }
 }
 
-/// The shape of an input or output, and the bytes that it fills.
-fn extent(view: &Operand, counts: &[i64]) -> Result<(Dims, usize)> {
-    let layout =
-        view.counted_layout(counts).map_err(|refusal| inline_error!(Run, "an output is invalid: {refusal}"))?;
-    let bytes = layout.len() * layout.dtype.size();
-    Ok((layout.dims, bytes))
+fn bytes_of(shape: &[usize], port: &Port) -> usize {
+    shape.iter().product::<usize>() * port.dtype.size()
 }
 
 impl Session {
@@ -101,7 +108,8 @@ impl Session {
     pub fn input(&mut self, key: impl Key) -> Result<Input<'_>> {
         let ports = &self.model.program().inputs;
         let index = find(ports, key, "input")?;
-        let (shape, bytes) = extent(&self.current_plan().inputs[index], &[])?;
+        let shape = self.shapes[index].clone();
+        let bytes = bytes_of(&shape, &ports[index]);
         let (before, rest) = self.banks.split_at_mut(self.filling);
         let (bank, after) = rest.split_first_mut().expect("`filling` names a bank");
         Ok(Input {
@@ -121,16 +129,16 @@ impl Session {
     fn each_pair(&mut self, work: impl Fn(&mut Difference, usize, Twin, Twin) -> Result<()>) -> Result<()> {
         let [first, second] = &self.banks[..] else { return Ok(()) };
         let (own, other) = if self.filling == 0 { (first, second) } else { (second, first) };
-        let views = &self.model.program().plans[self.plan].inputs;
+        let ports = &self.model.program().inputs;
         for (input, difference) in self.differences.iter_mut().enumerate() {
             if let (Some(own), Some(other)) = (own.twin(input), other.twin(input)) {
-                work(difference, extent(&views[input], &[])?.1, own, other)?;
+                work(difference, bytes_of(&self.shapes[input], &ports[input]), own, other)?;
             }
         }
         Ok(())
     }
 
-    /// An output, by name or by position. Fails unless the last run, at this batch size, succeeded.
+    /// An output, by name or by position. Fails unless the last run succeeded, and the batch has not been set since.
     pub fn output(&self, key: impl Key) -> Result<Output<'_>> {
         let ports = &self.model.program().outputs;
         let index = find(ports, key, "output")?;
@@ -142,8 +150,9 @@ impl Session {
             ));
         };
         bank.settle()?;
-        let (shape, bytes) = extent(&self.current_plan().outputs[index], &self.final_counts)?;
-        Ok(Output { port: &ports[index], shape, bytes: &bank.outputs[index][..bytes] })
+        let layout = self.current_plan().outputs[index].counted_layout(&self.final_counts);
+        let shape = layout.map_err(|refusal| inline_error!(Run, "an output is invalid: {refusal}"))?.dims;
+        Ok(Output { port: &ports[index], bytes: &bank.outputs[index][..bytes_of(&shape, &ports[index])], shape })
     }
 
     /// What `run` has written to an output, even if it then failed. For `edge-run`; not stable.
@@ -154,27 +163,22 @@ impl Session {
         Ok(&bank.outputs[position])
     }
 
-    /// Switches to another of the batch sizes that the model was compiled for. A new session has the smallest.
-    /// A change of size resets the state.
-    pub fn set_batch(&mut self, batch: usize) -> Result<()> {
-        let plans = &self.model.program().plans;
-        let plan = plans.iter().position(|plan| plan.batch as usize == batch).ok_or_else(|| {
-            let first = plans[0].batch;
-            let last = plans[plans.len() - 1].batch;
-            inline_error!(
-                InvalidArgument,
-                "the model has plans for batches {first} to {last}, not {batch}\nhelp: compile it with a range, as in --shape NAME=1..{batch}x3x256x192"
-            )
-        })?;
-        if plan != self.plan {
-            self.require_idle()?;
-            // SAFETY: `&mut self` keeps all views of the inputs away, and no run is in flight.
-            self.each_pair(|difference, _, own, other| unsafe { difference.level(own, other) })?;
-            self.plan = plan;
-            self.finished = None;
-            self.reset_state();
-        }
-        Ok(())
+    /// Starts the random operators' numbers again from a seed. Each run draws new ones. A new session has the seed zero.
+    pub fn set_seed(&mut self, seed: u64) {
+        self.seed = seed;
+        self.runs = 0;
+    }
+
+    /// For `edge-run`; not stable.
+    #[doc(hidden)]
+    pub fn model(&self) -> &Arc<Model> {
+        &self.model
+    }
+
+    /// The steps of the last run, at its sizes. For `edge-run`; not stable.
+    #[doc(hidden)]
+    pub fn last_steps(&self) -> Vec<Step> {
+        at_sizes(self.current_plan(), &|count| Some(self.final_counts[count as usize]))
     }
 
     /// Makes an input the model's state: after each successful run it receives this output, which has the same
@@ -183,8 +187,14 @@ impl Session {
         let program = self.model.program();
         let output = find(&program.outputs, output, "output")?;
         let input = find(&program.inputs, input, "input")?;
-        for (from, to) in program.plans.iter().map(|plan| (&plan.outputs[output], &plan.inputs[input])) {
-            if (from.dtype, &from.dims) != (to.dtype, &to.dims) || from.is_dynamic() {
+        for (plan, from_data) in program.plans.iter().zip(&self.model.from_data) {
+            let [from, to] = [&plan.outputs[output], &plan.inputs[input]];
+            let is_found = from.counted.iter().any(|axis| from_data[axis.count as usize]);
+            let axes = |view: &Operand| view.counted.iter().fold(0u32, |axes, counted| axes | 1 << counted.axis);
+            // Counted axes are compared after each run.
+            let agrees = |axis: usize| axes(to) & 1 << axis != 0 || from.dims[axis] == to.dims[axis];
+            let is_alike = (from.dtype, from.dims.len(), axes(from)) == (to.dtype, to.dims.len(), axes(to));
+            if is_found || !is_alike || !(0..to.dims.len()).all(agrees) {
                 return Err(inline_error!(
                     InvalidArgument,
                     "output {:?} is {}{:?}{}, so it cannot feed input {:?}, which is {}{:?}",

@@ -4,10 +4,11 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use edge_kernels_cpu::Address;
+use edge_kernels_cpu::random::split_mix;
 use edge_plan::{Result, inline_error};
 
 use super::Session;
-use crate::cpu::{Run, reset_counts};
+use crate::cpu::Run;
 use crate::record::{Recorder, RunRecord};
 
 impl Session {
@@ -66,7 +67,7 @@ impl Session {
 
     fn begin(&mut self, swaps_inputs: bool) -> Result<()> {
         self.require_idle()?;
-        let prepared = self.model.weights.checked().map(drop).and_then(|()| {
+        let prepared = self.model.weights.checked().map(drop).and_then(|()| self.start_counts()).and_then(|()| {
             // SAFETY: `&mut self` keeps all views of the inputs away, and `bytes` are the input's at this batch.
             self.each_pair(|difference, bytes, own, other| unsafe {
                 difference.catch_up(own, other)?;
@@ -77,7 +78,10 @@ impl Session {
         if let Some(recorder) = &mut self.recorder {
             recorder.begin();
         }
-        reset_counts(&self.model.program().plans[self.plan], &mut self.counts);
+        if let Some(count) = self.current_plan().seed {
+            self.counts[count as usize] = split_mix(self.seed, self.runs) as i64;
+        }
+        self.runs += 1;
         self.in_flight = Some((self.filling, 0));
         self.finished = self.finished.filter(|&bank| bank != self.filling);
         Ok(())
@@ -189,9 +193,10 @@ impl Session {
             if bank != self.filling && self.differences[input].is_replaced() {
                 continue;
             }
+            self.require_same_shape(output, input).inspect_err(|_| self.finished = None)?;
             let source = self.banks[bank].outputs[output].address();
             let target = self.input(input)?.bytes_to_replace()?;
-            // SAFETY: `tie` checked that the two have one size in every plan; they are separate, and both streams idle.
+            // SAFETY: the two have one type and shape; they are separate, and both streams idle.
             unsafe { target.as_mut_ptr().copy_from_nonoverlapping(source, target.len()) };
         }
         Ok(())

@@ -101,7 +101,6 @@ fn shapes() -> impl Strategy<Value = ConvShape> {
             size: size.into(),
             dtype,
             on_planes,
-            is_counted: false,
             has_small_sums: true,
         })
         .prop_filter("planes take shallow layers", |shape| !shape.on_planes || shape.depth() <= 1024)
@@ -144,7 +143,6 @@ pub fn depthwise_squares() -> impl Strategy<Value = Case> {
         size: size.into(),
         dtype,
         on_planes: false,
-        is_counted: false,
         has_small_sums,
     }))
 }

@@ -160,7 +160,6 @@ fn a_layer_gets_the_algorithm_that_was_made_for_it() {
         size: [1, side, side],
         dtype,
         on_planes: false,
-        is_counted: false,
         has_small_sums: true,
     };
     let halving =
@@ -175,7 +174,6 @@ fn a_layer_gets_the_algorithm_that_was_made_for_it() {
         (layer(DType::F32, 10, 16, 28), "Winograd 4x4"),
         (halving(layer(DType::F32, 1, 128, 28)), "strided Winograd"),
         (halving(layer(DType::F32, 1, 512, 7)), "direct"),
-        (ConvShape { is_counted: true, ..layer(DType::F32, 1, 64, 56) }, "direct"),
         (layer(DType::I8, 1, 64, 56), "integer Winograd"),
         (layer(DType::I8, 1, 64, 2), "integer direct"),
         (layer(DType::I8, 32, 1, 28), "integer depthwise"),

@@ -55,12 +55,10 @@ fn cost_of_shorts(set: KernelSet) -> Option<f64> {
     }
 }
 
-/// The cost of a counted layer is not known, and transforming the weights loses where it is small.
 fn supports(set: KernelSet, shape: &ConvShape) -> bool {
     cost_of_shorts(set).is_some()
         && shape.has_bytes_last()
         && shape.has_small_sums
-        && !shape.is_counted
         && shape.groups == 1
         && shape.inputs >= MIN_CHANNELS
         && shape.inputs.is_multiple_of(DEPTH_STEP)

@@ -62,10 +62,8 @@ pub(super) fn weights_stay(processor: Processor, shape: &ConvShape, form: Form) 
     panels(processor.kernels, shape, form).values() * shape.dtype.size() <= processor.caches.l2 * 5 / 8
 }
 
-/// The cost of a counted layer is not known, and enlarged weights lose where it is small.
 fn supports(shape: &ConvShape, stride: usize) -> bool {
     shape.has_floats_last()
-        && !shape.is_counted
         && (shape.groups == 1 || shape.window.size[0] == 1)
         && shape.inputs.min(shape.outputs) >= MIN_CHANNELS
         && Tiles::suit(&shape.window, stride)

@@ -15,6 +15,11 @@ pub struct PlanarPool {
 }
 
 impl PlanarPool {
+    /// Whatever its operands.
+    pub fn scratch_bound(window: &Window) -> usize {
+        super::Scratch::new(window, 1).bytes
+    }
+
     pub fn new(cpu: Cpu, window: Window, pooling: Pooling, input: &Layout, output: &Layout) -> Result<Self, Refusal> {
         let planes = Planes::new(window, 1, input, output)?;
         crate::pooling::check(pooling, &planes.geometry)?;

@@ -1,31 +1,16 @@
-//! Branches and checks that are decided while running.
+//! Branches that are decided while running.
 
-use edge_plan::{ErrorKind, Op as StepOp, Result};
-use edge_vocabulary::{Binary, DType};
+use edge_plan::{ErrorKind, Result};
+use edge_vocabulary::Binary;
 
 use super::Builder;
-use crate::graph::{Node, Op, Size, Value, shape_text};
+use crate::graph::{Op, Size, Value, shape_text};
 
 impl Builder {
     /// The guard under which `condition`, one or zero, holds here.
-    fn guard_for(&self, condition: Size) -> u32 {
-        let outer = self.guard.get().map_or(Size::ONE, |count| Size::counted(count, 0, 1));
-        let both = self.size(Binary::Mul, outer, condition);
-        self.graph.borrow_mut().counts.entry(both)
-    }
-
-    fn fail_under(&self, guard: u32, message: String) -> Result<()> {
-        let node = self.node(Op::step(StepOp::Fail(message)), Vec::new(), DType::Bool, vec![Size::ZERO]);
-        self.append(Node { guard: Some(guard), ..node }).map(drop)
-    }
-
-    /// Refuses the model, or ends a run, if `condition` is zero.
-    pub fn require(&self, condition: Size, message: &str) -> Result<()> {
-        match condition.fixed() {
-            Some(0) => Err(error!(InvalidModel, "{message}")),
-            Some(_) => Ok(()),
-            None => self.fail_under(self.guard_for(self.size(Binary::Equal, condition, Size::ZERO)), message.into()),
-        }
+    pub(super) fn guard_for(&self, condition: Size) -> Size {
+        let outer = self.guard.get().map_or(Size::ONE, |count| self.size_of_count(count));
+        self.size(Binary::Mul, outer.within(0, 1), condition)
     }
 
     /// The results of `build(true)` or of `build(false)`, as `condition` says. A branch that is invalid for these
@@ -35,19 +20,21 @@ impl Builder {
             return build(condition != 0);
         }
         let guards = [condition, self.size(Binary::Equal, condition, Size::ZERO)].map(|holds| self.guard_for(holds));
+        let entries = guards.map(|guard| self.graph.borrow_mut().counts.entry(guard));
         let outer_guard = self.guard.get();
         let name = self.name.borrow().clone();
         let mut results = Vec::new();
-        for (guard, taken) in guards.into_iter().zip([true, false]) {
+        for ((guard, entry), taken) in guards.into_iter().zip(entries).zip([true, false]) {
             let first_node = self.graph.borrow().nodes.len();
-            self.guard.set(Some(guard));
+            self.guard.set(Some(entry));
             let result = build(taken);
             self.guard.set(outer_guard);
             self.name.replace(name.clone());
             match &result {
                 Err(cause) if cause.kind() == ErrorKind::InvalidModel => {
                     self.graph.borrow_mut().nodes.truncate(first_node);
-                    self.fail_under(guard, format!("the branch that it takes is invalid: {cause}"))?;
+                    self.read.borrow_mut().retain(|&(node, guard), _| node < first_node && guard != Some(entry));
+                    self.fail_under(guard, &format!("the branch that it takes is invalid: {cause}"))?;
                 }
                 Err(_) => return result,
                 Ok(_) => {}
@@ -61,7 +48,7 @@ impl Builder {
                     InvalidModel,
                     "the branches have different numbers of results"
                 );
-                chosen.iter().zip(&otherwise).map(|(a, b)| self.merge(condition, guards, a, b)).collect()
+                chosen.iter().zip(&otherwise).map(|(a, b)| self.merge(condition, entries, a, b)).collect()
             }
             (Err(_), only) | (only, Err(_)) => only,
         }

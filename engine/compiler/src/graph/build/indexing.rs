@@ -129,10 +129,6 @@ impl Builder {
         )
     }
 
-    pub fn gather_positions(&self, data: &Value, positions: &[i64], axis: usize) -> Result<Value> {
-        self.gather(data, &Constant::from_integers(positions).into(), axis)
-    }
-
     /// The positions of the best `count` elements along the axis, best first.
     pub fn rank_elements(&self, x: &Value, ranking: Ranking, count: Size) -> Result<Value> {
         let mut shape = x.shape.clone();

@@ -2,10 +2,10 @@
 
 use edge_plan::op::Axis;
 use edge_plan::{Op as StepOp, Result};
-use edge_vocabulary::{DType, Reduction};
+use edge_vocabulary::{Binary, DType, Reduction};
 
 use super::Builder;
-use crate::graph::{Constant, Conv, Form, Op, Shape, Size, Span, Value, fixed_shape, shape_text};
+use crate::graph::{Constant, Conv, Form, Op, Shape, Size, Span, Value, shape_text};
 
 /// The most taps that are spelt out one by one.
 const MAX_SPELT_TAPS: usize = 4096;
@@ -18,9 +18,9 @@ impl Builder {
                 InvalidModel,
                 "{}{} and {}{} cannot be multiplied",
                 a.dtype,
-                shape_text(&a.shape),
+                self.shape_text(&a.shape),
                 b.dtype,
-                shape_text(&b.shape)
+                self.shape_text(&b.shape)
             )
         };
         if a.rank() == 0 || b.rank() == 0 || a.dtype != b.dtype {
@@ -43,6 +43,9 @@ impl Builder {
         if depth != other_depth && depth.is_fixed() && other_depth.is_fixed() {
             return Err(misfit());
         }
+        if self.follows_inputs(depth) || self.follows_inputs(other_depth) {
+            self.require_equal(depth, other_depth, || misfit().to_string())?;
+        }
         let mut shape = self.common_shape(&left.shape[..rank - 2], &right.shape[..rank - 2])?;
         shape.extend([left.shape[rank - 2], columns]);
 
@@ -62,13 +65,14 @@ impl Builder {
     }
 
     /// `weights` are `[groups, outputs in a group, inputs in a group, window..]`; `output` is the spatial size.
-    pub fn convolve(&self, form: Form, x: &Value, weights: &Value, window: &[Axis], output: &[usize]) -> Result<Value> {
+    pub fn convolve(&self, form: Form, x: &Value, weights: &Value, window: &[Axis], output: &[Size]) -> Result<Value> {
         self.require_float(x)?;
         self.require_float(weights)?;
         let dims = self.dims(weights)?;
         let groups = dims[0];
         let group_outputs = dims[1];
         let group_inputs = dims[2];
+        self.fixed(x.shape[1])?;
         ensure!(
             x.shape[1] == Size::from(groups * group_inputs) && weights.capacity() > 0,
             InvalidModel,
@@ -76,7 +80,8 @@ impl Builder {
             shape_text(&x.shape),
             groups * group_inputs
         );
-        let shape = [vec![x.shape[0], (groups * group_outputs).into()], fixed_shape(output)].concat();
+        let shape = [vec![x.shape[0], (groups * group_outputs).into()], output.to_vec()].concat();
+        self.check_shape(&shape)?;
         let Some(constant) = weights.constant() else {
             return self.convolve_by_products(form, x, weights, window, shape);
         };
@@ -87,7 +92,9 @@ impl Builder {
         }
         // A panel would be nearly empty, so take the depthwise kernel, and mix the channels on the smaller side of it.
         if groups > 1 && group_inputs == 1 && (2..8).contains(&group_outputs) {
-            if 2 * output.iter().product::<usize>() * x.shape[0].capacity() * groups < x.capacity() {
+            if 2 * output.iter().map(|size| size.capacity()).product::<usize>() * x.shape[0].capacity() * groups
+                < x.capacity()
+            {
                 let part = |index: usize| {
                     self.unsqueeze(&self.convolve(form, x, &self.narrow(weights, 1, index, 1)?, window, output)?, 2)
                 };
@@ -118,7 +125,7 @@ impl Builder {
         let zero = Constant::number(DType::F32, 0.0).into();
         for (index, axis) in window.iter_mut().enumerate().filter(|_| form == Form::Transposed) {
             let mut spread = x.shape.clone();
-            spread[index + 2] = Size::of(spread[index + 2].known() * i64::from(axis.stride));
+            spread[index + 2] = self.size(Binary::Mul, spread[index + 2], Size::of(axis.stride.into()));
             x = self.update(
                 &self.broadcast(&zero, &spread)?,
                 &x,
@@ -134,6 +141,12 @@ impl Builder {
         self.reshape(&self.matmul(&self.reshape_to(&weights, &[dims[0], dims[1], depth])?, &columns)?, shape)
     }
 
+    /// From the first tap of so many windows to their last.
+    pub fn reach(&self, axis: &Axis, windows: Size) -> Size {
+        let stride = i64::from(axis.stride);
+        self.size(Binary::Add, self.size(Binary::Mul, windows, Size::of(stride)), Size::of(axis.extent() - stride))
+    }
+
     /// What each tap of a window sees, as `[batch, channels, taps, output..]`.
     pub fn patches(&self, x: &Value, window: &[Axis], output: &[Size], fill: &Value) -> Result<Value> {
         let taps: usize = window.iter().map(|axis| axis.size as usize).product();
@@ -143,10 +156,10 @@ impl Builder {
             "its window has {taps} taps, and the limit in this form is {MAX_SPELT_TAPS}"
         );
         let mut pads = vec![[Size::ZERO; 2]; 2];
-        for ((axis, output), input) in window.iter().zip(output).zip(&x.shape[2..]) {
-            let reach =
-                (output.known() - 1) * i64::from(axis.stride) + i64::from(axis.size - 1) * i64::from(axis.dilation) + 1;
-            pads.push([i64::from(axis.pad_before), reach - i64::from(axis.pad_before) - input.known()].map(Size::of));
+        for ((axis, &output), &input) in window.iter().zip(output).zip(&x.shape[2..]) {
+            let before = self.pad_before(axis);
+            let after = self.size(Binary::Sub, self.size(Binary::Sub, self.reach(axis, output), before), input);
+            pads.push([before, after]);
         }
         let padded = self.pad(x, &pads, fill)?;
         let tap = |mut number: usize| {

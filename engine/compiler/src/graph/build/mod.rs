@@ -5,10 +5,13 @@ mod control;
 mod indexing;
 mod linear;
 mod quantization;
+mod requirements;
 mod shapes;
 mod sizes;
+mod tracing;
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use edge_plan::Result;
@@ -16,12 +19,15 @@ use edge_plan::limits::MAX_NODES;
 use edge_vocabulary::DType;
 
 pub use indexing::Addresses;
+pub use requirements::is_unbounded;
 
-use super::constant::check_shape;
 use super::{Constant, Counts, Graph, Node, Op, Shape, Size, Value};
 
 /// Computes a node whose inputs are constants. The counts have the one that it sets, if any.
 pub type Fold = fn(Node, Counts) -> Result<Constant>;
+
+/// A node, and the guard under which it was read.
+type Reading = (usize, Option<u32>);
 
 /// Its methods take `&self`, so that calls can nest like the formulas they spell.
 pub struct Builder {
@@ -30,7 +36,9 @@ pub struct Builder {
     guard: Cell<Option<u32>>,
     /// Of the model's node that is being expressed.
     name: RefCell<Rc<str>>,
-    /// Whether that node's floats are float16 to the model.
+    /// The sizes that have been read from nodes' results.
+    read: RefCell<BTreeMap<Reading, Rc<[Size]>>>,
+    /// Whether the present node's floats are float16 to the model.
     pub is_half: Cell<bool>,
 }
 
@@ -41,12 +49,15 @@ impl Builder {
             graph: RefCell::default(),
             guard: Cell::default(),
             name: RefCell::default(),
+            read: RefCell::default(),
             is_half: Cell::default(),
         }
     }
 
     pub fn finish(self, outputs: Vec<(String, Value)>) -> Graph {
-        Graph { outputs, ..self.graph.into_inner() }
+        let mut graph = Graph { outputs, ..self.graph.into_inner() };
+        graph.resolve_sizes();
+        graph
     }
 
     pub fn set_name(&self, name: &str) {
@@ -100,8 +111,8 @@ impl Builder {
         dtype: DType,
         shape: Shape,
     ) -> Result<Value> {
-        check_shape(&shape)?;
-        let mut shape: Shape = shape.into_iter().map(|size| size.within(0, i64::MAX)).collect();
+        self.check_shape(&shape)?;
+        let mut shape = shape.into_iter().map(|size| self.as_axis(size)).collect::<Result<Shape>>()?;
         let inputs: Vec<_> = inputs.into_iter().cloned().collect();
         let is_fixed = shape.iter().all(|size| size.is_fixed());
         if shape.contains(&Size::ZERO) && is_fixed {
@@ -137,16 +148,29 @@ impl Builder {
 
     /// Adds a step that fills up to `shape[axis]` positions and counts them. Its result has that count there.
     pub fn push_counting(&self, op: edge_plan::Op, inputs: &[Value], mut shape: Shape, axis: usize) -> Result<Value> {
-        check_shape(&shape)?;
-        let node = |count: u32, shape: &mut Shape| {
-            shape[axis] = Size::counted(count, 0, shape[axis].upper_bound());
-            Node { sets: Some(count), ..self.node(Op::step(op), inputs.to_vec(), DType::I64, shape.clone()) }
+        self.check_shape(&shape)?;
+        let mut node = |counts: &mut Counts| {
+            shape[axis] = counts.finding(0, shape[axis].upper_bound());
+            Node {
+                sets: shape[axis].count,
+                ..self.node(Op::step(op.clone()), inputs.to_vec(), DType::I64, shape.clone())
+            }
         };
         if inputs.iter().all(|input| input.constant().is_some()) {
             let mut counts = Counts::default();
-            return Ok((self.fold)(node(counts.measured(), &mut shape), counts)?.into());
+            return Ok((self.fold)(node(&mut counts), counts)?.into());
         }
-        let count = self.graph.borrow_mut().counts.measured();
-        self.append(node(count, &mut shape))
+        let node = node(&mut self.graph.borrow_mut().counts);
+        self.append(node)
+    }
+
+    /// Uniform numbers between zero and one, which are new in each run. Equal streams give equal numbers.
+    pub fn random(&self, stream: u64, shape: Shape) -> Result<Value> {
+        let count = {
+            let Graph { seed, counts, .. } = &mut *self.graph.borrow_mut();
+            *seed.get_or_insert_with(|| counts.finding(i64::MIN, i64::MAX).count.expect("a finding is counted"))
+        };
+        let seed = self.push(Op::step(edge_plan::Op::WriteCount(count)), [], DType::I64, vec![Size::ONE])?;
+        self.push(Op::step(edge_plan::Op::Random(stream)), [&seed], DType::F32, shape)
     }
 }

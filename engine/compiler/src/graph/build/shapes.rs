@@ -4,14 +4,13 @@ use edge_plan::Result;
 use edge_vocabulary::Binary;
 
 use super::Builder;
-use crate::graph::constant::check_shape;
 use crate::graph::{Constant, Op, Shape, Size, Span, Value, fixed_shape, shape_text};
 
 /// The most positions that the compiler lists in a table of its own.
 const MAX_TABLE: usize = 1 << 26;
 
 impl Builder {
-    /// The shape of a tensor that must not depend on the data.
+    /// The shape of a tensor that must have no counts.
     pub fn dims(&self, value: &Value) -> Result<Vec<usize>> {
         value.shape.iter().map(|&size| self.fixed(size)).collect()
     }
@@ -20,7 +19,8 @@ impl Builder {
         ensure!(
             size.is_fixed(),
             Unsupported,
-            "it works along an axis whose size depends on the data\nhelp: pad that axis to a fixed size first"
+            "it needs a fixed size, where it has {}\nhelp: give that dimension one value, or pad the axis first",
+            self.size_text(size)
         );
         usize::try_from(size.known()).map_err(|_| error!(InvalidModel, "a size is negative: {}", size.known()))
     }
@@ -37,7 +37,7 @@ impl Builder {
 
     /// `0, 1, 2..` as `int64`, along `axis` of a tensor whose other axes have size one.
     pub fn positions(&self, length: Size, axis: usize, rank: usize) -> Result<Value> {
-        check_shape(&[length])?;
+        self.check_shape(&[length])?;
         self.check_table(length.capacity())?;
         let all = Constant::from_integers(&(0..length.upper_bound()).collect::<Vec<_>>()).into();
         self.along(&self.slice(&all, vec![Span::WHOLE], vec![length])?, axis, rank)
@@ -52,11 +52,16 @@ impl Builder {
     }
 
     pub fn reshape(&self, x: &Value, shape: Shape) -> Result<Value> {
-        check_shape(&shape)?;
-        if !self.graph.borrow().counts.have_equal_products(&x.shape, &shape) {
+        self.check_shape(&shape)?;
+        let [own, new] = [&x.shape, &shape].map(|shape| self.size_product(shape));
+        if own != new {
             self.require(
-                self.size(Binary::Equal, self.size_product(&x.shape), self.size_product(&shape)),
-                &format!("a tensor of shape {} cannot take the shape {}", shape_text(&x.shape), shape_text(&shape)),
+                self.size(Binary::Equal, own, new),
+                &format!(
+                    "a tensor of shape {} cannot take the shape {}",
+                    self.shape_text(&x.shape),
+                    self.shape_text(&shape)
+                ),
             )?;
         }
         match self.producer(x) {
@@ -138,12 +143,24 @@ impl Builder {
     pub fn common_shape(&self, a: &[Size], b: &[Size]) -> Result<Shape> {
         let at =
             |shape: &[Size], from_end: usize| shape.len().checked_sub(from_end).map_or(Size::ONE, |axis| shape[axis]);
-        let size = |from_end: usize| match (at(a, from_end), at(b, from_end)) {
-            (Size::ONE, size) | (size, Size::ONE) => Ok(size),
-            (x, y) if x == y || (x.is_fixed() && !y.is_fixed()) => Ok(x),
-            (x, y) if !x.is_fixed() && y.is_fixed() => Ok(y),
-            (x, y) if !x.is_fixed() => Ok(self.size_select(self.size(Binary::Equal, x, Size::ONE), y, x)),
-            _ => Err(error!(InvalidModel, "the shapes {} and {} do not broadcast", shape_text(a), shape_text(b))),
+        let misfit = || format!("the shapes {} and {} do not broadcast", self.shape_text(a), self.shape_text(b));
+        let is_one = |size: Size| self.size(Binary::Equal, size, Size::ONE);
+        let size = |from_end: usize| match [at(a, from_end), at(b, from_end)] {
+            [x, y] if x == y || y == Size::ONE => Ok(x),
+            [x, y] if x == Size::ONE => Ok(y),
+            [x, y] if x.is_fixed() && y.is_fixed() => Err(error!(InvalidModel, "{}", misfit())),
+            [x, y] if self.follows_inputs(x) && self.follows_inputs(y) => self.require_equal(x, y, misfit).map(|()| x),
+            [fixed, other] | [other, fixed] if fixed.is_fixed() => {
+                if self.follows_inputs(other) {
+                    self.require(
+                        self.size(Binary::Max, is_one(other), self.size(Binary::Equal, other, fixed)),
+                        &misfit(),
+                    )?;
+                }
+                Ok(fixed)
+            }
+            [_, y] if y.lower_bound() > 1 => Ok(y),
+            [x, y] => Ok(self.size_select(is_one(x), y, x)),
         };
         (1..=a.len().max(b.len())).rev().map(size).collect()
     }
@@ -209,8 +226,14 @@ impl Builder {
                 shape_text(&part.shape)
             );
             for other in (0..shape.len()).filter(|&other| other != axis) {
-                let agrees = self.size(Binary::Equal, shape[other], part.shape[other]);
-                self.require(agrees, "its parts differ in size on an axis that it does not join")?;
+                let misfit = || {
+                    format!(
+                        "{} and {} cannot be joined on axis {axis}",
+                        self.shape_text(&first.shape),
+                        self.shape_text(&part.shape)
+                    )
+                };
+                self.require_equal(shape[other], part.shape[other], misfit)?;
             }
             shape[axis] = self.size(Binary::Add, shape[axis], part.shape[axis]);
         }
@@ -242,7 +265,7 @@ impl Builder {
         let mut shape = Vec::new();
         for (axis, &[before, after]) in pads.iter().enumerate() {
             let total = self.size(Binary::Add, x.shape[axis], self.size(Binary::Add, before, after));
-            check_shape(&[total])?;
+            self.check_shape(&[total])?;
             let [cut_before, cut_after] =
                 [before, after].map(|pad| self.size(Binary::Sub, Size::ZERO, self.size(Binary::Min, pad, Size::ZERO)));
             ensure!(

@@ -1,15 +1,20 @@
-//! Arithmetic on sizes, and the passage between sizes and integer tensors.
+//! Arithmetic on sizes, and tensors that hold them.
 
-use std::rc::Rc;
-
+use edge_plan::op::Axis;
 use edge_plan::{Op as StepOp, Result};
-use edge_vocabulary::{Binary, DType, Reduction};
+use edge_vocabulary::{Binary, DType};
 
 use super::Builder;
 use crate::graph::{Constant, Node, Op, Size, Value};
 
-/// Longer tensors are data, not sizes.
-const MAX_SIZES: usize = 4096;
+/// The most values of one size that are tried one by one.
+const MOST_VALUES: i64 = 1 << 22;
+
+pub(super) fn has_short_range(size: Size) -> bool {
+    size.lower_bound() >= i32::MIN.into()
+        && size.upper_bound() <= i32::MAX.into()
+        && size.upper_bound() - size.lower_bound() < MOST_VALUES
+}
 
 impl Builder {
     pub fn size(&self, function: Binary, a: Size, b: Size) -> Size {
@@ -34,8 +39,22 @@ impl Builder {
 
     /// `ceil(length / step)`, and zero for a negative length.
     pub fn size_steps(&self, length: Size, step: i64) -> Size {
-        let length = self.size(Binary::Max, length, Size::ZERO);
-        self.size(Binary::Div, self.size(Binary::Add, length, Size::of(step - 1)), Size::of(step))
+        self.graph.borrow_mut().counts.steps(length, step)
+    }
+
+    pub fn size_of_count(&self, count: u32) -> Size {
+        self.graph.borrow_mut().counts.size(count)
+    }
+
+    /// `a - b`, if that is the same in every run.
+    pub fn fixed_difference(&self, a: Size, b: Size) -> Option<i64> {
+        self.graph.borrow().counts.fixed_difference(a, b)
+    }
+
+    /// With its count, if it has one.
+    pub fn pad_before(&self, axis: &Axis) -> Size {
+        let counted = axis.counted_pad.map_or(Size::ZERO, |count| self.size_of_count(count));
+        self.size(Binary::Add, counted, Size::of(axis.pad_before.into()))
     }
 
     /// A vector of `int64`.
@@ -53,99 +72,42 @@ impl Builder {
         self.concat(&sizes.iter().map(element).collect::<Result<Vec<_>>>()?, 0)
     }
 
-    /// The elements of a small tensor. Those that come from data are read while running, and have no bounds.
-    pub fn sizes_of(&self, value: &Value) -> Result<Vec<Size>> {
-        ensure!(value.capacity() <= MAX_SIZES, Unsupported, "a list of sizes is past the limit of {MAX_SIZES}");
-        if let Some(sizes) = known_sizes(value) {
-            return Ok(sizes.to_vec());
+    /// `function(size)`, which rises by about `slope` for each unit. It is a formula if one is exact over the whole range,
+    /// and is otherwise looked up while running.
+    pub fn size_function(&self, size: Size, slope: f64, function: &dyn Fn(i64) -> i64) -> Result<Size> {
+        const MOST_DIVISOR: i64 = 1024;
+        if let Some(size) = size.fixed() {
+            return Ok(Size::of(function(size)));
         }
-        ensure!(
-            value.shape.iter().all(|size| size.is_fixed()),
-            Unsupported,
-            "the length of a list of sizes depends on the data"
-        );
-        let flat = self.cast(&self.flatten(value)?, DType::I64)?;
-        let read = |index: usize| {
-            let element = self.narrow(&flat, 0, index, 1)?;
-            let count = self.graph.borrow_mut().counts.measured();
-            let node = self.node(Op::step(StepOp::ReadCount), vec![element], DType::I64, vec![Size::ZERO]);
-            self.append(Node { sets: Some(count), ..node })?;
-            let (min, max) = if value.dtype == DType::Bool { (0, 1) } else { (i64::MIN, i64::MAX) };
-            Ok(Size::counted(count, min, max))
-        };
-        (0..value.capacity()).map(read).collect()
+        ensure!(has_short_range(size), Unsupported, "it scales a size that has over {MOST_VALUES} values");
+        let first = size.lower_bound();
+        let values: Vec<_> = (first..=size.upper_bound()).map(function).collect();
+        let (least, most) =
+            values.iter().fold((i64::MAX, i64::MIN), |(least, most), &own| (least.min(own), most.max(own)));
+        let is_near = |&divisor: &i64| (slope * divisor as f64 - (slope * divisor as f64).round()).abs() < 1e-4;
+        let is_modest = least >= 0 && most <= i32::MAX.into() && slope.abs() < 1e6;
+        if let Some(divisor) = (1..=MOST_DIVISOR).find(is_near).filter(|_| is_modest) {
+            // The numbers that may be added to `factor * size`, before that is divided.
+            let factor = (slope * divisor as f64).round() as i64;
+            let gaps = (first..).zip(&values).map(|(size, value)| divisor * value - factor * size);
+            let (low, high) =
+                gaps.fold((i64::MIN, i64::MAX), |(low, high), gap| (low.max(gap), high.min(gap + divisor - 1)));
+            if low <= high {
+                let scaled = self.size(Binary::Mul, size, Size::of(factor));
+                let dividend = self.size(Binary::Add, scaled, Size::of(0.clamp(low, high)));
+                return Ok(self.size(Binary::Div, dividend.within(0, i64::MAX), Size::of(divisor)));
+            }
+        }
+        let place = self.size(Binary::Sub, size, Size::of(first));
+        let value = self.slice_axis(&Constant::from_integers(&values).into(), 0, place, Size::ONE, 1)?;
+        self.read_size(value, least, most)
     }
 
-    /// Follows sizes through an operation on tensors that hold them.
-    pub(super) fn trace_sizes(
-        &self,
-        op: &Op,
-        inputs: &[Value],
-        dtype: DType,
-        shape: &[Size],
-    ) -> Result<Option<Rc<[Size]>>> {
-        let elements: usize = shape.iter().map(|size| size.capacity()).product();
-        let holds_sizes = matches!(dtype, DType::I64 | DType::I32 | DType::Bool) && elements <= MAX_SIZES;
-        if !holds_sizes || inputs.iter().all(|input| input.sizes.is_none()) {
-            return Ok(None);
-        }
-        let small =
-            |input: &Value| (input.capacity() <= MAX_SIZES && !input.dtype.is_float()).then(|| known_sizes(input))?;
-        let Some(lists) = inputs.iter().map(small).collect::<Option<Vec<_>>>() else { return Ok(None) };
-
-        // To see where an operation moves elements, it is folded on their positions.
-        let pool = lists.concat();
-        let mut positions = Vec::new();
-        for (input, end) in
-            inputs.iter().zip(lists.iter().scan(0, |end, list| Some(std::mem::replace(end, *end + list.len()))))
-        {
-            let numbers: Vec<_> = (end..end + input.capacity()).map(|position| position as i64).collect();
-            positions.push(self.reshape(&Constant::from_integers(&numbers).into(), input.shape.clone())?);
-        }
-        let pick = |positions: Value| -> Vec<Size> {
-            positions
-                .constant()
-                .map_or(Vec::new(), Constant::integers)
-                .iter()
-                .map(|&position| pool[position as usize])
-                .collect()
-        };
-        let operand = |index: usize| self.broadcast(&positions[index], shape).map(pick);
-        let sizes = match op {
-            Op::Reshape | Op::Transpose(_) | Op::Slice(_) | Op::Broadcast | Op::Concat(_) => {
-                pick(self.push(op.clone(), &positions, DType::I64, shape.to_vec())?)
-            }
-            Op::Step { op: StepOp::Gather(_), .. } if inputs[1].constant().is_some() => {
-                pick(self.push(op.clone(), [&positions[0], &inputs[1]], DType::I64, shape.to_vec())?)
-            }
-            Op::Cast if dtype != DType::Bool => pool.clone(),
-            Op::Binary(function) => {
-                operand(0)?.into_iter().zip(operand(1)?).map(|(a, b)| self.size(*function, a, b)).collect()
-            }
-            Op::Select => {
-                let triples = operand(0)?.into_iter().zip(operand(1)?).zip(operand(2)?);
-                triples.map(|((test, chosen), otherwise)| self.size_select(test, chosen, otherwise)).collect()
-            }
-            Op::Step { op: StepOp::Reduce(reduction), .. } if elements == 1 => {
-                let function = match reduction {
-                    Reduction::Sum => Binary::Add,
-                    Reduction::Product => Binary::Mul,
-                    Reduction::Min => Binary::Min,
-                    Reduction::Max => Binary::Max,
-                    Reduction::Mean => return Ok(None),
-                };
-                pool.iter().copied().reduce(|a, b| self.size(function, a, b)).into_iter().collect()
-            }
-            _ => return Ok(None),
-        };
-        let fits = |size: &Size| {
-            dtype != DType::I32
-                || (i32::try_from(size.lower_bound()).is_ok() && i32::try_from(size.upper_bound()).is_ok())
-        };
-        Ok((sizes.len() == elements && sizes.iter().all(fits)).then(|| sizes.into()))
+    /// Reads one `int64` while running. It is known to lie within these bounds.
+    pub(super) fn read_size(&self, element: Value, min: i64, max: i64) -> Result<Size> {
+        let size = self.graph.borrow_mut().counts.finding(min, max);
+        let node = self.node(Op::step(StepOp::ReadCount), vec![element], DType::I64, vec![Size::ZERO]);
+        self.append(Node { sets: size.count, ..node })?;
+        Ok(size.within(min, max))
     }
-}
-
-fn known_sizes(value: &Value) -> Option<Rc<[Size]>> {
-    value.sizes.clone().or_else(|| Some(value.constant()?.integers().into_iter().map(Size::of).collect()))
 }

@@ -5,7 +5,7 @@ use edge_plan::op::Axis;
 use edge_vocabulary::Binary;
 
 use super::window::{self, AutoPad};
-use crate::graph::{Constant, Form, Value, fixed_shape};
+use crate::graph::{Constant, Form, Shape, Size, Value, fixed_shape};
 use crate::onnx::call::{Call, required};
 use crate::onnx::operator::{Operator, one};
 
@@ -23,12 +23,12 @@ pub(super) const OPERATORS: &[Operator] = &[
 pub(super) struct ConvAttributes {
     pub groups: usize,
     window: Vec<Axis>,
-    output: Vec<usize>,
+    output: Shape,
 }
 
 impl ConvAttributes {
     pub fn new(c: &Call, x: &Value, weights: &Value) -> Result<Self> {
-        let (window, output) = window::sliding(c, &window::spatial_dims(c, x)?, &kernel_shape(c, weights)?, false)?;
+        let (window, output) = window::sliding(c, window::spatial_sizes(x)?, &kernel_shape(c, weights)?, false)?;
         Ok(Self { groups: c.positive("group", Some(1))?, window, output })
     }
 
@@ -48,7 +48,8 @@ pub(super) fn forward(c: &Call) -> Result<Value> {
 }
 
 fn kernel_shape(c: &Call, weights: &Value) -> Result<Vec<i64>> {
-    let sizes = window::spatial_dims(c, weights)?;
+    let sizes =
+        window::spatial_sizes(weights)?.iter().map(|&size| Ok(c.fixed(size)? as i64)).collect::<Result<Vec<_>>>()?;
     ensure!(
         c.integers("kernel_shape")?.is_none_or(|stated| stated == sizes),
         InvalidModel,
@@ -70,7 +71,7 @@ fn with_bias(c: &Call, result: Value) -> Result<Value> {
 fn transposed(c: &Call) -> Result<Value> {
     let x = c.input(0)?;
     let weights = c.input(1)?;
-    let input = window::spatial_dims(c, x)?;
+    let input = window::spatial_sizes(x)?;
     let mut window = window::explicit(c, &kernel_shape(c, weights)?)?;
     let extra = window::list(c, "output_padding", input.len(), 0)?;
     let auto_pad = window::auto_pad(c)?;
@@ -85,19 +86,21 @@ fn transposed(c: &Call) -> Result<Value> {
 
     let mut output = Vec::new();
     for (index, axis) in window.iter_mut().enumerate() {
-        let full = (input[index] - 1) * i64::from(axis.stride) + window::extent(axis) + extra[index];
+        let full = c.size(Binary::Add, c.reach(axis, input[index]), Size::of(extra[index]));
         let wanted = match auto_pad {
-            _ if !stated.is_empty() => Some(stated[stated.len() - input.len() + index].max(0)),
-            AutoPad::Same { .. } => Some(input[index] * i64::from(axis.stride)),
+            _ if !stated.is_empty() => Some(Size::of(stated[stated.len() - input.len() + index].max(0))),
+            AutoPad::Same { .. } => Some(c.size(Binary::Mul, input[index], Size::of(axis.stride.into()))),
             AutoPad::Valid => Some(full),
             AutoPad::Explicit => None,
         };
         if let Some(wanted) = wanted {
-            window::share_pad(axis, full - wanted, auto_pad != AutoPad::Same { extra_before: false });
+            let total = c.size(Binary::Max, c.size(Binary::Sub, full, wanted), Size::ZERO);
+            window::share_pad(axis, c.fixed(total)? as i64, auto_pad != AutoPad::Same { extra_before: false });
         }
-        let size = wanted.unwrap_or(full - i64::from(axis.pad_before) - i64::from(axis.pad_after));
-        ensure!(size > 0, InvalidModel, "its pads leave no output");
-        output.push(size as usize);
+        let pads = Size::of(i64::from(axis.pad_before) + i64::from(axis.pad_after));
+        let size = wanted.unwrap_or_else(|| c.size(Binary::Sub, full, pads));
+        c.require(c.size(Binary::Less, Size::ZERO, size), "its pads leave no output")?;
+        output.push(size);
     }
     let weights = c.swap_axes(&split_groups(c, weights, c.positive("group", Some(1))?)?, 1, 2)?;
     with_bias(c, c.convolve(Form::Transposed, x, &weights, &window, &output)?)
@@ -111,11 +114,9 @@ fn columns_to_image(c: &Call) -> Result<Value> {
     let image_dims: Vec<_> = image.iter().map(|&size| size.clamp(0, i32::MAX.into()) as usize).collect();
     let pixels = image_dims.iter().fold(1usize, |pixels, &size| pixels.saturating_mul(size));
     let numbers = c.reshape_to(&c.positions(pixels.into(), 0, 1)?, &[&[1, 1], &image_dims[..]].concat())?;
-    let (window, output) =
-        window::sliding(c, &image_dims.iter().map(|&size| size as i64).collect::<Vec<_>>(), &block, false)?;
+    let (window, output) = window::sliding(c, &fixed_shape(&image_dims), &block, false)?;
     // Taps in the padding land in one spare pixel, which is then cut off.
-    let targets =
-        c.patches(&numbers, &window, &fixed_shape(&output), &Constant::number(numbers.dtype, pixels as f64).into())?;
+    let targets = c.patches(&numbers, &window, &output, &Constant::number(numbers.dtype, pixels as f64).into())?;
 
     let &[batch, depth, _] = &c.dims(x)?[..] else {
         return Err(error!(InvalidModel, "its input does not have three axes"));

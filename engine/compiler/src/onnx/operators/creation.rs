@@ -1,7 +1,7 @@
 //! Operators that make tensors from little or nothing.
 
 use edge_plan::Result;
-use edge_vocabulary::{Binary, DType};
+use edge_vocabulary::{Binary, DType, Unary};
 
 use crate::graph::{Constant, Size, Value};
 use crate::onnx::call::{Call, only, required};
@@ -11,11 +11,11 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Constant", constant).note("Strings are refused."),
     one("ConstantOfShape", |c| {
         let fill = c.tensor("value")?.unwrap_or_else(|| Constant::number(DType::F32, 0.0).into());
-        c.broadcast(&c.reshape(&fill, Vec::new())?, &c.sizes_of(c.input(0)?)?)
+        c.broadcast(&c.reshape(&fill, Vec::new())?, &c.limited(c.sizes_of(c.input(0)?)?)?)
     }),
     one("EyeLike", eye),
     one("OneHot", one_hot).note("The depth must be constant."),
-    one("Range", range).note("The step must be constant; the ends may be integers computed from counts."),
+    one("Range", range).note("An integer step must be constant."),
     one("Trilu", triangle),
 ];
 
@@ -76,10 +76,14 @@ fn range(c: &Call) -> Result<Value> {
             if step > 0 { c.size(Binary::Sub, end, first) } else { c.size(Binary::Sub, first, end) },
             step.abs(),
         )
-    } else {
+    } else if c.all_inputs()?.iter().all(|input| input.constant().is_some()) {
         let number = |index| only(&required(c.known(index)?, "bound")?.doubles());
         Size::of(((number(1)? - number(0)?) / number(2)?).ceil().max(0.0) as i64)
+    } else {
+        let steps = c.unary(Unary::Ceil, &c.div(c.sub(c.input(1)?, start)?, step)?)?;
+        c.size(Binary::Max, only(&c.sizes_of(&c.cast(&steps, DType::I64)?)?)?, Size::ZERO)
     };
+    let length = c.limited(vec![length])?[0];
     let [start, step] = [c.reshape(start, Vec::new())?, c.reshape(step, Vec::new())?];
     c.add(c.mul(c.cast(&c.positions(length, 0, 1)?, start.dtype)?, step)?, start)
 }

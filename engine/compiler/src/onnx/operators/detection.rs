@@ -11,8 +11,8 @@ const COUNTED: &str = "Its result has a capacity, which `--capacity` lowers.";
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("Compress", compress).note(COUNTED),
-    one("NonMaxSuppression", suppress).note("As NonZero. The limit for each class must be constant.").in_float32(),
-    one("NonZero", |c| c.nonzero(c.input(0)?, c.capacity(std::slice::from_ref(c.input(0)?), c.input(0)?.capacity())))
+    one("NonMaxSuppression", suppress).note(COUNTED).in_float32(),
+    one("NonZero", |c| c.nonzero(c.input(0)?, c.capacity(std::slice::from_ref(c.input(0)?), c.input(0)?.capacity())?))
         .note(COUNTED),
     several("TopK", top_k).note("Results are always sorted."),
 ];
@@ -23,7 +23,7 @@ fn compress(c: &Call) -> Result<Value> {
         None => (c.flatten(c.input(0)?)?, 0),
     };
     let flags = c.flatten(c.input(1)?)?;
-    c.gather(&x, &c.flatten(&c.nonzero(&flags, c.capacity(std::slice::from_ref(&flags), flags.capacity()))?)?, axis)
+    c.gather(&x, &c.flatten(&c.nonzero(&flags, c.capacity(std::slice::from_ref(&flags), flags.capacity())?)?)?, axis)
 }
 
 fn suppress(c: &Call) -> Result<Value> {
@@ -32,12 +32,15 @@ fn suppress(c: &Call) -> Result<Value> {
     let &[batches, classes, candidates] = &scores.shape[..] else {
         return Err(error!(InvalidModel, "its scores do not have three axes"));
     };
-    let most_per_class = c.known_integer(2)?.unwrap_or(0).clamp(0, candidates.upper_bound()) as usize;
+    let limit = c.optional(2).map(|limit| c.reshape(&c.cast(limit, DType::I64)?, Vec::new())).transpose()?;
+    let known_limit = limit.as_ref().map_or(Some(0), |limit| limit.constant().map(|limit| limit.integers()[0]));
+    let most_per_class = known_limit.unwrap_or(i64::MAX).clamp(0, candidates.upper_bound()) as usize;
     let threshold = |index, default: f64| {
         c.optional(index).map_or(Ok(Constant::number(DType::F32, default).into()), |given| c.reshape(given, Vec::new()))
     };
-    let inputs = [boxes.clone(), scores.clone(), threshold(3, 0.0)?, threshold(4, f64::NEG_INFINITY)?];
-    let capacity = c.capacity(&inputs, batches.capacity() * classes.capacity() * most_per_class);
+    let mut inputs = vec![boxes.clone(), scores.clone(), threshold(3, 0.0)?, threshold(4, f64::NEG_INFINITY)?];
+    inputs.extend(limit.filter(|_| known_limit.is_none()));
+    let capacity = c.capacity(&inputs, batches.capacity() * classes.capacity() * most_per_class)?;
     let nms = Suppression { centred: c.flag("center_point_box", false)?, most_per_class };
     c.push_counting(StepOp::Nms(nms), &inputs, vec![capacity.into(), Size::of(3)], 0)
 }

@@ -14,6 +14,7 @@ mod normalization;
 mod pooling;
 mod quantization;
 mod quantized_extensions;
+mod random;
 mod recurrent;
 mod reduction;
 mod resize;
@@ -47,6 +48,7 @@ static OPERATORS: LazyLock<BTreeMap<&str, &Operator>> = LazyLock::new(|| {
         pooling::OPERATORS,
         quantization::OPERATORS,
         quantized_extensions::OPERATORS,
+        random::OPERATORS,
         recurrent::OPERATORS,
         reduction::OPERATORS,
         resize::OPERATORS,

@@ -2,10 +2,10 @@
 
 use edge_plan::op::{Axis, PoolStep};
 use edge_plan::{Op as StepOp, Result};
-use edge_vocabulary::{DType, Ranking, Reduction};
+use edge_vocabulary::{Binary, DType, Ranking, Reduction};
 
 use super::window;
-use crate::graph::{Constant, Op, Size, Value, fixed_shape};
+use crate::graph::{Constant, Op, Shape, Size, Value};
 use crate::onnx::call::{Call, required};
 use crate::onnx::operator::{Operator, one, several};
 
@@ -22,12 +22,12 @@ pub(super) fn global(c: &Call, x: &Value, reduction: Reduction) -> Result<Value>
     c.reduce(reduction, x, &(2..x.rank()).collect::<Vec<_>>())
 }
 
-fn sliding(c: &Call) -> Result<(Vec<Axis>, Vec<usize>)> {
+fn sliding(c: &Call) -> Result<(Vec<Axis>, Shape)> {
     let sizes = required(c.integers("kernel_shape")?, "kernel_shape")?;
-    window::sliding(c, &window::spatial_dims(c, c.input(0)?)?, &sizes, c.flag("ceil_mode", false)?)
+    window::sliding(c, window::spatial_sizes(c.input(0)?)?, &sizes, c.flag("ceil_mode", false)?)
 }
 
-fn pool(c: &Call, x: &Value, whole: PoolStep, output: &[usize]) -> Result<Value> {
+fn pool(c: &Call, x: &Value, whole: PoolStep, output: &[Size]) -> Result<Value> {
     if x.dtype != DType::U8 || whole.average {
         c.require_float(x)?;
     }
@@ -44,19 +44,19 @@ fn pool(c: &Call, x: &Value, whole: PoolStep, output: &[usize]) -> Result<Value>
     }
     // With few channels, only the last axis leaves vectors part empty, so it goes last, when least is left.
     let is_narrow = x.shape[1].capacity() <= 8 && taps > 4.0;
-    if (taps <= separate_taps && !is_narrow) || output.iter().all(|&size| size == 1) {
-        return step(x, whole, [&x.shape[..2], &fixed_shape(output)].concat());
+    if (taps <= separate_taps && !is_narrow) || output.iter().all(|&size| size == Size::ONE) {
+        return step(x, whole, [&x.shape[..2], output].concat());
     }
     let mut axes: Vec<_> = (0..output.len()).collect();
     if !is_narrow {
         axes.reverse();
     }
     axes.into_iter().try_fold(x.clone(), |x, index| {
-        let mut window = vec![Axis { size: 1, stride: 1, dilation: 1, pad_before: 0, pad_after: 0 }; output.len()];
+        let mut window = vec![Axis::POINT; output.len()];
         let mut shape = x.shape.clone();
-        let does_nothing = window[index] == whole.window[index] && shape[index + 2] == output[index].into();
+        let does_nothing = window[index] == whole.window[index] && shape[index + 2] == output[index];
         window[index] = whole.window[index];
-        shape[index + 2] = output[index].into();
+        shape[index + 2] = output[index];
         if does_nothing { Ok(x) } else { step(&x, PoolStep { window, ..whole }, shape) }
     })
 }
@@ -65,15 +65,16 @@ pub(super) fn average(c: &Call, x: &Value) -> Result<Value> {
     let (window, output) = sliding(c)?;
     let counts_padding = c.flag("count_include_pad", false)?;
     // ONNX's reference counts the taps past the padding, and ONNX Runtime does not. Undilated, PyTorch settles it.
-    let is_disputed = |((axis, &outputs), input): ((&Axis, &usize), &Size)| {
-        let reach = (outputs as i64 - 1) * i64::from(axis.stride) + window::extent(axis);
-        axis.dilation > 1 && reach > input.known() + i64::from(axis.pad_before) + i64::from(axis.pad_after)
-    };
-    ensure!(
-        !(counts_padding && window.iter().zip(&output).zip(&x.shape[2..]).any(is_disputed)),
-        Unsupported,
-        "engines disagree on the average of a dilated window that passes the padding\nhelp: set count_include_pad to 0, or pad explicitly"
-    );
+    const DISPUTED: &str = "engines disagree on the average of a dilated window that passes the padding\nhelp: set count_include_pad to 0, or pad explicitly";
+    for ((axis, &outputs), &input) in window.iter().zip(&output).zip(&x.shape[2..]) {
+        if counts_padding && axis.dilation > 1 {
+            let padded =
+                c.size(Binary::Add, c.size(Binary::Add, input, c.pad_before(axis)), Size::of(axis.pad_after.into()));
+            let stays_within = c.size(Binary::LessEqual, c.reach(axis, outputs), padded);
+            ensure!(stays_within != Size::ZERO, Unsupported, "{DISPUTED}");
+            c.require(stays_within, DISPUTED)?;
+        }
+    }
     pool(c, x, PoolStep { window, average: true, counts_padding, ..PoolStep::default() }, &output)
 }
 
@@ -88,9 +89,7 @@ fn max_pool(c: &Call) -> Result<Vec<Value>> {
     }];
     if c.wanted > 1 {
         let x = c.cast(x, DType::F32)?;
-        let patches = |x: &Value, fill: f64| {
-            c.patches(x, &window, &fixed_shape(&output), &Constant::number(x.dtype, fill).into())
-        };
+        let patches = |x: &Value, fill: f64| c.patches(x, &window, &output, &Constant::number(x.dtype, fill).into());
         let best = c.rank_elements(
             &patches(&x, f64::NEG_INFINITY)?,
             Ranking { axis: 2, smallest: false, last_wins: false },

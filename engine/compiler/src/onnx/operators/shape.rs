@@ -3,13 +3,16 @@
 use edge_plan::Result;
 use edge_vocabulary::Binary;
 
-use crate::graph::{Shape, Size, Value, shape_text};
+use crate::graph::{Shape, Size, Value, is_unbounded};
 use crate::onnx::call::{Call, axes_in, required};
 use crate::onnx::operator::{Operator, one};
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("DepthToSpace", depth_to_space),
-    one("Expand", |c| c.broadcast(c.input(0)?, &c.common_shape(&c.input(0)?.shape, &c.sizes_of(c.input(1)?)?)?)),
+    one("Expand", |c| {
+        let x = c.input(0)?;
+        c.broadcast(x, &c.limited(c.common_shape(&x.shape, &c.sizes_of(c.input(1)?)?)?)?)
+    }),
     one("Flatten", |c| {
         let x = c.input(0)?;
         let axis = c.integer("axis")?.unwrap_or(1);
@@ -28,12 +31,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Size", |c| c.reshape(&c.sizes_tensor(&[c.size_product(&c.input(0)?.shape)])?, Vec::new())),
     one("SpaceToDepth", space_to_depth),
     one("Squeeze", squeeze).note("Without axes, it keeps those whose size depends on the data."),
-    one("Tile", |c| {
-        let x = c.input(0)?;
-        let times = c.sizes_of(c.input(1)?)?;
-        ensure!(times.len() == x.rank(), InvalidModel, "it has {} repeats for {} axes", times.len(), x.rank());
-        c.repeat(x, &times, false)
-    }),
+    one("Tile", tile),
     one("Transpose", |c| {
         let x = c.input(0)?;
         let rank = c.input(0)?.rank();
@@ -52,14 +50,23 @@ fn reshape(c: &Call) -> Result<Value> {
     let mut shape = c.sizes_of(c.input(1)?)?;
     let keeps_zero = c.flag("allowzero", false)?;
     let misfit = |shape: &[Size]| {
-        error!(InvalidModel, "a tensor of shape {} cannot take the shape {}", shape_text(&x.shape), shape_text(shape))
+        error!(
+            InvalidModel,
+            "a tensor of shape {} cannot take the shape {}",
+            c.shape_text(&x.shape),
+            c.shape_text(shape)
+        )
     };
     for axis in 0..shape.len() {
         if shape[axis] == Size::ZERO && !keeps_zero {
             shape[axis] = *x.shape.get(axis).ok_or_else(|| misfit(&shape))?;
         }
     }
-    if let Some(free) = shape.iter().position(|&size| size == Size::of(-1)) {
+    let free = shape.iter().position(|&size| size == Size::of(-1));
+    let mut shape =
+        c.limited((0..shape.len()).map(|axis| if Some(axis) == free { Size::ONE } else { shape[axis] }).collect())?;
+    if let Some(free) = free {
+        shape[free] = Size::of(-1);
         // Sizes on both sides cancel, so the answer holds even where one of them is a count of zero.
         let mut remaining = x.shape.clone();
         let mut others = Shape::new();
@@ -78,16 +85,40 @@ fn reshape(c: &Call) -> Result<Value> {
     c.reshape(x, shape)
 }
 
+fn tile(c: &Call) -> Result<Value> {
+    let x = c.input(0)?;
+    let mut times = c.sizes_of(c.input(1)?)?;
+    ensure!(times.len() == x.rank(), InvalidModel, "it has {} repeats for {} axes", times.len(), x.rank());
+    let shape =
+        c.limited(x.shape.iter().zip(&times).map(|(&size, &times)| c.size(Binary::Mul, size, times)).collect())?;
+    for ((times, size), result) in
+        times.iter_mut().zip(&x.shape).zip(shape).filter(|((times, _), _)| is_unbounded(**times))
+    {
+        let most = result.upper_bound() / size.lower_bound().max(1);
+        *times = c.require_within(*times, 0..=most, ["its repeats are out of range"; 2])?;
+    }
+    c.repeat(x, &times, false)
+}
+
 fn squeeze(c: &Call) -> Result<Value> {
     let x = c.input(0)?;
     let axes = match c.moved_integers("axes", 1, 13)?.filter(|axes| !axes.is_empty()) {
         Some(axes) => axes_in(&axes, x.rank())?,
-        None => (0..x.rank()).filter(|&axis| x.shape[axis] == Size::ONE).collect(),
+        None => {
+            let doubtful = x.shape.iter().find(|&&size| c.follows_inputs(size) && size.lower_bound() <= 1);
+            ensure!(
+                doubtful.is_none(),
+                Unsupported,
+                "it has no axes, so its rank depends on whether {} is one\nhelp: start the range above that",
+                c.size_text(doubtful.copied().unwrap_or(Size::ONE))
+            );
+            (0..x.rank()).filter(|&axis| x.shape[axis] == Size::ONE).collect()
+        }
     };
     for &axis in &axes {
         c.require(
             c.size(Binary::Equal, x.shape[axis], Size::ONE),
-            &format!("axis {axis} of shape {} does not have size one", shape_text(&x.shape)),
+            &format!("axis {axis} of shape {} does not have size one", c.shape_text(&x.shape)),
         )?;
     }
     c.squeeze(x, &axes)

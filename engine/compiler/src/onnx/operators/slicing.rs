@@ -3,7 +3,7 @@
 use edge_plan::Result;
 use edge_vocabulary::Binary;
 
-use crate::graph::{Constant, Size, Span, Value};
+use crate::graph::{Constant, Size, Span, Value, is_unbounded};
 use crate::onnx::call::{Call, axes_in, required};
 use crate::onnx::operator::{Operator, one, several};
 
@@ -12,7 +12,7 @@ pub(super) const OPERATORS: &[Operator] = &[
         let parts = c.all_inputs()?;
         c.concat(&parts, c.axis(1, parts.iter().map(Value::rank).max().unwrap_or(0))?)
     }),
-    one("Pad", pad).note("Pads must be constant or, in constant mode, computed from counts."),
+    one("Pad", pad),
     one("Slice", slice).note("Axes and steps must be constant; starts and ends may come from data."),
     several("Split", split),
 ];
@@ -52,7 +52,10 @@ fn slice(c: &Call) -> Result<Value> {
             (start, c.size(Binary::Sub, start, position(ends[index], -1, last)))
         };
         spans[axis] = Span { start, step };
-        shape[axis] = c.size_steps(length, step.abs()).within(0, size.upper_bound());
+        // Wherever the ends are clamped to, they come no further apart.
+        let apart = c.fixed_difference(ends[index], starts[index]).map(|apart| apart.saturating_mul(step.signum()));
+        let most = apart.filter(|&apart| apart >= 0).unwrap_or(i64::MAX).min(size.upper_bound());
+        shape[axis] = c.size_steps(length.within(i64::MIN, most), step.abs());
     }
     c.slice(x, spans, shape)
 }
@@ -88,12 +91,18 @@ fn split(c: &Call) -> Result<Vec<Value>> {
 }
 
 fn pad(c: &Call) -> Result<Value> {
-    type Source = fn(i64, i64) -> i64;
-    let edge: Source = |position, size| position.clamp(0, size - 1);
-    let reflect: Source = |position, size| size - 1 - (position.rem_euclid((2 * size - 2).max(1)) - (size - 1)).abs();
+    /// From positions beside an axis, and its size, to positions in it.
+    type Source = fn(&Call, Value, Value) -> Result<Value>;
+    let edge: Source = |c, position, size| c.min(c.max(position, 0.0)?, c.sub(size, 1.0)?);
+    let wrap: Source = |c, position, size| c.binary(Binary::Mod, position.into(), size.into());
+    let reflect: Source = |c, position, size| {
+        let last = c.sub(size, 1.0)?;
+        let in_period = c.binary(Binary::Mod, position.into(), c.max(c.mul(&last, 2.0)?, 1.0)?.into())?;
+        c.sub(&last, c.abs(&c.sub(in_period, &last)?)?)
+    };
     let source = c.choice(
         "mode",
-        &[("constant", None), ("edge", Some(edge)), ("reflect", Some(reflect)), ("wrap", Some(i64::rem_euclid))],
+        &[("constant", None), ("edge", Some(edge)), ("reflect", Some(reflect)), ("wrap", Some(wrap))],
     )?;
 
     let x = c.input(0)?;
@@ -110,6 +119,17 @@ fn pad(c: &Call) -> Result<Value> {
     for (index, &axis) in axes.iter().enumerate() {
         pads[axis] = [given[index], given[index + axes.len()]];
     }
+    let total = |(&size, pair): (&Size, &[Size; 2])| c.size(Binary::Add, size, c.size(Binary::Add, pair[0], pair[1]));
+    let shape = c.limited(x.shape.iter().zip(&pads).map(total).collect())?;
+    for (axis, pair) in pads.iter_mut().enumerate() {
+        let most = x.shape[axis].upper_bound() + shape[axis].upper_bound();
+        for pad in pair
+            .iter_mut()
+            .filter(|pad| is_unbounded(**pad) || (!pad.is_fixed() && pad.lower_bound() < i32::MIN.into()))
+        {
+            *pad = c.require_within(*pad, -most..=most, ["a pad is out of range"; 2])?;
+        }
+    }
     let fill = c.reshape(&fill, Vec::new())?;
     let Some(source) = source else { return c.pad(x, &pads, &fill) };
 
@@ -117,15 +137,12 @@ fn pad(c: &Call) -> Result<Value> {
     let crops: Vec<_> = pads.iter().map(|pair| pair.map(|pad| c.size(Binary::Min, pad, Size::ZERO))).collect();
     let mut result = c.pad(x, &crops, &fill)?;
     for (axis, pair) in pads.iter().enumerate().filter(|(_, pair)| pair.iter().any(|pad| pad.upper_bound() > 0)) {
-        let [before, after] = pair.map(|pad| c.fixed(c.size(Binary::Max, pad, Size::ZERO)));
-        let before = before?;
-        let after = after?;
-        let size = c.fixed(result.shape[axis])? as i64;
-        c.check_table(before.saturating_add(after))?;
-        ensure!(size > 0, InvalidModel, "an empty axis has nothing to pad with");
-        let positions: Vec<_> =
-            (-(before as i64)..size + after as i64).map(|position| source(position, size)).collect();
-        result = c.gather_positions(&result, &positions, axis)?;
+        let [before, after] = pair.map(|pad| c.size(Binary::Max, pad, Size::ZERO));
+        let size = result.shape[axis];
+        c.require(c.size(Binary::Less, Size::ZERO, size), "an empty axis has nothing to pad with")?;
+        let length = c.size(Binary::Add, size, c.size(Binary::Add, before, after));
+        let positions = c.sub(c.positions(length, 0, 1)?, c.sizes_tensor(&[before])?)?;
+        result = c.gather(&result, &source(c, positions, c.sizes_tensor(&[size])?)?, axis)?;
     }
     Ok(result)
 }

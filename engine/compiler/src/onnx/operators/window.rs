@@ -2,9 +2,9 @@
 
 use edge_plan::Result;
 use edge_plan::op::Axis;
-use edge_vocabulary::Window;
+use edge_vocabulary::{Binary, Window};
 
-use crate::graph::Value;
+use crate::graph::{Shape, Size, Value};
 use crate::onnx::call::Call;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -32,7 +32,7 @@ pub(super) fn auto_pad(c: &Call) -> Result<AutoPad> {
 }
 
 /// The sizes after the batch and the channels.
-pub(super) fn spatial_dims(c: &Call, x: &Value) -> Result<Vec<i64>> {
+pub(super) fn spatial_sizes(x: &Value) -> Result<&[Size]> {
     ensure!(
         x.rank() >= 3,
         InvalidModel,
@@ -40,7 +40,7 @@ pub(super) fn spatial_dims(c: &Call, x: &Value) -> Result<Vec<i64>> {
         x.rank()
     );
     ensure!(x.rank() <= 5, Unsupported, "it has {} spatial axes, and up to 3 are supported", x.rank() - 2);
-    x.shape[2..].iter().map(|&size| Ok(c.fixed(size)? as i64)).collect()
+    Ok(&x.shape[2..])
 }
 
 /// A list attribute of a given length, whose values are at least `least` and within the kernels' limit.
@@ -69,19 +69,15 @@ pub(super) fn explicit(c: &Call, sizes: &[i64]) -> Result<Vec<Axis>> {
         dilation: dilations[index] as u32,
         pad_before: pads[index] as i32,
         pad_after: pads[index + rank] as i32,
+        counted_pad: None,
     };
     let window: Vec<_> = (0..rank).map(axis).collect();
     ensure!(
-        window.iter().all(|axis| extent(axis) <= Window::LIMIT as i64),
+        window.iter().all(|axis| axis.extent() <= Window::LIMIT as i64),
         InvalidModel,
         "its dilated window is out of range"
     );
     Ok(window)
-}
-
-/// From the first tap to the last.
-pub(super) fn extent(axis: &Axis) -> i64 {
-    i64::from(axis.size - 1) * i64::from(axis.dilation) + 1
 }
 
 /// Divides a total pad, or none if it is negative, between the two sides.
@@ -91,26 +87,46 @@ pub(super) fn share_pad(axis: &mut Axis, total: i64, extra_before: bool) {
     axis.pad_after = total - axis.pad_before;
 }
 
+/// Pads so that a window starts at every stride of the input. With a stride, how much that takes depends on its size.
+fn pad_to_same(c: &Call, axis: &mut Axis, size: Size, extra_before: bool) {
+    let left_over = c.size(Binary::Mod, c.size(Binary::Sub, size, Size::ONE), Size::of(axis.stride.into()));
+    let total = c.size(Binary::Max, c.size(Binary::Sub, Size::of(axis.extent() - 1), left_over), Size::ZERO);
+    if let Some(total) = total.fixed() {
+        return share_pad(axis, total, extra_before);
+    }
+    let before = c.size(Binary::Div, c.size(Binary::Add, total, Size::of(extra_before.into())), Size::of(2));
+    axis.pad_before = before.fixed().unwrap_or(0) as i32;
+    axis.pad_after = total.upper_bound() as i32;
+    axis.counted_pad = before.count;
+}
+
 /// A sliding window, and its output's spatial sizes. `rounds_up` keeps a last, partial window.
-pub(super) fn sliding(c: &Call, input: &[i64], sizes: &[i64], rounds_up: bool) -> Result<(Vec<Axis>, Vec<usize>)> {
+pub(super) fn sliding(c: &Call, input: &[Size], sizes: &[i64], rounds_up: bool) -> Result<(Vec<Axis>, Shape)> {
     ensure!(sizes.len() == input.len(), InvalidModel, "its window {sizes:?} does not match the input");
     let mut window = explicit(c, sizes)?;
     let auto_pad = auto_pad(c)?;
+    let too_large = format!("its window {sizes:?} is larger than its padded input {}", c.shape_text(input));
+    let plus = |size: Size, number: i64| c.size(Binary::Add, size, Size::of(number));
     let mut output = Vec::new();
     for (axis, &size) in window.iter_mut().zip(input) {
         let stride = i64::from(axis.stride);
-        match auto_pad {
-            AutoPad::Explicit => {}
-            AutoPad::Valid => share_pad(axis, 0, false),
-            AutoPad::Same { extra_before } => {
-                share_pad(axis, (size - 1) / stride * stride + extent(axis) - size, extra_before)
-            }
+        if let AutoPad::Same { extra_before } = auto_pad {
+            c.require(c.size(Binary::Less, Size::ZERO, size), &too_large)?;
+            pad_to_same(c, axis, size, extra_before);
+            output.push(c.size_steps(size, stride));
+            continue;
         }
-        let before_end = size + i64::from(axis.pad_before);
-        let room = before_end + i64::from(axis.pad_after) - extent(axis) + if rounds_up { stride - 1 } else { 0 };
-        ensure!(room >= 0, InvalidModel, "its window {sizes:?} is larger than its padded input {input:?}");
+        if auto_pad == AutoPad::Valid {
+            share_pad(axis, 0, false);
+        }
+        let before = i64::from(axis.pad_before);
+        let mut past_end = i64::from(axis.pad_after) - axis.extent() + if rounds_up { stride - 1 } else { 0 };
+        c.require(c.size(Binary::LessEqual, Size::ZERO, plus(size, before + past_end)), &too_large)?;
         // A window that rounding up would start in the padding after the input is dropped.
-        output.push((room / stride + i64::from(!rounds_up || room / stride * stride < before_end)) as usize);
+        if rounds_up && past_end >= 0 {
+            past_end = (past_end - stride).max(-1);
+        }
+        output.push(c.size_steps(plus(size, before + past_end + 1), stride));
     }
     Ok((window, output))
 }

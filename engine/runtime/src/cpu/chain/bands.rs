@@ -32,8 +32,8 @@ pub(super) struct Rows {
 }
 
 pub struct Bands<'a> {
-    input: &'a Layout,
-    links: &'a [Link],
+    pub(super) input: &'a Layout,
+    pub(super) links: &'a [Link],
     pub count: usize,
 }
 
@@ -48,6 +48,16 @@ fn extent(window: &Window) -> usize {
 impl<'a> Bands<'a> {
     /// The fewest whose rows and weights fit in the cache, or else the most.
     pub fn new(caches: Caches, input: &'a Layout, links: &'a [Link]) -> Result<Self, Refusal> {
+        Self::fewest(input, links, BAND_STEP, &|bands| bands.working_bytes() <= caches.l2)
+    }
+
+    /// The lowest multiple of `step` that `fits`, or else the most.
+    pub(super) fn fewest(
+        input: &'a Layout,
+        links: &'a [Link],
+        step: usize,
+        fits: &dyn Fn(&Bands) -> bool,
+    ) -> Result<Self, Refusal> {
         require!((2..=MOST_STAGES).contains(&links.len()), "a chain has too few or too many stages");
         for image in links.iter().map(|link| &link.output).chain([input]) {
             require!(image.rank() == 5 && !image.is_empty(), "a chain's image is empty, or does not have five axes");
@@ -60,8 +70,9 @@ impl<'a> Bands<'a> {
             require!(sees_input(0) && sees_input(output.dims[HEIGHT] - 1), "a chain has a row of padding alone");
         }
         let most = bands.height().min(MOST_BANDS);
-        while bands.count == 0 || (bands.count < most && bands.working_bytes() > caches.l2) {
-            bands.count = most.min(bands.count + BAND_STEP);
+        while bands.count == 0 || (bands.count < most && !fits(&bands)) {
+            // Counted steps search in each run, so large numbers grow by more than a step.
+            bands.count = most.min(bands.count + step.max(bands.count / 8 / step * step));
         }
         Ok(bands)
     }
@@ -88,12 +99,12 @@ impl<'a> Bands<'a> {
     }
 
     /// For each stage. A band that follows another on the same worker is left the rows that they share.
-    pub(super) fn rows(&self, band: usize, follows: bool) -> Vec<Rows> {
-        let mut stages = vec![Rows::default(); self.links.len()];
+    pub(super) fn rows(&self, band: usize, follows: bool) -> [Rows; MOST_STAGES] {
+        let mut stages = <[Rows; MOST_STAGES]>::default();
         let mut whole = share(self.height(), self.count, band);
         let mut before = share(self.height(), self.count, band.saturating_sub(1));
         let mut first_needed = whole.start;
-        for (stage, rows) in stages.iter_mut().enumerate().rev() {
+        for (stage, rows) in stages[..self.links.len()].iter_mut().enumerate().rev() {
             let start = if follows && band > 0 { whole.start.max(before.end) } else { whole.start };
             let fresh = start..whole.end;
             *rows = Rows { needed: self.needed(stage, fresh.clone()), first_held: first_needed.min(start), fresh };
@@ -102,6 +113,18 @@ impl<'a> Bands<'a> {
             before = self.needed(stage, before);
         }
         stages
+    }
+
+    /// The most bytes that any band holds of each stage's output. The last has no buffer.
+    pub(super) fn buffer_bytes(&self) -> [usize; MOST_STAGES] {
+        let mut bytes = [0; MOST_STAGES];
+        let mut rows = self.height().div_ceil(self.count);
+        for (stage, Link { window, .. }) in self.links.iter().enumerate().skip(1).rev() {
+            let image = self.input_of(stage);
+            rows = ((rows - 1) * window.stride[1] + extent(window)).min(image.dims[HEIGHT]);
+            bytes[stage - 1] = rows * row_bytes(image);
+        }
+        bytes
     }
 
     /// All that a band in the middle touches.
