@@ -9,10 +9,10 @@ use edge_kernels_base::algorithm::{Algorithm, ConvCall, ConvShape};
 use edge_kernels_base::nest::piece;
 use edge_kernels_base::{Address, Kernel, Outcome, ScratchLayout, Workers, cost};
 use edge_kernels_elementwise::epilogue::{Finish, Registers};
-use edge_kernels_gemm::SLICE_VALUES;
 use edge_kernels_gemm::tile::FloatProduct;
+use edge_kernels_gemm::{HALF_SUM_TERMS, SLICE_VALUES};
 use edge_simd::{Cpu, Floats, Tiling};
-use edge_vocabulary::{Panels, Processor, Refusal, slot};
+use edge_vocabulary::{DType, Panels, Processor, Refusal, slot};
 
 use super::blocks::{
     Blocking, Blocks, Destinations, Outside, PANELS, Tables, Task, for_any_strides, has_padding, is_packed,
@@ -75,7 +75,11 @@ impl Direct {
         let finish = Finish::for_floats(cpu, conv.epilogue, inputs, output, Registers::AddAndClamp)?;
 
         let Blocking { runs, panels, .. } = blocking;
-        let slice_depth = SLICE_VALUES / panels.width;
+        let mut slice_depth = SLICE_VALUES / panels.width;
+        if call.shape.dtype == DType::F16 {
+            // Neighbouring pixels are alike, so a window's partial sums drift further than a single pixel's.
+            slice_depth = if call.shape.window.taps() > 1 { HALF_SUM_TERMS } else { 2 * HALF_SUM_TERMS };
+        }
         let slice_length = runs.length.div_ceil(runs.length.div_ceil(slice_depth)).next_multiple_of(4).min(runs.length);
         let slice_runs = runs.count.div_ceil(runs.count.div_ceil((slice_depth / runs.length).max(1)));
         Ok(Self { cpu, blocks, scratch, finish, has_padding: has_padding(inputs)?, slice_runs, slice_length })

@@ -41,7 +41,7 @@ const MOST_VECTORS: usize = 4;
 
 /// A float16 sum that starts from a large bias rounds its small products away, and in every pixel alike. So the bias comes
 /// last in a sum of more terms than this.
-const LONGEST_SUM_FROM_BIAS: usize = 64;
+const LONGEST_SUM_FROM_BIAS: usize = 32;
 
 /// The bias of a panel's columns.
 struct Bias<V> {

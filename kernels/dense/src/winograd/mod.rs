@@ -22,8 +22,8 @@ use edge_kernels_base::nest::piece;
 use edge_kernels_base::{Address, Kernel, Outcome, Part, ScratchLayout, Workers};
 use edge_kernels_elementwise::convert::copy_run;
 use edge_kernels_elementwise::epilogue::{Finish, Registers};
-use edge_kernels_gemm::SLICE_VALUES;
 use edge_kernels_gemm::tile::FloatProduct;
+use edge_kernels_gemm::{HALF_SUM_TERMS, SLICE_VALUES};
 use edge_simd::{Arithmetic, Cpu, Floats, Lanes, MAX_LANES, Tiling};
 use edge_vocabulary::{Panels, Processor, Refusal, slot};
 
@@ -274,7 +274,8 @@ impl Winograd {
         let per_point = self.groups * per_group;
         let first_group = panels.start / per_group;
         let first_channel = self.first_channel(panels.start);
-        let slice_depth = depth.div_ceil(depth.div_ceil(SLICE_VALUES / width)).next_multiple_of(4);
+        let longest = if size_of::<Point<L>>() == 2 { HALF_SUM_TERMS } else { SLICE_VALUES / width };
+        let slice_depth = depth.div_ceil(depth.div_ceil(longest)).next_multiple_of(4);
         let at = |point: usize, panel: usize, k: usize| {
             weights.at::<L::Element>((((point * per_point + panel) * depth + k) * width) as isize)
         };
