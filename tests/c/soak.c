@@ -1,7 +1,7 @@
-/* Runs the test detector many times on two threads, with errors among the runs, and fails if anything allocates or
- * the resident memory grows. Also checks the errors for null pointers and wrong sizes.
+/* Runs two test models many times on two threads, one of them at another size each time, with errors among the runs.
+ * Fails if anything allocates or the resident memory grows. Also checks the errors for null pointers and wrong sizes.
  *
- *   soak DETECTOR.edge RUNS
+ *   soak DETECTOR.edge ANY-SIZE.edge RUNS
  */
 #include <assert.h>
 #include <edge.h>
@@ -103,27 +103,75 @@ static void run_once(EdgeSession *session, long number) {
     assert(rows.shape[0] == (size_t)kind && (kind == 0 || ((float *)rows.data)[0] == 32));
 }
 
-int main(int argc, char **argv) {
-    assert(argc == 3);
-    check_opening(argv[1]);
-
+static void check_ranges(const char *path) {
     EdgeModel *model;
-    EdgePool *pool;
+    EdgeTensorInfo info = {.size = sizeof info};
+    assert(edge_model_open(path, 0, &model) == EDGE_STATUS_OK && edge_model_input_info(model, 0, &info) == EDGE_STATUS_OK);
+    assert(info.element_type == EDGE_TYPE_F32 && info.rank == 4 && info.shape[3] == 8 && info.largest_shape[3] == 512);
+    assert(edge_model_output_info(model, 0, &info) == EDGE_STATUS_OK && info.largest_shape[3] == 128 && !info.counted_axes);
+    refused(edge_model_output_info(model, 2, &info), EDGE_STATUS_INVALID_ARGUMENT, "no output 2");
+    info.size = 0;
+    refused(edge_model_input_info(model, 0, &info), EDGE_STATUS_INVALID_ARGUMENT, "size");
+    edge_model_free(model);
+}
+
+/* The model takes multiples of four. Each size gives the same result whenever it comes round again. */
+static void run_at_another_size(EdgeSession *session, long number) {
+    enum { HEIGHTS = 7, WIDTHS = 9 };
+    static uint8_t pixels[SIDE * SIDE];
+    static float first_results[HEIGHTS][WIDTHS];
+    size_t shape[] = {1, 3, 8 + 4 * (number % HEIGHTS), 7 + 4 * (number % WIDTHS)};
+    if (shape[3] < 8) {
+        refused(edge_session_set_shape(session, 0, shape, 4), EDGE_STATUS_INVALID_ARGUMENT, "8..512");
+        refused(edge_session_set_shape(session, 0, NULL, 4), EDGE_STATUS_INVALID_ARGUMENT, "shape is null");
+    } else if (shape[3] < 12) {
+        shape[3]--;
+        assert(edge_session_set_shape(session, 0, shape, 4) == EDGE_STATUS_OK);
+        refused(edge_session_run(session), EDGE_STATUS_INVALID_ARGUMENT, "free2=10");
+    }
+    size_t width = 8 + 4 * (number % WIDTHS);
+    memset(pixels, 200, sizeof pixels);
+    EdgeFrame frame = {.format = EDGE_FORMAT_GREY, .width = width, .height = shape[2], .planes = {{pixels, sizeof pixels, SIDE}}};
+    EdgeTensor means;
+    assert(edge_session_fit_shape(session, 0, &frame) == EDGE_STATUS_OK && edge_session_set_seed(session, 1) == EDGE_STATUS_OK);
+    assert(edge_session_fill_from(session, 0, 0, &frame, NULL) == EDGE_STATUS_OK && edge_session_run(session) == EDGE_STATUS_OK);
+    assert(edge_session_output(session, 0, &means) == EDGE_STATUS_OK && means.shape[3] == width / 4);
+    float last = ((float *)means.data)[width / 4 - 1];
+    float *first = &first_results[number % HEIGHTS][number % WIDTHS];
+    if (number < HEIGHTS * WIDTHS) *first = last;
+    assert(last != 0 && last == *first);
+}
+
+static EdgeSession *new_session(const char *path, EdgePool *pool) {
+    EdgeModel *model;
     EdgeSession *session;
-    EdgePoolOptions options = {.threads = 2};
-    assert(edge_model_open(argv[1], 0, &model) == EDGE_STATUS_OK && edge_pool_new(&options, &pool) == EDGE_STATUS_OK);
-    assert(edge_session_new(model, pool, &session) == EDGE_STATUS_OK);
+    assert(edge_model_open(path, 0, &model) == EDGE_STATUS_OK && edge_session_new(model, pool, &session) == EDGE_STATUS_OK);
     assert(edge_session_touch_memory(session) == EDGE_STATUS_OK);
-    edge_model_free(model), edge_pool_free(pool);
+    edge_model_free(model);
+    return session;
+}
+
+int main(int argc, char **argv) {
+    assert(argc == 4);
+    check_opening(argv[1]);
+    check_ranges(argv[2]);
+
+    EdgePool *pool;
+    EdgePoolOptions options = {.threads = 2};
+    assert(edge_pool_new(&options, &pool) == EDGE_STATUS_OK);
+    EdgeSession *session = new_session(argv[1], pool);
+    EdgeSession *ranged = new_session(argv[2], pool);
+    edge_pool_free(pool);
 
     /* The first runs bring in pages of code and of the threads' stacks. */
-    long runs = atol(argv[2]), at_init = allocations, resident = 0;
+    long runs = atol(argv[3]), at_init = allocations, resident = 0;
     for (long number = 0; number < runs; number++) {
         run_once(session, number);
+        run_at_another_size(ranged, number);
         if (number == runs / 10 || number == 0) resident = resident_kibibytes();
     }
     long after_init = allocations - at_init, growth = resident_kibibytes() - resident;
     printf("%ld runs: %ld allocations at init, %ld after; RSS grew by %ld KiB\n", runs, at_init, after_init, growth);
-    edge_session_free(session);
+    edge_session_free(session), edge_session_free(ranged);
     return at_init == 0 || after_init != 0 || growth > 0;
 }

@@ -1,16 +1,20 @@
 //! The fuzzers' bodies and seeds. Any input may end in an error; none may panic, crash or hang.
 
+use std::ops::RangeInclusive;
+
 use edge_boards::Target;
 use edge_compiler::onnx::Source;
 use edge_engine::{Frame, Model, Options, PixelFormat, Pool};
 use edge_plan::file;
 
 use crate::random_graph::random_graph;
+use crate::ranged_graph::ranged_graph;
 use crate::{KernelSet, samples};
 
 /// As firmware would, the fuzzers ask what a model needs before they make a session.
 const MEMORY_BUDGET: usize = 64 << 20;
 const PAGE: usize = 64 << 10;
+const RANGES: [(&str, RangeInclusive<usize>); 3] = [("free1", 1..=2), ("free2", 2..=14), ("free3", 4..=24)];
 
 fn exercise(model: &Model) {
     let need = model.memory_need(1);
@@ -19,9 +23,14 @@ fn exercise(model: &Model) {
         return;
     }
     let Ok(mut session) = model.session(&Pool::single_threaded()) else { return };
-    for batch in model.batches() {
-        let _ = session.set_batch(batch);
-        for position in 0..model.inputs().len() {
+    let inputs = model.inputs();
+    for quarters in [0, 1, 4] {
+        for (position, input) in inputs.iter().enumerate() {
+            let between = |(&least, &most): (&usize, &usize)| least + most.saturating_sub(least) / 4 * quarters;
+            let _ = session
+                .set_shape(position, &input.shape.iter().zip(&input.largest_shape).map(between).collect::<Vec<_>>());
+        }
+        for position in 0..inputs.len() {
             let frame = Frame::packed(PixelFormat::Grey, 2, 2, &[255, 0, 0, 0]).unwrap();
             let _ = session.input(position).and_then(|mut input| input.fill_from(&frame));
         }
@@ -34,7 +43,14 @@ fn exercise(model: &Model) {
 
 /// Opens and runs a whole file of either kind. Tells whether it opened.
 pub fn any_file(bytes: &[u8]) -> bool {
-    Options::default().raw_pixels(true).from_owned(bytes.to_vec()).inspect(exercise).is_ok()
+    let options = Options::default().raw_pixels(true);
+    let model = options.from_owned(bytes.to_vec()).or_else(|_| with_ranges(options).from_owned(bytes.to_vec()));
+    model.inspect(exercise).is_ok()
+}
+
+/// For the dimensions of the seeds that have free ones.
+fn with_ranges(options: Options) -> Options {
+    RANGES.into_iter().fold(options, |options, (name, range)| options.dimension(name, range))
 }
 
 /// `bytes` are a program's length in two bytes, the program, and the weights. They get a header with the right
@@ -66,19 +82,32 @@ fn file_of_version(version: u32, program: &[u8], weights: &[u8]) -> Vec<u8> {
 }
 
 pub fn onnx_seeds() -> Vec<Vec<u8>> {
-    [samples::sampler(), samples::detector().0].into_iter().chain((0..20).map(|seed| random_graph(seed).0)).collect()
+    fixed_seeds().chain(ranged_seeds()).collect()
+}
+
+fn fixed_seeds() -> impl Iterator<Item = Vec<u8>> {
+    [samples::sampler(), samples::detector().0].into_iter().chain((0..20).map(|seed| random_graph(seed).0))
+}
+
+fn ranged_seeds() -> impl Iterator<Item = Vec<u8>> {
+    let can_run = |file: &Vec<u8>| with_ranges(Options::default()).from_owned(file.clone()).is_ok();
+    (0..16).map(|seed| ranged_graph(seed, seed % 4 == 0).file).filter(can_run)
 }
 
 /// For [`edge_contents`]. Some are packed for other processors.
 pub fn edge_seeds() -> Vec<Vec<u8>> {
-    let compile = |(onnx, &kernels): (Vec<u8>, &KernelSet)| {
+    let fixed = edge_compiler::Options::default();
+    let ranged =
+        edge_compiler::Options { dimensions: RANGES.map(|(name, range)| (name.into(), range)).into(), ..fixed.clone() };
+    let compile = |((onnx, options), &kernels): ((Vec<u8>, _), &KernelSet)| {
         let source = Source::new(onnx, None).unwrap();
-        let compiled = edge_compiler::compile(&source, &Default::default(), Target::cpu(kernels)).unwrap();
+        let compiled = edge_compiler::compile(&source, options, Target::cpu(kernels)).unwrap();
         let program = file::encode(&compiled.program);
         [&(program.len() as u16).to_le_bytes()[..], &program, &compiled.weights].concat()
     };
-    onnx_seeds()
-        .into_iter()
+    fixed_seeds()
+        .map(|onnx| (onnx, &fixed))
+        .chain(ranged_seeds().map(|onnx| (onnx, &ranged)))
         .zip([KernelSet::Portable, KernelSet::Neon].iter().cycle())
         .map(compile)
         .chain(old_seeds())

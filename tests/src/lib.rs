@@ -83,6 +83,14 @@ pub fn run(session: &mut Session, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
     Ok((0..).map_while(|position: usize| session.output(position).ok()).map(read).collect())
 }
 
+/// As [`run`], at the inputs' own shapes.
+pub fn run_at(session: &mut Session, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
+    for (position, input) in inputs.iter().enumerate() {
+        session.set_shape(position, &input.shape)?;
+    }
+    run(session, inputs)
+}
+
 /// Checks that a result is an error whose text has all of these parts.
 #[track_caller]
 pub fn assert_refused<T>(result: Result<T>, parts: &[&str]) {

@@ -64,6 +64,31 @@ pub fn newer_features() -> Vec<u8> {
     finish(w, &[&guarded, &precise, &levels])
 }
 
+/// Takes any height and width that are multiples of four, in the ranges that its options set, and needs each feature that
+/// those bring. It gives a mean for every fourth column, and a noisy summary.
+pub fn any_size(channels: usize) -> (Vec<u8>, Options) {
+    let mut w = Writer::default();
+    let mut random = Rng::with_seed(2);
+    let mut x = w.input("x0", DType::F32, &[1, channels as i64, -1, -2]);
+    for (shape, groups, stride) in
+        [([8, channels, 3, 3], 1, 2), ([96, 8, 1, 1], 1, 1), ([96, 1, 3, 3], 96, 1), ([2, 96, 1, 1], 1, 1)]
+    {
+        let weights = Tensor::random(&mut random, &shape, 0.3).store(&mut w);
+        x = node!(
+            w,
+            "Conv",
+            [x, weights],
+            group = Int(groups),
+            strides = Ints(&[stride; 2]),
+            auto_pad = Text("SAME_UPPER")
+        );
+    }
+    let means = node!(w, "ReduceMean", [node!(w, "SpaceToDepth", [x], blocksize = Int(2)), w.integers(&[1, 2])]);
+    let summary = node!(w, "Resize", [x, "", "", w.integers(&[1, 2, 3, 3])], mode = Text("linear"));
+    let noisy = node!(w, "Add", [summary, node!(w, "RandomUniformLike", [summary])]);
+    (finish(w, &[&means, &noisy]), Options::default().dimension("free1", 8..=512).dimension("free2", 8..=512))
+}
+
 /// An input for [`sampler`] that needs no random generator, whose sequence might change.
 pub fn sampler_input() -> Tensor {
     Tensor::from_fn(&[1, 16, 24, 24], |at| ((at[1] * 37 + at[2] * 11 + at[3] * at[3] * 5) % 64) as f64 / 32.0 - 1.0)

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
 use edge_engine::{Frame, Options, PixelFormat, PoolOptions};
+use edge_tests::ranged_graph::{RangedGraph, ranged_graph};
 use edge_tests::*;
 
 struct Counting;
@@ -99,6 +100,21 @@ fn alternating_batches() {
     });
 }
 
+fn changing_sizes() {
+    let mut random = Rng::with_seed(0);
+    for seed in 0..40 {
+        let RangedGraph { file, ranges } = ranged_graph(seed, seed % 4 == 0);
+        let Ok(model) = Options::default().shapes("x0", &ranges).from_owned(file) else { continue };
+        let mut session = session(&model, 2);
+        without_allocating(|| {
+            for _ in 0..8 {
+                let shape = ranges.clone().map(|range| random.usize(*range.start()..=range.end() + 1));
+                let _either = session.set_shape(0, &shape).and_then(|()| session.run());
+            }
+        });
+    }
+}
+
 fn first_run_of_a_file_that_has_no_lease() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, compiled_for(KernelSet::best(), &samples::uniform_layer(1.0), None)).unwrap();
@@ -111,5 +127,6 @@ fn main() {
     every_kind_of_step();
     frames_and_errors();
     alternating_batches();
+    changing_sizes();
     println!("nothing allocated after init");
 }

@@ -145,7 +145,7 @@ pub fn inspect(arguments: &Inspect) -> Result<()> {
         return Ok(out.flush()?);
     }
 
-    writeln!(out, "{:>5}  {:12}{:15}{:10}{:8}{:20}nodes", "step", "kind", "kernel", "precision", "device", "shape")?;
+    writeln!(out, "{:>5}  {:12}{:17}{:10}{:8}{:20}nodes", "step", "kind", "kernel", "precision", "device", "shape")?;
     for (index, step) in steps.iter().enumerate() {
         let mut nodes = text::name(&step.nodes[..step.nodes.len().min(SHOWN_NODES)].join(", "));
         if step.nodes.len() > SHOWN_NODES {
@@ -157,7 +157,7 @@ pub fn inspect(arguments: &Inspect) -> Result<()> {
         let kind = step.kind;
         let kernel = step.kernel;
         let shape = text::shape(&step.shape);
-        writeln!(out, "{index:>5}  {kind:12}{kernel:15}{:10}{:8}{shape:19} {nodes}", step.precision, step.device)?;
+        writeln!(out, "{index:>5}  {kind:12}{kernel:17}{:10}{:8}{shape:19} {nodes}", step.precision, step.device)?;
     }
     writeln!(out)?;
     for (role, tensors, formulas) in [("input", model.inputs(), of_inputs), ("output", model.outputs(), of_outputs)] {

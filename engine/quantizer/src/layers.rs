@@ -42,7 +42,7 @@ pub(super) struct LayerWeights {
 
 pub(super) struct Network {
     pub layers: Vec<Layer>,
-    /// The sizes of the float tensors that are computed from the inputs and have a fixed shape.
+    /// The capacities of the float tensors that are computed from the inputs, unless the data decides their shapes.
     pub elements: HashMap<String, usize>,
 }
 
@@ -70,9 +70,8 @@ impl Layer {
         let floats = input(1)?.constant()?;
         let y = values.get(node.output.first()?)?;
         let shape = floats.dims();
-        let is_fixed = x.node().is_some() && x.shape.iter().all(|size| size.is_fixed());
         let (is_transposed, axis, gain) = match (&*node.qualified_type(), shape.len()) {
-            _ if !is_fixed || y.capacity() == 0 => return None,
+            _ if x.node().is_none() || y.capacity() == 0 => return None,
             ("Conv", _) => (false, 1, 1.0),
             ("ConvTranspose", _) => {
                 (true, 1, 1.0 / node.attribute("strides").map_or(1, |strides| strides.ints.iter().product()) as f32)
@@ -81,6 +80,7 @@ impl Layer {
             ("Gemm", 2) if integer("transA", 0) == 0 => (integer("transB", 0) == 0, 1, float("alpha")),
             _ => return None,
         };
+        x.shape[axis].fixed()?;
         let mut layer = Self {
             node: position,
             name: node.label().into(),
@@ -162,7 +162,8 @@ impl Network {
             drop(record);
             record = onnx::record(source, &binding, options)?;
         }
-        let values = record.floats;
+        let mut values = record.floats;
+        values.retain(|name, _| !record.sized_by_data.contains(name));
         source.graph.node = onnx::producers_first(&source.graph.node).into_iter().cloned().collect();
         super::rewrite::prune(&mut source.graph);
 
@@ -179,9 +180,7 @@ impl Network {
                 "no layer that could be quantized is named {name:?}\nhelp: edge-run inspect lists the nodes"
             ));
         }
-        let is_activation = |value: &Value| {
-            value.dtype == DType::F32 && value.node().is_some() && value.shape.iter().all(|size| size.is_fixed())
-        };
+        let is_activation = |value: &Value| value.dtype == DType::F32 && value.node().is_some();
         let elements =
             values.into_iter().filter(|(_, value)| is_activation(value)).map(|(name, value)| (name, value.capacity()));
         Ok(Self { layers, elements: elements.collect() })

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use edge_compiler::onnx::proto;
 use edge_engine::Options;
-use edge_tests::{fuzz, run_once, samples};
+use edge_tests::{fuzz, run_at, samples, session};
 use prost::Message;
 
 /// Three NV12 frames of 256x128, with none, one and two bright squares.
@@ -34,6 +34,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let (detector, options) = samples::detector();
     fs::write(folder.join("detector.onnx"), detector)?;
     options.compile(folder.join("detector.onnx"), folder.join("detector.edge"))?;
+    let (any_size, options) = samples::any_size(3);
+    fs::write(folder.join("any-size.onnx"), any_size)?;
+    options.raw_pixels(true).compile(folder.join("any-size.onnx"), folder.join("any-size.edge"))?;
     fs::write(folder.join("frames.nv12"), frames())?;
     fs::write(folder.join("layer.onnx"), samples::square_layer())?;
 
@@ -42,9 +45,16 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(folder.join("hostile.onnx"), hostile.encode_to_vec())?;
 
     // A fixture carries its own expected outputs.
-    for (name, onnx) in [("sampler", samples::sampler()), ("features", samples::newer_features())] {
-        let mut options = Options::default().board("jetson-tx2");
-        for (index, output) in run_once(&onnx, &[&samples::sampler_input()]).iter().enumerate() {
+    let plain = |onnx| (onnx, Options::default());
+    let fixtures = [
+        ("sampler", plain(samples::sampler())),
+        ("features", plain(samples::newer_features())),
+        ("sizes", samples::any_size(16)),
+    ];
+    for (name, (onnx, options)) in fixtures {
+        let outputs = run_at(&mut session(&options.from_owned(onnx.clone())?, 1), &[&samples::sampler_input()])?;
+        let mut options = options.board("jetson-tx2");
+        for (index, output) in outputs.iter().enumerate() {
             options = options.metadata(&format!("output {index}"), &format!("{:?}", output.floats()));
         }
         let path = folder.join(name).with_extension("onnx");

@@ -1,11 +1,11 @@
 //! Chains against the same layers as separate steps. The caches are made small, so that small images are chained.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use edge_boards::Target;
 use edge_compiler::onnx::Source;
-use edge_compiler::{Compiled, Options};
+use edge_compiler::{Compiled, Options, ShapeSpec};
 use edge_engine::{PoolOptions, Precision};
 use edge_kernels_cpu::Cpu;
 use edge_plan::{Program, Stage};
@@ -66,11 +66,13 @@ impl Network<'_> {
     }
 }
 
+/// Its input has free sizes, which the tensor binds.
 fn random_network(random: &mut Rng, numbers: Numbers) -> (Vec<u8>, Tensor) {
     let shape = [random.usize(1..3), 16, random.usize(50..90), random.usize(3..12)];
     let input = Tensor::random(random, &shape, 1.0);
-    let mut n = Network { w: writer_for(&[&input]), random, numbers };
-    let start = n.rounded("x0".into());
+    let mut n = Network { w: Writer::default(), random, numbers };
+    let image = n.w.input("x0", DType::F32, &[-1, 16, -2, -3]);
+    let start = n.rounded(image);
     let mut x = start.clone();
     let mut channels = shape[1];
     let layers = n.random.usize(2..6);
@@ -121,7 +123,7 @@ fn with_cache(set: KernelSet, kibibytes: usize) -> Cpu {
 fn a_chain_gives_the_same_numbers_as_its_separate_layers() {
     let sets: Vec<_> = KernelSet::available().collect();
     let mut reached = BTreeSet::new();
-    for case in cases(90) {
+    for case in cases(180) {
         let random = &mut Rng::with_seed(case);
         let numbers = [Numbers::Floats, Numbers::Halves, Numbers::Bytes][case as usize % 3];
         let (file, input) = random_network(random, numbers);
@@ -129,12 +131,23 @@ fn a_chain_gives_the_same_numbers_as_its_separate_layers() {
         let target = with_cache(pick(random, &sets), if numbers == Numbers::Floats { 24 } else { 10 });
         // Where the sets differ, each stage's weights are repacked.
         let cpu = with_cache(pick(random, &sets), pick(random, &[1, 16, 512]));
-        let plan =
-            |separate_layers| compiled(&file, &Options { precision, separate_layers, ..Options::default() }, target);
+        let is_counted = case % 2 == 1;
+        let range = |axis: usize| {
+            let size = input.shape[axis];
+            if is_counted { [1, size, 1, 1][axis]..=size * [1, 1, 2, 2][axis] } else { size..=size }
+        };
+        let shapes = BTreeMap::from([("x0".into(), ShapeSpec((0..4).map(range).collect()))]);
+        let plan = |separate_layers| {
+            compiled(
+                &file,
+                &Options { precision, separate_layers, shapes: shapes.clone(), ..Options::default() },
+                target,
+            )
+        };
 
         let chained = plan(false);
         for step in chained.program.plans[0].steps.iter().filter(|step| step.stages.len() > 1) {
-            reached.insert((numbers, "chain"));
+            reached.insert((numbers, if is_counted { "counted" } else { "chain" }));
             reached.extend(step.inputs[1].buffer.map(|_| (numbers, "residual")));
             reached.extend(step.stages.iter().find(|stage| stage.is_max_pool).map(|_| (numbers, "pool")));
         }
@@ -150,16 +163,15 @@ fn a_chain_gives_the_same_numbers_as_its_separate_layers() {
         };
         assert_eq!(work(&chained), work(&separate));
 
-        let results = |model: &Arc<edge_runtime::Model>, threads: usize| {
-            run(&mut model.session(&PoolOptions::default().threads(threads).build().unwrap()).unwrap(), &[&input])
-                .unwrap()
-        };
-        let expected = results(&separate, 1);
-        for threads in [1, random.usize(2..6)] {
-            assert!(results(&chained, threads) == expected, "case {case} differs on {threads} threads");
+        let mut sessions = [(&separate, 1), (&chained, 1), (&chained, random.usize(2..6))]
+            .map(|(model, threads)| model.session(&PoolOptions::default().threads(threads).build().unwrap()).unwrap());
+        let other_shape: Vec<_> = (0..4).map(|axis| random.usize(range(axis))).collect();
+        for input in [&input, &Tensor::random(random, &other_shape, 1.0)] {
+            let [expected, results @ ..] = sessions.each_mut().map(|session| run_at(session, &[input]).unwrap());
+            assert!(results.iter().all(|result| *result == expected), "case {case} differs at {:?}", input.shape);
         }
     }
-    assert!(reached.len() == 9 || cases(1).is_empty(), "only {reached:?} were made");
+    assert!(reached.len() == 12 || cases(1).is_empty(), "only {reached:?} were made");
 }
 
 /// Expands, filters and projects.

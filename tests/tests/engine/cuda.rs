@@ -162,3 +162,10 @@ fn the_gpu_converts_frames_as_the_cpu_does() {
         assert_refused(on_cpu.input(0).unwrap().fill_from(&frames[1]), &["runs on the CPU"]);
     }
 }
+
+#[test]
+#[ignore = "needs CUDA"]
+fn only_the_batch_can_have_a_range() {
+    let options = on_gpu().dimension("free1", 8..=16).dimension("free2", 8..=32);
+    assert_refused(options.from_owned(samples::any_size(3).0), &["only the batch", "\"free2\""]);
+}

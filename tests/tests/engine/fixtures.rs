@@ -14,7 +14,7 @@ fn assert_as_stored(model: &Model, outputs: &[Tensor], tolerance: f64) {
 }
 
 fn outputs(model: &Model) -> Vec<Tensor> {
-    run(&mut session(model, 1), &[&samples::sampler_input()]).unwrap()
+    run_at(&mut session(model, 1), &[&samples::sampler_input()]).unwrap()
 }
 
 #[test]
@@ -24,6 +24,7 @@ fn the_sampler_of_each_version_still_runs() {
         (2, include_model!("../../fixtures/version-2.edge")),
         (2, include_model!("../../fixtures/version-2-features.edge")),
         (2, include_model!("../../fixtures/version-2-chain.edge")),
+        (2, include_model!("../../fixtures/version-2-sizes.edge")),
     ];
     for (version, bytes) in fixtures {
         assert_eq!(bytes[8], version);

@@ -56,7 +56,7 @@ pub fn write(out: &mut impl Write, profile: &Profile, findings: &[Finding], top:
     writeln!(
         out,
         "\n{}",
-        style("       ms share GFLOP/s   GB/s  limit       kernel          type  device  shapes and nodes").bold()
+        style("       ms share GFLOP/s   GB/s  limit       kernel           type  device  shapes and nodes").bold()
     )?;
     for step in profile.costliest().into_iter().take(top) {
         write!(
@@ -67,7 +67,7 @@ pub fn write(out: &mut impl Write, profile: &Profile, findings: &[Finding], top:
             step.gflops,
             step.gbytes_per_second
         )?;
-        write!(out, "{:11} {:15} {:5} {:7} ", step.limit, step.kernel, step.precision, step.device)?;
+        write!(out, "{:11} {:16} {:5} {:7} ", step.limit, step.kernel, step.precision, step.device)?;
         writeln!(out, "{} > {}  {}", text::shape(&step.input_shape), text::shape(&step.shape), some_of(&step.nodes))?;
     }
     writeln!(out, "\n{}", style("       ms share   steps  kind").bold())?;

@@ -4,6 +4,7 @@ mod check;
 mod commands;
 mod errors;
 mod quantize;
+mod sizes;
 mod timing;
 
 use std::path::PathBuf;

@@ -103,7 +103,8 @@ impl Strided {
     }
 
     pub fn slice(&self, spans: &[Span], shape: &[Size]) -> Self {
-        let mut slice = self.with(shape, spans.iter().zip(&self.strides).map(|(span, stride)| span.step * stride));
+        let strides = spans.iter().zip(&self.strides).map(|(span, stride)| span.step * stride);
+        let mut slice = self.with(&self.no_larger(shape), strides);
         for (span, &stride) in spans.iter().zip(&self.strides) {
             match span.start.count {
                 None => slice.offset += span.start.known() * stride,
@@ -115,7 +116,12 @@ impl Strided {
 
     /// The first elements on every axis.
     pub fn corner(&self, shape: &[Size]) -> Self {
-        self.with(shape, self.strides.clone())
+        self.with(&self.no_larger(shape), self.strides.clone())
+    }
+
+    /// A requirement may have lowered the capacity of the whole, and not that of a part.
+    fn no_larger(&self, part: &[Size]) -> Vec<Size> {
+        part.iter().zip(&self.shape).map(|(part, whole)| part.within(0, whole.upper_bound())).collect()
     }
 
     /// The two shapes have as many elements in every run.

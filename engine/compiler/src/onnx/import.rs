@@ -1,7 +1,7 @@
 //! Walks a model's nodes, subgraphs and functions, and has each operator express itself in the graph.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use edge_plan::Result;
 use edge_plan::limits::{MAX_NESTING, MAX_NODES};
@@ -30,18 +30,23 @@ struct Importer<'a> {
 pub struct Record {
     /// The float32 tensors of the main graph.
     pub floats: BTreeMap<String, Value>,
+    /// Those of them with a size that the data decides.
+    pub sized_by_data: BTreeSet<String>,
     /// As the model declares them. None for a name that has two types, in two branches.
     pub types: BTreeMap<String, Option<DType>>,
 }
 
 impl Record {
-    fn add(&mut self, name: &str, typed: Typed, is_in_main_graph: bool) {
+    fn add(&mut self, name: &str, typed: Typed, is_in_main_graph: bool, builder: &Builder) {
         let dtype = Some(if typed.is_half { DType::F16 } else { typed.value.dtype });
         let known = self.types.entry(name.into()).or_insert(dtype);
         if *known != dtype {
             *known = None;
         }
         if is_in_main_graph && dtype == Some(DType::F32) {
+            if typed.value.shape.iter().any(|&size| builder.depends_on_data(size)) {
+                self.sized_by_data.insert(name.into());
+            }
             self.floats.insert(name.into(), typed.value);
         }
     }
@@ -206,7 +211,7 @@ impl<'a> Importer<'a> {
             if let Some(record) = self.record.filter(|_| scope.prefix.is_empty()) {
                 for name in node.input.iter().chain(&node.output) {
                     if let Ok(Some(typed)) = scope.get(name) {
-                        record.borrow_mut().add(name, typed, scope.depth == 0);
+                        record.borrow_mut().add(name, typed, scope.depth == 0, &self.context.builder);
                     }
                 }
             }

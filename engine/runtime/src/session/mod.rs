@@ -3,6 +3,7 @@
 mod pages;
 mod run;
 mod shapes;
+mod valid_sizes;
 
 use std::sync::Arc;
 

@@ -1,18 +1,14 @@
 //! The sizes of a session's inputs: setting them, choosing valid ones, and checking them before a run.
 
-use std::fmt;
-
 use edge_plan::limits::MAX_DIMENSIONS;
-use edge_plan::{Operand, Plan, Requirement, Result, inline_error};
+use edge_plan::{Operand, Plan, Result, inline_error};
 use edge_vocabulary::Dims;
 
 use super::Session;
+use super::valid_sizes::{Sizes, nearest_valid, unmet};
 use crate::image::Pictures;
 use crate::tensor::find;
 use crate::{Frame, Key};
-
-/// One for each dimension of a plan.
-type Sizes = [usize; MAX_DIMENSIONS];
 
 /// Each counted axis of an input, and the position of its dimension.
 fn varying_axes<'a>(plan: &'a Plan, input: &'a Operand) -> impl Iterator<Item = (usize, usize)> + 'a {
@@ -21,18 +17,6 @@ fn varying_axes<'a>(plan: &'a Plan, input: &'a Operand) -> impl Iterator<Item = 
 
 pub(super) fn smallest(plan: &Plan, input: usize) -> Dims {
     (0..plan.inputs[input].dims.len()).map(|axis| *plan.input_range(input, axis).start()).collect()
-}
-
-fn unmet(plan: &Plan, requirement: &Requirement, sizes: &Sizes) -> edge_plan::Error {
-    let values = fmt::from_fn(|formatter| {
-        for (position, &dimension) in requirement.dimensions.iter().enumerate() {
-            let comma = if position == 0 { "" } else { ", " };
-            let name = plan.dimensions[dimension as usize].name.escape_debug();
-            write!(formatter, "{comma}{name}={}", sizes[dimension as usize])?;
-        }
-        Ok(())
-    });
-    inline_error!(InvalidArgument, "the model cannot take {values}: {}", requirement.message)
 }
 
 impl Session {
@@ -145,30 +129,8 @@ impl Session {
         let model = self.model.clone();
         let plan = &model.program().plans[self.plan];
         let wanted_for = |dimension: usize| wanted.get(dimension).copied().flatten();
-        let mut sizes = self.sizes(false)?;
-        for (position, dimension) in plan.dimensions.iter().enumerate() {
-            let Some(first) = wanted_for(position) else { continue };
-            let (least, most) = dimension.range().into_inner();
-            let first = first.clamp(least, most);
-            // It answers for the requirements in which it is the last to be chosen.
-            let is_own = |requirement: &&Requirement| {
-                let chosen =
-                    requirement.dimensions.iter().map(|&own| own as usize).filter(|&own| wanted_for(own).is_some());
-                chosen.max() == Some(position)
-            };
-            let mut first_unmet = None;
-            let is_found = (first..=most).chain((least..first).rev()).any(|size| {
-                sizes[position] = size;
-                plan.reset_counts(&sizes, &mut self.counts);
-                let broken = plan.requirements.iter().filter(is_own).find(|own| self.counts[own.count as usize] == 0);
-                first_unmet = first_unmet.or(broken);
-                broken.is_none()
-            });
-            if let Some(requirement) = first_unmet.filter(|_| !is_found) {
-                sizes[position] = first;
-                return Err(unmet(plan, requirement, &sizes));
-            }
-        }
+        let sizes = self.sizes(false)?;
+        let sizes = nearest_valid(plan, wanted, sizes, &mut self.counts)?;
         for (input, view) in plan.inputs.iter().enumerate() {
             let mut shape = self.shapes[input].clone();
             for (axis, dimension) in varying_axes(plan, view).filter(|&(_, dimension)| wanted_for(dimension).is_some())
