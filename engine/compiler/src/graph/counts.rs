@@ -98,13 +98,12 @@ impl Counts {
     }
 
     fn bounds_of(&self, formula: &Polynomial) -> Bounds {
-        let step = |function, a: Option<Bounds>, b: Bounds| a.and_then(|a| bounds(function, a, b));
         let term = |(atoms, coefficient): (&[u32], i64)| {
-            let factors = atoms.iter().map(|&atom| self.entries[atom as usize].bounds);
-            factors.fold(Some((coefficient, coefficient)), |product, factor| step(Binary::Mul, product, factor))
+            let mut factors = atoms.iter().map(|&atom| self.entries[atom as usize].bounds);
+            factors.try_fold((coefficient, coefficient), |product, factor| bounds(Binary::Mul, product, factor))
         };
         let (min, max) =
-            formula.terms().fold(Some((0, 0)), |sum, own| step(Binary::Add, sum, term(own)?)).unwrap_or(UNBOUNDED);
+            formula.terms().try_fold((0, 0), |sum, own| bounds(Binary::Add, sum, term(own)?)).unwrap_or(UNBOUNDED);
         let learnt = self.by_formula.get(formula).map_or(UNBOUNDED, |&count| self.entries[count as usize].bounds);
         (min.max(learnt.0), max.min(learnt.1))
     }
