@@ -16,6 +16,7 @@ use crate::{Device, Options, Result};
 pub(crate) struct Compiling {
     capacities: BTreeMap<String, Capacity>,
     constants: BTreeMap<String, onnx::Tensor>,
+    states: Vec<(String, String)>,
     metadata: BTreeMap<String, String>,
     board: Option<String>,
     jetpack: Option<String>,
@@ -29,8 +30,8 @@ pub(crate) struct Compiling {
 
 /// These need the feature `onnx`.
 impl Options {
-    /// Bounds the sizes that the data decides in a node's result, and with them memory and the worst frame's time. A run
-    /// that needs more fails. In `node`, a `*` stands for any text.
+    /// Bounds the sizes that the data decides in a node's result, and with them memory and the worst frame's time; or a
+    /// loop's trips. A run that needs more fails. In `node`, a `*` stands for any text.
     #[must_use]
     pub fn capacity(self, node: &str, capacity: usize) -> Self {
         self.capacity_shape(node, &[capacity])
@@ -40,6 +41,15 @@ impl Options {
     #[must_use]
     pub fn capacity_shape(mut self, node: &str, shape: &[usize]) -> Self {
         self.compiling.capacities.insert(node.into(), Capacity(shape.to_vec()));
+        self
+    }
+
+    /// Makes an input a state that sessions keep in place, and that each successful run replaces with an output. If that
+    /// is the input with something appended or scattered in, a run writes only what is new. A `*` in both names stands for
+    /// the same text, as in `state("present.*", "past_key_values.*")`.
+    #[must_use]
+    pub fn state(mut self, output: &str, input: &str) -> Self {
+        self.compiling.states.push((output.into(), input.into()));
         self
     }
 
@@ -195,6 +205,7 @@ impl Options {
             shapes: self.shapes.iter().map(|(name, sizes)| (name.clone(), ShapeSpec(sizes.clone()))).collect(),
             dimensions: self.dimensions.clone(),
             capacities: own.capacities.clone(),
+            states: own.states.clone(),
             prefer_size: own.prefer_size,
             precision: own.precision,
             keep_fp32: own.keep_fp32.clone(),

@@ -63,6 +63,12 @@ impl Model {
         self.0.outputs()
     }
 
+    /// What a session keeps in place from run to run, if the model was compiled with state. These are no longer among the
+    /// inputs and outputs.
+    pub fn states(&self) -> Vec<TensorInfo> {
+        self.0.states()
+    }
+
     /// The sizes that [`Session::set_batch`] accepts.
     pub fn batches(&self) -> impl Iterator<Item = usize> {
         self.0.program().plans.iter().flat_map(edge_plan::Plan::batches)

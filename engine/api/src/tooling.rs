@@ -158,8 +158,8 @@ pub struct DimensionInfo {
 /// How a model's sizes vary.
 pub struct Ranges {
     pub dimensions: Vec<DimensionInfo>,
-    /// For each input and axis, and for each output and axis. None unless it follows from the dimensions, and is short.
-    pub formulas: [Vec<Vec<Option<String>>>; 2],
+    /// For each axis of the inputs, the outputs and the states. None unless it follows from the dimensions, and is short.
+    pub formulas: [Vec<Vec<Option<String>>>; 3],
     /// The error of each way in which the graph may be unable to take the sizes.
     pub refusals: Vec<String>,
 }
@@ -190,7 +190,7 @@ impl Ranges {
         });
         Self {
             dimensions: dimensions.collect(),
-            formulas: [&plan.inputs, &plan.outputs].map(|views| views.iter().map(axes).collect()),
+            formulas: [&plan.inputs, &plan.outputs, &plan.states].map(|views| views.iter().map(axes).collect()),
             refusals: plan.requirements.iter().map(|own| own.message.clone()).collect(),
         }
     }

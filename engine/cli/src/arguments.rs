@@ -137,6 +137,9 @@ pub struct Compile {
     /// Time each layer's candidates on this machine, and store the fastest
     #[arg(long)]
     pub tune: bool,
+    /// Keep an input in place as state, which each run replaces with an output. A * stands for the same text in both
+    #[arg(long, value_name = "OUTPUT=INPUT", value_parser = key_and_value)]
+    pub state: Vec<(String, String)>,
     /// Make an input a constant, from an .npy or .pb file
     #[arg(long, value_name = "NAME=FILE")]
     pub constant: Vec<OsString>,

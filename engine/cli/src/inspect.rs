@@ -114,7 +114,7 @@ pub fn inspect(arguments: &Inspect) -> Result<()> {
     let model = request.options.describe(&arguments.model)?;
     let threads = request.pool()?.threads();
     let steps = model.steps();
-    let Ranges { dimensions, formulas: [of_inputs, of_outputs], refusals } = Ranges::of(&model);
+    let Ranges { dimensions, formulas: [of_inputs, of_outputs, of_states], refusals } = Ranges::of(&model);
     let mut out = io::BufWriter::new(io::stdout().lock());
     if arguments.json {
         let steps = steps.iter().map(|step| {
@@ -128,12 +128,14 @@ pub fn inspect(arguments: &Inspect) -> Result<()> {
                 "device": step.device,
                 "shape": step.shape,
                 "capacity": step.capacity,
+                "trips": step.trips,
                 "multiply_adds": step.multiply_adds,
             })
         });
         let mut report = json!({
             "inputs": model.inputs().iter().zip(&of_inputs).map(tensor_json).collect::<Value>(),
             "outputs": model.outputs().iter().zip(&of_outputs).map(tensor_json).collect::<Value>(),
+            "states": model.states().iter().zip(&of_states).map(tensor_json).collect::<Value>(),
             "batches": model.batches().take(LISTED_BATCHES).collect::<Value>(),
             "dimensions": dimensions.iter().map(dimension_json).collect::<Value>(),
             "refusals": refusals,
@@ -154,13 +156,21 @@ pub fn inspect(arguments: &Inspect) -> Result<()> {
         if let Some(reason) = &step.reason {
             nodes += &format!(" ({})", text::name(reason));
         }
+        if step.trips != 1 {
+            nodes = format!("(up to {} trips) {nodes}", step.trips);
+        }
         let kind = step.kind;
         let kernel = step.kernel;
         let shape = text::shape(&step.shape);
         writeln!(out, "{index:>5}  {kind:12}{kernel:17}{:10}{:8}{shape:19} {nodes}", step.precision, step.device)?;
     }
     writeln!(out)?;
-    for (role, tensors, formulas) in [("input", model.inputs(), of_inputs), ("output", model.outputs(), of_outputs)] {
+    let ports = [
+        ("input", model.inputs(), of_inputs),
+        ("output", model.outputs(), of_outputs),
+        ("state", model.states(), of_states),
+    ];
+    for (role, tensors, formulas) in ports {
         for (tensor, formulas) in tensors.iter().zip(&formulas) {
             writeln!(out, "{role:10}{}", tensor_text(tensor, formulas, !dimensions.is_empty()))?;
         }

@@ -49,6 +49,9 @@ fn compile(arguments: &Compile) -> Result<()> {
     for (input, value) in setup::constants(&arguments.model, &arguments.constant)? {
         options = options.constant(&input, value);
     }
+    for (output, input) in &arguments.state {
+        options = options.state(output, input);
+    }
     if arguments.tune {
         options = options.tune(request.pool()?.threads());
     }

@@ -27,7 +27,7 @@ mod tune;
 use edge_boards::{Cuda, Target};
 use edge_kernels_cuda::{Gpu, Module};
 use edge_plan::limits::MAX_PLANS;
-use edge_plan::{ErrorKind, Memory, Port, Program, Result};
+use edge_plan::{ErrorKind, Memory, Operand, Port, Program, Result};
 use edge_runtime::ImageRequest;
 use edge_vocabulary::DType;
 
@@ -80,6 +80,11 @@ fn ports(values: &[(String, graph::Value)]) -> Vec<Port> {
 }
 
 fn plan(source: &onnx::Source, options: &Options, target: Target, choice: Choice, ranks: Ranks) -> Result<Compiled> {
+    ensure!(
+        options.states.is_empty() || target.cuda.is_none(),
+        Unsupported,
+        "state stays in place only on the CPU\nhelp: on a GPU, leave --state out and tie the outputs to the inputs"
+    );
     let binding = onnx::bind(source, options)?;
     let with = |bindings: &[Binding]| plan_each(source, bindings, options, target, choice, ranks);
     let Some(ranged) = binding.dimensions.first() else { return with(&[binding]) };
@@ -92,7 +97,8 @@ fn plan(source: &onnx::Source, options: &Options, target: Target, choice: Choice
         )),
         (batches, None) => with(std::slice::from_ref(&binding)).or_else(|cause| {
             // What needs a fixed batch still runs, with a plan for each.
-            let batches = batches.filter(|_| cause.kind() == ErrorKind::Unsupported).ok_or(cause)?;
+            let batches =
+                batches.filter(|_| cause.kind() == ErrorKind::Unsupported && options.states.is_empty()).ok_or(cause)?;
             with(&batches)
         }),
     }
@@ -124,6 +130,9 @@ fn plan_each(
         }
         passes::keep_subnormal_guards(&mut graph);
         if !options.unoptimised {
+            if gpu.is_none() {
+                passes::take_shortcuts(&mut graph);
+            }
             passes::fuse(&mut graph);
             passes::choose_precisions(&mut graph, options, gpu.is_some_and(Gpu::has_tensor_cores))?;
         }
@@ -137,6 +146,9 @@ fn plan_each(
         }
         memory::place(&mut plan, !options.unoptimised)?;
         plan.batch = binding.batch;
+        let state =
+            |((name, _), view): (&(String, _), &Operand)| Port { name: name.clone(), dtype: view.dtype, image: None };
+        program.states = graph.states.iter().zip(&plan.states).map(state).collect();
         program.plans.push(plan);
 
         program.inputs = inputs;

@@ -16,6 +16,8 @@ pub struct Options {
     pub dimensions: BTreeMap<String, RangeInclusive<usize>>,
     /// By a node's name, or a pattern of names.
     pub capacities: BTreeMap<String, Capacity>,
+    /// Outputs, and the inputs that they are to replace in place. Both may be patterns.
+    pub states: Vec<(String, String)>,
     /// The graph is cut from a larger one, so a capacity may be for none of its nodes.
     pub is_partial: bool,
     /// Of the layers that are not quantized. By default each has the one that the model gives it.

@@ -65,7 +65,9 @@ impl Trial {
             }
             for _ in 0..RUNS {
                 // Noise may well overflow a detector's capacity, after the layers have been timed.
-                session.run().or_else(|cause| if cause.kind() == ErrorKind::Run { Ok(()) } else { Err(cause) })?;
+                session
+                    .run_and_rewind()
+                    .or_else(|cause| if cause.kind() == ErrorKind::Run { Ok(()) } else { Err(cause) })?;
             }
             let copies: HashSet<_> = probes.iter().map(|probe| probe.copy).collect();
             let own_steps = plan.steps.iter().enumerate().filter(|(index, _)| !copies.contains(index));

@@ -28,9 +28,11 @@ pub struct Dimension {
     pub least: u32,
     pub most: u32,
     pub is_batch: bool,
+    /// Of a state's length, which the caller does not choose: the count that it has after a run that succeeds.
+    pub next: Option<u32>,
 }
 
-message!(Dimension { name = 1, count = 2, least = 3, most = 4, is_batch = 5 });
+message!(Dimension { name = 1, count = 2, least = 3, most = 4, is_batch = 5, next = 6 });
 
 impl Dimension {
     pub fn range(&self) -> RangeInclusive<usize> {

@@ -12,7 +12,8 @@ use crate::{Op, Plan, Program, Result, Step, ensure};
 /// A name, and whether a plan uses it.
 type Feature = (&'static str, fn(&Plan) -> bool);
 
-const OTHERS: [Feature; 9] = [
+const OTHERS: [Feature; 10] = [
+    ("state", |plan| !plan.states.is_empty()),
     ("dimensions", |plan| !plan.dimensions.is_empty()),
     ("seed", |plan| plan.seed.is_some()),
     ("counted pads", |plan| plan.steps.iter().any(|step| step.counted_pads().next().is_some())),

@@ -13,6 +13,7 @@ mod counts;
 mod error;
 pub mod features;
 pub mod file;
+mod lifetimes;
 pub mod limits;
 mod memory;
 pub mod op;

@@ -8,8 +8,10 @@ pub const MAX_BYTES: u64 = 16 << 30;
 pub const MAX_ELEMENTS: u64 = 1 << 31;
 /// Nodes of one graph, after functions are inlined and recurrent layers unrolled; and steps of one plan.
 pub const MAX_NODES: usize = 500_000;
-/// Of subgraphs and function calls.
+/// Of subgraphs and function calls, and of loops.
 pub const MAX_NESTING: usize = 32;
+/// Of one loop, times those of the loops around it.
+pub const MAX_TRIPS: u64 = 1 << 30;
 /// Of one model's inputs, that each have a range.
 pub const MAX_DIMENSIONS: usize = 64;
 /// Batch sizes that each have a plan, as on a GPU.

@@ -2,8 +2,8 @@
 //! kernel of the same name describes.
 
 use edge_vocabulary::{
-    Alignment, Binary, Instruction, Pooling, Ranking, Reduction, Refusal, ResizeTable, Response, Sampling, Suppression,
-    Window,
+    Alignment, Binary, Instruction, Pooling, Ranking, Reduction, Refusal, ResizeTable, Response, Sampling, Scoring,
+    Suppression, Window,
 };
 
 use crate::Counted;
@@ -77,6 +77,11 @@ kinds! {
     ResizeTable(table: ResizeTable) = 40,
     /// Holds a number that tells its stream from the model's others.
     Random(stream: u64) = 41,
+    Attention(scoring: Scoring) = 42,
+    /// Begins a loop of at most so many trips, and sets the count of its trips to zero.
+    Loop(most_trips: u32) = 43,
+    /// Ends the innermost loop. Unless its guard skips it, it counts a trip, and the steps after the loop's beginning run again.
+    Repeat = 44,
 }
 
 /// What the verifier, the planner and reports know of a kind.
@@ -101,6 +106,8 @@ impl Op {
         match self {
             Self::Conv => Traits { multiplies: true, ..plain("conv") },
             Self::MatMul => Traits { multiplies: true, ..plain("matmul") },
+            Self::Attention(_) => plain("attention"),
+            Self::Loop(_) | Self::Repeat => plain("loop"),
             Self::Pool(_) => plain("pool"),
             Self::Map(_) => Traits { overwritable_inputs: usize::MAX, ..plain("elementwise") },
             Self::Lookup => Traits { overwritable_inputs: 1, ..plain("elementwise") },

@@ -20,9 +20,11 @@ pub struct Program {
     pub gpu: Option<GpuCode>,
     /// The names of the [features](crate::features) that it needs. Reading checks them before anything else.
     pub features: Vec<String>,
+    /// Tensors that a session keeps from run to run. Each has the name of the input that it stands for.
+    pub states: Vec<Port>,
 }
 
-message!(Program { inputs = 1, outputs = 2, plans = 3, notes = 4, metadata = 5, gpu = 6, features = 7 });
+message!(Program { inputs = 1, outputs = 2, plans = 3, notes = 4, metadata = 5, gpu = 6, features = 7, states = 8 });
 
 /// The CUDA kernels of all plans. One of the two forms may be empty.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -78,29 +80,20 @@ pub struct Plan {
     pub requirements: Vec<Requirement>,
     /// The count that is given a new random number for each run.
     pub seed: Option<u32>,
+    /// Row-major views of the state's regions. Unlike those of the ports, their strides hold at any size.
+    pub states: Vec<Operand>,
+    /// Whether a run changes a state's elements before it is sure to succeed.
+    pub scatters_into_state: bool,
 }
 
 message!(Plan {
     batch = 1, inputs = 2, outputs = 3, buffers = 4, counts = 5, steps = 6, arena_bytes = 7, device_bytes = 8,
-    dimensions = 9, requirements = 10, seed = 11
+    dimensions = 9, requirements = 10, seed = 11, states = 12, scatters_into_state = 13
 });
 
-impl Plan {
-    /// The first and the last step that name each buffer. The verifier works that out for itself.
-    pub fn lifetimes(&self) -> Vec<Option<(usize, usize)>> {
-        let mut lifetimes = vec![None; self.buffers.len()];
-        for (index, step) in self.steps.iter().enumerate() {
-            for buffer in step.operands().filter_map(|operand| operand.buffer) {
-                lifetimes[buffer as usize].get_or_insert((index, index)).1 = index;
-            }
-        }
-        lifetimes
-    }
-}
-
 coded_enum! {
-    /// A separate allocation. Each input and each output has a region of its own.
-    Region { Arena = 0, Weights = 1, Input = 2, Output = 3, }
+    /// A separate allocation. Each input, each output and each state has a region of its own.
+    Region { Arena = 0, Weights = 1, Input = 2, Output = 3, State = 4, }
 }
 
 codes!(Region);
@@ -109,7 +102,7 @@ codes!(Region);
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Buffer {
     pub region: Region,
-    /// Which input or output.
+    /// Which input, output or state.
     pub port: u32,
     pub offset: u64,
     pub bytes: u64,

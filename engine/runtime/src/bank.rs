@@ -91,6 +91,7 @@ pub(crate) struct Bank {
     pub arena: Area,
     pub inputs: Vec<Area>,
     pub outputs: Vec<Area>,
+    pub states: Vec<Area>,
     /// On a discrete GPU, the copy of each input that kernels read.
     uploaded: Vec<Allocation>,
     fault: Area,
@@ -110,6 +111,7 @@ impl Bank {
         let mut inputs = model.port_bytes().map(port).collect::<Result<Vec<_>>>()?;
         let shared = [arena.address(), model.weights.address().cast_mut(), model.repacked.address()];
         let bases = shared.into_iter().chain(inputs.iter().map(Area::address)).map(Address).collect();
+        let states = inputs.split_off(program.inputs.len() + program.outputs.len());
         let outputs = inputs.split_off(program.inputs.len());
         let device_arena = device_arena.map_or(0, |arena| arena.address);
         let mut uploaded = Vec::new();
@@ -119,7 +121,7 @@ impl Bank {
             }
         }
         let mut bank =
-            Self { stream, segments: Vec::new(), arena, inputs, outputs, uploaded, fault, device_arena, bases };
+            Self { stream, segments: Vec::new(), arena, inputs, outputs, states, uploaded, fault, device_arena, bases };
         bank.segments = program.plans.iter().map(|plan| bank.divide(model, plan)).collect::<Result<_>>()?;
         Ok(bank)
     }
@@ -156,6 +158,7 @@ impl Bank {
                     None => self.inputs[buffer.port as usize].device_address(),
                 },
                 Region::Output => self.outputs[buffer.port as usize].device_address(),
+                Region::State => self.states[buffer.port as usize].device_address(),
             };
             start
                 .wrapping_add(buffer.offset)

@@ -7,7 +7,7 @@ use edge_vocabulary::{DType, KernelSet};
 
 use crate::{ElementType, ImageOptions, ImageRequest, Model};
 
-/// An input or an output of a model.
+/// An input, an output or a state of a model.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct TensorInfo {
@@ -48,19 +48,21 @@ pub struct StepInfo {
     pub device: &'static str,
     /// Its result's shape, as stored.
     pub shape: Vec<usize>,
-    /// The most results that it may find, if their number depends on the data.
+    /// The most results that it may find, if their number depends on the data; or the most trips of a loop.
     pub capacity: Option<usize>,
-    /// Multiply-adds in a convolution or a matrix product, counted by its definition; otherwise zero.
+    /// Multiply-adds in a convolution, a matrix product or attention, counted by its definition; otherwise zero.
     pub multiply_adds: u64,
     /// The bytes of all its operands, weights included.
     pub bytes: u64,
+    /// How often the loops around it may run it. The two figures above are for all of those.
+    pub trips: u64,
 }
 
 /// The memory that a model and one session of it take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MemoryNeed {
-    /// All tensors but the weights, with inputs and outputs. Each session has its own.
+    /// All tensors but the weights, with inputs, outputs and state. Each session has its own.
     pub arena_bytes: usize,
     /// The most of those bytes that are alive during any one step: no placement could use less.
     pub arena_floor_bytes: usize,
@@ -97,6 +99,9 @@ fn take_counts(dims: &mut [u64], axes: &[Counted], known: Known) {
 pub(crate) fn at_sizes(plan: &Plan, known: Known) -> Vec<Step> {
     let mut steps = plan.steps.clone();
     for step in &mut steps {
+        if let (Op::Loop(most), Some(trips)) = (&mut step.op, step.sets.and_then(known)) {
+            *most = trips.clamp(0, (*most).into()) as u32;
+        }
         step.operands_mut().for_each(|operand| take_counts(&mut operand.dims, &operand.counted, known));
         for result in step.stages.iter_mut().filter_map(|stage| stage.result.as_mut()) {
             take_counts(&mut result.dims, &result.counted, known);
@@ -119,7 +124,7 @@ fn precision(step: &Step) -> &'static str {
         DType::U8 | DType::I8 => "int8",
         _ if has(DType::F64) => "fp64",
         DType::F16 => "fp16",
-        _ if step.op == Op::MatMul && has(DType::F16) => "fp16",
+        _ if matches!(step.op, Op::MatMul | Op::Attention(_)) && has(DType::F16) => "fp16",
         _ if has(DType::F32) || has(DType::F16) => "fp32",
         _ => type_of(step.operands().next()).name(),
     }
@@ -139,6 +144,11 @@ fn computes_in_halves(step: &Step, kernel: &str, set: KernelSet) -> bool {
 fn multiply_adds(step: &Step) -> u64 {
     let product = |sizes: &[u64], first: u64| sizes.iter().copied().fold(first, u64::saturating_mul);
     let output = step.outputs.first().map_or(&[][..], |output| &output.dims);
+    if let (Op::Attention(_), [_, keys, ..], [rows @ .., columns]) = (&step.op, &step.inputs[..], output)
+        && let [.., length, depth] = keys.dims[..]
+    {
+        return product(rows, length.saturating_mul(depth + columns));
+    }
     let mut channels = step.inputs.first().and_then(|input| input.dims.last().copied()).unwrap_or(0);
     let mut total = if step.stages.is_empty() && step.op.traits().multiplies { product(output, channels) } else { 0 };
     for Stage { conv, result, is_max_pool, .. } in &step.stages {
@@ -157,6 +167,10 @@ impl Model {
 
     pub fn outputs(&self) -> Vec<TensorInfo> {
         self.describe(&self.program().outputs, |plan| &plan.outputs)
+    }
+
+    pub fn states(&self) -> Vec<TensorInfo> {
+        self.describe(&self.program().states, |plan| &plan.states)
     }
 
     fn describe(&self, ports: &[Port], views: fn(&Plan) -> &[Operand]) -> Vec<TensorInfo> {
@@ -215,7 +229,15 @@ impl Model {
     pub fn describe_steps(&self, plan: usize, steps: &[Step]) -> Vec<StepInfo> {
         let steps = steps.iter().enumerate();
         let executor = &self.executors[plan];
+        let mut open_loops = Vec::new();
         let described = steps.map(|(index, step)| {
+            if step.op == Op::Repeat {
+                open_loops.pop();
+            }
+            let trips = open_loops.iter().product();
+            let own_trips = if let Op::Loop(most) = step.op { Some(most) } else { None };
+            open_loops.extend(own_trips.map(u64::from));
+            let found = step.op.traits().found_axis;
             let shape = step.outputs.first().map(shape).unwrap_or_default();
             let kernel = executor.kernel_name(index);
             let precision = precision(step);
@@ -228,9 +250,10 @@ impl Model {
                 arithmetic: if is_widened { "fp32" } else { precision },
                 reason: step.reason.clone(),
                 device: if step.is_on_gpu() { "cuda" } else { "cpu" },
-                capacity: step.op.traits().found_axis.and_then(|axis| shape.get(axis).copied()),
-                multiply_adds: multiply_adds(step),
-                bytes: step.operands().map(stored_bytes).fold(0, u64::saturating_add),
+                capacity: found.and_then(|axis| shape.get(axis).copied()).or(own_trips.map(|most| most as usize)),
+                multiply_adds: multiply_adds(step).saturating_mul(trips),
+                bytes: step.operands().map(stored_bytes).fold(0, u64::saturating_add).saturating_mul(trips),
+                trips,
                 shape,
             }
         });

@@ -175,14 +175,14 @@ impl Model {
         if self.is_for_gpu() { 2 } else { 1 }
     }
 
-    /// The size of each input's region, then of each output's.
+    /// The size of each input's region, then of each output's and each state's.
     pub(crate) fn port_bytes(&self) -> impl Iterator<Item = usize> {
         let program = self.program();
         let bytes = |plan: &Plan, port: usize| {
-            let view = plan.inputs.get(port).unwrap_or_else(|| &plan.outputs[port - plan.inputs.len()]);
-            view.buffer.map_or(0, |buffer| plan.buffers[buffer as usize].bytes as usize)
+            let view = plan.inputs.iter().chain(&plan.outputs).chain(&plan.states).nth(port);
+            view.and_then(|view| view.buffer).map_or(0, |buffer| plan.buffers[buffer as usize].bytes as usize)
         };
-        (0..program.inputs.len() + program.outputs.len())
+        (0..program.inputs.len() + program.outputs.len() + program.states.len())
             .map(move |port| program.plans.iter().map(|plan| bytes(plan, port)).max().unwrap_or(0))
     }
 }

@@ -29,7 +29,7 @@ pub struct RunRecord<'a> {
     pub page_faults: u64,
     /// How often the system took a core from one of the process's threads meanwhile.
     pub preemptions: u64,
-    /// In the order of the plan's steps, if those are recorded.
+    /// In the order of the plan's steps, if those are recorded. A step in a loop has the sum of its trips.
     pub steps: &'a [Duration],
 }
 
@@ -118,7 +118,7 @@ impl Recorder {
         let lanes = &*lanes;
         let threads = lanes.cells.len();
         let note = move |step: usize, time: Duration| {
-            times[start + step] = time;
+            times[start + step] += time;
             (0..threads).for_each(|thread| spans[step * threads + thread] = lanes.take(thread));
             // The first thread walks the plan, so it is busy throughout.
             let now = lanes.origin.elapsed();

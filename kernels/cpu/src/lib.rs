@@ -7,6 +7,7 @@ extern crate edge_simd;
 #[macro_use]
 extern crate edge_vocabulary;
 
+pub mod attention;
 pub mod conv;
 pub mod copy;
 pub mod frame;
@@ -25,6 +26,7 @@ pub mod sample;
 pub mod scan;
 pub mod softmax;
 
+pub use edge_kernels_base::nest::Nest;
 pub use edge_kernels_base::{
     Address, Delivery, Fault, Kernel, Outcome, Part, ScratchLayout, TASKS_PER_THREAD, Workers, share,
 };

@@ -9,6 +9,7 @@ extern crate edge_vocabulary;
 
 pub mod dot;
 mod matmul;
+pub mod pack;
 pub mod tile;
 
 pub use matmul::MatMul;

@@ -4,10 +4,11 @@ use std::ops::Range;
 use std::ptr::null;
 
 use edge_kernels_base::nest::{Nest, piece};
-use edge_kernels_base::{Address, Kernel, Outcome, Part, ScratchLayout, Values, Workers, share, spread, task_count};
+use edge_kernels_base::{Address, Kernel, Outcome, Part, ScratchLayout, Workers, share, spread, task_count};
 use edge_simd::{Cpu, Simd};
 use edge_vocabulary::{Core, DType, Layout, Refusal};
 
+use crate::pack::RightStrides;
 use crate::tile::FloatProduct;
 
 /// Floats in the slice of the right operand that is packed at a time, and stays in L1.
@@ -56,14 +57,6 @@ struct Cuts {
 struct Worker {
     core: Core,
     scratch: Address,
-}
-
-#[derive(Clone, Copy)]
-struct RightStrides {
-    /// Along the depth.
-    down: isize,
-    /// Along the columns.
-    across: isize,
 }
 
 /// `[.., rows, depth]` times `[.., depth, columns]`, all of one rank, with broadcast batch axes. The left operand's
@@ -144,50 +137,6 @@ impl MatMul {
         }
     }
 
-    /// Copies `depth` by `columns` values of the right operand into a panel.
-    ///
-    /// # Safety
-    /// `source` is valid for that many, and `packed` has room for `depth` rows of a panel, which is at least
-    /// `columns` wide.
-    #[inline(always)]
-    unsafe fn pack<S: Simd>(&self, s: S, source: *const f32, depth: usize, columns: usize, packed: Values<f32>) {
-        let width = S::LANES * S::PANEL_VECTORS;
-        debug_assert!(columns <= width);
-        let packed = packed.run(0, depth * width);
-        let RightStrides { down, across } = self.right_strides;
-        let at = |k: usize, column: usize| source.wrapping_offset(k as isize * down + column as isize * across);
-        // SAFETY: `k` is below `depth` and `column` below `columns`; a transposed tile is moved back until it fits. A
-        // whole vector may be stored past `columns`, since `width` is whole vectors.
-        unsafe {
-            if columns < width {
-                packed.write_bytes(0, depth * width);
-            }
-            if across == 1 {
-                for k in 0..depth {
-                    s.for_vectors(
-                        columns,
-                        #[inline(always)]
-                        |column, count| {
-                            s.store_up_to(s.load_up_to(at(k, column), count), packed.add(k * width + column), S::LANES);
-                        },
-                    );
-                }
-            } else if down == 1 && depth >= 4 && columns >= 4 {
-                for column in (0..columns).step_by(4).map(|column| column.min(columns - 4)) {
-                    for k in (0..depth).step_by(4).map(|k| k.min(depth - 4)) {
-                        s.transpose_4x4(at(k, column), across, packed.add(k * width + column), width as isize);
-                    }
-                }
-            } else {
-                for k in 0..depth {
-                    for column in 0..columns {
-                        *packed.add(k * width + column) = *at(k, column);
-                    }
-                }
-            }
-        }
-    }
-
     /// # Safety
     /// As for `Kernel::run` on float32. The items are among those of `cuts`, and no other task has them.
     #[inline(always)]
@@ -239,8 +188,8 @@ impl MatMul {
                 let depth = piece(slice, PACKED_VALUES / width, self.depth);
                 for columns in panels.clone().map(|panel| piece(panel, width, self.columns)) {
                     let corner = depth.start as isize * down + columns.start as isize * across;
-                    self.pack(s, right.wrapping_offset(corner), depth.len(), columns.len(), packed);
                     let weights = packed.run(0, depth.len() * width);
+                    self.right_strides.pack(s, right.wrapping_offset(corner), depth.len(), columns.len(), weights);
                     let product = FloatProduct {
                         core,
                         rows: rows.len(),

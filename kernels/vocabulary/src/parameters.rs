@@ -62,3 +62,13 @@ pub struct Indexing<'a> {
     /// For each axis of the values, the axis of the data that moves with it, or a negative number.
     pub follows: &'a [i32],
 }
+
+/// How attention turns the products of queries and keys into shares.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Scoring {
+    pub scale: f32,
+    /// Where the mask is not zero, it takes the score's place. Otherwise it is added.
+    pub mask_replaces: bool,
+    /// A query that sees no key gives zeros, and not NaN.
+    pub blind_gives_zeros: bool,
+}

@@ -147,7 +147,7 @@ impl Runner {
     pub fn run(&mut self, warmup: Option<u32>, length: Length, tally: &Tally) -> edge_engine::Result<()> {
         for _ in (0..warmup.unwrap_or(DEFAULT_WARMUP)).take_while(|_| !STOP.load(Relaxed)) {
             let start = Instant::now();
-            self.session.run()?;
+            self.session.run_and_rewind()?;
             self.first_run.get_or_insert(start.elapsed());
         }
 
@@ -169,7 +169,7 @@ impl Runner {
             if self.pacing.is_some() {
                 thread::sleep(due.saturating_duration_since(Instant::now()));
             }
-            self.session.run()?;
+            self.session.run_and_rewind()?;
             let latency = due.elapsed();
             self.first_run.get_or_insert(latency);
             self.latencies.saturating_record(latency.as_nanos() as u64);

@@ -28,7 +28,7 @@ fn repeat(seconds: f64, mut work: impl FnMut() -> Result<()>) -> Result<()> {
 
 fn timed_run(session: &mut Session) -> Result<Duration> {
     let start = Instant::now();
-    session.run()?;
+    session.run_and_rewind()?;
     Ok(start.elapsed())
 }
 
@@ -62,7 +62,7 @@ pub fn measure(path: &Path, common: &Common) -> Result<Profile> {
     let pool = request.pool()?;
     let mut session = model.session(&pool)?;
     request.fill(&mut session)?;
-    session.run()?;
+    session.run_and_rewind()?;
     let batch = session.batch();
     let infos = step_infos(&session);
     let details = step_details(&session);
@@ -75,7 +75,7 @@ pub fn measure(path: &Path, common: &Common) -> Result<Profile> {
         session.record(0, false)?;
         plain.push(timed_run(&mut session)?);
         session.record(1, true)?;
-        session.run()?;
+        session.run_and_rewind()?;
         times.iter_mut().zip(session.recorded(0).unwrap_or_default().steps).for_each(|(times, &time)| times.push(time));
         Ok(())
     })?;

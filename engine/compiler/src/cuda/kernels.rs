@@ -37,6 +37,7 @@ fn works_at_capacity(plan: &Plan, step: &Step, output: &Operand) -> bool {
     sums_are_whole && step.operands().all(fits)
 }
 
+pub(super) const IN_LOOP: Refusal = "loops run on the CPU";
 const COUNTED: Refusal = "it finds, or works on, a size that depends on the data";
 
 /// What any step needs in order to run on the GPU, and all that a product needs. An error says why it does not.
@@ -90,6 +91,8 @@ pub(super) fn build(gpu: Gpu, rank: usize, plan: &Plan, step: &Step) -> Result<K
         Op::CumulativeSum(sum) => cuda::running_sum(sum.axis, sum.exclusive, input(), output)?,
         &Op::GridSample(sampling) => cuda::grid_sample(sampling, pair(), output),
         &Op::RoiAlign(alignment) => cuda::roi_align(alignment, [&inputs[0], &inputs[1], &inputs[2]], output),
+        Op::Attention(_) => return Err("attention in one step is the CPU's"),
+        Op::Loop(_) | Op::Repeat => return Err(IN_LOOP),
         Op::Random(_) => return Err("random numbers are drawn on the CPU"),
         Op::NonZero | Op::Nms(_) | Op::ResizeTable(_) | Op::ReadCount | Op::WriteCount(_) | Op::Fail(_) => {
             return Err(COUNTED);

@@ -19,8 +19,10 @@ pub fn assign_steps(plan: &mut Plan, gpu: Gpu, rank: &dyn Fn(usize) -> usize, mo
     let is_heavy = |step: &Step| step.op.traits().multiplies;
     let last_heavy = plan.steps.iter().rposition(is_heavy);
     let mut is_in_tail = false;
+    let loops = plan.loops();
     for index in 0..plan.steps.len() {
         let found = match kernels::build(gpu, rank(index), plan, &plan.steps[index]) {
+            _ if loops.iter().any(|steps| steps.contains(&index)) => Err(kernels::IN_LOOP),
             Ok(_) if is_in_tail => Err("it follows a step on the CPU, and is too small to go back for"),
             found => found,
         };

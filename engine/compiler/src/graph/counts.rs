@@ -22,6 +22,8 @@ pub struct Sources {
     /// A bit for each.
     pub dimensions: u64,
     pub has_data: bool,
+    /// The last of the findings, if it has any.
+    pub latest_finding: Option<u32>,
 }
 
 #[derive(Clone)]
@@ -54,12 +56,12 @@ impl Counts {
 
     /// A count that a step will set. It stays counted even if its bounds are equal.
     pub fn finding(&mut self, min: i64, max: i64) -> Size {
-        let sources = Sources { dimensions: 0, has_data: true };
+        let sources = Sources { dimensions: 0, has_data: true, latest_finding: Some(self.table.len() as u32) };
         Size::counted(self.push(Count::default(), None, (min, max), sources), min, max)
     }
 
     pub fn dimension(&mut self, position: usize, least: i64, most: i64) -> Size {
-        let sources = Sources { dimensions: 1 << position, has_data: false };
+        let sources = Sources { dimensions: 1 << position, ..Sources::default() };
         Size::counted(self.push(Count::default(), None, (least, most), sources), least, most)
     }
 
@@ -144,6 +146,7 @@ impl Counts {
         let sources = Sources {
             dimensions: a.sources.dimensions | b.sources.dimensions,
             has_data: a.sources.has_data || b.sources.has_data,
+            latest_finding: a.sources.latest_finding.max(b.sources.latest_finding),
         };
         let bounds = bounds(function, a.bounds, b.bounds).unwrap_or(UNBOUNDED);
         self.push(Count { initial: 0, function: Some(function), left, right }, formula, bounds, sources)

@@ -12,12 +12,13 @@ mod size;
 mod steps;
 mod strided;
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use edge_plan::{Dimension, Requirement};
 use edge_vocabulary::{Binary, DType, Function};
 
-pub use build::{Addresses, Builder, is_unbounded};
+pub use build::{Addresses, Attending, Builder, Trip, Trips, is_unbounded};
 pub use constant::Constant;
 pub use conv::{Conv, Filter, Form, Integer, may_compute_coordinates};
 pub use counts::Counts;
@@ -29,6 +30,8 @@ pub use strided::{Span, Strided, reshape_groups};
 #[derive(Clone)]
 pub enum Op {
     Input(usize),
+    /// What the session keeps from run to run.
+    State(usize),
 
     Reshape,
     Transpose(Vec<usize>),
@@ -41,6 +44,16 @@ pub enum Op {
     Update(Vec<Span>),
     /// Whichever input's guard holds.
     Merge([u32; 2]),
+    /// The same elements, in memory of their own.
+    Copy,
+
+    /// Room for a tensor that a loop carries, with the input in its corner.
+    Carry,
+    /// Writes its second input over the first, which is a state or a view of a `Carry`. Nothing in its trip or its run
+    /// reads that afterwards. It has no result.
+    Store,
+    /// Keeps each trip's input, at this position along the first axis.
+    Collect(Size),
 
     /// These compute floats in float32, however their inputs and results are stored, unless one is float64.
     Unary(Function),
@@ -69,7 +82,7 @@ impl Op {
     /// How many of its first inputs it only moves, or picks the largest elements of. Any type will do for those.
     pub fn moved_inputs(&self) -> usize {
         match self {
-            Self::Concat(_) | Self::Update(_) => usize::MAX,
+            Self::Concat(_) | Self::Update(_) | Self::Copy | Self::Store => usize::MAX,
             Self::Step { op, .. } => behaviour(op).moved_inputs,
             _ => usize::from(self.is_view()),
         }
@@ -110,7 +123,9 @@ impl Node {
 
     /// Whether it matters even if no tensor depends on it.
     pub fn has_effect(&self) -> bool {
-        self.sets.is_some() || matches!(&self.op, Op::Step { op, .. } if behaviour(op).acts_alone)
+        self.sets.is_some()
+            || matches!(self.op, Op::Store)
+            || matches!(&self.op, Op::Step { op, .. } if behaviour(op).acts_alone)
     }
 }
 
@@ -178,6 +193,10 @@ pub struct Graph {
     pub nodes: Vec<Node>,
     pub inputs: Vec<(String, Value)>,
     pub outputs: Vec<(String, Value)>,
+    /// With the shapes that they are stored for.
+    pub states: Vec<(String, Shape)>,
+    /// For some nodes, an operation and inputs that give the same result sooner on a CPU.
+    pub shortcuts: BTreeMap<usize, (Op, Vec<Value>)>,
     pub counts: Counts,
     pub dimensions: Vec<Dimension>,
     pub requirements: Vec<Requirement>,
@@ -202,7 +221,20 @@ impl Graph {
             resolve(&mut node.shape);
             node.inputs.iter_mut().for_each(|input| resolve(&mut input.shape));
         }
+        self.shortcuts.values_mut().flat_map(|(_, inputs)| inputs).for_each(|input| resolve(&mut input.shape));
         self.outputs.iter_mut().for_each(|(_, output)| resolve(&mut output.shape));
+    }
+
+    /// For each node, whether a loop holds it.
+    pub fn in_loops(&self) -> Vec<bool> {
+        let mut depth = 0;
+        let is_inside = |node: &Node| {
+            depth += usize::from(matches!(node.op, Op::Step { op: edge_plan::Op::Loop(_), .. }));
+            let is_inside = depth > 0;
+            depth -= usize::from(matches!(node.op, Op::Step { op: edge_plan::Op::Repeat, .. }));
+            is_inside
+        };
+        self.nodes.iter().map(is_inside).collect()
     }
 
     /// For each node, how many operands and outputs of the living nodes are its result; `None` if it is dead.

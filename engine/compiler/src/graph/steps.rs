@@ -43,10 +43,15 @@ pub fn behaviour(op: &StepOp) -> Behaviour {
         StepOp::Softmax(_) => Behaviour { keeps_float32: NORMALISES, ..IN_PLACE },
         StepOp::Normalize(_) | StepOp::Lrn(_) => Behaviour { keeps_float32: NORMALISES, ..PLAIN },
         StepOp::MatMul => Behaviour { keeps_float32: Some("products of two computed tensors have no bound"), ..PLAIN },
+        StepOp::Attention(_) => {
+            Behaviour { keeps_float32: Some("its result does not lead only into float16 layers"), ..PLAIN }
+        }
         StepOp::Resample(_) => Behaviour { carries_guards: true, keeps_float32: INTERPOLATES, ..IN_PLACE },
         StepOp::GridSample(_) | StepOp::RoiAlign(_) => Behaviour { keeps_float32: INTERPOLATES, ..PLAIN },
         StepOp::Lookup | StepOp::TopK(_) | StepOp::Scatter(_) => IN_PLACE,
-        StepOp::ReadCount | StepOp::Fail(_) => Behaviour { acts_alone: true, ..PLAIN },
+        StepOp::ReadCount | StepOp::Fail(_) | StepOp::Loop(_) | StepOp::Repeat => {
+            Behaviour { acts_alone: true, ..PLAIN }
+        }
         StepOp::NonZero | StepOp::Nms(_) | StepOp::WriteCount(_) | StepOp::ResizeTable(_) | StepOp::Random(_) => PLAIN,
         // Only lowering makes these.
         StepOp::Conv | StepOp::Map(_) | StepOp::Copy | StepOp::Reflow => PLAIN,

@@ -76,7 +76,10 @@ impl Lowering<'_> {
                 keeps_subnormals: self.current.keeps_subnormals,
                 ..Step::new(StepOp::Conv, inputs, vec![output])
             };
-            let layout = if self.target.cuda.is_some() && crate::cuda::admit(&self.plan, &step).is_ok() {
+            let layout = if self.target.cuda.is_some()
+                && !self.current.is_in_loop
+                && crate::cuda::admit(&self.plan, &step).is_ok()
+            {
                 let layout = for_gpu(self.target, &shape);
                 if layout.packing == Packing::Rows && shape.groups == 1 {
                     shape.inputs = self.pitch(&step.inputs[0]).unwrap_or(shape.inputs);

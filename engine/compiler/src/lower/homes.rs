@@ -90,7 +90,10 @@ impl Lowering<'_> {
         let node = &self.graph.nodes[id];
         let layout = &offer.view.layout;
         let innermost = self.placement.natural[id].order().pop();
-        layout.shape == node.shape
+        let has_own_memory =
+            matches!(node.op, Op::State(_) | Op::Carry | Op::Collect(_)) || self.placement.in_place[id];
+        !has_own_memory
+            && layout.shape == node.shape
             && layout.shifts.is_empty()
             && (users.is_sole() || !offer.is_transient)
             && offer.after.is_none_or(|earlier| earlier < id)
@@ -102,6 +105,7 @@ impl Lowering<'_> {
         let at = |layout: Strided| Offer { view: home.view.map(|_| layout), ..home.clone() };
         let overwritten = Offer { is_transient: true, ..home.clone() };
         Offers(match &node.op {
+            _ if self.placement.in_place[id] => Vec::new(),
             Op::Transpose(order) if has_offer => {
                 let inverse: Vec<_> =
                     (0..order.len()).filter_map(|axis| order.iter().position(|&each| each == axis)).collect();

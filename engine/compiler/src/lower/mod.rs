@@ -8,6 +8,7 @@ mod choice;
 mod conv;
 mod elementwise;
 mod homes;
+mod in_place;
 mod integer;
 mod orders;
 mod packing;
@@ -45,6 +46,8 @@ struct Placement {
     planar: Vec<bool>,
     /// Whether it is element-wise, and computed inside its user's step.
     inlined: Vec<bool>,
+    /// Whether it is computed in the memory that holds its first input, and that it is to be stored in.
+    in_place: Vec<bool>,
 }
 
 /// Where values are so far.
@@ -82,6 +85,7 @@ struct Current {
     guard: Option<u32>,
     reason: Option<&'static str>,
     keeps_subnormals: bool,
+    is_in_loop: bool,
 }
 
 struct Lowering<'a> {
@@ -114,6 +118,7 @@ pub fn lower(
         natural: orders::natural_layouts(graph, &uses, &mut planar),
         planar,
         inlined: if optimise { elementwise::inlined(graph, &users) } else { vec![false; graph.nodes.len()] },
+        in_place: if optimise { in_place::find(graph, &users) } else { vec![false; graph.nodes.len()] },
     };
     let mut lowering = Lowering {
         graph,
@@ -128,14 +133,17 @@ pub fn lower(
     };
     let inputs = lowering.ports(&graph.inputs, Region::Input);
     let mut outputs = lowering.ports(&graph.outputs, Region::Output);
+    let states = lowering.states();
+    let in_loops = graph.in_loops();
     let mut prober = options.probing.as_ref().map(|probing| lowering.prober(probing));
     let homes = lowering.choose_homes(&users, &outputs, optimise);
     for (id, (node, home)) in graph.nodes.iter().zip(homes).enumerate() {
         if let Some(home) = home.filter(|_| !lowering.placement.inlined[id]) {
             let &Node { guard, reason, keeps_subnormals, .. } = node;
-            lowering.current = Current { names: node.names.clone(), guard, reason, keeps_subnormals };
+            lowering.current =
+                Current { names: node.names.clone(), guard, reason, keeps_subnormals, is_in_loop: in_loops[id] };
             let steps_before = lowering.plan.steps.len();
-            let view = lowering.node(id, home, &inputs)?;
+            let view = lowering.node(id, home, &inputs, &states)?;
             if let Some(prober) = &mut prober {
                 lowering.probe(prober, id, &view, steps_before);
             }
@@ -153,6 +161,7 @@ pub fn lower(
     let plan = Plan {
         inputs: operands(&inputs),
         outputs: operands(&outputs),
+        states: operands(&states),
         counts,
         dimensions: graph.dimensions.clone(),
         requirements: graph.requirements.clone(),
@@ -227,7 +236,7 @@ impl Lowering<'_> {
 
     /// Adds a step for the current node.
     fn emit(&mut self, step: Step) {
-        let Current { names, guard, reason, keeps_subnormals } = &self.current;
+        let Current { names, guard, reason, keeps_subnormals, .. } = &self.current;
         let mut nodes = Vec::<String>::new();
         for name in names {
             if !nodes.iter().any(|known| **known == **name) {
@@ -271,9 +280,21 @@ impl Lowering<'_> {
     }
 
     /// Emits a node's steps, and returns where its result is.
-    fn node(&mut self, id: usize, home: View, ports: &[View]) -> Result<View> {
+    fn node(&mut self, id: usize, home: View, ports: &[View], states: &[View]) -> Result<View> {
         let node = &self.graph.nodes[id];
+        let home = if self.placement.in_place[id] { self.home_in_place(node)? } else { home };
         match &node.op {
+            &Op::State(port) => return Ok(states[port].map(|layout| layout.corner(&node.shape))),
+            Op::Copy => self.copy_value(&node.inputs[0], &home)?,
+            Op::Carry => self.carry(&node.inputs[0], &home)?,
+            Op::Store => {
+                let place = self.view(&node.inputs[0], None)?;
+                self.copy_value(&node.inputs[1], &place.map(|layout| layout.resized(&node.inputs[1].shape)))?;
+            }
+            &Op::Collect(trip) => {
+                let spans = Span::along(node.shape.len(), 0, trip, 1);
+                self.copy_value(&node.inputs[0], &home.map(|layout| layout.slice(&spans, &node.inputs[0].shape)))?;
+            }
             &Op::Input(port) if is_packed(&ports[port].layout.shape) => {
                 return Ok(ports[port].map(|layout| layout.corner(&node.shape)));
             }
@@ -347,10 +368,13 @@ impl Lowering<'_> {
     fn step(&mut self, op: &StepOp, inner: Option<usize>, node: &Node, home: &View) -> Result<()> {
         let mut inputs = Vec::new();
         let mut output = home.clone();
+        let is_alike = matches!(op, StepOp::Interleave | StepOp::Attention(_));
         for (slot, input) in node.inputs.iter().enumerate() {
             match inner {
                 _ if slot == 0 && matches!(op, StepOp::Scatter(_)) => self.copy_value(input, home)?,
-                Some(axis) if slot == 0 || *op == StepOp::Interleave => inputs.push(self.innermost(input, axis)?),
+                Some(axis) if slot == 0 || (is_alike && input.rank() > axis) => {
+                    inputs.push(self.innermost(input, axis)?)
+                }
                 _ => inputs.push(self.view(input, None)?),
             }
         }

@@ -74,7 +74,8 @@ fn natural(node: &Node, layouts: &[Strided]) -> Option<Strided> {
             Order::AsFirstInput => like_largest(&node.inputs[..1]),
             Order::RowMajor => None,
         },
-        Op::Input(_) => None,
+        Op::Input(_) | Op::State(_) | Op::Store => None,
+        Op::Carry if node.inputs[0].rank() != rank => None,
         _ => like_largest(&node.inputs),
     }
 }

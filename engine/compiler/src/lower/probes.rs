@@ -6,7 +6,7 @@ use edge_plan::{Buffer, Op as StepOp, Region, Step};
 use edge_vocabulary::{DType, Instruction};
 
 use super::{Lowering, View};
-use crate::graph::{Counts, Size, Span, Strided};
+use crate::graph::{Counts, Op, Size, Span, Strided};
 use crate::{Probe, Probing};
 
 pub(super) struct Prober<'a> {
@@ -48,7 +48,13 @@ impl Lowering<'_> {
             None => self.plan.steps[first_step..].iter().any(|step| !step.outputs.is_empty()),
         };
         let has_elements = node.shape.iter().all(|&size| size.capacity() > 0 && !self.counts.sources(size).has_data);
-        if !is_wanted || !has_elements || node.guard.is_some() || node.dtype == DType::F64 {
+        if !is_wanted
+            || !has_elements
+            || node.guard.is_some()
+            || self.current.is_in_loop
+            || matches!(node.op, Op::Carry)
+            || node.dtype == DType::F64
+        {
             return;
         }
         let sample = result.map(|layout| thinned(layout, prober.probing.most_elements, &mut self.counts));

@@ -5,14 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use edge_kernels_cpu::random::split_mix;
 use edge_plan::Result;
+use edge_plan::limits::MAX_TRIPS;
 use edge_vocabulary::DType;
 
-use super::context::{Context, Typed};
+use super::context::{Context, Form, Typed};
 use super::proto::{Attribute, Graph, attribute_type};
-use crate::graph::{Builder, Constant, Shape, Size, Value, is_unbounded};
+use crate::graph::{Builder, Constant, Shape, Size, Trips, Value, is_unbounded};
 
-/// Imports a subgraph, which sees the names around its node.
-type ImportBranch<'a, 'b> = &'b dyn Fn(&'a Graph) -> Result<Vec<Typed>>;
+/// Imports a subgraph with these arguments. It also sees the names around its node.
+type ImportBranch<'a, 'b> = &'b dyn Fn(&'a Graph, Vec<Typed>) -> Result<Vec<Typed>>;
 
 /// Where a node stands in its model.
 pub(super) struct Site<'a, 'b> {
@@ -78,8 +79,13 @@ impl<'a, 'b> Call<'a, 'b> {
         Ok(had_doubles)
     }
 
-    /// Refuses what the operator left unread, and gives its results their types.
-    pub fn finish(self, values: Vec<Value>) -> Result<Vec<Typed>> {
+    /// A result, which is float16 to the model if the present node's are.
+    pub fn tensor_result(&self, value: Value) -> Typed {
+        Typed { is_half: self.is_half.get() && value.dtype == DType::F32, value, form: Form::Tensor }
+    }
+
+    /// Refuses what the operator left unread.
+    pub fn finish(self) -> Result<()> {
         let unread = self.attributes.keys().filter(|name| !self.attributes_read.borrow().contains(**name)).min();
         ensure!(
             unread.is_none(),
@@ -93,10 +99,30 @@ impl<'a, 'b> Call<'a, 'b> {
             InvalidModel,
             "it has too many inputs"
         );
-        Ok(values
-            .into_iter()
-            .map(|value| Typed { is_half: self.is_half.get() && value.dtype == DType::F32, value })
-            .collect())
+        Ok(())
+    }
+
+    pub fn input_count(&self) -> usize {
+        self.inputs.len()
+    }
+
+    /// An input that may be a sequence.
+    pub fn any_input(&self, index: usize) -> Result<&Typed> {
+        self.input(index)?;
+        required(self.inputs[index].as_ref(), "input")
+    }
+
+    /// Refuses a sequence among some of the inputs.
+    pub fn require_tensors(&self, inputs: impl std::ops::RangeBounds<usize>) -> Result<()> {
+        let is_sequence = |(index, input): (usize, &Option<Typed>)| {
+            inputs.contains(&index) && input.as_ref().is_some_and(|input| !matches!(input.form, Form::Tensor))
+        };
+        ensure!(
+            !self.inputs.iter().enumerate().any(is_sequence),
+            InvalidModel,
+            "it is given a sequence where it takes a tensor"
+        );
+        Ok(())
     }
 
     pub fn optional(&self, index: usize) -> Option<&Value> {
@@ -303,12 +329,27 @@ impl<'a, 'b> Call<'a, 'b> {
     }
 
     /// Imports a subgraph, and returns its results.
-    pub fn subgraph(&self, name: &'static str) -> Result<Vec<Value>> {
+    pub fn subgraph(&self, name: &'static str, arguments: Vec<Typed>) -> Result<Vec<Typed>> {
         let graph =
             required(self.attribute(name, attribute_type::GRAPH)?.and_then(|attribute| attribute.g.as_deref()), name)?;
-        let results = (self.import_branch)(graph);
+        let results = (self.import_branch)(graph, arguments);
         self.set_name(self.name);
-        results?.into_iter().map(|typed| self.adopt(typed)).collect()
+        results
+    }
+
+    /// The bounds of a loop that makes no more than `most` trips.
+    pub fn trips(&self, most: Option<Size>) -> Result<Trips> {
+        let bound = most.map(|most| most.capacity()).filter(|&bound| bound as u64 <= MAX_TRIPS);
+        let given = self.context.capacity(self.name, bound.is_none()).map_or(&[][..], |(given, _)| given);
+        ensure!(given.len() <= 2, InvalidArgument, "a loop's capacity is TRIPS, or TRIPSxLENGTH");
+        let capacity = given.first().copied().into_iter().chain(bound).min().ok_or_else(|| {
+            let name = self.name.escape_debug();
+            error!(
+                Unsupported,
+                "its trips have no bound, so it cannot be planned\nhelp: give it one with --capacity {name}=N"
+            )
+        })?;
+        Ok(Trips { most, capacity, length_capacity: given.get(1).copied() })
     }
 
     pub fn axis(&self, default: i64, rank: usize) -> Result<usize> {

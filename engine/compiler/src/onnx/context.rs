@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use edge_plan::Result;
 use edge_vocabulary::DType;
@@ -17,6 +18,16 @@ use crate::graph::{Builder, Value};
 pub(super) struct Typed {
     pub value: Value,
     pub is_half: bool,
+    pub form: Form,
+}
+
+#[derive(Clone)]
+pub(super) enum Form {
+    Tensor,
+    /// A sequence whose length is known. Its value stands for nothing but the type.
+    List(Rc<[Value]>),
+    /// A sequence of tensors of one shape, along the first axis of its value.
+    Stack,
 }
 
 pub(super) struct Context<'a> {
@@ -34,9 +45,9 @@ impl<'a> Context<'a> {
     /// Brings a float16 value into float32.
     pub fn widen(&self, value: Value) -> Result<Typed> {
         if value.dtype != DType::F16 {
-            return Ok(Typed { value, is_half: false });
+            return Ok(Typed { value, is_half: false, form: Form::Tensor });
         }
-        Ok(Typed { value: self.builder.cast(&value, DType::F32)?, is_half: true })
+        Ok(Typed { value: self.builder.cast(&value, DType::F32)?, is_half: true, form: Form::Tensor })
     }
 
     pub fn constant(&self, tensor: &proto::Tensor) -> Result<Typed> {

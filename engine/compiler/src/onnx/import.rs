@@ -8,12 +8,12 @@ use edge_plan::limits::{MAX_NESTING, MAX_NODES};
 use edge_vocabulary::DType;
 
 use super::call::{Call, Site};
-use super::context::{Context, Typed};
+use super::context::{Context, Form, Typed};
 use super::inputs::{Binding, Extent, Ranged};
 use super::order::{producers_first, reads};
 use super::proto::{self, standard_opset};
 use super::source::Source;
-use super::{operators, tensor};
+use super::{operators, states, tensor};
 use crate::Options;
 use crate::graph::{Builder, Graph, Shape, Value};
 
@@ -117,13 +117,28 @@ fn import_recording(
         Extent::Fixed(size) => size.into(),
         Extent::Ranged(dimension) => dimensions[dimension],
     };
+    let ties = states::pairs(source, &options.states)?;
+    let mut states = Vec::new();
     for (input, shape) in source.inputs().into_iter().zip(&binding.shapes) {
         let shape = shape.iter().map(size).collect();
-        let typed =
-            importer.input(input, shape).map_err(|cause| cause.within(format_args!("input {:?}", input.name)))?;
+        let next = ties.get(&*input.name).copied();
+        let typed = importer.input(input, shape, next.is_some());
+        let typed = typed.map_err(|cause| cause.within(format_args!("input {:?}", input.name)))?;
+        states.extend(next.map(|next| (&input.name, typed.value.clone(), next)));
         scope.values.insert(&input.name, Some(typed));
     }
     let results = importer.graph(&source.graph, &mut scope)?;
+    let builder = &importer.context.builder;
+    for (info, typed) in source.graph.output.iter().zip(&results) {
+        let is_tensor = matches!(typed.form, Form::Tensor);
+        ensure!(is_tensor, Unsupported, "output {:?} is a sequence\nhelp: join it with ConcatFromSequence", info.name);
+    }
+    let mut stores = Vec::new();
+    for (name, state, next) in states {
+        builder.set_name(name);
+        let next = builder.next_state(&state, &results[next].value);
+        stores.push((name, state, next.map_err(|cause| cause.within(format_args!("state {name:?}")))?));
+    }
     let output = |(info, typed): (&proto::ValueInfo, Typed)| {
         let declared = info
             .tensor_type()
@@ -134,13 +149,17 @@ fn import_recording(
         let is_half = declared
             .map_err(|cause| cause.within(format_args!("output {:?}", info.name)))?
             .map_or(typed.is_half, |dtype| dtype == DType::F16);
-        importer.context.builder.set_name(&info.name);
-        Ok((
-            info.name.clone(),
-            if is_half { importer.context.builder.cast(&typed.value, DType::F16)? } else { typed.value },
-        ))
+        builder.set_name(&info.name);
+        let value = if is_half { builder.cast(&typed.value, DType::F16)? } else { typed.value };
+        Ok((info.name.clone(), if stores.is_empty() { value } else { builder.detached(&value)? }))
     };
-    let outputs = source.graph.output.iter().zip(results).map(output).collect::<Result<_>>()?;
+    let outputs = source.graph.output.iter().zip(results).enumerate();
+    let outputs = outputs.filter(|(position, _)| ties.values().all(|next| next != position));
+    let outputs = outputs.map(|(_, own)| output(own)).collect::<Result<_>>()?;
+    for (name, state, next) in stores {
+        builder.set_name(name);
+        builder.store(state, next)?;
+    }
     if let Some(name) = importer.context.unused_capacity().filter(|_| !options.is_partial) {
         return Err(error!(
             InvalidArgument,
@@ -151,20 +170,37 @@ fn import_recording(
 }
 
 impl<'a> Importer<'a> {
-    fn input(&self, input: &proto::ValueInfo, shape: Shape) -> Result<Typed> {
+    fn input(&self, input: &proto::ValueInfo, shape: Shape, is_state: bool) -> Result<Typed> {
         let declared = input.tensor_type().ok_or_else(|| error!(Unsupported, "it is not a tensor"))?;
-        self.context.builder.set_name(&input.name);
-        self.context.widen(self.context.builder.input(&input.name, tensor::dtype(declared.elem_type)?, shape)?)
+        let dtype = tensor::dtype(declared.elem_type)?;
+        let builder = &self.context.builder;
+        builder.set_name(&input.name);
+        if !is_state {
+            return self.context.widen(builder.input(&input.name, dtype, shape)?);
+        }
+        // No caller fills a state, so its precision is chosen with that of the other tensors.
+        let is_half = dtype == DType::F16;
+        let value = builder.state(&input.name, if is_half { DType::F32 } else { dtype }, shape)?;
+        Ok(Typed { value, is_half, form: Form::Tensor })
     }
 
-    /// Imports a branch, which sees the names around it.
-    fn subgraph(&self, graph: &'a proto::Graph, outer: &Scope<'a, '_>) -> Result<Vec<Typed>> {
+    /// Imports a branch or a loop's body, which sees the names around it.
+    fn subgraph(&self, graph: &'a proto::Graph, arguments: Vec<Typed>, outer: &Scope<'a, '_>) -> Result<Vec<Typed>> {
+        let is_given = |input: &&proto::ValueInfo| graph.initializer.iter().all(|own| own.name != input.name);
+        let names: Vec<_> = graph.input.iter().filter(is_given).map(|input| &*input.name).collect();
+        ensure!(
+            names.len() == arguments.len(),
+            InvalidModel,
+            "its graph takes {} inputs, not {}",
+            names.len(),
+            arguments.len()
+        );
         let attributes = outer.attributes.clone();
         let prefix = outer.prefix.clone();
         self.graph(
             graph,
             &mut Scope {
-                values: BTreeMap::new(),
+                values: names.into_iter().zip(arguments.into_iter().map(Some)).collect(),
                 outer: Some(outer),
                 attributes,
                 prefix,
@@ -235,7 +271,7 @@ impl<'a> Importer<'a> {
         } else {
             self.context.builder.set_name(name);
             let operator = operators::find(node).ok_or_else(|| error!(Unsupported, "the operator is not supported"))?;
-            let import_branch = |graph| self.subgraph(graph, scope);
+            let import_branch = |graph, arguments| self.subgraph(graph, arguments, scope);
             let site = Site { name, opset: scope.opset, wanted, import_branch: &import_branch };
             operator.run(Call::new(&self.context, site, inputs, attributes))?
         };

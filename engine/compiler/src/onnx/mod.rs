@@ -12,6 +12,7 @@ mod operators;
 mod order;
 pub mod proto;
 mod source;
+mod states;
 mod support;
 mod tensor;
 mod upgrade;

@@ -10,6 +10,8 @@ use crate::graph::Value;
 enum Import {
     One(fn(&Call) -> Result<Value>),
     Several(fn(&Call) -> Result<Vec<Value>>),
+    /// It may take and give sequences.
+    Any(fn(&Call) -> Result<Vec<Typed>>),
 }
 
 pub(super) struct Operator {
@@ -29,6 +31,10 @@ pub(super) const fn several(name: &'static str, import: fn(&Call) -> Result<Vec<
     Operator { name, import: Import::Several(import), lacks_doubles: false, note: "" }
 }
 
+pub(super) const fn any(name: &'static str, import: fn(&Call) -> Result<Vec<Typed>>) -> Operator {
+    Operator { name, import: Import::Any(import), lacks_doubles: false, note: "" }
+}
+
 impl Operator {
     pub const fn note(self, note: &'static str) -> Self {
         Self { note, ..self }
@@ -41,8 +47,9 @@ impl Operator {
     pub fn run(&self, mut call: Call) -> Result<Vec<Typed>> {
         let is_narrowed = self.lacks_doubles && call.narrow_doubles()?;
         let mut values = match self.import {
-            Import::One(import) => vec![import(&call)?],
-            Import::Several(import) => import(&call)?,
+            Import::One(import) => vec![call.require_tensors(..).and_then(|()| import(&call))?],
+            Import::Several(import) => call.require_tensors(..).and_then(|()| import(&call))?,
+            Import::Any(import) => return import(&call).and_then(|results| call.finish().map(|()| results)),
         };
         if is_narrowed {
             call.note(&format!("{} computes in float32 here, though its tensors are float64", self.name));
@@ -50,6 +57,7 @@ impl Operator {
                 *value = call.cast(value, DType::F64)?;
             }
         }
-        call.finish(values)
+        let results = values.into_iter().map(|value| call.tensor_result(value)).collect();
+        call.finish().map(|()| results)
     }
 }

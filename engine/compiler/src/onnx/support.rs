@@ -40,16 +40,10 @@ pub fn check_operators(source: &Source) -> Result<()> {
         let more = if nodes.len() > 5 { format!(" and {} more", nodes.len() - 5) } else { String::new() };
         let _ = write!(text, "\n  {}: nodes {:?}{more}", operator.escape_debug(), &nodes[..nodes.len().min(5)]);
     }
-    let repeats = missing.keys().any(|name| matches!(&**name, "Loop" | "Scan"));
-    let help = if repeats {
-        "Loop and Scan cannot be planned ahead: unroll them by tracing when exporting, or move them to the caller; "
-    } else {
-        ""
-    };
     ensure!(
         missing.is_empty(),
         Unsupported,
-        "it uses operators that are not supported:{text}\nhelp: {help}docs/operators.md lists the supported operators"
+        "it uses operators that are not supported:{text}\nhelp: docs/operators.md lists the supported operators"
     );
     Ok(())
 }

@@ -67,6 +67,10 @@ pub fn choose_precisions(graph: &mut Graph, options: &Options, has_tensor_cores:
     let multiplies_halves =
         if has_tensor_cores { half_products(graph, &uses, &is_half, &is_large) } else { vec![false; count] };
     let wanted = wanted(graph, &uses, &|id| is_half[id] || multiplies_halves[id], &|_| false);
+    let mut is_only_joined = vec![true; count];
+    for node in living().map(|id| &graph.nodes[id]).filter(|node| !matches!(node.op, Op::Concat(_) | Op::Store)) {
+        node.inputs.iter().filter_map(Value::node).for_each(|input| is_only_joined[input] = false);
+    }
     for id in living() {
         let node = &graph.nodes[id];
         if node.dtype != DType::F32 || node.reason.is_some() || matches!(node.op, Op::Conv(_)) {
@@ -76,7 +80,13 @@ pub fn choose_precisions(graph: &mut Graph, options: &Options, has_tensor_cores:
             Origin::Node(input) => is_half[*input],
             Origin::Constant(constant) => wanted[id] && constant.magnitude() <= LARGEST,
         };
+        let first = node.inputs.first().and_then(Value::node);
         is_half[id] = match carried_inputs(node) {
+            _ if matches!(node.op, Op::State(_)) => wanted[id] && is_only_joined[id],
+            // What is appended to a state takes the state's type.
+            [_, ..] if first.is_some_and(|first| matches!(graph.nodes[first].op, Op::State(_))) => {
+                follows(&node.inputs[0])
+            }
             _ if multiplies_halves[id] => wanted[id],
             [] => is_bounded(&node.op) && wanted[id] && !is_large[id],
             inputs => inputs.iter().all(follows),
@@ -111,12 +121,21 @@ fn objection(conv: &Conv, node: &Node) -> Option<&'static str> {
     }
 }
 
+fn is_attention(op: &Op) -> bool {
+    matches!(op, Op::Step { op: StepOp::Attention(_), .. })
+}
+
+/// Attention takes float16 in its queries, keys and values, and not in its mask.
+fn is_mask(node: &Node, slot: usize) -> bool {
+    is_attention(&node.op) && slot >= 3
+}
+
 /// Whether an element-wise result stays near the size of its operands.
 fn is_bounded(op: &Op) -> bool {
     match op {
         Op::Unary(function) => !matches!(function.kind, Unary::Exp | Unary::Sinh | Unary::Cosh | Unary::Tan),
         Op::Binary(function) => *function != Binary::Pow,
-        other => other.is_elementwise(),
+        other => other.is_elementwise() || is_attention(other),
     }
 }
 
@@ -128,7 +147,7 @@ fn carried_inputs(node: &Node) -> &[Value] {
 
 /// Whether a node reads float16 as it is, whatever its own type.
 fn reads_any(node: &Node) -> bool {
-    node.op.is_elementwise() || matches!(node.op, Op::Step { op: StepOp::Reduce(_), .. })
+    node.op.is_elementwise() || matches!(node.op, Op::Step { op: StepOp::Reduce(_) | StepOp::Attention(_), .. })
 }
 
 /// The products of two computed tensors that take float16, as tensor cores need. They are those of attention: what
@@ -144,6 +163,7 @@ fn half_products(graph: &Graph, uses: &[Option<usize>], is_half: &[bool], is_lar
         let has_sizes = node.shape.iter().all(|size| size.fixed().is_some_and(|size| size > 0));
         is_fixed.push(starts_are_fixed && views_a_fixed && has_sizes);
     }
+    let in_loops = graph.in_loops();
     let takes_halves = |(id, node): (usize, &Node)| {
         let (Op::Step { op: StepOp::MatMul, .. }, [left, _], [.., columns]) =
             (&node.op, &node.inputs[..], &node.shape[..])
@@ -159,6 +179,7 @@ fn half_products(graph: &Graph, uses: &[Option<usize>], is_half: &[bool], is_lar
             && node.reason.is_none()
             && leads_to_halves[id]
             && is_fixed[id]
+            && !in_loops[id]
             && !is_large[id]
             && node.inputs.iter().all(fits)
             && !may_compute_coordinates(columns.capacity(), depth, 1, true)
@@ -167,7 +188,7 @@ fn half_products(graph: &Graph, uses: &[Option<usize>], is_half: &[bool], is_lar
 }
 
 /// Which results lead only into nodes that take float16, directly or through those that pass it on. A reduction beside
-/// such a node, as in a gate, has no say.
+/// such a node, as in a gate, has no say, and nor has a store.
 fn wanted(
     graph: &Graph,
     uses: &[Option<usize>],
@@ -181,8 +202,11 @@ fn wanted(
             && node.reason.is_none()
             && (is_bounded(&node.op) || !carried_inputs(node).is_empty() || also_passes(&node.op));
         let vote = takes_halves(id) || (passes_on && votes[id] == Some(true));
-        if !matches!(node.op, Op::Step { op: StepOp::Reduce(_), .. }) {
-            node.inputs.iter().filter_map(Value::node).for_each(|input| *votes[input].get_or_insert(true) &= vote);
+        if !matches!(node.op, Op::Step { op: StepOp::Reduce(_), .. } | Op::Store) {
+            for (slot, input) in node.inputs.iter().enumerate().filter_map(|(slot, input)| Some((slot, input.node()?)))
+            {
+                *votes[input].get_or_insert(true) &= vote && !is_mask(node, slot);
+            }
         }
     }
     votes.into_iter().map(|vote| vote == Some(true)).collect()
@@ -194,6 +218,9 @@ fn reason(op: &Op) -> Option<&'static str> {
     {
         return Some(reason);
     }
+    if matches!(op, Op::Carry | Op::Collect(_)) {
+        return Some("loops carry float32");
+    }
     Some(if op.is_elementwise() { "its result does not lead only into float16 layers" } else { "an input is float32" })
 }
 
@@ -202,13 +229,13 @@ fn convert(graph: &mut Graph, uses: &[Option<usize>], is_half: &[bool], multipli
     let mut converter = Converter::default();
     for (id, mut node) in std::mem::take(&mut graph.nodes).into_iter().enumerate().filter(|&(id, _)| uses[id].is_some())
     {
-        let takes_any = reads_any(&node);
+        let takes_any: Vec<_> = (0..node.inputs.len()).map(|slot| reads_any(&node) && !is_mask(&node, slot)).collect();
         let carried = if matches!(node.op, Op::Conv(_)) { 2 } else { carried_inputs(&node).len() };
         for (slot, input) in node.inputs.iter_mut().enumerate() {
             let takes_half = multiplies_halves[id] || (is_half[id] && slot < carried);
             let dtype = if takes_half { DType::F16 } else { input.dtype };
             // A product rounds its left operand as it fetches it, which saves a step after a softmax.
-            let is_as_it_is = takes_any || (multiplies_halves[id] && slot == 0 && input.node().is_some());
+            let is_as_it_is = takes_any[slot] || (multiplies_halves[id] && slot == 0 && input.node().is_some());
             *input = converter.value(input, (!is_as_it_is).then_some(dtype));
         }
         if is_half[id] {

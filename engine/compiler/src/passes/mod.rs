@@ -21,6 +21,24 @@ use crate::graph::{Counts, Graph, Node, Op, Size, Value};
 type Rewrite = Option<(Op, Vec<Value>)>;
 type Rule = fn(&Matcher, &Node) -> Rewrite;
 
+/// Takes the steps that only a CPU has, in place of what they stand for.
+pub fn take_shortcuts(graph: &mut Graph) {
+    let mut uses = graph.uses();
+    for (id, (op, inputs)) in std::mem::take(&mut graph.shortcuts) {
+        if uses[id].is_some() && can_fuse(&graph.nodes[id]) {
+            // What the shortcut reads may have been dead so far.
+            let mut needed: Vec<_> = inputs.iter().filter_map(Value::node).collect();
+            while let Some(input) = needed.pop() {
+                if uses[input].is_none() {
+                    needed.extend(graph.nodes[input].inputs.iter().filter_map(Value::node));
+                }
+                *uses[input].get_or_insert(0) += 1;
+            }
+            replace(&mut graph.nodes, &mut uses, id, op, inputs);
+        }
+    }
+}
+
 pub fn fuse(graph: &mut Graph) {
     // Idioms go first, since a convolution would otherwise swallow their first operation.
     apply(

@@ -6,6 +6,7 @@
 //! checked again on each run. A GPU's code cannot be checked.
 
 mod lifetimes;
+mod loops;
 mod overlap;
 #[cfg(test)]
 mod tests;
@@ -53,7 +54,8 @@ pub fn verify(program: Program, weights_bytes: usize) -> Result<Verified> {
                 error!(InvalidModel, "the plan is invalid: in step {index}, for {:?}, {refusal}", step.nodes)
             })?;
         }
-        arena_floor_bytes = arena_floor_bytes.max(lifetimes::check(plan).map_err(invalid)?);
+        let loops = loops::check(plan).map_err(invalid)?;
+        arena_floor_bytes = arena_floor_bytes.max(lifetimes::check(plan, &loops).map_err(invalid)?);
     }
     Ok(Verified { program, weights_bytes, arena_floor_bytes })
 }
@@ -97,6 +99,7 @@ fn check_tables(program: &Program, plan: &Plan, weights_bytes: u64) -> Check {
             Region::Weights => weights_bytes,
             Region::Input => port_bytes(&plan.inputs)?,
             Region::Output => port_bytes(&plan.outputs)?,
+            Region::State => port_bytes(&plan.states)?,
         };
         check_buffer(buffer, region_bytes)?;
     }
@@ -105,6 +108,7 @@ fn check_tables(program: &Program, plan: &Plan, weights_bytes: u64) -> Check {
     }
     check_sources(program, plan)?;
     check_ports(plan, &program.inputs, &plan.inputs, Region::Input)?;
+    check_ports(plan, &program.states, &plan.states, Region::State)?;
     check_ports(plan, &program.outputs, &plan.outputs, Region::Output)
 }
 
@@ -113,6 +117,7 @@ fn check_sources(program: &Program, plan: &Plan) -> Check {
     require!(plan.dimensions.len() <= MAX_DIMENSIONS, "there are too many dimensions");
     let is_alone = program.plans.len() == 1 && program.gpu.is_none();
     require!(plan.dimensions.is_empty() || is_alone, "a plan with dimensions is one of several, or is for a GPU");
+    require!(plan.states.is_empty() || is_alone, "a plan with state is one of several, or is for a GPU");
     let mut has_source: Vec<_> = plan.counts.iter().map(|count| count.function.is_some()).collect();
     for count in plan.steps.iter().filter_map(|step| step.sets).filter(|&count| has_count(plan, count)) {
         has_source[count as usize] = true;
@@ -124,8 +129,11 @@ fn check_sources(program: &Program, plan: &Plan) -> Check {
     for dimension in &plan.dimensions {
         require!(dimension.least <= dimension.most, "a dimension has an empty range");
         require!(!dimension.is_batch || dimension.range() == plan.batches(), "the batch has two ranges");
-        let mut axes = plan.inputs.iter().flat_map(|input| &input.counted);
-        require!(axes.any(|axis| axis.count == dimension.count), "no input has a dimension");
+        let has =
+            |views: &[Operand]| views.iter().flat_map(|view| &view.counted).any(|axis| axis.count == dimension.count);
+        require!(dimension.next.is_some() || has(&plan.inputs), "no input has a dimension");
+        let is_kept = |next: u32| has_count(plan, next) && has(&plan.states);
+        require!(dimension.next.is_none_or(is_kept), "a length has no state, or no next value");
     }
     for requirement in &plan.requirements {
         let has_dimensions = requirement.dimensions.iter().all(|&own| (own as usize) < plan.dimensions.len());
@@ -146,7 +154,8 @@ fn check_ports(plan: &Plan, ports: &[Port], views: &[Operand], region: Region) -
         require!(buffer.bytes == bytes as u64, "an input or output does not fill its region");
         require!(view.offset == 0, "an input or output has an offset");
         require!(view.shifts.is_empty(), "an input or output is shifted");
-        for counted in view.counted.iter().filter(|_| region == Region::Input) {
+        require!(region != Region::State || layout.is_dense(port.dtype, &layout.dims), "a state is not row-major");
+        for counted in view.counted.iter().filter(|_| region != Region::Output) {
             let most = plan.dimension_of(counted.count).map(|own| u64::from(plan.dimensions[own].most));
             require!(
                 most == Some(view.dims[counted.axis as usize]),
@@ -215,7 +224,7 @@ fn check_step(plan: &Plan, step: &Step) -> Check {
     }
     for (position, written) in step.writes().enumerate() {
         let buffer = buffer_of(plan, written).ok_or("an output is absent")?;
-        require!(matches!(buffer.region, Region::Arena | Region::Output), "an output is read-only");
+        require!(matches!(buffer.region, Region::Arena | Region::Output | Region::State), "an output is read-only");
         require!(overlap::is_injective(&written.layout()?), "an output overlaps itself");
         for earlier in step.writes().take(position) {
             require!(are_apart(earlier, written)?, "two outputs overlap");

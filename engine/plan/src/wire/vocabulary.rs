@@ -16,6 +16,7 @@ message!(Requantization { rounding = 1, residual_scale = 2, residual_zero = 3, o
 message!(ResizeTable {
     kind = 1, convention = 2, nearest = 3, scale = 4, start = 5, end = 6, cubic = 7, antialias = 8, excludes_outside = 9
 });
+message!(Scoring { scale = 1, mask_replaces = 2, blind_gives_zeros = 3 });
 message!(Response { size = 1, alpha = 2, beta = 3, bias = 4 });
 message!(Rounding { low = 1, high = 2, scale = 3 });
 message!(Sampling { interpolation = 1, border = 2, align_corners = 3 });

@@ -1,5 +1,6 @@
 //! Picks the kernel for a step. Nothing here allocates, since steps with counted sizes come here on every run.
 
+use edge_kernels_cpu::attention::Attention;
 use edge_kernels_cpu::conv::Algorithm;
 use edge_kernels_cpu::copy::{Interleave, StridedCopy};
 use edge_kernels_cpu::index::{Gather, NonZero, Scatter};
@@ -48,6 +49,7 @@ pub(super) fn build(
         }
         Op::Lookup => to.send(Lookup::new(cpu, exactly(inputs)?, output)?),
         Op::MatMul => to.send(MatMul::new(cpu, exactly(inputs)?, output)?),
+        &Op::Attention(scoring) => to.send(Attention::new(cpu, scoring, exactly(inputs)?, output)?),
         Op::Pool(pool) if pool.planar => {
             to.send(PlanarPool::new(cpu, padded(window_of(&pool.window)?)?, pool.pooling(), input()?, output)?)
         }
@@ -73,7 +75,9 @@ pub(super) fn build(
         Op::CumulativeSum(sum) => to.send(CumulativeSum::new(cpu, sum.axis, sum.exclusive, input()?, output)?),
         &Op::GridSample(sampling) => to.send(GridSample::new(cpu, sampling, exactly(inputs)?, output)?),
         &Op::RoiAlign(alignment) => to.send(RoiAlign::new(cpu, alignment, inputs, output)?),
-        Op::ReadCount | Op::WriteCount(_) | Op::Fail(_) => return Err("the executor does this step itself"),
+        Op::ReadCount | Op::WriteCount(_) | Op::Fail(_) | Op::Loop(_) | Op::Repeat => {
+            return Err("the executor does this step itself");
+        }
     }
     Ok(())
 }
@@ -90,8 +94,9 @@ pub(super) enum WithCounts {
 pub(super) fn with_counts(op: &Op, inputs: &[Layout]) -> WithCounts {
     let longest = inputs.iter().flat_map(|layout| layout.dims.iter().copied()).max().unwrap_or(0);
     match op {
-        Op::ReadCount | Op::WriteCount(_) | Op::Fail(_) => WithCounts::Control,
+        Op::ReadCount | Op::WriteCount(_) | Op::Fail(_) | Op::Loop(_) | Op::Repeat => WithCounts::Control,
         Op::Nms(_) | Op::TopK(_) => WithCounts::Scratch(MAX_SCRATCH_BYTES.max(Nms::scratch_for(longest))),
+        Op::Attention(_) => WithCounts::Scratch(Attention::scratch_bound(inputs)),
         Op::MatMul => WithCounts::Scratch(MatMul::scratch_bound()),
         Op::Pool(pool) => {
             let window = window_of(&pool.window).ok().filter(|window| window.check().is_ok()).unwrap_or_default();

@@ -6,7 +6,7 @@ mod operands;
 mod prepare;
 mod repack;
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use edge_kernels_cpu::{Address, Cpu, Delivery, Fault, Kernel, Subnormals, Workers, in_float_mode};
 use edge_plan::limits::MAX_BYTES;
@@ -23,6 +23,8 @@ pub(crate) use self::repack::Repacked;
 pub(crate) struct Executor {
     cpu: Cpu,
     steps: Vec<Prepared>,
+    /// In the order of their last steps.
+    loops: Vec<RangeInclusive<usize>>,
     pub scratch_bytes: usize,
 }
 
@@ -39,7 +41,7 @@ pub(crate) struct Run<'a> {
 impl Executor {
     /// `plan` is verified.
     pub fn new(cpu: Cpu, plan: &Plan, repacked: &mut Repacked) -> Result<Self> {
-        let mut executor = Self { cpu, steps: Vec::new(), scratch_bytes: 0 };
+        let mut executor = Self { cpu, steps: Vec::new(), loops: plan.loops(), scratch_bytes: 0 };
         for step in &plan.steps {
             let node = node_name(step);
             let prepared = Prepared::new(cpu, plan, step, repacked)
@@ -56,7 +58,7 @@ impl Executor {
         self.steps[step].name()
     }
 
-    /// Calls `after_step` with the number of each step once it has run or been skipped.
+    /// Calls `after_step` with the number of each step whenever it has run or been skipped.
     ///
     /// # Safety
     /// `plan` is the one given to `new`. `run.bases` are valid for the regions that it describes, nothing else uses
@@ -68,12 +70,25 @@ impl Executor {
         mut run: Run<'_>,
         after_step: &mut dyn FnMut(usize),
     ) -> Result<()> {
-        for index in steps {
+        let mut next = steps.start;
+        while next < steps.end {
+            let index = next;
             let step = &plan.steps[index];
+            next += 1;
             if step.guard.is_none_or(|guard| run.counts[guard as usize] != 0) {
-                // SAFETY: the caller's contract.
-                let mut compute = || unsafe { self.run_step(plan, index, &mut run) };
-                let found = if step.keeps_subnormals { in_float_mode(Subnormals::Kept, compute) } else { compute() }?;
+                let found = match step.op {
+                    Op::Loop(_) => Some(0),
+                    Op::Repeat => {
+                        let first = *self.loops[self.loops.partition_point(|own| *own.end() < index)].start();
+                        next = first + 1;
+                        Some(next_trip(&plan.steps[first], run.counts)?)
+                    }
+                    _ => {
+                        // SAFETY: the caller's contract.
+                        let mut compute = || unsafe { self.run_step(plan, index, &mut run) };
+                        if step.keeps_subnormals { in_float_mode(Subnormals::Kept, compute) } else { compute() }?
+                    }
+                };
                 if let (Some(count), Some(found)) = (step.sets, found) {
                     run.counts[count as usize] = found;
                     plan.derive_counts(run.counts, count as usize + 1);
@@ -169,6 +184,14 @@ impl Executor {
 }
 
 const TOO_LARGE: Refusal = "it needs more scratch than was planned";
+
+/// The count of a loop's trips after one more. `first` is the step that began it.
+fn next_trip(first: &Step, counts: &[i64]) -> Result<i64> {
+    match (&first.op, first.sets.map(|count| counts[count as usize])) {
+        (&Op::Loop(most), Some(trip)) if (0..most.into()).contains(&trip) => Ok(trip + 1),
+        _ => Err(inline_error!(Run, "node {:?} makes more trips than its capacity", node_name(first))),
+    }
+}
 
 fn node_name(step: &Step) -> &str {
     step.nodes.first().map_or("", String::as_str)

@@ -4,7 +4,7 @@ use edge_kernels_cpu::Address;
 use edge_plan::{Operand, Plan, Region, Step};
 use edge_vocabulary::{Layout, Refusal};
 
-/// Positions in a session's table of regions. The inputs, then the outputs, follow these.
+/// Positions in a session's table of regions. The inputs, the outputs and the states follow these, in that order.
 pub(crate) mod base {
     pub const ARENA: usize = 0;
     pub const WEIGHTS: usize = 1;
@@ -61,6 +61,7 @@ fn locate(plan: &Plan, operand: &Operand, counts: Option<&[i64]>) -> Result<Loca
         Region::Weights => base::WEIGHTS,
         Region::Input => base::PORTS + buffer.port as usize,
         Region::Output => base::PORTS + plan.inputs.len() + buffer.port as usize,
+        Region::State => base::PORTS + plan.inputs.len() + plan.outputs.len() + buffer.port as usize,
     };
     Ok(Located { layout, place: Place { base, offset } })
 }

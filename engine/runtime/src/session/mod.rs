@@ -3,12 +3,13 @@
 mod pages;
 mod run;
 mod shapes;
+mod state;
 mod valid_sizes;
 
 use std::sync::Arc;
 
 use edge_kernels_cpu::frame::Workspace;
-use edge_plan::{Memory, Operand, Plan, Port, Result, Step, inline_error, require_room};
+use edge_plan::{Memory, Plan, Port, Result, Step, inline_error, require_room};
 use edge_vocabulary::Dims;
 
 use crate::bank::Bank;
@@ -34,6 +35,10 @@ pub struct Session {
     counts: Vec<i64>,
     /// For each input.
     shapes: Vec<Dims>,
+    /// For each dimension, the size that it has in the stored state.
+    state_sizes: Vec<usize>,
+    /// Whether a run failed that may have changed the stored state.
+    is_state_damaged: bool,
     /// With `runs`, it decides the random numbers.
     seed: u64,
     /// Since the seed was set.
@@ -74,6 +79,8 @@ impl Model {
         let counts = vec![0; program.plans.iter().map(|plan| plan.counts.len()).max().unwrap_or(0)];
         Ok(Session {
             shapes: (0..program.inputs.len()).map(|input| shapes::smallest(&program.plans[0], input)).collect(),
+            state_sizes: program.plans[0].dimensions.iter().map(|dimension| dimension.least as usize).collect(),
+            is_state_damaged: false,
             seed: 0,
             runs: 0,
             banks: (0..self.banks()).map(|_| Bank::new(self, device_arena.as_ref())).collect::<Result<_>>()?,
@@ -180,46 +187,5 @@ impl Session {
     #[doc(hidden)]
     pub fn last_steps(&self) -> Vec<Step> {
         at_sizes(self.current_plan(), &|count| Some(self.final_counts[count as usize]))
-    }
-
-    /// Makes an input the model's state: after each successful run it receives this output, which has the same
-    /// type and shape. Until then it keeps its contents, which are zero in a new session.
-    pub fn tie(&mut self, output: impl Key, input: impl Key) -> Result<()> {
-        let program = self.model.program();
-        let output = find(&program.outputs, output, "output")?;
-        let input = find(&program.inputs, input, "input")?;
-        for (plan, from_data) in program.plans.iter().zip(&self.model.from_data) {
-            let [from, to] = [&plan.outputs[output], &plan.inputs[input]];
-            let is_found = from.counted.iter().any(|axis| from_data[axis.count as usize]);
-            let axes = |view: &Operand| view.counted.iter().fold(0u32, |axes, counted| axes | 1 << counted.axis);
-            // Counted axes are compared after each run.
-            let agrees = |axis: usize| axes(to) & 1 << axis != 0 || from.dims[axis] == to.dims[axis];
-            let is_alike = (from.dtype, from.dims.len(), axes(from)) == (to.dtype, to.dims.len(), axes(to));
-            if is_found || !is_alike || !(0..to.dims.len()).all(agrees) {
-                return Err(inline_error!(
-                    InvalidArgument,
-                    "output {:?} is {}{:?}{}, so it cannot feed input {:?}, which is {}{:?}",
-                    program.outputs[output].name,
-                    from.dtype,
-                    from.dims,
-                    if from.is_dynamic() { " or smaller" } else { "" },
-                    program.inputs[input].name,
-                    to.dtype,
-                    to.dims
-                ));
-            }
-        }
-        self.ties[input] = Some(output);
-        Ok(())
-    }
-
-    /// Sets every tied input to zero, for the start of a new stream.
-    pub fn reset_state(&mut self) {
-        for input in 0..self.ties.len() {
-            if self.ties[input].is_some() {
-                // A failure of the GPU lasts, so the next run reports it.
-                let _ = self.input(input).and_then(Input::bytes_to_replace).map(|bytes| bytes.fill(0));
-            }
-        }
     }
 }

@@ -13,8 +13,9 @@ const PAGE: usize = 4096;
 impl Session {
     fn own_memory(&mut self) -> impl Iterator<Item = &mut [u8]> {
         let banks = self.banks.iter_mut().filter(|bank| bank.settle().is_ok());
-        let areas =
-            banks.flat_map(|bank| [&mut bank.arena].into_iter().chain(&mut bank.inputs).chain(&mut bank.outputs));
+        let areas = banks.flat_map(|bank| {
+            [&mut bank.arena].into_iter().chain(&mut bank.inputs).chain(&mut bank.outputs).chain(&mut bank.states)
+        });
         areas.map(|area| &mut **area).chain([&mut *self.scratch]).chain(self.workspace.areas())
     }
 

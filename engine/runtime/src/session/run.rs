@@ -100,6 +100,7 @@ impl Session {
         };
         if result.is_err() {
             self.finished = None;
+            self.is_state_damaged = self.current_plan().scatters_into_state;
         }
         let steps = self.current_plan().steps.len();
         if let Some(recorder) = &mut self.recorder {
@@ -199,6 +200,7 @@ impl Session {
             // SAFETY: the two have one type and shape; they are separate, and both streams idle.
             unsafe { target.as_mut_ptr().copy_from_nonoverlapping(source, target.len()) };
         }
+        self.commit_state();
         Ok(())
     }
 }

@@ -128,7 +128,9 @@ impl Session {
         self.require_idle()?;
         let model = self.model.clone();
         let plan = &model.program().plans[self.plan];
-        let wanted_for = |dimension: usize| wanted.get(dimension).copied().flatten();
+        let wanted_for = |dimension: usize| {
+            wanted.get(dimension).copied().flatten().filter(|_| plan.dimensions[dimension].next.is_none())
+        };
         let sizes = self.sizes(false)?;
         let sizes = nearest_valid(plan, wanted, sizes, &mut self.counts)?;
         for (input, view) in plan.inputs.iter().enumerate() {
@@ -142,12 +144,18 @@ impl Session {
         Ok(())
     }
 
-    /// Each dimension's size, in the first input that has it.
+    /// Each dimension's size, in the state or else in the first input that has it.
     fn sizes(&self, must_agree: bool) -> Result<Sizes> {
         let plan = self.current_plan();
         let ports = &self.model.program().inputs;
         let mut sizes = [0; MAX_DIMENSIONS];
         let mut first_input = [None; MAX_DIMENSIONS];
+        for (position, _) in plan.dimensions.iter().enumerate().filter(|(_, dimension)| dimension.next.is_some()) {
+            let has_it = |view: &Operand| varying_axes(plan, view).any(|(_, own)| own == position);
+            sizes[position] = self.state_sizes[position];
+            first_input[position] =
+                plan.states.iter().position(has_it).map(|state| &self.model.program().states[state].name);
+        }
         for (input, view) in plan.inputs.iter().enumerate() {
             for (axis, dimension) in varying_axes(plan, view) {
                 let size = self.shapes[input][axis];
@@ -174,6 +182,9 @@ impl Session {
 
     /// Sets the counts as they are when a run begins, and checks that the graph can take the inputs' shapes.
     pub(super) fn start_counts(&mut self) -> Result<()> {
+        if !self.current_plan().states.is_empty() {
+            self.prepare_state(&self.sizes(false)?)?;
+        }
         let sizes = self.sizes(true)?;
         let plan = &self.model.program().plans[self.plan];
         plan.reset_counts(&sizes, &mut self.counts);

@@ -50,7 +50,7 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn wanted(&self, dimension: usize) -> Option<usize> {
-        self.wanted.get(dimension).copied().flatten()
+        self.wanted.get(dimension).copied().flatten().filter(|_| self.plan.dimensions[dimension].next.is_none())
     }
 
     /// Tries up to `reach` sizes of each dimension from `position` on. It fails only once a requirement has.

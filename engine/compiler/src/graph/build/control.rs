@@ -25,15 +25,14 @@ impl Builder {
         let name = self.name.borrow().clone();
         let mut results = Vec::new();
         for ((guard, entry), taken) in guards.into_iter().zip(entries).zip([true, false]) {
-            let first_node = self.graph.borrow().nodes.len();
+            let (first_node, first_count) = self.ends();
             self.guard.set(Some(entry));
             let result = build(taken);
             self.guard.set(outer_guard);
             self.name.replace(name.clone());
             match &result {
                 Err(cause) if cause.kind() == ErrorKind::InvalidModel => {
-                    self.graph.borrow_mut().nodes.truncate(first_node);
-                    self.read.borrow_mut().retain(|&(node, guard), _| node < first_node && guard != Some(entry));
+                    self.discard_from(first_node, first_count);
                     self.fail_under(guard, &format!("the branch that it takes is invalid: {cause}"))?;
                 }
                 Err(_) => return result,

@@ -61,7 +61,11 @@ impl Builder {
                 return self.push(Op::Conv(Box::new(conv)), [&self.input_for(weights, &left)?], DType::F32, shape);
             }
         }
-        self.push(Op::Step { op: StepOp::MatMul, inner: Some(rank - 1) }, [&left, &right], a.dtype, shape)
+        let shortcut = self.as_attention(a, b, &shape)?;
+        let product =
+            self.push(Op::Step { op: StepOp::MatMul, inner: Some(rank - 1) }, [&left, &right], a.dtype, shape)?;
+        self.offer_shortcut(&product, shortcut);
+        Ok(product)
     }
 
     /// `weights` are `[groups, outputs in a group, inputs in a group, window..]`; `output` is the spatial size.

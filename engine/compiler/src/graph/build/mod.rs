@@ -1,13 +1,17 @@
 //! Builds a graph. Every method checks its operands, and folds what is constant.
 
 mod arithmetic;
+mod attention;
+mod attention_pattern;
 mod control;
 mod indexing;
 mod linear;
+mod loops;
 mod quantization;
 mod requirements;
 mod shapes;
 mod sizes;
+mod state;
 mod tracing;
 
 use std::cell::{Cell, RefCell};
@@ -16,9 +20,11 @@ use std::rc::Rc;
 
 use edge_plan::Result;
 use edge_plan::limits::MAX_NODES;
-use edge_vocabulary::DType;
+use edge_vocabulary::{Binary, DType};
 
+pub use attention::Attending;
 pub use indexing::Addresses;
+pub use loops::{Trip, Trips};
 pub use requirements::is_unbounded;
 
 use super::{Constant, Counts, Graph, Node, Op, Shape, Size, Value};
@@ -34,6 +40,8 @@ pub struct Builder {
     fold: Fold,
     graph: RefCell<Graph>,
     guard: Cell<Option<u32>>,
+    /// For each loop that is being built: the number of its trip, and the most that it makes.
+    loops: RefCell<Vec<(Size, u64)>>,
     /// Of the model's node that is being expressed.
     name: RefCell<Rc<str>>,
     /// The sizes that have been read from nodes' results.
@@ -48,6 +56,7 @@ impl Builder {
             fold,
             graph: RefCell::default(),
             guard: Cell::default(),
+            loops: RefCell::default(),
             name: RefCell::default(),
             read: RefCell::default(),
             is_half: Cell::default(),
@@ -101,6 +110,21 @@ impl Builder {
         let value = node.value(nodes.len());
         nodes.push(node);
         Ok(value)
+    }
+
+    /// Forgets the nodes from `first` on, and the sizes that those have read.
+    fn discard_from(&self, first: usize, first_count: usize) {
+        let graph = &mut *self.graph.borrow_mut();
+        graph.nodes.truncate(first);
+        graph.shortcuts.split_off(&first);
+        let is_older = |&size: &Size| graph.counts.sources(size).latest_finding < Some(first_count as u32);
+        self.read.borrow_mut().retain(|&(node, _), sizes| node < first && sizes.iter().all(is_older));
+    }
+
+    /// Where the next node and the next count will be.
+    fn ends(&self) -> (usize, usize) {
+        let graph = self.graph.borrow();
+        (graph.nodes.len(), graph.counts.table.len())
     }
 
     /// Adds an operation whose operands the caller has checked.
@@ -164,12 +188,17 @@ impl Builder {
         self.append(node)
     }
 
-    /// Uniform numbers between zero and one, which are new in each run. Equal streams give equal numbers.
+    /// Uniform numbers between zero and one, which are new in each run and each trip. Equal streams give equal numbers.
     pub fn random(&self, stream: u64, shape: Shape) -> Result<Value> {
         let count = {
             let Graph { seed, counts, .. } = &mut *self.graph.borrow_mut();
             *seed.get_or_insert_with(|| counts.finding(i64::MIN, i64::MAX).count.expect("a finding is counted"))
         };
+        const SPREAD: Size = Size::of(0x2545_f491);
+        let mix =
+            |seed: Size, &(trip, _): &(Size, u64)| self.size(Binary::Add, self.size(Binary::Mul, seed, SPREAD), trip);
+        let seed = self.loops.borrow().iter().fold(self.size_of_count(count), mix);
+        let count = self.graph.borrow_mut().counts.entry(seed);
         let seed = self.push(Op::step(edge_plan::Op::WriteCount(count)), [], DType::I64, vec![Size::ONE])?;
         self.push(Op::step(edge_plan::Op::Random(stream)), [&seed], DType::F32, shape)
     }

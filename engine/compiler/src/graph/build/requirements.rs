@@ -23,7 +23,7 @@ impl Builder {
         let [least, most] = [*range.start() as u32, *range.end() as u32];
         let size = graph.counts.dimension(graph.dimensions.len(), least.into(), most.into());
         let count = graph.counts.entry(size);
-        graph.dimensions.push(Dimension { name: name.into(), count, least, most, is_batch });
+        graph.dimensions.push(Dimension { name: name.into(), count, least, most, is_batch, next: None });
         size
     }
 

@@ -1,6 +1,8 @@
 //! The supported operators. Each file has a table of its own, and an operator is one entry and one function there.
 
 mod activation;
+mod attention;
+mod attention_extensions;
 mod control;
 mod convolution;
 mod creation;
@@ -10,6 +12,7 @@ mod elementwise;
 mod fused_extensions;
 mod indexing;
 mod linear;
+mod loops;
 mod normalization;
 mod pooling;
 mod quantization;
@@ -18,7 +21,9 @@ mod random;
 mod recurrent;
 mod reduction;
 mod resize;
+mod rotary;
 mod sampling;
+mod sequences;
 mod shape;
 mod slicing;
 mod window;
@@ -35,6 +40,8 @@ pub const OPSETS: RangeInclusive<i64> = 7..=29;
 static OPERATORS: LazyLock<BTreeMap<&str, &Operator>> = LazyLock::new(|| {
     let tables = [
         activation::OPERATORS,
+        attention::OPERATORS,
+        attention_extensions::OPERATORS,
         control::OPERATORS,
         convolution::OPERATORS,
         creation::OPERATORS,
@@ -44,6 +51,7 @@ static OPERATORS: LazyLock<BTreeMap<&str, &Operator>> = LazyLock::new(|| {
         fused_extensions::OPERATORS,
         indexing::OPERATORS,
         linear::OPERATORS,
+        loops::OPERATORS,
         normalization::OPERATORS,
         pooling::OPERATORS,
         quantization::OPERATORS,
@@ -52,7 +60,9 @@ static OPERATORS: LazyLock<BTreeMap<&str, &Operator>> = LazyLock::new(|| {
         recurrent::OPERATORS,
         reduction::OPERATORS,
         resize::OPERATORS,
+        rotary::OPERATORS,
         sampling::OPERATORS,
+        sequences::OPERATORS,
         shape::OPERATORS,
         slicing::OPERATORS,
     ];

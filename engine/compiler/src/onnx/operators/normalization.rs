@@ -29,11 +29,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     several("LayerNormalization", layer_norm),
     one("LogSoftmax", |c| softmax(c, c.input(0)?, c.opset, true)),
     one("LpNormalization", lp_norm),
-    one("RMSNormalization", |c| {
-        let x = c.input(0)?;
-        let axes = trailing_axes(c)?;
-        c.mul(c.div(x, deviation(c, x, &axes, epsilon(c)?)?)?, c.input(1)?)
-    }),
+    one("RMSNormalization", |c| Ok(rms_norm(c)?.0)),
     one("Softmax", |c| softmax(c, c.input(0)?, c.opset, false)),
 ];
 
@@ -61,7 +57,7 @@ fn epsilon(c: &Call) -> Result<f32> {
 }
 
 /// The root of the mean square.
-fn deviation(c: &Call, x: &Value, axes: &[usize], epsilon: f32) -> Result<Value> {
+pub(super) fn deviation(c: &Call, x: &Value, axes: &[usize], epsilon: f32) -> Result<Value> {
     c.unary(Unary::Sqrt, &c.add(c.reduce(Mean, &c.mul(x, x)?, axes)?, f64::from(epsilon))?)
 }
 
@@ -76,6 +72,13 @@ pub(super) fn standardise(c: &Call, x: &Value, axes: &[usize], epsilon: f32) -> 
 fn trailing_axes(c: &Call) -> Result<Vec<usize>> {
     let rank = c.input(0)?.rank();
     Ok((c.axis(-1, rank)?..rank).collect())
+}
+
+/// The result, and the deviation.
+pub(super) fn rms_norm(c: &Call) -> Result<(Value, Value)> {
+    let x = c.input(0)?;
+    let deviation = deviation(c, x, &trailing_axes(c)?, epsilon(c)?)?;
+    Ok((c.mul(c.div(x, &deviation)?, c.input(1)?)?, deviation))
 }
 
 fn layer_norm(c: &Call) -> Result<Vec<Value>> {

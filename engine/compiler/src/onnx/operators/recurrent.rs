@@ -1,21 +1,23 @@
-//! Recurrent layers, unrolled over their sequence. The inputs' share of every gate is one product up front.
+//! Recurrent layers, as a loop over their sequence. The inputs' share of every gate is one product up front.
 
 use edge_plan::Result;
-use edge_vocabulary::{DType, Function, Unary};
+use edge_vocabulary::{Binary, DType, Function, Unary};
 
+use super::loops::always;
 use super::quantization::round_dynamically;
-use crate::graph::{Constant, Size, Value};
+use crate::graph::{Constant, Size, Trip, Value};
 use crate::onnx::call::Call;
 use crate::onnx::operator::{Operator, several};
 
-const UNROLLED: &str = "Unrolled; the steps share their weights.";
+/// A fixed sequence that is no longer is unrolled, which spares its steps the work of a loop, and lets a GPU run them.
+const LONGEST_UNROLLED: i64 = 256;
 
 pub(super) const OPERATORS: &[Operator] = &[
-    several("GRU", |c| unroll(c, &["Sigmoid", "Tanh"], 1, gru, Matrices::of(c)?)).note(UNROLLED),
-    several("LSTM", |c| unroll(c, LSTM_ACTIVATIONS, 2, lstm, Matrices::of(c)?)).note(UNROLLED),
-    several("RNN", |c| unroll(c, &["Tanh"], 1, rnn, Matrices::of(c)?)).note(UNROLLED),
-    several("com.microsoft.DynamicQuantizeLSTM", |c| unroll(c, LSTM_ACTIVATIONS, 2, lstm, Matrices::quantized(c)?))
-        .note("Unrolled. It rounds its input and its state as ONNX Runtime does, and runs on the FP32 kernels."),
+    several("GRU", |c| layer(c, &["Sigmoid", "Tanh"], 1, gru, Matrices::of(c)?)),
+    several("LSTM", |c| layer(c, LSTM_ACTIVATIONS, 2, lstm, Matrices::of(c)?)),
+    several("RNN", |c| layer(c, &["Tanh"], 1, rnn, Matrices::of(c)?)),
+    several("com.microsoft.DynamicQuantizeLSTM", |c| layer(c, LSTM_ACTIVATIONS, 2, lstm, Matrices::quantized(c)?))
+        .note("It rounds its input and its state as ONNX Runtime does, and runs on the FP32 kernels."),
 ];
 
 const LSTM_ACTIVATIONS: &[&str] = &["Sigmoid", "Tanh", "Tanh"];
@@ -176,7 +178,7 @@ fn lstm(c: &Call, cell: &Cell, x: &Value, states: &[Value]) -> Result<Vec<Value>
     Ok(vec![c.mul(gate(1, &memory)?, cell.activations[2].apply(c, &memory)?)?, memory])
 }
 
-fn unroll(
+fn layer(
     c: &Call,
     default_activations: &[&str],
     state_count: usize,
@@ -197,8 +199,6 @@ fn unroll(
         InvalidModel,
         "its hidden_size is not its weights' {hidden}"
     );
-    let length = c.fixed(length)?;
-    ensure!((1..=edge_plan::limits::MAX_NODES).contains(&length), Unsupported, "its sequence has {length} steps");
     let activations = activations(c, default_activations, reversals.len())?;
     let zeros = |shape: &[Size]| c.broadcast(&Constant::number(x.dtype, 0.0).into(), shape);
 
@@ -221,29 +221,60 @@ fn unroll(
         let initial = |index: usize| {
             c.optional(5 + index).map_or_else(|| zeros(&[batch, hidden.into()]), |given| own(&turned(given)?))
         };
-        let mut states = (0..state_count).map(initial).collect::<Result<Vec<_>>>()?;
-        let mut outputs = Vec::new();
-        for time in (0..length).map(|step| if reversed { length - 1 - step } else { step }) {
-            let next = advance(c, &cell, &c.squeeze(&c.narrow(&projected, 0, time, 1)?, &[0])?, &states)?;
+        let states = (0..state_count).map(initial).collect::<Result<Vec<_>>>()?;
+        let step = |trip: Size, states: &[Value]| {
+            let time = if reversed { c.size(Binary::Sub, c.size(Binary::Sub, length, Size::ONE), trip) } else { trip };
+            let next = advance(c, &cell, &c.squeeze(&c.slice_axis(&projected, 0, time, Size::ONE, 1)?, &[0])?, states)?;
             // Past its own length, a sequence keeps its states and gives zeros.
             let lengths = c.optional(4).filter(|lengths| {
-                lengths.constant().is_none_or(|known| known.integers().iter().any(|&own| own <= time as i64))
+                lengths.constant().is_none_or(|known| known.integers().iter().any(|&own| own <= time.upper_bound()))
             });
-            let running = lengths.map(|lengths| c.less(time as f64, c.along(lengths, 0, 2)?)).transpose()?;
-            let unless_ended = |new: &Value, old: Value| {
+            let is_running =
+                |lengths: &Value| c.less(c.sizes_tensor(&[time])?, c.along(&c.cast(lengths, DType::I64)?, 0, 2)?);
+            let running = lengths.map(is_running).transpose()?;
+            let unless_ended = |new: &Value, old: &Value| {
                 running.as_ref().map_or(Ok(new.clone()), |running| c.select(running, new, old))
             };
-            outputs.push(c.widen(&unless_ended(&next[0], zeros(&[])?)?, 0, 4)?);
-            states = next.iter().zip(states).map(|(new, old)| unless_ended(new, old)).collect::<Result<_>>()?;
-        }
-        if reversed {
-            outputs.reverse();
-        }
-        sequences.push(c.concat(&outputs, 0)?);
+            Ok(Trip {
+                carried: next.iter().zip(states).map(|(new, old)| unless_ended(new, old)).collect::<Result<_>>()?,
+                rows: vec![unless_ended(&next[0], &zeros(&[])?)?],
+            })
+        };
+        let (states, outputs) = over_time(c, length, states, reversed, &step)?;
+        sequences.push(c.unsqueeze(&outputs, 1)?);
         for (all, state) in finals.iter_mut().zip(&states) {
             all.push(c.unsqueeze(state, 0)?);
         }
     }
     let sequence = c.transpose(&c.concat(&sequences, 1)?, if batch_first { &[2, 0, 1, 3] } else { &[0, 1, 2, 3] })?;
     [Ok(sequence)].into_iter().chain(finals.iter().map(|all| turned(&c.concat(all, 0)?))).collect()
+}
+
+/// The last states, and the one row that each step gives, in the order of time.
+fn over_time(
+    c: &Call,
+    length: Size,
+    mut states: Vec<Value>,
+    reversed: bool,
+    step: &dyn Fn(Size, &[Value]) -> Result<Trip>,
+) -> Result<(Vec<Value>, Value)> {
+    if let Some(length) = length.fixed().filter(|length| (1..=LONGEST_UNROLLED).contains(length)) {
+        let mut rows = Vec::new();
+        for trip in 0..length {
+            let next = step(Size::of(trip), &states)?;
+            rows.push(c.unsqueeze(&next.rows[0], 0)?);
+            states = next.carried;
+        }
+        if reversed {
+            rows.reverse();
+        }
+        return Ok((states, c.concat(&rows, 0)?));
+    }
+    states.insert(0, always());
+    let Trip { carried, rows } = c.iterate(&c.trips(Some(length))?, &states, &mut |trip, present| {
+        let mut next = step(trip, &present[1..])?;
+        next.carried.insert(0, always());
+        Ok(next)
+    })?;
+    Ok((carried[1..].to_vec(), if reversed { c.reverse(&rows[0], 0)? } else { rows[0].clone() }))
 }

@@ -75,6 +75,11 @@ fn split(c: &Call) -> Result<Vec<Value>> {
         };
         (0..parts.min(c.wanted.max(1))).map(|_| take()).collect()
     });
+    pieces(c, x, axis, lengths)
+}
+
+pub(super) fn pieces(c: &Call, x: &Value, axis: usize, lengths: Vec<Size>) -> Result<Vec<Value>> {
+    let size = x.shape[axis];
     let mut start = Size::ZERO;
     let mut pieces = Vec::new();
     for length in lengths {
