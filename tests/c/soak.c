@@ -1,7 +1,7 @@
-/* Runs two test models many times on two threads, one of them at another size each time, with errors among the runs.
+/* Runs three test models many times on two threads, with other sizes, growing state and errors among the runs.
  * Fails if anything allocates or the resident memory grows. Also checks the errors for null pointers and wrong sizes.
  *
- *   soak DETECTOR.edge ANY-SIZE.edge RUNS
+ *   soak DETECTOR.edge ANY-SIZE.edge DECODER.edge RUNS
  */
 #include <assert.h>
 #include <edge.h>
@@ -142,6 +142,28 @@ static void run_at_another_size(EdgeSession *session, long number) {
     assert(last != 0 && last == *first);
 }
 
+static void check_states(const char *path) {
+    EdgeModel *model;
+    EdgeTensorInfo info = {.size = sizeof info};
+    assert(edge_model_open(path, 0, &model) == EDGE_STATUS_OK && edge_model_state_info(model, 1, &info) == EDGE_STATUS_OK);
+    assert(info.largest_shape[2] == 300 && !strcmp(edge_model_state_name(model, 1), "past.value") && !edge_model_state_name(model, 2));
+    edge_model_free(model);
+}
+
+/* One more token each time, until the cache is full and is cut back. */
+static void decode_once(EdgeSession *session) {
+    static float keys[300 * 16];
+    size_t length = edge_session_state_length(session);
+    size_t written;
+    if (length == 300) {
+        refused(edge_session_run(session), EDGE_STATUS_INVALID_ARGUMENT, "the state is full");
+        refused(edge_session_read_state(session, 0, keys, 4, &written), EDGE_STATUS_INVALID_ARGUMENT, "not 4");
+        assert(edge_session_truncate_state(session, length = 10) == EDGE_STATUS_OK);
+    }
+    assert(edge_session_run(session) == EDGE_STATUS_OK);
+    assert(edge_session_read_state(session, 0, keys, sizeof keys, &written) == EDGE_STATUS_OK && written == (length + 1) * 64);
+}
+
 static EdgeSession *new_session(const char *path, EdgePool *pool) {
     EdgeModel *model;
     EdgeSession *session;
@@ -152,26 +174,29 @@ static EdgeSession *new_session(const char *path, EdgePool *pool) {
 }
 
 int main(int argc, char **argv) {
-    assert(argc == 4);
+    assert(argc == 5);
     check_opening(argv[1]);
     check_ranges(argv[2]);
+    check_states(argv[3]);
 
     EdgePool *pool;
     EdgePoolOptions options = {.threads = 2};
     assert(edge_pool_new(&options, &pool) == EDGE_STATUS_OK);
     EdgeSession *session = new_session(argv[1], pool);
     EdgeSession *ranged = new_session(argv[2], pool);
+    EdgeSession *decoder = new_session(argv[3], pool);
     edge_pool_free(pool);
 
     /* The first runs bring in pages of code and of the threads' stacks. */
-    long runs = atol(argv[3]), at_init = allocations, resident = 0;
+    long runs = atol(argv[4]), at_init = allocations, resident = 0;
     for (long number = 0; number < runs; number++) {
         run_once(session, number);
         run_at_another_size(ranged, number);
+        decode_once(decoder);
         if (number == runs / 10 || number == 0) resident = resident_kibibytes();
     }
     long after_init = allocations - at_init, growth = resident_kibibytes() - resident;
     printf("%ld runs: %ld allocations at init, %ld after; RSS grew by %ld KiB\n", runs, at_init, after_init, growth);
-    edge_session_free(session), edge_session_free(ranged);
+    edge_session_free(session), edge_session_free(ranged), edge_session_free(decoder);
     return at_init == 0 || after_init != 0 || growth > 0;
 }

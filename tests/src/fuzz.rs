@@ -9,17 +9,21 @@ use edge_plan::file;
 
 use crate::random_graph::random_graph;
 use crate::ranged_graph::ranged_graph;
+use crate::recurrences::{looped, one_trip};
 use crate::{KernelSet, samples};
 
 /// As firmware would, the fuzzers ask what a model needs before they make a session.
 const MEMORY_BUDGET: usize = 64 << 20;
+const TRIP_BUDGET: u64 = 1000;
 const PAGE: usize = 64 << 10;
+const STATE_LENGTHS: RangeInclusive<usize> = 1..=6;
 const RANGES: [(&str, RangeInclusive<usize>); 3] = [("free1", 1..=2), ("free2", 2..=14), ("free3", 4..=24)];
 
 fn exercise(model: &Model) {
     let need = model.memory_need(1);
-    let _described = (model.steps(), model.outputs());
-    if need.arena_bytes.saturating_add(need.scratch_bytes) > MEMORY_BUDGET {
+    let _described = (model.outputs(), model.states());
+    let is_endless = model.steps().iter().any(|step| step.trips > TRIP_BUDGET);
+    if is_endless || need.arena_bytes.saturating_add(need.scratch_bytes) > MEMORY_BUDGET {
         return;
     }
     let Ok(mut session) = model.session(&Pool::single_threaded()) else { return };
@@ -38,13 +42,17 @@ fn exercise(model: &Model) {
             (0..model.outputs().len())
                 .for_each(|position| _ = session.output(position).map(|output| output.as_bytes().len()));
         }
+        let _ = session.read_state(quarters, &mut [0; 4096]);
+        let _ = session.truncate_state(quarters);
     }
 }
 
 /// Opens and runs a whole file of either kind. Tells whether it opened.
 pub fn any_file(bytes: &[u8]) -> bool {
     let options = Options::default().raw_pixels(true);
-    let model = options.from_owned(bytes.to_vec()).or_else(|_| with_ranges(options).from_owned(bytes.to_vec()));
+    let with_state = options.clone().dimension("free1", STATE_LENGTHS).state("new.*", "old.*");
+    let open = |options: &Options| options.from_owned(bytes.to_vec());
+    let model = open(&options).or_else(|_| open(&with_state)).or_else(|_| open(&with_ranges(options)));
     model.inspect(exercise).is_ok()
 }
 
@@ -82,11 +90,16 @@ fn file_of_version(version: u32, program: &[u8], weights: &[u8]) -> Vec<u8> {
 }
 
 pub fn onnx_seeds() -> Vec<Vec<u8>> {
-    fixed_seeds().chain(ranged_seeds()).collect()
+    fixed_seeds().chain(ranged_seeds()).chain(state_seeds()).collect()
 }
 
 fn fixed_seeds() -> impl Iterator<Item = Vec<u8>> {
-    [samples::sampler(), samples::detector().0].into_iter().chain((0..20).map(|seed| random_graph(seed).0))
+    let samples = [samples::sampler(), samples::detector().0, samples::recurrent_attention().0];
+    samples.into_iter().chain((0..20).map(|seed| random_graph(seed).0)).chain((0..8).map(|seed| looped(seed, 3)))
+}
+
+fn state_seeds() -> impl Iterator<Item = Vec<u8>> {
+    (0..4).map(one_trip)
 }
 
 fn ranged_seeds() -> impl Iterator<Item = Vec<u8>> {
@@ -99,6 +112,11 @@ pub fn edge_seeds() -> Vec<Vec<u8>> {
     let fixed = edge_compiler::Options::default();
     let ranged =
         edge_compiler::Options { dimensions: RANGES.map(|(name, range)| (name.into(), range)).into(), ..fixed.clone() };
+    let with_state = edge_compiler::Options {
+        dimensions: [("free1".into(), STATE_LENGTHS)].into(),
+        states: vec![("new.*".into(), "old.*".into())],
+        ..fixed.clone()
+    };
     let compile = |((onnx, options), &kernels): ((Vec<u8>, _), &KernelSet)| {
         let source = Source::new(onnx, None).unwrap();
         let compiled = edge_compiler::compile(&source, options, Target::cpu(kernels)).unwrap();
@@ -108,6 +126,7 @@ pub fn edge_seeds() -> Vec<Vec<u8>> {
     fixed_seeds()
         .map(|onnx| (onnx, &fixed))
         .chain(ranged_seeds().map(|onnx| (onnx, &ranged)))
+        .chain(state_seeds().map(|onnx| (onnx, &with_state)))
         .zip([KernelSet::Portable, KernelSet::Neon].iter().cycle())
         .map(compile)
         .chain(old_seeds())

@@ -3,6 +3,7 @@
 pub mod fuzz;
 pub mod random_graph;
 pub mod ranged_graph;
+pub mod recurrences;
 pub mod samples;
 mod tensor;
 

@@ -89,6 +89,44 @@ pub fn any_size(channels: usize) -> (Vec<u8>, Options) {
     (finish(w, &[&means, &noisy]), Options::default().dimension("free1", 8..=512).dimension("free2", 8..=512))
 }
 
+/// One layer of a language model, whose four heads share two of keys and values. It takes up to eight tokens below 16, as
+/// floats, and gives 16 scores for each. Its options make its cache a state.
+pub fn decoder() -> (Vec<u8>, Options) {
+    let mut w = Writer::default();
+    let mut random = Rng::with_seed(3);
+    let mut weights = |w: &mut Writer, shape: &[usize]| Tensor::random(&mut random, shape, 0.5).store(w);
+    let tokens = node!(w, "Cast", [w.input("tokens", DType::F32, &[-1])], to = Int(7));
+    let x = node!(w, "Unsqueeze", [node!(w, "Gather", [weights(&mut w, &[16, 12]), tokens]), w.integers(&[0])]);
+    let [queries, keys, values] = [32, 16, 16].map(|width| node!(w, "MatMul", [x, weights(&mut w, &[12, width])]));
+    let [past_keys, past_values] = ["past.key", "past.value"].map(|name| w.input(name, DType::F32, &[1, 2, -2, 8]));
+    node!(
+        w,
+        "Attention",
+        [queries, keys, values, "", past_keys, past_values],
+        q_num_heads = Int(4),
+        kv_num_heads = Int(2),
+        is_causal = Int(1)
+    );
+    w.graph.node.last_mut().unwrap().output = ["attended", "present.key", "present.value"].map(String::from).into();
+    let scores = node!(w, "Squeeze", [node!(w, "MatMul", ["attended", weights(&mut w, &[32, 16])]), w.integers(&[0])]);
+    let options = Options::default().dimension("free1", 1..=8).dimension("free2", 0..=300).state("present.*", "past.*");
+    (finish(w, &[&scores, "present.key", "present.value"]), options)
+}
+
+/// Attends over its input, that of [`sampler`], and scans the result. Its options keep the scan's last row as state.
+pub fn recurrent_attention() -> (Vec<u8>, Options) {
+    let mut w = writer_for(&[&sampler_input()]);
+    let attended = node!(w, "Attention", ["x0", "x0", "x0"], is_causal = Int(1));
+    let rows = node!(w, "ReduceMean", [attended, w.integers(&[0, 2])], keepdims = Int(0));
+    let (mut body, [total, row], []) = recurrences::body(&mut w);
+    let next = node!(body, "Tanh", [node!(body, "Add", [total, row])]);
+    let peak = node!(body, "ReduceMax", [next]);
+    [next, peak].iter().for_each(|result| body.output(result));
+    node!(w, "Scan", [w.input("total", DType::F32, &[24]), rows], body = Graph(body.graph), num_scan_inputs = Int(1));
+    let [last, peaks] = recurrences::results(&mut w);
+    (finish(w, &[&last, &peaks]), Options::default().state(&last, "total"))
+}
+
 /// An input for [`sampler`] that needs no random generator, whose sequence might change.
 pub fn sampler_input() -> Tensor {
     Tensor::from_fn(&[1, 16, 24, 24], |at| ((at[1] * 37 + at[2] * 11 + at[3] * at[3] * 5) % 64) as f64 / 32.0 - 1.0)

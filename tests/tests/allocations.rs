@@ -115,6 +115,27 @@ fn changing_sizes() {
     }
 }
 
+fn loops_and_state() {
+    for seed in 0..20 {
+        let mut session = session(&open(&recurrences::looped(seed, 5)).unwrap(), 2);
+        without_allocating(|| {
+            session.input("trips").unwrap().copy_from(&[4f32]).unwrap();
+            session.run().unwrap();
+        });
+    }
+    let (file, options) = samples::decoder();
+    let mut session = session(&options.from_owned(file).unwrap(), 2);
+    without_allocating(|| {
+        for tokens in [8, 1].into_iter().cycle().take(66) {
+            session.set_shape(0, &[tokens]).and_then(|()| session.run()).unwrap();
+        }
+        assert!(session.set_shape(0, &[4]).and_then(|()| session.run()).is_err());
+        session.truncate_state(1).unwrap();
+        assert_eq!(session.read_state(0, &mut [0; 64]).unwrap(), 64);
+        session.reset_state();
+    });
+}
+
 fn first_run_of_a_file_that_has_no_lease() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, compiled_for(KernelSet::best(), &samples::uniform_layer(1.0), None)).unwrap();
@@ -128,5 +149,6 @@ fn main() {
     frames_and_errors();
     alternating_batches();
     changing_sizes();
+    loops_and_state();
     println!("nothing allocated after init");
 }

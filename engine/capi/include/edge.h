@@ -384,6 +384,11 @@ const char *edge_model_input_name(const struct EdgeModel *model, size_t input);
 const char *edge_model_output_name(const struct EdgeModel *model, size_t output);
 
 /**
+ * The name of a state that the model stores, or null past the last one. It lasts as long as the model.
+ */
+const char *edge_model_state_name(const struct EdgeModel *model, size_t state);
+
+/**
  * An input's type, and the range of its shapes. `info->size` becomes the number of bytes that this release fills.
  */
 enum EdgeStatus edge_model_input_info(const struct EdgeModel *model, size_t input, struct EdgeTensorInfo *info);
@@ -392,6 +397,11 @@ enum EdgeStatus edge_model_input_info(const struct EdgeModel *model, size_t inpu
  * As `edge_model_input_info`, for an output.
  */
 enum EdgeStatus edge_model_output_info(const struct EdgeModel *model, size_t output, struct EdgeTensorInfo *info);
+
+/**
+ * As `edge_model_input_info`, for a state that the model stores.
+ */
+enum EdgeStatus edge_model_state_info(const struct EdgeModel *model, size_t state, struct EdgeTensorInfo *info);
 
 /**
  * The position of the input with this name.
@@ -504,9 +514,29 @@ enum EdgeStatus edge_session_set_seed(struct EdgeSession *session, uint64_t seed
 enum EdgeStatus edge_session_tie(struct EdgeSession *session, size_t output, size_t input);
 
 /**
- * Sets every tied input to zero.
+ * Starts a new stream: every tied input and every stored state becomes zero, and a state that grows becomes its shortest.
  */
 enum EdgeStatus edge_session_reset_state(struct EdgeSession *session);
+
+/**
+ * The present length of the state that grows, or of the longest if there are several. Zero without any.
+ */
+size_t edge_session_state_length(const struct EdgeSession *session);
+
+/**
+ * Cuts each state that grows back to at most `length`.
+ */
+enum EdgeStatus edge_session_truncate_state(struct EdgeSession *session, size_t length);
+
+/**
+ * Copies a stored state, packed and at its present size, into `data`, which has room for `size` bytes. `written`
+ * receives how many that took.
+ */
+enum EdgeStatus edge_session_read_state(struct EdgeSession *session,
+                                        size_t state,
+                                        void *data,
+                                        size_t size,
+                                        size_t *written);
 
 /**
  * Reads the weights, and checks them if that is still to do, so that the first frame waits for neither.

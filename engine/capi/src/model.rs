@@ -23,8 +23,9 @@ pub struct EdgeModel {
     pub(crate) model: Model,
     inputs: Vec<CString>,
     outputs: Vec<CString>,
-    /// Of the inputs, and of the outputs.
-    tensors: [Vec<TensorInfo>; 2],
+    states: Vec<CString>,
+    /// Of the inputs, the outputs and the states.
+    tensors: [Vec<TensorInfo>; 3],
     metadata: Vec<(CString, CString)>,
 }
 
@@ -61,8 +62,15 @@ impl EdgeModel {
         let text = |text: &str| CString::new(text.replace('\0', "\\0")).unwrap_or_default();
         let names = |tensors: &[TensorInfo]| tensors.iter().map(|tensor| text(&tensor.name)).collect();
         let metadata = model.metadata().map(|(key, value)| (text(key), text(value))).collect();
-        let tensors = [model.inputs(), model.outputs()];
-        Self { inputs: names(&tensors[0]), outputs: names(&tensors[1]), tensors, metadata, model }
+        let tensors = [model.inputs(), model.outputs(), model.states()];
+        Self {
+            inputs: names(&tensors[0]),
+            outputs: names(&tensors[1]),
+            states: names(&tensors[2]),
+            tensors,
+            metadata,
+            model,
+        }
     }
 }
 
@@ -156,6 +164,12 @@ pub extern "C" fn edge_model_output_name(model: Option<&EdgeModel>, output: usiz
     model.and_then(|model| model.outputs.get(output)).map_or(std::ptr::null(), |name| name.as_ptr())
 }
 
+/// The name of a state that the model stores, or null past the last one. It lasts as long as the model.
+#[unsafe(no_mangle)]
+pub extern "C" fn edge_model_state_name(model: Option<&EdgeModel>, state: usize) -> *const c_char {
+    model.and_then(|model| model.states.get(state)).map_or(std::ptr::null(), |name| name.as_ptr())
+}
+
 /// # Safety
 /// `info` is null, or valid for as many bytes as it says.
 unsafe fn describe(tensors: &[TensorInfo], position: usize, info: *mut EdgeTensorInfo) -> Result<()> {
@@ -200,6 +214,17 @@ pub unsafe extern "C" fn edge_model_output_info(
 ) -> EdgeStatus {
     // SAFETY: the header's contract.
     status(|| unsafe { describe(&given(model, "model")?.tensors[1], output, info) })
+}
+
+/// As `edge_model_input_info`, for a state that the model stores.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn edge_model_state_info(
+    model: Option<&EdgeModel>,
+    state: usize,
+    info: *mut EdgeTensorInfo,
+) -> EdgeStatus {
+    // SAFETY: the header's contract.
+    status(|| unsafe { describe(&given(model, "model")?.tensors[2], state, info) })
 }
 
 fn position(names: &[CString], name: &CStr, role: &str) -> Result<usize> {

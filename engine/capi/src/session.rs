@@ -222,12 +222,44 @@ pub extern "C" fn edge_session_tie(session: Option<&mut EdgeSession>, output: us
     with_session(session, |session| session.tie(output, input))
 }
 
-/// Sets every tied input to zero.
+/// Starts a new stream: every tied input and every stored state becomes zero, and a state that grows becomes its shortest.
 #[unsafe(no_mangle)]
 pub extern "C" fn edge_session_reset_state(session: Option<&mut EdgeSession>) -> EdgeStatus {
     with_session(session, |session| {
         session.reset_state();
         Ok(())
+    })
+}
+
+/// The present length of the state that grows, or of the longest if there are several. Zero without any.
+#[unsafe(no_mangle)]
+pub extern "C" fn edge_session_state_length(session: Option<&EdgeSession>) -> usize {
+    session.map_or(0, |session| session.0.state_length())
+}
+
+/// Cuts each state that grows back to at most `length`.
+#[unsafe(no_mangle)]
+pub extern "C" fn edge_session_truncate_state(session: Option<&mut EdgeSession>, length: usize) -> EdgeStatus {
+    with_session(session, |session| session.truncate_state(length))
+}
+
+/// Copies a stored state, packed and at its present size, into `data`, which has room for `size` bytes. `written`
+/// receives how many that took.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn edge_session_read_state(
+    session: Option<&mut EdgeSession>,
+    state: usize,
+    data: *mut c_void,
+    size: usize,
+    written: *mut usize,
+) -> EdgeStatus {
+    with_session(session, |session| {
+        // SAFETY: the header's contract. `c_slice` refuses a null pointer and a size that no slice can have.
+        unsafe {
+            let length = c_slice::<u8>(data.cast(), size, "data")?.len();
+            let target = if length == 0 { &mut [] } else { std::slice::from_raw_parts_mut(data.cast(), length) };
+            give(written, "written", || session.read_state(state, target))
+        }
     })
 }
 

@@ -90,6 +90,7 @@ fn convert_step(step: &mut Step, old: OldStep) -> Decoded {
             packing: conv.packing,
             epilogue: Epilogue { activation: conv.activation, residual_last: conv.residual_last },
             quantization: conv.integer.map(quantization),
+            cancels: false,
         },
         weights: step.inputs.drain(slot::WEIGHTS..slot::RESIDUAL).collect(),
         spatial_axes: conv.window.len() as u32,

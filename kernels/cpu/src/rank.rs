@@ -51,6 +51,11 @@ impl Scratch {
 }
 
 impl TopK {
+    /// For choosing at most so many, from any number.
+    pub fn scratch_bound(wanted: usize) -> usize {
+        Scratch::new(usize::MAX, wanted).bytes
+    }
+
     pub fn new(ranking: Ranking, input: &Layout, output: &Layout) -> Result<Self, Refusal> {
         let axis = ranking.axis;
         require!(output.dtype == DType::I64 && input.agrees_off(output, axis), "the output is not a set of positions");

@@ -9,7 +9,7 @@ use edge_kernels_base::algorithm::{Algorithm, ConvCall, ConvShape};
 use edge_kernels_base::nest::piece;
 use edge_kernels_base::{Address, Kernel, Outcome, ScratchLayout, Workers, cost};
 use edge_kernels_elementwise::epilogue::{Finish, Registers};
-use edge_kernels_gemm::tile::FloatProduct;
+use edge_kernels_gemm::tile::{FloatProduct, SIDE_BY_SIDE};
 use edge_kernels_gemm::{HALF_SUM_TERMS, SLICE_VALUES};
 use edge_simd::{Cpu, Floats, Tiling};
 use edge_vocabulary::{DType, Panels, Processor, Refusal, slot};
@@ -75,11 +75,13 @@ impl Direct {
         let finish = Finish::for_floats(cpu, conv.epilogue, inputs, output, Registers::AddAndClamp)?;
 
         let Blocking { runs, panels, .. } = blocking;
-        let mut slice_depth = SLICE_VALUES / panels.width;
-        if call.shape.dtype == DType::F16 {
+        let slice_depth = match call.shape.dtype {
+            DType::F16 if conv.cancels => HALF_SUM_TERMS / if panels.depth <= HALF_SUM_TERMS { 4 } else { 2 },
             // Neighbouring pixels are alike, so a window's partial sums drift further than a single pixel's.
-            slice_depth = if call.shape.window.taps() > 1 { HALF_SUM_TERMS } else { 2 * HALF_SUM_TERMS };
-        }
+            DType::F16 if call.shape.window.taps() > 1 => HALF_SUM_TERMS,
+            DType::F16 => 2 * HALF_SUM_TERMS,
+            _ => SLICE_VALUES / panels.width,
+        };
         let slice_length = runs.length.div_ceil(runs.length.div_ceil(slice_depth)).next_multiple_of(4).min(runs.length);
         let slice_runs = runs.count.div_ceil(runs.count.div_ceil((slice_depth / runs.length).max(1)));
         Ok(Self { cpu, blocks, scratch, finish, has_padding: has_padding(inputs)?, slice_runs, slice_length })
@@ -116,9 +118,11 @@ impl Direct {
                 let k = run_range.start * runs.length + part.start;
                 let is_first = slice == 0;
                 let is_last = slice + 1 == slices;
-                for panel in own.clone() {
+                let takes_bias = if size_of::<T::Element>() == 2 { is_last } else { is_first };
+                let product = |panel: usize| {
                     let channel = channels.start + (panel - own.start) * width;
-                    let product = FloatProduct {
+                    debug_assert!(k + run_range.len() * part.len() <= depth && channel < channels.end);
+                    FloatProduct {
                         core: task.core,
                         zeros: task.zeros.cast(),
                         rows,
@@ -134,7 +138,7 @@ impl Direct {
                             (false, true) => weights(own.end, 0),
                         },
                         columns: width.min(channels.end - channel),
-                        bias: if is_first && finish.has_bias {
+                        bias: if takes_bias && finish.has_bias {
                             inputs[slot::BIAS].at(channel as isize)
                         } else {
                             null()
@@ -147,11 +151,19 @@ impl Direct {
                         targets,
                         target_offset: channel,
                         clamp: finish.clamp.filter(|_| is_last),
-                    };
-                    debug_assert!(k + run_range.len() * part.len() <= depth && channel < channels.end);
-                    // SAFETY: `piece` keeps the slice within the runs, and so within the panel, whose size
-                    // `Algorithm::build` checked. `columns` stops at the group's last channel.
-                    unsafe { product.run(t) };
+                    }
+                };
+                let is_one_row = rows == 1 && runs.count == 1 && task.zeros.is_null();
+                let together = if is_one_row { channels.len() / width / SIDE_BY_SIDE * SIDE_BY_SIDE } else { 0 };
+                // SAFETY: `piece` keeps the slice within the runs, and so within the panel, whose size
+                // `Algorithm::build` checked. `columns` stops at the group's last channel, and the first panels are whole.
+                unsafe {
+                    for first in (own.start..own.start + together).step_by(SIDE_BY_SIDE) {
+                        FloatProduct::run_side_by_side(t, &std::array::from_fn(|index| product(first + index)));
+                    }
+                    for panel in own.start + together..own.end {
+                        product(panel).run(t);
+                    }
                 }
             }
         }

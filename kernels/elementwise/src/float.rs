@@ -23,10 +23,26 @@ pub unsafe fn unary<S: Simd>(s: S, function: Function, source: Block, target: Bl
             }
         };
     }
-    macro_rules! sigmoids {
-        ($slope:expr, $is_swish:literal) => {
-            // SAFETY: the caller's contract.
-            unsafe { sigmoids::<S, $is_swish>(s, $slope, source, target, extent) }
+    macro_rules! in_fours {
+        (|$x:ident| $body:expr) => {
+            // SAFETY: the caller's contract; `each_four_vectors` returns the part of `extent` that it left.
+            unsafe {
+                let ([source, target], rest) = each_four_vectors(
+                    s,
+                    [source, target],
+                    extent,
+                    #[inline(always)]
+                    |$x| $body,
+                );
+                each_vector(
+                    s,
+                    [source],
+                    target,
+                    rest,
+                    #[inline(always)]
+                    |$x| $body[0],
+                );
+            }
         };
     }
     // SAFETY: the caller's contract.
@@ -47,12 +63,12 @@ pub unsafe fn unary<S: Simd>(s: S, function: Function, source: Block, target: Bl
                 Unary::Sqrt => vectors!(|x| x.sqrt()),
                 Unary::Exp => vectors!(|x| math::exp(s, x)),
                 Unary::Log => vectors!(|x| math::ln(s, x)),
-                Unary::Sigmoid => sigmoids!(1.0, false),
+                Unary::Sigmoid => in_fours!(|x| math::sigmoids(s, x, 1.0, false)),
                 Unary::Tanh => vectors!(|x| math::tanh(s, x)),
                 Unary::Erf => vectors!(|x| math::erf(s, x)),
-                Unary::Gelu => vectors!(|x| math::gelu(s, x)),
+                Unary::Gelu => in_fours!(|x| math::gelus(s, x)),
                 Unary::GeluTanh => vectors!(|x| math::gelu_tanh(s, x)),
-                Unary::Swish => sigmoids!(function.alpha, true),
+                Unary::Swish => in_fours!(|x| math::sigmoids(s, x, function.alpha, true)),
                 Unary::HardSigmoid => vectors!(|x| x.mul_add(alpha, beta).at_least(zero).at_most(one)),
                 Unary::HardSwish => vectors!(|x| x * x.mul_add(alpha, beta).at_least(zero).at_most(one)),
                 Unary::LeakyRelu => vectors!(|x| Vector::select(x.less(zero), x * alpha, x)),
@@ -76,30 +92,6 @@ pub unsafe fn unary<S: Simd>(s: S, function: Function, source: Block, target: Bl
             }
         },
     );
-}
-
-/// # Safety
-/// As for [`each_vector`].
-#[inline(always)]
-unsafe fn sigmoids<S: Simd, const IS_SWISH: bool>(s: S, slope: f32, source: Block, target: Block, extent: Extent) {
-    // SAFETY: the caller's contract; `each_four_vectors` returns the part of `extent` that it left.
-    unsafe {
-        let ([source, target], rest) = each_four_vectors(
-            s,
-            [source, target],
-            extent,
-            #[inline(always)]
-            |x| math::sigmoids(s, x, slope, IS_SWISH),
-        );
-        each_vector(
-            s,
-            [source],
-            target,
-            rest,
-            #[inline(always)]
-            |x| math::sigmoids(s, x, slope, IS_SWISH)[0],
-        );
-    }
 }
 
 /// # Safety

@@ -36,11 +36,14 @@ pub struct FloatProduct<E> {
     pub clamp: Option<(f32, f32)>,
 }
 
+/// Panels that one row takes together.
+pub const SIDE_BY_SIDE: usize = 4;
+
 /// Across any back end's panel.
 const MOST_VECTORS: usize = 4;
 
 /// A float16 sum that starts from a large bias rounds its small products away, and in every pixel alike. So the bias comes
-/// last in a sum of more terms than this.
+/// last in a sum of more terms than this, and in one that adds to others.
 const LONGEST_SUM_FROM_BIAS: usize = 32;
 
 /// The bias of a panel's columns.
@@ -72,20 +75,8 @@ impl<E> FloatProduct<E> {
         let short = self.rows / tiles;
         let tall_tiles = self.rows % tiles;
         let mut upcoming = self.upcoming;
-        let mut bias = [s.splat(0.0); MOST_VECTORS];
-        if !self.bias.is_null() {
-            for (vector, first) in bias.iter_mut().zip((0..self.columns).step_by(S::LANES)) {
-                // SAFETY: the load ends with the columns.
-                *vector = unsafe { s.load_up_to(self.bias.add(first), self.columns - first) };
-            }
-        }
-        let is_late =
-            size_of::<E>() == 2 && !self.bias.is_null() && self.runs * self.run_length > LONGEST_SUM_FROM_BIAS;
-        let bias = &if is_late {
-            Bias { first: [s.splat(0.0); MOST_VECTORS], last: Some(bias) }
-        } else {
-            Bias { first: bias, last: None }
-        };
+        // SAFETY: the caller's contract.
+        let bias = &unsafe { self.load_bias(s) };
         let is_plain = self.runs == 1
             && self.zeros.is_null()
             && self.run_length > 0
@@ -121,6 +112,71 @@ impl<E> FloatProduct<E> {
             }
             shapes!(1 2 3 4 5 6 7 8 9 10);
         }
+    }
+
+    /// # Safety
+    /// As for `run`.
+    #[inline(always)]
+    unsafe fn load_bias<S: Tiling<Element = E>>(&self, s: S) -> Bias<S::Vector> {
+        let mut bias = [s.splat(0.0); MOST_VECTORS];
+        if !self.bias.is_null() {
+            for (vector, first) in bias.iter_mut().zip((0..self.columns).step_by(S::LANES)) {
+                // SAFETY: the load ends with the columns.
+                *vector = unsafe { s.load_up_to(self.bias.add(first), self.columns - first) };
+            }
+        }
+        let is_late = size_of::<E>() == 2
+            && !self.bias.is_null()
+            && (self.runs * self.run_length > LONGEST_SUM_FROM_BIAS || !self.addends.is_null());
+        if is_late {
+            Bias { first: [s.splat(0.0); MOST_VECTORS], last: Some(bias) }
+        } else {
+            Bias { first: bias, last: None }
+        }
+    }
+
+    /// As `run` for each of several whole panels, with the same results. One row waits for its weights to come from memory,
+    /// which serves several streams faster than one.
+    ///
+    /// # Safety
+    /// As for `run`. They have the same source, which is one run of one row, and no `zeros`.
+    #[inline(always)]
+    pub unsafe fn run_side_by_side<S: Tiling<Element = E>>(s: S, panels: &[Self; SIDE_BY_SIDE]) {
+        let width = S::LANES * S::PANEL_VECTORS;
+        // SAFETY: `k` is within the run, for which each panel has a row of `width` weights, and the targets `width` columns.
+        s.enter(
+            #[inline(always)]
+            || unsafe {
+                let source = (*panels[0].sources).add(panels[0].source_offset);
+                let mut sums = [[s.splat(0.0); MOST_VECTORS]; SIDE_BY_SIDE];
+                for index in 0..SIDE_BY_SIDE {
+                    sums[index] = panels[index].load_bias(s).first;
+                }
+                for k in 0..panels[0].run_length {
+                    let value = s.load_splat(source.add(k));
+                    for index in 0..SIDE_BY_SIDE {
+                        for v in 0..S::PANEL_VECTORS {
+                            let weights = s.load(panels[index].weights.add(k * width + v * S::LANES));
+                            sums[index][v] = weights.mul_add(value, sums[index][v]);
+                        }
+                    }
+                }
+                for (panel, mut sums) in panels.iter().zip(sums) {
+                    let last = panel.load_bias(s).last;
+                    for (v, sum) in sums.iter_mut().enumerate().take(S::PANEL_VECTORS) {
+                        let column = panel.target_offset + v * S::LANES;
+                        if let Some(bias) = &last {
+                            *sum = *sum + bias[v];
+                        }
+                        if !panel.addends.is_null() {
+                            *sum = *sum + s.load((*panel.addends).add(column));
+                        }
+                        panel.clamp(s, std::slice::from_mut(sum));
+                        s.store(*sum, (*panel.targets).add(column));
+                    }
+                }
+            },
+        );
     }
 
     /// Computes the tiles that make up some rows, and returns how far it has prefetched.

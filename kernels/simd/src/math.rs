@@ -1,6 +1,6 @@
 //! Elementary functions on vectors, accurate to a few units in the last place unless noted.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E, SQRT_2};
+use std::f32::consts::{FRAC_2_SQRT_PI, LN_2, LOG2_E, SQRT_2};
 
 use super::{Arithmetic, Simd, Vector};
 
@@ -35,12 +35,26 @@ pub fn exp<S: Simd>(s: S, x: S::Vector) -> S::Vector {
     exps(s, [x])[0]
 }
 
+/// Adding 1.5 * 2^23 rounds to an integer that sits in the low bits. The bias is 126, not 127, and the series are doubled,
+/// so that both ends of the range land on zero and infinity.
+const SHIFTER: f32 = 12_582_912.0 + 126.0;
+
+/// `exp(x)` for `x <= 0`, within 3e-7 absolute, as `2^n` times a fitted polynomial for `2^r`.
+#[inline(always)]
+pub fn decays<S: Simd, const N: usize>(s: S, x: [S::Vector; N]) -> [S::Vector; N] {
+    let x = each!(x, at => x[at].at_least(s.splat(-87.3)));
+    let shifted = each!(x, at => x[at].mul_add(s.splat(LOG2_E), s.splat(SHIFTER)));
+    let r = each!(x, at => x[at].mul_add(s.splat(LOG2_E), s.splat(SHIFTER) - shifted[at]));
+    let mut sum = [s.splat(2.652_947_8e-3); N];
+    for coefficient in [1.934_303_3e-2, 0.111_014_675, 0.480_444_85, 1.386_294, 2.] {
+        sum = each!(x, at => sum[at].mul_add(r[at], s.splat(coefficient)));
+    }
+    each!(x, at => sum[at] * shifted[at].shift_into_exponent())
+}
+
 /// `2^n * e^r` with `|r| <= ln(2) / 2`. Results below 1.7e-38 are zero.
 #[inline(always)]
 fn exps<S: Simd, const N: usize>(s: S, x: [S::Vector; N]) -> [S::Vector; N] {
-    // Adding 1.5 * 2^23 rounds to an integer that sits in the low bits. The bias is 126, not 127, and the series
-    // is doubled, so that both ends of the range land on zero and infinity.
-    const SHIFTER: f32 = 12_582_912.0 + 126.0;
     // ln(2) in two parts, the first short enough for its product with `n` to be exact.
     const LN_2_HIGH: f32 = 355.0 / 512.0;
     const LN_2_LOW: f32 = (std::f64::consts::LN_2 - 355.0 / 512.0) as f32;
@@ -122,10 +136,19 @@ pub fn erf<S: Simd>(s: S, x: S::Vector) -> S::Vector {
     Vector::select(x.abs().less(s.splat(0.5)), x * s.splat(FRAC_2_SQRT_PI) * series, far)
 }
 
+/// `max(x, 0) - |x| * tail(|x|)`, within 6e-7 absolute. The normal distribution's tail has the form of Abramowitz and
+/// Stegun's 7.1.28, a polynomial to the power of -16, here fitted to the least error in the product.
 #[inline(always)]
-pub fn gelu<S: Simd>(s: S, x: S::Vector) -> S::Vector {
-    let tail = erfc(s, x.abs() * s.splat(FRAC_1_SQRT_2)) * s.splat(0.5);
-    x * Vector::select(x.less(s.splat(0.0)), tail, s.splat(1.0) - tail)
+pub fn gelus<S: Simd, const N: usize>(s: S, x: [S::Vector; N]) -> [S::Vector; N] {
+    let distance = each!(x, at => x[at].abs().at_most(s.splat(16.0)));
+    let mut power = [s.splat(6.275_022e-6); N];
+    for coefficient in [4.623_717e-5, 5.231_685e-5, 3.408_579_6e-3, 2.208_322e-2, 5.207_458_5e-2, 1.044_273_7] {
+        power = each!(x, at => power[at].mul_add(distance[at], s.splat(coefficient)));
+    }
+    for _ in 0..4 {
+        power = each!(x, at => power[at] * power[at]);
+    }
+    each!(x, at => x[at].at_least(s.splat(0.0)) - distance[at] / power[at])
 }
 
 #[inline(always)]

@@ -16,6 +16,7 @@ enum Function {
     Softplus,
     Erf,
     Gelu,
+    Decay,
     GeluTanh,
 }
 
@@ -30,7 +31,8 @@ impl Function {
             Self::Tanh => math::tanh(s, x),
             Self::Softplus => math::softplus(s, x),
             Self::Erf => math::erf(s, x),
-            Self::Gelu => math::gelu(s, x),
+            Self::Gelu => math::gelus(s, [x])[0],
+            Self::Decay => math::decays(s, [math::negate(s, x.abs())])[0],
             Self::GeluTanh => math::gelu_tanh(s, x),
         }
     }
@@ -39,6 +41,7 @@ impl Function {
         use std::f64::consts::{FRAC_2_PI, SQRT_2};
         match self {
             Self::Exp => x.exp(),
+            Self::Decay => (-x.abs()).exp(),
             Self::Ln => x.ln(),
             Self::Sigmoid => 1.0 / (1.0 + (-x).exp()),
             Self::Swish => x / (1.0 + (-2.0 * x).exp()),
@@ -54,6 +57,7 @@ impl Function {
         match self {
             // Their tails are accurate only in absolute terms.
             Self::Gelu | Self::GeluTanh => 1e-6 * exact.abs().max(1.0),
+            Self::Decay => 3e-7,
             _ => 1e-6 * exact.abs(),
         }
     }
@@ -104,7 +108,7 @@ proptest! {
     #[test]
     fn activations_are_accurate_near_zero_and_far_from_it(inputs in vec(prop_oneof![-1f32..1.0, -20f32..20.0], 1..40)) {
         use Function::*;
-        for function in [Sigmoid, Swish, Tanh, Softplus, Erf, Gelu, GeluTanh] {
+        for function in [Sigmoid, Swish, Tanh, Softplus, Erf, Gelu, GeluTanh, Decay] {
             function.check(&inputs);
         }
     }
@@ -113,7 +117,7 @@ proptest! {
 #[test]
 fn zeros_infinities_and_nan_give_the_limits() {
     use Function::*;
-    for function in [Exp, Ln, Sigmoid, Tanh, Softplus, Erf] {
+    for function in [Exp, Ln, Sigmoid, Tanh, Softplus, Erf, Decay] {
         function.check(&[0.0, -0.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN]);
     }
 }

@@ -10,6 +10,8 @@ pub struct Convolution {
     pub epilogue: Epilogue,
     /// Present if the input is bytes and the sums are integers.
     pub quantization: Option<Quantization>,
+    /// Its bias is large, so its sums are likely to be large too, and to cancel it. In float16 they go in shorter slices.
+    pub cancels: bool,
 }
 
 coded_enum! {

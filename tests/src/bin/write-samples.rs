@@ -37,6 +37,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let (any_size, options) = samples::any_size(3);
     fs::write(folder.join("any-size.onnx"), any_size)?;
     options.raw_pixels(true).compile(folder.join("any-size.onnx"), folder.join("any-size.edge"))?;
+    let (decoder, options) = samples::decoder();
+    fs::write(folder.join("decoder.onnx"), decoder)?;
+    options.compile(folder.join("decoder.onnx"), folder.join("decoder.edge"))?;
     fs::write(folder.join("frames.nv12"), frames())?;
     fs::write(folder.join("layer.onnx"), samples::square_layer())?;
 
@@ -50,6 +53,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         ("sampler", plain(samples::sampler())),
         ("features", plain(samples::newer_features())),
         ("sizes", samples::any_size(16)),
+        ("loop", samples::recurrent_attention()),
     ];
     for (name, (onnx, options)) in fixtures {
         let outputs = run_at(&mut session(&options.from_owned(onnx.clone())?, 1), &[&samples::sampler_input()])?;

@@ -95,10 +95,10 @@ fn a_file_names_the_features_that_it_needs() {
 /// Its plans need not even be readable.
 #[test]
 fn a_newer_kind_of_step_is_refused_by_its_name() {
-    let feature = b"step Attention";
+    let feature = b"step Teleport";
     let plan_with_an_unknown_step = [0x1a, 5, 0x32, 3, 0xa2, 0x06, 0];
     let program = [&plan_with_an_unknown_step[..], &[0x3a, feature.len() as u8], feature].concat();
-    assert_refused(open(&fuzz::edge_file(&program, &[])), &["step Attention", "update the runtime"]);
+    assert_refused(open(&fuzz::edge_file(&program, &[])), &["step Teleport", "update the runtime"]);
     assert_refused(open(&fuzz::edge_file(&plan_with_an_unknown_step, &[])), &["the kind of a step is unknown"]);
 }
 

@@ -1,5 +1,6 @@
 //! End-to-end tests, in one program so that they link once.
 
+mod attention;
 mod bad_files;
 mod chains;
 mod counts;
@@ -15,6 +16,7 @@ mod guards;
 mod halves;
 mod integers;
 mod kernels;
+mod loops;
 mod numbers;
 mod pixels;
 mod quantizer;
@@ -23,6 +25,7 @@ mod ranges;
 mod resizing;
 mod sessions;
 mod shapes;
+mod state;
 mod upgrades;
 mod weights;
 mod windows;

@@ -61,6 +61,7 @@ pub struct Case {
     random: Rng,
     inputs: Vec<Vec<u8>>,
     results: Vec<Expected>,
+    skipped: usize,
 }
 
 /// Writing a case.
@@ -73,6 +74,7 @@ impl Case {
             random: Rng::with_seed(1),
             inputs: Vec::new(),
             results: Vec::new(),
+            skipped: 0,
         };
         write(&mut case);
         case
@@ -150,11 +152,16 @@ impl Case {
         self.add_result(Expected { dtype, values, tolerance: Tolerance::Rounding });
     }
 
+    /// The node's next result is not compared.
+    pub fn skip_result(&mut self) {
+        self.skipped += 1;
+    }
+
     fn add_result(&mut self, expected: Expected) {
-        let position = self.results.len();
+        let position = self.results.len() + self.skipped;
         let name = format!("y{position}");
-        // The writer gave the node a first result, which this name replaces.
-        self.node().output.truncate(position);
+        // The writer gave the node a first result, which this name may replace.
+        self.node().output.resize(position, String::new());
         self.node().output.push(name.clone());
         self.writer.output(&name);
         self.results.push(expected);
@@ -168,11 +175,14 @@ impl Case {
 
 /// Judging a case.
 impl Case {
-    /// Whether a node of its operator gives a result that is compared.
+    /// Whether a node of its operator gives a result that is compared, or a sequence that a later node reads.
     pub fn checks_its_operator(&self) -> bool {
         let graph = &self.writer.graph;
         let is_compared = |node: &proto::Node| graph.output.iter().any(|output| node.output.contains(&output.name));
-        graph.node.iter().any(|node| node.qualified_type() == self.operator && is_compared(node))
+        let is_read = |node: &proto::Node| {
+            node.op_type.contains("Sequence") && graph.node.iter().any(|later| later.input.contains(&node.output[0]))
+        };
+        graph.node.iter().any(|node| node.qualified_type() == self.operator && (is_compared(node) || is_read(node)))
     }
 
     /// Runs it on every set of kernels that this processor has, and describes the first fault.

@@ -5,6 +5,7 @@
 
 mod activations;
 mod arithmetic;
+mod attention;
 mod case;
 mod creation;
 mod indexing;
@@ -15,6 +16,7 @@ mod quantized;
 mod recurrent;
 mod reductions;
 mod sampling;
+mod sequences;
 mod windows;
 
 use std::collections::BTreeSet;
@@ -26,6 +28,7 @@ use edge_compiler::onnx::operator_table;
 const FAMILIES: &[Cases] = &[
     activations::CASES,
     arithmetic::CASES,
+    attention::CASES,
     creation::CASES,
     indexing::CASES,
     layout::CASES,
@@ -35,6 +38,7 @@ const FAMILIES: &[Cases] = &[
     recurrent::CASES,
     reductions::CASES,
     sampling::CASES,
+    sequences::CASES,
     windows::CASES,
 ];
 

@@ -74,3 +74,21 @@ fn the_quantizer_takes_samples_of_several_sizes() {
     folder.output(&format!("quantize any.onnx --calibration samples -o small.onnx {RANGES}"));
     assert!(folder.output(&format!("inspect small.onnx {RANGES}")).contains("int8"));
 }
+
+#[test]
+fn a_file_with_state_is_shown_and_timed_without_filling_up() {
+    let folder = Folder::new();
+    folder.write("decoder.onnx", samples::decoder().0);
+    folder.output("compile decoder.onnx -o decoder.edge --dim free1=1..8 --dim free2=0..20 --state present.*=past.*");
+    assert!(folder.output("inspect decoder.edge").contains("state     past.key: float32 [1, 2, free2, 8]"));
+    folder.write_npy("tokens.npy", &[8], |at| at as f32);
+    assert_eq!(folder.json("bench decoder.edge --input tokens.npy --runs 5")["allocations_after_init"], 0);
+}
+
+#[test]
+fn a_loop_is_shown_with_its_trips() {
+    let folder = Folder::new();
+    folder.write("scan.onnx", samples::recurrent_attention().0);
+    let text = folder.output("inspect scan.onnx");
+    assert!(text.contains("(up to 16 trips)") && text.contains("=16\n"), "{text}");
+}

@@ -119,11 +119,6 @@ impl Strided {
         self.with(&self.no_larger(shape), self.strides.clone())
     }
 
-    /// The same strides for other sizes, for which the memory has room.
-    pub fn resized(&self, shape: &[Size]) -> Self {
-        self.with(shape, self.strides.clone())
-    }
-
     /// A requirement may have lowered the capacity of the whole, and not that of a part.
     fn no_larger(&self, part: &[Size]) -> Vec<Size> {
         part.iter().zip(&self.shape).map(|(part, whole)| part.within(0, whole.upper_bound())).collect()

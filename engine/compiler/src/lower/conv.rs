@@ -12,6 +12,9 @@ use super::phases::phases;
 use super::{Lowering, Rearrangement, View};
 use crate::graph::{Conv, Form, Node, Span};
 
+/// Beside the results of a normalised layer, which are about one.
+const LARGE_BIAS: f32 = 8.0;
+
 /// The parts of a stage that depend on its precision.
 pub(super) struct PackedLayer {
     pub weights: Operand,
@@ -46,6 +49,7 @@ impl Lowering<'_> {
         let slopes = self.vector(conv.slopes.as_deref(), DType::F32)?;
 
         let whole_output = home.map(|layout| layout.move_last(axis));
+        let cancels = node.dtype == DType::F16 && conv.bias.iter().flatten().any(|bias| bias.abs() > LARGE_BIAS);
         let summary = conv.filter.weights.summary();
         let refused = |refusal| error!(InvalidModel, "the layer of {:?} cannot run: {refusal}", node.names);
         for mut phase in phases(conv, node, &mut self.counts) {
@@ -99,7 +103,8 @@ impl Lowering<'_> {
             };
             let epilogue = Epilogue { activation: layer.activation, residual_last: conv.residual_last };
             let stage = &mut step.stages[0];
-            stage.conv = Convolution { packing: layout.packing, epilogue, quantization: layer.quantization, ..bare };
+            stage.conv =
+                Convolution { packing: layout.packing, epilogue, quantization: layer.quantization, cancels, ..bare };
             stage.weights = vec![layer.weights, layer.bias, layer.padding_or_scales, slopes.clone()];
             self.emit(step);
         }

@@ -117,7 +117,7 @@ impl Lowering<'_> {
                     input.node().is_some_and(|input| self.placement.natural[input].reshape(&node.shape).is_none());
                 vec![home.view.layout.reshape(&input.shape).filter(|_| has_offer || must_move).map(at)]
             }
-            &Op::Concat(axis) if node.shape[axis].is_fixed() => {
+            &Op::Concat(axis) if !self.counts.sources(node.shape[axis]).has_data => {
                 self.parts(node, axis, &home.view).into_iter().map(|part| Some(at(part.layout))).collect()
             }
             Op::Update(spans) => {

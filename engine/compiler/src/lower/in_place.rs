@@ -50,7 +50,7 @@ impl Lowering<'_> {
         let place = self.view(&node.inputs[0], None)?;
         let is_state = self.plan.buffers[place.buffer as usize].region == Region::State;
         self.plan.scatters_into_state |= is_state && !matches!(node.op, Op::Concat(_));
-        Ok(place.map(|layout| layout.resized(&node.shape)))
+        Ok(place.map(|layout| layout.corner(&node.shape)))
     }
 
     /// An empty tensor writes one element all the same, so that its buffer is alive before the loop begins.

@@ -289,7 +289,7 @@ impl Lowering<'_> {
             Op::Carry => self.carry(&node.inputs[0], &home)?,
             Op::Store => {
                 let place = self.view(&node.inputs[0], None)?;
-                self.copy_value(&node.inputs[1], &place.map(|layout| layout.resized(&node.inputs[1].shape)))?;
+                self.copy_value(&node.inputs[1], &place.map(|layout| layout.corner(&node.inputs[1].shape)))?;
             }
             &Op::Collect(trip) => {
                 let spans = Span::along(node.shape.len(), 0, trip, 1);

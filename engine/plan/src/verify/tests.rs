@@ -316,3 +316,95 @@ fn every_part_of_a_step_survives_a_file() {
     crate::file::write(&program, &[], &mut bytes).unwrap();
     assert_eq!(crate::file::read(&bytes, bytes.len()).unwrap().0, program);
 }
+
+fn marker(op: Op, trip: u32) -> Step {
+    Step { sets: Some(trip), ..Step::new(op, Vec::new(), Vec::new()) }
+}
+
+/// As `valid`, with its second copy in a loop.
+fn valid_with_loop() -> Program {
+    changed(valid(), |plan| {
+        plan.steps.insert(1, marker(Op::Loop(4), 0));
+        plan.steps.insert(3, marker(Op::Repeat, 0));
+    })
+}
+
+/// Puts loops of so many trips around the whole plan.
+fn nest(plan: &mut Plan, depth: usize, trips: u32) {
+    for _ in 0..depth {
+        plan.steps.insert(0, marker(Op::Loop(trips), plan.counts.len() as u32));
+        plan.steps.push(marker(Op::Repeat, plan.counts.len() as u32));
+        plan.counts.push(Count::default());
+    }
+}
+
+#[test]
+fn loops_that_do_not_nest_or_may_not_end() {
+    verify(changed(valid_with_loop(), |plan| nest(plan, 2, 1 << 14)), BYTES as usize).unwrap();
+    let refuses = |refusal: &str, change: fn(&mut Plan)| assert_refused(changed(valid_with_loop(), change), refusal);
+    refuses("a loop does not end", |plan| drop(plan.steps.remove(3)));
+    refuses("has not begun", |plan| drop(plan.steps.remove(1)));
+    refuses("does not count its trips", |plan| plan.steps[1].sets = None);
+    refuses("count different trips", |plan| plan.steps[3].sets = None);
+    refuses("count different trips", |plan| {
+        nest(plan, 1, 2);
+        plan.steps.swap(4, 6);
+    });
+    refuses("trips have another source", |plan| plan.steps[2].sets = Some(0));
+    refuses("trips have another source", |plan| {
+        nest(plan, 1, 2);
+        plan.counts[1].function = Some(Binary::Add);
+    });
+    refuses("a count has two sources", |plan| plan.seed = Some(0));
+    refuses("too many trips", |plan| nest(plan, 2, 1 << 15));
+    refuses("nest too deeply", |plan| nest(plan, crate::limits::MAX_NESTING, 1));
+    refuses_on_gpu("a loop has a step on the GPU", |plan| nest(plan, 1, 2));
+}
+
+#[test]
+fn buffers_that_enter_or_leave_a_loop_live_through_it() {
+    const PASSING: u32 = WEIGHTS + 1;
+    for (position, neighbour) in [(3, FIRST), (2, SECOND)] {
+        // It lies where the other does, at a time when only another trip has use for that one.
+        let sharing = |plan: &mut Plan| {
+            plan.buffers.push(plan.buffers[neighbour as usize]);
+            plan.steps.insert(position, copy(INPUT, PASSING));
+        };
+        assert_refused(changed(valid_with_loop(), sharing), "two buffers that are alive together overlap");
+        let mut without_loop = changed(valid_with_loop(), sharing);
+        without_loop.plans[0].steps.retain(|step| step.op == Op::Copy);
+        verify(without_loop, BYTES as usize).unwrap();
+    }
+}
+
+#[test]
+fn state_that_is_not_what_a_session_keeps() {
+    const STATE: u32 = WEIGHTS + 1;
+    let with_state = || {
+        changed(Program { states: vec![Port::default()], ..valid() }, |plan| {
+            plan.buffers.push(Buffer { region: Region::State, port: 0, offset: 0, bytes: BYTES });
+            plan.states.push(Operand { counted: vec![COUNTED], ..view(STATE) });
+            plan.dimensions.push(Dimension { most: 16, next: Some(0), ..Dimension::default() });
+            plan.steps.push(copy(INPUT, STATE));
+        })
+    };
+    verify(with_state(), BYTES as usize).unwrap();
+    let refuses = |refusal: &str, change: fn(&mut Plan)| assert_refused(changed(with_state(), change), refusal);
+    assert_refused(Program { states: Vec::new(), ..with_state() }, "other inputs or outputs than the model");
+    assert_refused(Program { states: with_state().states, ..valid() }, "other inputs or outputs than the model");
+    refuses("has a second buffer", |plan| plan.buffers.push(plan.buffers[STATE as usize]));
+    refuses("does not fill its region", |plan| plan.buffers[STATE as usize].bytes += BYTES);
+    refuses("another type than the model's", |plan| plan.states[0].dtype = DType::I32);
+    refuses("a state is not row-major", |plan| plan.states[0].strides = vec![2]);
+    refuses("is shifted", |plan| plan.states[0].shifts.push(SHIFT));
+    refuses("no dimension of its capacity", |plan| plan.dimensions[0].most = 17);
+    refuses("has no state, or no next value", |plan| plan.dimensions[0].next = Some(1));
+    refuses("has no state, or no next value", |plan| plan.states[0].counted.clear());
+    refuses("no input has a dimension", |plan| plan.dimensions[0].next = None);
+    refuses("an output overlaps an input", |plan| plan.steps.push(copy(STATE, STATE)));
+    let fixed = changed(with_state(), |plan| {
+        plan.dimensions.clear();
+        plan.states[0].counted.clear();
+    });
+    assert_refused(Program { gpu: Some(GpuCode::default()), ..fixed }, "with state is one of several, or is for a GPU");
+}

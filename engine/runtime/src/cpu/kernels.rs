@@ -91,12 +91,15 @@ pub(super) enum WithCounts {
     Scratch(usize),
 }
 
-pub(super) fn with_counts(op: &Op, inputs: &[Layout]) -> WithCounts {
+pub(super) fn with_counts(cpu: Cpu, op: &Op, inputs: &[Layout], output: &Layout) -> WithCounts {
     let longest = inputs.iter().flat_map(|layout| layout.dims.iter().copied()).max().unwrap_or(0);
     match op {
         Op::ReadCount | Op::WriteCount(_) | Op::Fail(_) | Op::Loop(_) | Op::Repeat => WithCounts::Control,
-        Op::Nms(_) | Op::TopK(_) => WithCounts::Scratch(MAX_SCRATCH_BYTES.max(Nms::scratch_for(longest))),
-        Op::Attention(_) => WithCounts::Scratch(Attention::scratch_bound(inputs)),
+        Op::Nms(_) => WithCounts::Scratch(MAX_SCRATCH_BYTES.max(Nms::scratch_for(longest))),
+        Op::TopK(ranking) => {
+            WithCounts::Scratch(TopK::scratch_bound(output.dims.get(ranking.axis).copied().unwrap_or(0)))
+        }
+        Op::Attention(_) => WithCounts::Scratch(Attention::scratch_bound(cpu, inputs)),
         Op::MatMul => WithCounts::Scratch(MatMul::scratch_bound()),
         Op::Pool(pool) => {
             let window = window_of(&pool.window).ok().filter(|window| window.check().is_ok()).unwrap_or_default();

@@ -84,7 +84,7 @@ impl Prepared {
             layouts.push(input.layout);
             inputs.push(input.place);
         })?;
-        let WithCounts::Scratch(least_bytes) = with_counts(&step.op, &layouts) else {
+        let WithCounts::Scratch(least_bytes) = with_counts(cpu, &step.op, &layouts, &output.layout) else {
             return Ok(Self::Varying(Box::new(Varying { name: "control", ..varying })));
         };
         let mut kernel = None;

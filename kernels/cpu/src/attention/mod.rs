@@ -18,8 +18,7 @@ use self::task::Task;
 const KEY_BLOCK: usize = 128;
 /// Rows whose scores for one block of keys stay in L1.
 const SCORED_ROWS: usize = 30;
-/// The queries and sums of the rows that use a packed block of keys before the next is packed. They stay in L2.
-const BLOCK_VALUES: usize = 40 << 10;
+const MOST_BLOCK_ROWS: usize = 510;
 /// So few rows would not repay packing, and read the keys and values where they lie.
 const FEW_ROWS: usize = 4;
 const WIDEST_PANEL: usize = 4 * MAX_LANES;
@@ -65,8 +64,11 @@ struct Scratch {
 }
 
 impl Scratch {
-    fn new(depth: usize, columns: usize, dtypes: [DType; 2]) -> Self {
-        let block_rows = (BLOCK_VALUES / (depth + columns).max(128)).max(1).next_multiple_of(SCORED_ROWS);
+    fn new(cpu: Cpu, depth: usize, columns: usize, dtypes: [DType; 2]) -> Self {
+        // The queries and sums of the rows that use a packed block of keys stay in L2.
+        let row_bytes = (depth + columns).max(128) * size_of::<f32>();
+        let block_rows =
+            (cpu.processor().caches.l2 / 2 / row_bytes).clamp(1, MOST_BLOCK_ROWS).next_multiple_of(SCORED_ROWS);
         let widened = |dtype: DType, length: usize| if dtype == DType::F16 { KEY_BLOCK * length } else { 0 };
         let mut layout = ScratchLayout::default();
         Self {
@@ -88,10 +90,10 @@ impl Scratch {
 
 impl Attention {
     /// For any numbers of heads, queries and keys.
-    pub fn scratch_bound(inputs: &[Layout]) -> usize {
+    pub fn scratch_bound(cpu: Cpu, inputs: &[Layout]) -> usize {
         let [_, keys, values, ..] = inputs else { return 0 };
         let [depth, columns] = [keys, values].map(|layout| layout.dims.last().copied().unwrap_or(0));
-        Scratch::new(depth, columns, [keys.dtype, values.dtype]).bytes
+        Scratch::new(cpu, depth, columns, [keys.dtype, values.dtype]).bytes
     }
 
     pub fn new(cpu: Cpu, scoring: Scoring, inputs: [&Layout; 5], output: &Layout) -> Result<Self, Refusal> {
@@ -156,7 +158,7 @@ impl Attention {
             columns,
             has_mask,
             is_causal,
-            scratch: Scratch::new(depth, columns, [keys.dtype, values.dtype]),
+            scratch: Scratch::new(cpu, depth, columns, [keys.dtype, values.dtype]),
         })
     }
 

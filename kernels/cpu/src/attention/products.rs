@@ -135,7 +135,7 @@ impl Packed {
     /// Multiplies rows by a corner of the packed matrix.
     ///
     /// # Safety
-    /// That has at least `depth` rows and `columns`. Each source has `depth` values, and each target `columns`.
+    /// Its panels have at least `depth` rows and `columns`. Each source has `depth` values, and each target `columns`.
     #[inline(always)]
     pub unsafe fn multiply<S: Simd>(
         &self,

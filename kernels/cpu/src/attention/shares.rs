@@ -12,6 +12,8 @@ pub(super) struct Row {
     pub visible: usize,
     /// The highest score so far. It starts finite, so that a block of hidden keys gives zeros and no NaN.
     peak: f32,
+    /// The same, before the present block.
+    earlier_peak: f32,
     /// Of the powers so far, which are relative to the peak.
     pub total: f32,
 }
@@ -32,72 +34,94 @@ pub(super) unsafe fn scale<S: Simd>(s: S, values: *mut f32, length: usize, facto
 
 impl Row {
     pub fn new(mask: *const f32, visible: usize) -> Self {
-        Self { mask, visible, peak: f32::MIN, total: 0.0 }
+        Self { mask, visible, peak: f32::MIN, earlier_peak: f32::MIN, total: 0.0 }
     }
 
-    /// Turns the scores of some keys into powers, and brings the earlier sums to the same scale.
+    /// Masks the scores of some keys, to the end of their last vector, and finds the peak.
     ///
     /// # Safety
-    /// The keys exist, in the mask too. `scores` has one for each, in whole vectors, and `sums` has the kernel's columns.
+    /// The keys exist, in the mask too, and `scores` has one for each, in whole vectors.
     #[inline(always)]
-    pub unsafe fn take_in<S: Simd>(
-        &mut self,
-        s: S,
-        kernel: &Attention,
-        keys: Range<usize>,
-        scores: *mut f32,
-        sums: *mut f32,
-    ) {
+    pub unsafe fn mask<S: Simd>(&mut self, s: S, kernel: &Attention, keys: Range<usize>, scores: *mut f32) {
         let seen = self.visible.saturating_sub(keys.start).min(keys.len());
-        let whole = seen.next_multiple_of(S::LANES);
-        let zero = s.splat(0.0);
-        // SAFETY: `seen` is within the keys, and `whole` within their last vector.
+        let step = kernel.keys.strides[MASK] as usize;
+        let mask = self.mask.wrapping_add(keys.start * step);
+        let hidden = s.splat(f32::NEG_INFINITY);
+        let mut peaks = [s.splat(self.peak); 2];
+        // SAFETY: `for_vectors` keeps `at + count` within `seen`, which is within the keys; so is each `at` of the last loop.
         unsafe {
-            if kernel.has_mask {
-                let step = kernel.keys.strides[MASK] as usize;
-                let mask = self.mask.wrapping_add(keys.start * step);
-                s.for_vectors(
-                    seen,
-                    #[inline(always)]
-                    |at, count| {
+            s.for_vectors(
+                seen,
+                #[inline(always)]
+                |at, count| {
+                    let mut score = s.load(scores.add(at));
+                    if kernel.has_mask {
                         let own = if step == 0 { s.load_splat(mask) } else { s.load_up_to(mask.add(at), count) };
-                        let score = s.load_up_to(scores.add(at), count);
-                        let masked = match kernel.scoring.mask_replaces {
-                            true => Vector::select(own.equal(zero), score, own),
+                        score = match kernel.scoring.mask_replaces {
+                            true => Vector::select(own.equal(s.splat(0.0)), score, own),
                             false => score + own,
                         };
-                        s.store(masked, scores.add(at));
-                    },
-                );
-            }
-            (seen..whole).for_each(|at| scores.add(at).write(f32::NEG_INFINITY));
-            let mut peak = s.splat(self.peak);
-            for at in (0..whole).step_by(S::LANES) {
-                peak = peak.at_least(s.load(scores.add(at)));
-            }
-            let peak = peak.fold(
-                #[inline(always)]
-                |a, b| a.at_least(b),
+                    }
+                    if kernel.has_mask || count < S::LANES {
+                        score = s.keep_first(score, count, hidden);
+                        s.store(score, scores.add(at));
+                    }
+                    peaks = [peaks[1], peaks[0].at_least(score)];
+                },
             );
-            let mut total = zero;
-            for at in (0..whole).step_by(S::LANES) {
-                let power = math::exp(s, s.load(scores.add(at)) - s.splat(peak));
+            for at in (seen.next_multiple_of(S::LANES)..keys.len()).step_by(S::LANES) {
+                s.store(hidden, scores.add(at));
+            }
+        }
+        let peak = peaks[0].at_least(peaks[1]).fold(
+            #[inline(always)]
+            |a, b| a.at_least(b),
+        );
+        self.earlier_peak = std::mem::replace(&mut self.peak, peak);
+    }
+
+    /// Turns masked scores into powers, and brings the earlier sums to the same scale.
+    ///
+    /// # Safety
+    /// `scores` has `count` values, in whole vectors, and `sums` has `columns`.
+    #[inline(always)]
+    pub unsafe fn exponentiate<S: Simd>(
+        &mut self,
+        s: S,
+        (scores, count): (*mut f32, usize),
+        (sums, columns): (*mut f32, usize),
+    ) {
+        let peak = s.splat(self.peak);
+        let vectors = count.div_ceil(S::LANES);
+        let mut total = s.splat(0.0);
+        // SAFETY: both loops end with the last of the `vectors`.
+        unsafe {
+            for first in (0..vectors / 4).map(|group| scores.add(4 * group * S::LANES)) {
+                let mut powers = [peak; 4];
+                for index in 0..4 {
+                    powers[index] = s.load(first.add(index * S::LANES)) - peak;
+                }
+                powers = math::decays(s, powers);
+                for index in 0..4 {
+                    s.store(powers[index], first.add(index * S::LANES));
+                }
+                total = total + ((powers[0] + powers[1]) + (powers[2] + powers[3]));
+            }
+            for own in (vectors / 4 * 4..vectors).map(|index| scores.add(index * S::LANES)) {
+                let [power] = math::decays(s, [s.load(own) - peak]);
+                s.store(power, own);
                 total = total + power;
-                s.store(power, scores.add(at));
             }
-            if whole < keys.len() {
-                scores.add(whole).write_bytes(0, keys.len() - whole);
-            }
-            if peak != self.peak && self.total != 0.0 {
-                let factor = math::exp(s, s.splat(self.peak - peak)).fold(
+            if self.peak != self.earlier_peak && self.total != 0.0 {
+                let [factor] = math::decays(s, [s.splat(self.earlier_peak) - peak]);
+                let factor = factor.fold(
                     #[inline(always)]
                     |a, _| a,
                 );
-                scale(s, sums, kernel.columns, factor);
+                scale(s, sums, columns, factor);
                 self.total *= factor;
             }
-            self.peak = peak;
-            self.total += total.sum();
         }
+        self.total += total.sum();
     }
 }

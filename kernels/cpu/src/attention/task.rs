@@ -131,26 +131,37 @@ impl Attention {
         unsafe {
             let (rows, [queries, sums, scores]) = self.begin(s, task);
             let seen = seen_by(rows);
-            for block in (0..seen.div_ceil(KEY_BLOCK)).map(|index| piece(index, KEY_BLOCK, seen)) {
+            for block in (0..seen.div_ceil(KEY_BLOCK)).map(|index| piece(index, KEY_BLOCK, self.keys.size)) {
                 let keys = self.block(s, task, KEYS, &block);
                 let values = self.block(s, task, VALUES, &block);
                 let packed = (self.rows() > FEW_ROWS)
                     .then(|| [keys.pack_transposed(s, packed_keys), values.pack(s, packed_values)]);
                 for (index, rows) in rows.chunks_mut(SCORED_ROWS).enumerate() {
                     let own = piece(index, SCORED_ROWS, queries.len());
-                    let count = seen_by(rows).saturating_sub(block.start).min(block.len());
+                    // In the groups that `exponentiate` adds up, so that no row's sum depends on its neighbours.
+                    let count =
+                        seen_by(rows).saturating_sub(block.start).next_multiple_of(4 * S::LANES).min(block.len());
                     if count == 0 {
                         continue;
                     }
                     let scores = &scores[..rows.len()];
                     match &packed {
-                        Some([keys, _]) => {
-                            keys.multiply(s, task.core, &queries[own.clone()], [self.depth, count], scores, false)
-                        }
+                        Some([keys, _]) => keys.multiply(
+                            s,
+                            task.core,
+                            &queries[own.clone()],
+                            [self.depth, count.next_multiple_of(S::LANES)],
+                            scores,
+                            false,
+                        ),
                         None => keys.dot_products(s, &queries[own.clone()], count, scores),
                     }
+                    // In two passes, so that one row's long chains of steps overlap the next one's.
+                    for (row, &scores) in rows.iter_mut().zip(scores) {
+                        row.mask(s, self, block.start..block.start + count, scores);
+                    }
                     for ((row, &scores), &sums) in rows.iter_mut().zip(scores).zip(&sums[own.clone()]) {
-                        row.take_in(s, self, block.start..block.start + count, scores, sums);
+                        row.exponentiate(s, (scores, count), (sums, self.columns));
                     }
                     match &packed {
                         Some([_, values]) => {

@@ -43,6 +43,7 @@ impl Case {
             packing,
             epilogue: Epilogue { activation, residual_last: false },
             quantization: (self.shape.dtype == DType::I8).then_some(quantization),
+            cancels: self.seed.is_multiple_of(5),
         }
     }
 

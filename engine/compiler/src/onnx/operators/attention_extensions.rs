@@ -59,7 +59,12 @@ fn mask_and_attend(
     if let Some(bias) = bias {
         add_mask(c, &mut operands, bias.clone())?;
     }
-    operands.offsets = c.flag("unidirectional", false)?.then(|| c.sizes_tensor(&[past])).transpose()?;
+    if c.flag("unidirectional", false)? {
+        let are_own =
+            c.size(Binary::Equal, c.size(Binary::Add, past, operands.queries.shape[2]), operands.keys.shape[2]);
+        c.require(are_own, "it is unidirectional, and has other numbers of queries and of new keys")?;
+        operands.offsets = Some(c.sizes_tensor(&[past])?);
+    }
     Ok((merge_heads(c, &c.attend(&operands)?)?, c.raw_scores(&operands)?))
 }
 
@@ -173,10 +178,7 @@ fn grouped(c: &Call) -> Result<Vec<Value>> {
         let is_far = c.less((window - 1) as f64, distances(c, &all, &offsets)?)?;
         hide(c, &mut all, &is_far, f32::NEG_INFINITY)?;
     }
-    if c.flag("causal", true)? {
-        all.offsets = Some(offsets);
-    } else {
-        hide_padding(c, &mut all, &lengths, f32::NEG_INFINITY)?;
-    }
+    hide_padding(c, &mut all, &lengths, f32::NEG_INFINITY)?;
+    all.offsets = c.flag("causal", true)?.then_some(offsets);
     Ok(vec![merge_heads(c, &attend_in_stages(c, &all)?.0)?, all.keys, all.values])
 }
