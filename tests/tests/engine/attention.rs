@@ -35,8 +35,8 @@ const SCALE: f32 = 0.25;
 impl Case {
     fn new(random: &mut Rng) -> Self {
         let [batch, shared, group] = [(); 3].map(|()| random.usize(1..3));
-        let rows = pick(random, &[1, 1, 2, 3, 7, 35]);
-        let length = pick(random, &[1, 5, 16, 47, 128, 129, 270]);
+        let rows = pick(random, &[1, 1, 2, 3, 7, 33]);
+        let length = pick(random, &[1, 5, 16, 47, 256, 257, 530]);
         let [depth, columns] = [(); 2].map(|()| pick(random, &[1, 3, 8, 16, 20, 36]));
         let fill = pick(random, &[-1e4, f32::MIN, f32::NEG_INFINITY]);
         let masking =
@@ -174,9 +174,9 @@ fn the_threads_change_no_bit() {
     for number in cases(40) {
         let random = &mut Rng::with_seed(number);
         let mut case = Case::new(random);
-        case.queries = Tensor::random(random, &[1, 1, 200, case.keys.shape[3]], 3.0);
+        case.queries = Tensor::random(random, &[1, 1, 300, case.keys.shape[3]], 3.0);
         [case.keys, case.values] = [(); 2].map(|()| Tensor::random(random, &case.queries.shape, 2.0));
-        case.mask = Tensor::random(random, &[1, 1, 1, 200], 1.0);
+        case.mask = Tensor::random(random, &[1, 1, 1, 300], 1.0);
         let model = open(&case.file(random)).unwrap();
         let [alone, shared] =
             [1, random.usize(2..6)].map(|threads| run(&mut session(&model, threads), &case.inputs()).unwrap());

@@ -15,9 +15,9 @@ use edge_vocabulary::{DType, Layout, MAX_RANK, Refusal, Scoring};
 use self::shares::Row;
 use self::task::Task;
 
-const KEY_BLOCK: usize = 128;
-/// Rows whose scores for one block of keys stay in L1.
-const SCORED_ROWS: usize = 30;
+const KEY_BLOCK: usize = 256;
+/// Rows that are scored together. It is a whole number of any back end's tiles.
+const SCORED_ROWS: usize = 60;
 const MOST_BLOCK_ROWS: usize = 510;
 /// So few rows would not repay packing, and read the keys and values where they lie.
 const FEW_ROWS: usize = 4;
