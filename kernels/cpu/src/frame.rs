@@ -106,8 +106,12 @@ impl Converter<'_> {
             match self.conversion.dtype {
                 DType::F32 => self.write(y, filled, lines, bytemuck::cast_slice_mut(output), |value| value),
                 DType::F16 => self.write(y, filled, lines, bytemuck::cast_slice_mut(output), half::f16::from_float),
-                DType::I8 => self.write(y, filled, lines, output, |value| value.round_ties_even() as i8 as u8),
-                _ => self.write(y, filled, lines, output, |value| value.round_ties_even() as u8),
+                bytes => {
+                    let (low, high) = if bytes == DType::I8 { (-128, 127) } else { (0, 255) };
+                    self.write(y, filled, lines, output, |value| {
+                        (value.round_ties_even() as i32).clamp(low, high) as u8
+                    });
+                }
             }
         }
     }
