@@ -46,7 +46,7 @@ pub fn decays<S: Simd, const N: usize>(s: S, x: [S::Vector; N]) -> [S::Vector; N
     let shifted = each!(x, at => x[at].mul_add(s.splat(LOG2_E), s.splat(SHIFTER)));
     let r = each!(x, at => x[at].mul_add(s.splat(LOG2_E), s.splat(SHIFTER) - shifted[at]));
     let mut sum = [s.splat(2.652_947_8e-3); N];
-    for coefficient in [1.934_303_3e-2, 0.111_014_675, 0.480_444_85, 1.386_294, 2.] {
+    for coefficient in [1.934_303_3e-2, 0.111_014_67, 0.480_444_85, 1.386_294, 2.] {
         sum = each!(x, at => sum[at].mul_add(r[at], s.splat(coefficient)));
     }
     each!(x, at => sum[at] * shifted[at].shift_into_exponent())

@@ -1,6 +1,6 @@
 //! The vector functions against `f64`, on every back end that this processor runs.
 
-use edge_simd::{Cpu, KernelSet, Simd, math, with_simd};
+use edge_simd::{Cpu, KernelSet, Simd, Vector, math, with_simd};
 use edge_vocabulary::Caches;
 use proptest::collection::vec;
 use proptest::prelude::*;
