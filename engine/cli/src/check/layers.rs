@@ -233,6 +233,8 @@ fn along_rows(graph: &mut Graph) {
     graph.last("Gather", &[x, &chosen], []);
     graph.last("ScatterElements", &[x, &places, &updates], [("axis", Int(1))]);
     graph.last("Transpose", &[x], []);
+    let other = graph.input(&[70, 9]);
+    graph.last("MatMul", &[x, &other], []);
     let squared = graph.node("Mul", &[x, x], []);
     let mean = graph.node("ReduceMean", &[&squared, &last_axis], []);
     let tiny = graph.writer.floats(&[], &[1e-5]);

@@ -85,7 +85,7 @@ fn the_built_in_layers_reach_every_kernel_that_the_samples_do() {
     let files = [samples::sampler(), samples::newer_features(), samples::detector().0];
     let steps = files.iter().flat_map(|file| open(file).unwrap().steps()).filter(|step| step.kind != "control");
     let others = ["small-groups", "dot-products", "planar-conv", "planar-pool", "lookup", "float64-gemm"];
-    for kernel in steps.map(|step| step.kernel).chain(others).chain(["chain", "winograd-strided"]) {
+    for kernel in steps.map(|step| step.kernel).chain(others).chain(["attention", "chain", "winograd-strided"]) {
         assert!(reached.contains(kernel), "{kernel} is not among {reached:?}");
     }
 }
