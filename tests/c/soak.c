@@ -109,7 +109,7 @@ static void check_ranges(const char *path) {
     assert(edge_model_open(path, 0, &model) == EDGE_STATUS_OK && edge_model_input_info(model, 0, &info) == EDGE_STATUS_OK);
     assert(info.element_type == EDGE_TYPE_FLOAT32 && info.rank == 4 && info.shape[3] == 8 && info.largest_shape[3] == 512);
     assert(edge_model_output_info(model, 0, &info) == EDGE_STATUS_OK && info.largest_shape[3] == 128 && !info.counted_axes);
-    refused(edge_model_output_info(model, 2, &info), EDGE_STATUS_INVALID_ARGUMENT, "no output 2");
+    refused(edge_model_output_info(model, 2, &info), EDGE_STATUS_INVALID_ARGUMENT, "none is number 2");
     info.size = 0;
     refused(edge_model_input_info(model, 0, &info), EDGE_STATUS_INVALID_ARGUMENT, "size");
     edge_model_free(model);

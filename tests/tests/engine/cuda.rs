@@ -167,5 +167,5 @@ fn the_gpu_converts_frames_as_the_cpu_does() {
 #[ignore = "needs CUDA"]
 fn only_the_batch_can_have_a_range() {
     let options = on_gpu().dimension("free1", 8..=16).dimension("free2", 8..=32);
-    assert_refused(options.from_owned(samples::any_size(3).0), &["only the batch", "\"free2\""]);
+    assert_refused(options.from_owned(samples::any_size(3).0), &["only the batch", "\"free1\""]);
 }
