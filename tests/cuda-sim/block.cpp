@@ -14,7 +14,7 @@ namespace {
 
 constexpr size_t STACK_BYTES = 256 << 10, MOST_THREADS = 256;
 
-enum class State { Ready, AtBarrier, Exchanging, LoadingMatrices, Multiplying, Done };
+enum class State { Ready, AtBarrier, Exchanging, LoadingMatrices, TransposingMatrices, Multiplying, Done };
 
 struct Copy {
     unsigned to;
@@ -27,6 +27,7 @@ struct Thread {
     State state;
     std::vector<Copy> copies;
     unsigned groups;
+    bool has_waited;
 };
 
 // Unlike `swapcontext`, this makes no system call.
@@ -59,6 +60,7 @@ class Block : public RunningBlock {
         for (Thread* thread = threads; thread < threads + own.threads; thread++) {
             thread->state = State::Ready;
             thread->copies.clear();
+            thread->has_waited = !own.starts_early;
         }
         while (!fault) {
             for (unsigned first = 0; first < own.threads && !fault; first += LANES) run_warp(first);
@@ -92,6 +94,7 @@ class Block : public RunningBlock {
         for (;;) {
             yield(State::Done);
             launch->function->run(launch->arguments.data());
+            if (!threads[current].has_waited) fault = "a thread ends without waiting for earlier kernels";
         }
     }
 
@@ -115,6 +118,7 @@ class Block : public RunningBlock {
             if (fault || state == State::AtBarrier || state == State::Done) break;
             if (state == State::Exchanging) exchange_in_warp(calls);
             if (state == State::LoadingMatrices) spread_lines_in_warp(calls);
+            if (state == State::TransposingMatrices) transpose_lines_in_warp(calls);
             if (state == State::Multiplying) multiply_adds += multiply_in_warp(product, calls);
             for (Thread* thread = threads + first; thread < threads + first + LANES; thread++) thread->state = State::Ready;
         }
@@ -141,6 +145,7 @@ class Block : public RunningBlock {
 
     void require(bool holds, const char* otherwise) override { stop_at(holds ? nullptr : otherwise); }
     void barrier() override { yield(State::AtBarrier); }
+    void await_earlier_kernels() override { threads[current].has_waited = true; }
     void count_global(const void* address, unsigned bytes) override { count(global_accesses, __builtin_return_address(0), (uintptr_t)address, bytes); }
 
     void declare_shared(unsigned bytes) override {
@@ -185,11 +190,11 @@ class Block : public RunningBlock {
         return result;
     }
 
-    void load_matrices(unsigned* to, unsigned line) override {
+    void load_matrices(unsigned* to, unsigned line, bool transposes) override {
         unsigned words[4];
         count(shared_accesses, __builtin_return_address(0), line, sizeof words);
         stop_at(shared.read(SharedMemory::SEVERAL, words, line, sizeof words));
-        meet(State::LoadingMatrices, {words, nullptr, to});
+        meet(transposes ? State::TransposingMatrices : State::LoadingMatrices, {words, nullptr, to});
     }
 
     void multiply(Product own, const unsigned* a, const unsigned* b, void* sums) override {

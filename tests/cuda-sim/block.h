@@ -9,6 +9,7 @@ struct RunningBlock {
     unsigned long multiply_adds = 0;
 
     virtual void barrier() = 0;
+    virtual void await_earlier_kernels() = 0;
 
     virtual void declare_shared(unsigned bytes) = 0;
     virtual void load_shared(void* to, unsigned from, unsigned bytes) = 0;
@@ -19,7 +20,7 @@ struct RunningBlock {
 
     // The whole warp calls these.
     virtual unsigned from_lane(unsigned value, unsigned lane) = 0;
-    virtual void load_matrices(unsigned* to, unsigned line) = 0;
+    virtual void load_matrices(unsigned* to, unsigned line, bool transposes) = 0;
     virtual void multiply(Product product, const unsigned* a, const unsigned* b, void* sums) = 0;
 
     virtual void count_global(const void* address, unsigned bytes) = 0;

@@ -1,15 +1,47 @@
-// The functions of a stand-in libcuda. All of them exist in CUDA 10.2, so in every JetPack, and it has no others.
+// The functions of a stand-in libcuda. All but one exist in CUDA 10.2, so in every JetPack, and it has no others.
 // CUDA_SIM_MEMORY limits its memory, CUDA_SIM_FAIL makes every launch fail, and CUDA_SIM_INIT is cuInit's error.
 // With CUDA_SIM_DISCRETE, it says that it has memory of its own.
 
 #include <chrono>
 #include <cstring>
+#include <deque>
 #include <mutex>
 #include <set>
 
 #include "sim.h"
 
-using Graph = std::vector<Launch>;
+using Instance = std::vector<Launch>;
+
+// CUDA_KERNEL_NODE_PARAMS.
+struct Kernel {
+    Function* function;
+    unsigned grid[3], block[3], shared_bytes;
+    char** arguments;
+    void* extra;
+
+    bool is_valid() const {
+        // A thread may take 256 registers, and a block on a Nano or a TX2 has 32,768.
+        const unsigned most_threads = ARCHITECTURE < 70 ? 128 : 256;
+        const bool is_flat = grid[1] * grid[2] * block[1] * block[2] == 1 && shared_bytes == 0 && !extra;
+        return is_flat && grid[0] > 0 && grid[0] < 1u << 31 && block[0] > 0 && block[0] % 32 == 0 && block[0] <= most_threads;
+    }
+    Launch launch() const { return {function, grid[0], block[0], {*arguments, *arguments + function->argument_bytes}}; }
+};
+
+struct Node {
+    Launch launch;
+    std::vector<Node*> earlier;
+    bool is_appended = false;
+
+    void append_to(Instance& order) {
+        if (is_appended) return;
+        is_appended = true;
+        for (Node* node : earlier) node->append_to(order);
+        order.push_back(launch);
+    }
+};
+
+using Graph = std::deque<Node>;
 
 static std::mutex mutex;
 static std::set<Stream*> streams;
@@ -40,7 +72,6 @@ template <class Work> static Result call(Work work) {
 
 static Result finish(Stream* stream) {
     if (!stream) return SUCCESS;
-    if (stream->capture) return INVALID_VALUE;
     protect_for(stream);
     has_failed |= !stream->pending.empty() && getenv("CUDA_SIM_FAIL");
     for (const Launch& launch : stream->pending) {
@@ -109,8 +140,8 @@ Result cuMemcpyHtoD_v2(uint64_t address, const void* source, size_t bytes) {
 
 Result cuMemcpyHtoDAsync_v2(uint64_t address, const void* source, size_t bytes, Stream* stream) {
     return call([&] {
-        if (!stream->capture) note("copy");
-        (stream->capture ? *stream->capture : stream->pending).push_back({nullptr, 0, 0, {}, nullptr, {(void*)address, source, bytes}});
+        note("copy");
+        stream->pending.push_back({nullptr, 0, 0, {}, nullptr, {(void*)address, source, bytes}});
         return SUCCESS;
     });
 }
@@ -145,26 +176,44 @@ Result cuEventElapsedTime(float* milliseconds, double* start, double* end) {
 Result cuLaunchKernel(Function* function, unsigned blocks, unsigned blocks_y, unsigned blocks_z, unsigned threads, unsigned threads_y,
                       unsigned threads_z, unsigned shared_bytes, Stream* stream, char** arguments, void* extra) {
     return call([&] {
-        // A thread may take 256 registers, and a block on a Nano or a TX2 has 32,768.
-        const unsigned most_threads = ARCHITECTURE < 70 ? 128 : 256;
-        const bool is_flat = blocks_y * blocks_z * threads_y * threads_z == 1 && shared_bytes == 0 && !extra;
-        if (!stream || !is_flat || blocks == 0 || blocks >= 1u << 31 || threads == 0 || threads % 32 != 0 || threads > most_threads) return INVALID_VALUE;
-        if (!stream->capture) note("kernel");
-        (stream->capture ? *stream->capture : stream->pending).push_back({function, blocks, threads, {*arguments, *arguments + function->argument_bytes}});
+        const Kernel kernel = {function, {blocks, blocks_y, blocks_z}, {threads, threads_y, threads_z}, shared_bytes, arguments, extra};
+        if (!stream || !kernel.is_valid()) return INVALID_VALUE;
+        note("kernel");
+        stream->pending.push_back(kernel.launch());
         return SUCCESS;
     });
 }
 
-Result cuStreamBeginCapture_v2(Stream* stream, unsigned) { return call([&] { return give(&stream->capture, new Graph); }); }
-Result cuStreamEndCapture(Stream* stream, Graph** graph) {
-    return call([&] { *graph = stream->capture; return give<Graph*>(&stream->capture, nullptr); });
+Result cuGraphCreate(Graph** graph, unsigned) { return call([&] { return give(graph, new Graph); }); }
+Result cuGraphAddKernelNode(Node** node, Graph* graph, Node** earlier, size_t count, const Kernel* kernel) {
+    return call([&] {
+        if (!kernel->is_valid() || std::set<Node*>(earlier, earlier + count).size() < count) return INVALID_VALUE;
+        graph->push_back({kernel->launch(), {earlier, earlier + count}});
+        return give(node, &graph->back());
+    });
 }
-Result cuGraphInstantiate(Graph** instance, Graph* graph, void*, char*, size_t) {
-    return call([&] { note("allocate"); return give(instance, new Graph(*graph)); });
+#if VERSION >= 12030
+Result cuGraphAddDependencies_v2(Graph*, Node** from, Node** to, const unsigned char* kind, size_t count) {
+    return call([&] {
+        if (count != 1 || ARCHITECTURE < 90 || kind[0] != 1 || kind[2] != 1) return INVALID_VALUE;
+        (*to)->earlier.push_back(*from);
+        (*to)->launch.starts_early = true;
+        return SUCCESS;
+    });
+}
+#endif
+Result cuGraphInstantiate(Instance** instance, Graph* graph, void*, char*, size_t) {
+    return call([&] {
+        note("allocate");
+        *instance = new Instance;
+        // The last node and what it needs come first, so that a missing edge shows.
+        for (auto node = graph->rbegin(); node != graph->rend(); node++) node->append_to(**instance);
+        return SUCCESS;
+    });
 }
 Result cuGraphDestroy(Graph* graph) { return destroy(graph); }
-Result cuGraphExecDestroy(Graph* instance) { return destroy(instance); }
-Result cuGraphLaunch(Graph* instance, Stream* stream) {
+Result cuGraphExecDestroy(Instance* instance) { return destroy(instance); }
+Result cuGraphLaunch(Instance* instance, Stream* stream) {
     return call([&] {
         note("graph");
         stream->pending.insert(stream->pending.end(), instance->begin(), instance->end());

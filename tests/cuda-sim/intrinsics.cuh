@@ -7,6 +7,8 @@ template <int N> struct alignas(4 * N) Words { unsigned at[N]; };
 
 BUILTIN float to_float(Half value) { return with_bits<_Float16>(value); }
 BUILTIN Half to_half(float value) { return with_bits<Half>((_Float16)value); }
+BUILTIN float reciprocal(float x) { return 1 / x; }
+BUILTIN float power_of_two(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
 BUILTIN float at_least(float x, float low) { return x < low ? low : x; }
 BUILTIN float at_most(float x, float high) { return x > high ? high : x; }
 BUILTIN unsigned pack_halves(float low, float high) { return to_half(low).bits | (unsigned)to_half(high).bits << 16; }
@@ -24,6 +26,8 @@ BUILTIN int dot_bytes(unsigned a, unsigned b, int sum) {
     running->multiply_adds += 4;
     return sum;
 }
+
+BUILTIN void await_earlier_kernels() { running->await_earlier_kernels(); }
 
 BUILTIN unsigned exchange(unsigned value, int mask) { return running->from_lane(value, threadIdx.x % 32 ^ mask); }
 BUILTIN unsigned from_lane(unsigned value, unsigned lane) { return running->from_lane(value, lane % 32); }
@@ -50,7 +54,8 @@ template <int N> BUILTIN void store_shared(Shared to, Words<N> from) { running->
 template <int BYTES, bool> BUILTIN void copy_async(Shared to, const void* from, int bytes) { running->copy_async(to, from, BYTES, bytes); }
 BUILTIN void commit_copies() { running->commit_copies(); }
 template <int LEFT> BUILTIN void wait_for_copies() { running->wait_for_copies(LEFT); }
-BUILTIN void load_matrices(unsigned (&to)[4], Shared line) { running->load_matrices(to, line); }
+BUILTIN void load_matrices(unsigned (&to)[4], Shared line) { running->load_matrices(to, line, false); }
+BUILTIN void load_transposed_matrices(unsigned (&to)[4], Shared line) { running->load_matrices(to, line, true); }
 BUILTIN void multiply_matrices(const unsigned (&a)[4], const unsigned* b, float (&sums)[4]) { running->multiply(Product::MmaHalves, a, b, sums); }
 BUILTIN void multiply_matrices(const unsigned (&a)[4], const unsigned* b, int (&sums)[4]) { running->multiply(Product::MmaBytes, a, b, sums); }
 

@@ -20,6 +20,7 @@ int main() {
     using Halves = cute::MMA_Traits<cute::SM80_16x8x16_F32F16F16F32_TN>;
     using Bytes = cute::MMA_Traits<cute::SM80_16x8x32_S32U8S8S32_TN>;
     using Load = cute::Copy_Traits<cute::SM75_U32x4_LDSM_N>;
+    using Transpose = cute::Copy_Traits<cute::SM75_U16x8_LDSM_T>;
     // Rows or columns count fastest, and then the depth. Sums are by row and then column.
     print<Halves::ALayout>("LEFT_HALVES");
     print<Halves::BLayout>("RIGHT_HALVES");
@@ -29,4 +30,6 @@ int main() {
     print<Bytes::CLayout>("SUMS_OF_BYTES");
     print<Load::SrcLayout>("WORDS_NAMED", 32);
     print<Load::DstLayout>("WORDS_LOADED", 32);
+    print<Transpose::SrcLayout>("HALVES_NAMED", 16);
+    print<Transpose::DstLayout>("HALVES_LOADED", 16);
 }

@@ -56,6 +56,12 @@ void spread_lines_in_warp(const Call* calls) {
     for (int at = 0; at < LANES * 4; at++) ((unsigned*)calls[at / 4].results)[at % 4] = words[WORDS_LOADED[at / 4][at % 4]];
 }
 
+void transpose_lines_in_warp(const Call* calls) {
+    short halves[LANES * 8];
+    for (int at = 0; at < LANES * 8; at++) halves[HALVES_NAMED[at / 8][at % 8]] = ((const short*)calls[at / 8].a)[at % 8];
+    for (int at = 0; at < LANES * 8; at++) ((short*)calls[at / 8].results)[at % 8] = halves[HALVES_LOADED[at / 8][at % 8]];
+}
+
 void exchange_in_warp(const Call* calls) {
     for (int lane = 0; lane < LANES; lane++) *(unsigned*)calls[lane].results = *calls[*calls[lane].b].a;
 }

@@ -34,12 +34,13 @@ struct Launch {
     double* event = nullptr;
     // Or a copy.
     struct { void* to; const void* from; size_t bytes; } copy = {};
+    // Whether it must wait for earlier kernels itself.
+    bool starts_early = false;
 };
 
 // Work is put off until someone waits for it, so that a missing wait shows.
 struct Stream {
     std::vector<Launch> pending;
-    std::vector<Launch>* capture = nullptr;
     int queries = 0;
 };
 

@@ -19,6 +19,7 @@ struct Call {
 // matrices.cpp. The first gives its multiply-adds.
 unsigned multiply_in_warp(Product product, const Call* calls);
 void spread_lines_in_warp(const Call* calls);
+void transpose_lines_in_warp(const Call* calls);
 void exchange_in_warp(const Call* calls);
 
 // What accesses took, and the least that their bytes could have.

@@ -25,7 +25,7 @@ mod replace;
 mod tune;
 
 use edge_boards::{Cuda, Target};
-use edge_kernels_cuda::{Gpu, Module};
+use edge_kernels_cuda::{Gpu, MOST_HEAD_LENGTH, Module};
 use edge_plan::limits::MAX_PLANS;
 use edge_plan::{ErrorKind, Memory, Operand, Port, Program, Result};
 use edge_runtime::ImageRequest;
@@ -130,9 +130,7 @@ fn plan_each(
         }
         passes::keep_subnormal_guards(&mut graph);
         if !options.unoptimised {
-            if gpu.is_none() {
-                passes::take_shortcuts(&mut graph);
-            }
+            passes::take_shortcuts(&mut graph, gpu.map_or(usize::MAX, |_| MOST_HEAD_LENGTH));
             passes::fuse(&mut graph);
             passes::choose_precisions(&mut graph, options, gpu.is_some_and(Gpu::has_tensor_cores))?;
         }
@@ -145,6 +143,7 @@ fn plan_each(
             cuda::assign_steps(&mut plan, gpu, &|step| ranks(program.plans.len(), step), &mut module, &mut graph);
         }
         memory::place(&mut plan, !options.unoptimised)?;
+        cuda::find_awaited(&mut plan);
         plan.batch = binding.batch;
         let state =
             |((name, _), view): (&(String, _), &Operand)| Port { name: name.clone(), dtype: view.dtype, image: None };

@@ -12,7 +12,7 @@ use crate::{Op, Plan, Program, Result, Step, ensure};
 /// A name, and whether a plan uses it.
 type Feature = (&'static str, fn(&Plan) -> bool);
 
-const OTHERS: [Feature; 10] = [
+const OTHERS: [Feature; 11] = [
     ("state", |plan| !plan.states.is_empty()),
     ("dimensions", |plan| !plan.dimensions.is_empty()),
     ("seed", |plan| plan.seed.is_some()),
@@ -26,6 +26,7 @@ const OTHERS: [Feature; 10] = [
     ("kept subnormals", |plan| plan.steps.iter().any(|step| step.keeps_subnormals)),
     ("launch arguments 1", |plan| has_arguments(plan, 1)),
     ("launch arguments 2", |plan| has_arguments(plan, 2)),
+    ("launch arguments 3", |plan| has_arguments(plan, 3)),
 ];
 
 fn has_arguments(plan: &Plan, version: u32) -> bool {

@@ -106,7 +106,7 @@ impl Op {
         match self {
             Self::Conv => Traits { multiplies: true, ..plain("conv") },
             Self::MatMul => Traits { multiplies: true, ..plain("matmul") },
-            Self::Attention(_) => plain("attention"),
+            Self::Attention(_) => Traits { multiplies: true, ..plain("attention") },
             Self::Loop(_) | Self::Repeat => plain("loop"),
             Self::Pool(_) => plain("pool"),
             Self::Map(_) => Traits { overwritable_inputs: usize::MAX, ..plain("elementwise") },

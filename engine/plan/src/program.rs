@@ -1,6 +1,7 @@
 //! A compiled model, apart from its weights.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use edge_vocabulary::DType;
 
@@ -90,6 +91,18 @@ message!(Plan {
     batch = 1, inputs = 2, outputs = 3, buffers = 4, counts = 5, steps = 6, arena_bytes = 7, device_bytes = 8,
     dimensions = 9, requirements = 10, seed = 11, states = 12, scatters_into_state = 13
 });
+
+impl Plan {
+    /// Consecutive steps on one device. Those on the GPU share a guard, and are one graph.
+    pub fn segments(&self) -> impl Iterator<Item = Range<usize>> {
+        let device = |step: &Step| step.is_on_gpu().then_some(step.guard);
+        let mut end = 0;
+        self.steps.chunk_by(move |a, b| device(a) == device(b)).map(move |chunk| {
+            end += chunk.len();
+            end - chunk.len()..end
+        })
+    }
+}
 
 coded_enum! {
     /// A separate allocation. Each input, each output and each state has a region of its own.

@@ -26,6 +26,8 @@ pub struct Step {
     pub reason: Option<String>,
     /// In order. With any, it runs on the GPU, where its counted axes are at their capacity.
     pub launches: Vec<Launch>,
+    /// On the GPU, the only steps of its segment that it waits for. Without this, it waits for the one before it.
+    pub awaits: Option<Awaited>,
     /// It runs without flushing, since a subnormal number guards it.
     pub keeps_subnormals: bool,
 }
@@ -56,8 +58,15 @@ macro_rules! step_message {
 
 step_message! {
     inputs = 1, sets = 3, guard = 4, nodes = 5, reason = 6, keeps_subnormals = 9, outputs = 10, stages = 11,
-    workspace = 12, launches = 13
+    workspace = 12, launches = 13, awaits = 14
 }
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Awaited {
+    pub steps: Vec<u32>,
+}
+
+message!(Awaited { steps = 1 });
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Stage {
@@ -125,9 +134,20 @@ pub struct Launch {
     pub most_blocks: u32,
     /// The version of the structure that the kernel takes.
     pub arguments: u32,
+    /// It may start before the kernels that it follows have ended, since it waits for them itself.
+    pub starts_early: bool,
 }
 
-message!(Launch { entry = 1, name = 2, threads = 3, blocks = 4, most_blocks = 5, arguments = 6 });
+message!(Launch { entry = 1, name = 2, threads = 3, blocks = 4, most_blocks = 5, arguments = 6, starts_early = 7 });
+
+impl Launch {
+    /// The first block of each, and how many it has.
+    pub fn parts(&self) -> impl Iterator<Item = (u32, u32)> {
+        (0..self.blocks)
+            .step_by(self.most_blocks as usize)
+            .map(|first| (first, self.most_blocks.min(self.blocks - first)))
+    }
+}
 
 impl Step {
     pub fn new(op: Op, inputs: Vec<Operand>, outputs: Vec<Operand>) -> Self {
@@ -142,6 +162,7 @@ impl Step {
             nodes: Vec::new(),
             reason: None,
             launches: Vec::new(),
+            awaits: None,
             keeps_subnormals: false,
         }
     }

@@ -10,7 +10,7 @@ use edge_plan::{Memory, Operand, Plan, Region, Result, Step};
 
 use crate::Model;
 use crate::cpu::base;
-use crate::cuda::{Allocation, FrameMemory, Graph, Sharing, Stream};
+use crate::cuda::{Allocation, Draft, FrameMemory, Graph, Kernels, Sharing, Stream};
 use crate::twins::Twin;
 
 /// Up to this size, caching gains less than the upkeep of managed memory costs at each launch, as NVIDIA's guide to
@@ -76,10 +76,12 @@ impl DerefMut for Area {
     }
 }
 
-/// Consecutive steps on one device. Those on the GPU share a guard, and are one graph.
+/// One of [`Plan::segments`].
 pub(crate) struct Segment {
     pub steps: Range<usize>,
     pub graph: Option<Graph>,
+    /// The inputs that a discrete GPU must be given first.
+    uploads: Vec<usize>,
 }
 
 pub(crate) struct Bank {
@@ -127,17 +129,52 @@ impl Bank {
     }
 
     fn divide(&self, model: &Model, plan: &Plan) -> Result<Vec<Segment>> {
-        let device = |step: &Step| step.is_on_gpu().then_some(step.guard);
-        let mut end = 0;
-        let segment = |chunk: &[Step]| {
-            let steps = end..end + chunk.len();
-            end = steps.end;
-            // SAFETY: the graph is launched only on this bank's stream, and is dropped with the bank.
-            let record = || steps.clone().try_for_each(|step| unsafe { self.launch(model, plan, step) });
-            let graph = self.stream.as_ref().filter(|_| chunk[0].is_on_gpu()).map(|stream| stream.capture(record));
-            Ok(Segment { graph: graph.transpose()?, steps })
-        };
-        plan.steps.chunk_by(|a, b| device(a) == device(b)).map(segment).collect()
+        let mut segments = Vec::<Segment>::new();
+        for steps in plan.segments() {
+            let own = &plan.steps[steps.clone()];
+            let kernels = model.gpu.as_ref().filter(|_| own[0].is_on_gpu());
+            let graph = kernels.map(|kernels| self.graph(kernels, plan, steps.clone())).transpose()?;
+            let is_missing = |&input: &usize| {
+                let reads = |step: &Step| step.inputs.iter().any(|operand| operand.buffer == plan.inputs[input].buffer);
+                // An earlier segment under another guard may not have run.
+                let has_uploaded = |earlier: &Segment| {
+                    plan.steps[earlier.steps.start].guard == own[0].guard && earlier.uploads.contains(&input)
+                };
+                graph.is_some() && own.iter().any(reads) && !segments.iter().any(has_uploaded)
+            };
+            let uploads = (0..self.uploaded.len()).filter(is_missing).collect();
+            segments.push(Segment { steps, graph, uploads });
+        }
+        Ok(segments)
+    }
+
+    fn graph(&self, kernels: &Kernels, plan: &Plan, steps: Range<usize>) -> Result<Graph> {
+        let draft = Draft::new()?;
+        let mut last_nodes = Vec::new();
+        for index in steps.clone() {
+            let step = &plan.steps[index];
+            let mut nodes = match &step.awaits {
+                Some(awaited) => awaited.steps.iter().map(|&own| last_nodes[own as usize - steps.start]).collect(),
+                None => Vec::from_iter(last_nodes.last().copied()),
+            };
+            draft.add(kernels, &step.launches, self.arguments(kernels, plan, index), &mut nodes)?;
+            last_nodes.push(nodes[0]);
+        }
+        draft.finish()
+    }
+
+    /// Gives the GPU what a segment needs from the CPU.
+    ///
+    /// # Safety
+    /// The segment is this bank's for this plan, and the CPU leaves the bank's memory alone until it has settled.
+    pub unsafe fn prepare(&self, plan: &Plan, segment: &Segment) -> Result<()> {
+        let Some(stream) = &self.stream else { return Ok(()) };
+        for &input in &segment.uploads {
+            let bytes = plan.inputs[input].buffer.map_or(0, |buffer| plan.buffers[buffer as usize].bytes);
+            // SAFETY: the caller's contract. Both were sized for every plan, and a discrete GPU's ports are pinned.
+            unsafe { stream.upload(&self.uploaded[input], self.inputs[input].address(), bytes as usize) }?;
+        }
+        Ok(())
     }
 
     /// Launches one step, if it is the GPU's.
@@ -145,8 +182,15 @@ impl Bank {
     /// # Safety
     /// The bank was made for this model, whose plan this is, and the CPU leaves its memory alone until it has settled.
     pub unsafe fn launch(&self, model: &Model, plan: &Plan, index: usize) -> Result<()> {
-        let step = &plan.steps[index];
         let (Some(kernels), Some(stream)) = (&model.gpu, &self.stream) else { return Ok(()) };
+        let arguments = self.arguments(kernels, plan, index);
+        // SAFETY: the caller's contract. The verifier has placed each operand within its region, and opening checked
+        // that each launch takes these arguments.
+        plan.steps[index].launches.iter().try_for_each(|launch| unsafe { kernels.launch(stream, launch, arguments) })
+    }
+
+    fn arguments(&self, kernels: &Kernels, plan: &Plan, index: usize) -> Arguments {
+        let step = &plan.steps[index];
         let address = |operand: &Operand| {
             let Some(buffer) = operand.buffer.map(|buffer| &plan.buffers[buffer as usize]) else { return 0 };
             let start = match buffer.region {
@@ -164,28 +208,17 @@ impl Bank {
                 .wrapping_add(buffer.offset)
                 .wrapping_add_signed(operand.offset.wrapping_mul(operand.dtype.size() as i64))
         };
-        for ((view, input), copy) in plan.inputs.iter().zip(&self.inputs).zip(&self.uploaded) {
-            let reads = |step: &Step| step.inputs.iter().any(|operand| operand.buffer == view.buffer);
-            // An earlier step under another guard may not have run.
-            let has_uploaded = |earlier: &Step| earlier.is_on_gpu() && earlier.guard == step.guard && reads(earlier);
-            if reads(step) && !plan.steps[..index].iter().any(has_uploaded) {
-                let bytes = view.buffer.map_or(0, |buffer| plan.buffers[buffer as usize].bytes);
-                // SAFETY: the caller's contract. Both were sized for every plan, and a discrete GPU's ports are pinned.
-                unsafe { stream.upload(copy, input.address(), bytes as usize) }?;
-            }
-        }
         let mut reads = step.reads();
-        let arguments = Arguments {
+        Arguments {
             output: step.outputs.first().map_or(0, address),
             inputs: std::array::from_fn(|_| reads.next().map_or(0, address)),
             fault: self.fault.device_address(),
             step: index as u32 + 1,
             first_block: 0,
             workspace: step.workspace.as_ref().map_or(0, address),
-        };
-        // SAFETY: the caller's contract. The verifier has placed each operand within its region, and opening checked
-        // that each launch takes these arguments.
-        step.launches.iter().try_for_each(|launch| unsafe { kernels.launch(stream, launch, arguments) })
+            counts: 0,
+            later_inputs: std::array::from_fn(|_| reads.next().map_or(0, address)),
+        }
     }
 
     /// This bank's copy of an input, if it is on a GPU.

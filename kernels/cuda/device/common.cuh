@@ -18,10 +18,12 @@ struct Arguments {
     // A long kernel is launched in parts.
     unsigned first_block;
     char* workspace;
+    const Long* counts;
+    const char* later_inputs[9];
 
     DEVICE unsigned block() const { return first_block + blockIdx.x; }
     DEVICE unsigned thread() const { return block() * THREADS + threadIdx.x; }
-    template <class T> DEVICE const T* in(int slot) const { return (const T*)inputs[slot]; }
+    template <class T> DEVICE const T* in(int slot) const { return (const T*)(slot < 7 ? inputs[slot] : later_inputs[slot - 7]); }
     template <class T> DEVICE T* out() const { return (T*)output; }
 
     DEVICE void report(Long index, int size) const {
@@ -83,9 +85,22 @@ DEVICE float clamp(float x, float low, float high) { return at_most(at_least(x, 
 template <class T> DEVICE T saturate(float value) { return convert<T>(value); }
 template <> DEVICE Half saturate<Half>(float value) { return to_half(clamp(value, -65504, 65504)); }
 
+template <class T> DEVICE void assign(T& to, T from) { to = from; }
+DEVICE void assign(Half& to, float from) { to = saturate<Half>(from); }
+DEVICE void assign(float& to, Half from) { to = to_float(from); }
+
+DEVICE float exchange(float value, int mask) { return __uint_as_float(exchange(__float_as_uint(value), mask)); }
+
 template <class T> DEVICE T maximum(T a, T b) { return b > a || b != b ? b : a; }
 template <class T> DEVICE T minimum(T a, T b) { return b < a || b != b ? b : a; }
-DEVICE float logistic(float x) { return 1 / (1 + expf(-x)); }
+DEVICE float decay(float exponent) { return power_of_two(exponent * 1.44269504f); }
+DEVICE float logistic(float x) { return reciprocal(1 + decay(-x)); }
+
+// Within 2.6e-5, for results that are rounded to halves. The polynomial is a minimax fit of the normal distribution's logit.
+DEVICE float short_gelu(float x) {
+    const float square = fminf(x * x, 36);
+    return x * reciprocal(1 + power_of_two(x * ((0.00101426966f * square - 0.106775767f) * square - 2.30112129f)));
+}
 
 DEVICE float modulo(float a, float b) {
     float rest = fmodf(a, b);

@@ -29,9 +29,17 @@ template <class P> struct Pipeline {
               const int column = (int)(block.left + Tile::column(line)) + (int)Tile::column(further);
               return has_column<P>(arguments, column) ? column : (int)EXTENT(N) - 1;
           }) {
+        // Weights set out while the kernel before this one still runs.
+        constexpr bool SENDS_AHEAD = ARCHITECTURE >= 90 && P::HAS_WEIGHTS && decltype(columns)::COPIES;
 #pragma unroll
         for (int trip = 0; trip < AHEAD; trip++) {
-            if (trip < trips) fetch(trip, trip * STAGE);
+            if (SENDS_AHEAD && trip < trips) columns.fetch(shared + trip * STAGE + COLUMNS_AT, first + trip * P::DEPTH);
+        }
+        await_earlier_kernels();
+#pragma unroll
+        for (int trip = 0; trip < AHEAD; trip++) {
+            if (SENDS_AHEAD && trip < trips) rows.fetch(shared + trip * STAGE, first + trip * P::DEPTH);
+            if (!SENDS_AHEAD && trip < trips) fetch(trip, trip * STAGE);
             if (trip < trips) deposit(trip * STAGE);
             if (ARCHITECTURE >= 80) commit_copies();
         }

@@ -17,6 +17,16 @@ DEVICE Half to_half(float value) {
     return result;
 }
 
+// These are within two units of the last place.
+DEVICE float reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+DEVICE float power_of_two(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
 // Bounds that NaN survives.
 #if ARCHITECTURE >= 80
 DEVICE float at_least(float x, float low) {
@@ -63,6 +73,14 @@ DEVICE unsigned multiply_add_halves(unsigned a, unsigned b, unsigned sums) {
 DEVICE int dot_bytes(unsigned a, unsigned b, int sum) {
     asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
     return sum;
+}
+
+// From sm_90 on, a kernel may start before those that it follows have ended. Every thread calls this before it touches
+// anything but weights. The next kernel may then start in its turn.
+DEVICE void await_earlier_kernels() {
+#if ARCHITECTURE >= 90
+    asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" : : : "memory");
+#endif
 }
 
 // The value of the lane whose number differs by `mask`. The whole warp calls it.
@@ -129,6 +147,11 @@ template <int LEFT> DEVICE void wait_for_copies() { asm volatile("cp.async.wait_
 // word `l % 4` of line `l / 4`.
 DEVICE void load_matrices(unsigned (&to)[4], Shared line) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 " FIRST_FOUR ", [%4];" : FOUR("=r", to) : "r"(line) : "memory");
+}
+
+// Likewise, but lane `l` gets half `l / 4` of the lines `2 (l % 4)` and the next.
+DEVICE void load_transposed_matrices(unsigned (&to)[4], Shared line) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 " FIRST_FOUR ", [%4];" : FOUR("=r", to) : "r"(line) : "memory");
 }
 
 // From sm_80 on. 16 rows times 8 columns, over 32 bytes: halves, or unsigned bytes times signed ones.

@@ -1,7 +1,5 @@
 // Kernels that work along one or more axes. A row has one thread, or a whole warp if LANES is 32.
 
-DEVICE float exchange(float value, int mask) { return __uint_as_float(exchange(__float_as_uint(value), mask)); }
-
 DEVICE Long exchange(Long value, int mask) {
     unsigned low = exchange((unsigned)value, mask), high = exchange((unsigned)(value >> 32), mask);
     return (Long)((unsigned long long)high << 32 | low);

@@ -26,9 +26,6 @@ template <class T, class Read> DEVICE Words<4> gather_chunk(unsigned first, unsi
     return chunk.packets[0];
 }
 
-template <class T> DEVICE void assign(T& to, T from) { to = from; }
-DEVICE void assign(Half& to, float from) { to = saturate<Half>(from); }
-
 // A source whose lines lie at equal distances. It moves in pieces of WHOLE bytes or, if that is zero, is gathered
 // element by element.
 template <class P, class Stored, int LINE_STRIDE, int DEPTH_STRIDE, int WHOLE> struct Matrix {

@@ -31,6 +31,18 @@ template <class T, int N, int ALIGNED> union Vector {
     }
 };
 
+template <int N, int ALIGNED, class T> DEVICE Vector<T, N, ALIGNED> load_run(const T* from, int count = N) { return Vector<T, N, ALIGNED>::load(from, count); }
+
+template <int N> DEVICE void load_floats(float (&to)[N], Shared from) {
+#pragma unroll
+    for (int first = 0; first < N; first += 4) {
+        Words<4> four;
+        load_shared(four, from + 4 * first);
+#pragma unroll
+        for (int word = 0; word < 4; word++) to[first + word] = __uint_as_float(four.at[word]);
+    }
+}
+
 // These round. Halves overflow to infinity, and bytes saturate once they have their zero point.
 
 template <int N, int ALIGNED> DEVICE void narrow(Vector<float, N, ALIGNED>& to, const float (&from)[N], int) {

@@ -7,19 +7,22 @@ use edge_vocabulary::frame::{Area, Conversion};
 #[repr(C)]
 pub struct Arguments {
     pub output: u64,
-    pub inputs: [u64; Self::INPUTS],
+    pub inputs: [u64; Self::FIRST_INPUTS],
     pub fault: u64,
     /// Counted from one.
     pub step: u32,
     pub first_block: u32,
     pub workspace: u64,
+    pub counts: u64,
+    pub later_inputs: [u64; Self::INPUTS - Self::FIRST_INPUTS],
 }
 
 impl Arguments {
     /// Files store it with each launch. A version only adds fields at the end, and the driver copies as many bytes as
-    /// a kernel takes, so this structure serves every earlier one. Version 2 added the workspace.
-    pub const VERSION: u32 = 2;
-    pub const INPUTS: usize = 7;
+    /// a kernel takes, so this structure serves every earlier one. Version 2 added the workspace, and 3 the rest.
+    pub const VERSION: u32 = 3;
+    pub const INPUTS: usize = 16;
+    const FIRST_INPUTS: usize = 7;
 }
 
 /// `step` is zero until a kernel meets an index that is out of range.

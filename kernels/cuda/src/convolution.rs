@@ -59,7 +59,11 @@ fn implicit_product(
     };
     add_epilogue(&mut parameters, conv, inputs, output, product.columns);
     constants!(parameters, INPUTS = input.dims[4] / conv.groups, PITCH = pitch, ASYMMETRIC = product.sums_rows);
-    constants!(parameters, FLIPS = conv.quantization.is_some() && Method::of(gpu, dtype) == Method::Wmma);
+    constants!(
+        parameters,
+        HAS_WEIGHTS = true,
+        FLIPS = conv.quantization.is_some() && Method::of(gpu, dtype) == Method::Wmma
+    );
 
     let mut strides = input.strides.clone();
     for (stride, &step) in strides[1..].iter_mut().zip(&conv.window.stride) {

@@ -61,7 +61,11 @@ pub(crate) fn add_epilogue(
     let is_last = !(has(slot::RESIDUAL) && conv.epilogue.residual_last);
     let last_clamp = conv.epilogue.activation.filter(|function| is_last && function.kind == Unary::Clamp);
     let activation = conv.epilogue.activation.filter(|_| last_clamp.is_none());
-    let activated = activation.map_or("x".into(), |function| unary(function, "x"));
+    let activated = match activation {
+        Some(function) if function.kind == Unary::Gelu && output.dtype == DType::F16 => "short_gelu(x)".into(),
+        Some(function) => unary(function, "x"),
+        None => "x".into(),
+    };
     let unbounded = Function::new(Unary::Clamp, f32::NEG_INFINITY, f32::INFINITY);
     let fitted = fit(last_clamp.unwrap_or(unbounded), output.dtype, scaling);
     parameters.function("float activate(float x)", format_args!("return {activated};"));

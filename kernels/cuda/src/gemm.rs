@@ -70,7 +70,7 @@ impl Product {
         let name = tile.method.name();
         let cost = tile.rows() * tile.columns() * self.depth / tile.parts / THREADS;
         let products = parameters.clone().kernel(name, ("multiply", file), self.blocks(tile) * THREADS, cost);
-        let mut kernels = Kernels::from(products.keeping_registers());
+        let mut kernels = Kernels::from(products.keeping_registers().waiting_itself());
         if tile.parts > 1 {
             let runs = self.batches * self.rows * self.columns.div_ceil(run);
             kernels.launches.push(parameters.kernel(name, ("add_parts", file), runs, run * (tile.parts + 20)));

@@ -5,6 +5,7 @@
 //! text from a model ever reaches the source.
 
 mod arguments;
+mod attention;
 mod convolution;
 mod elementwise;
 mod epilogue;
@@ -20,6 +21,7 @@ mod tiles;
 mod windows;
 
 pub use arguments::{Arguments, Fault, FrameArguments};
+pub use attention::{MOST_HEAD_LENGTH, attention};
 pub use convolution::{convolve, padded_channels};
 pub use elementwise::{copy, interleave, lookup, map, reflow, resample};
 pub use indexing::{gather, grid_sample, roi_align, scatter};
@@ -41,18 +43,26 @@ pub struct Gpu {
 }
 
 impl Gpu {
+    /// Whether a kernel can start while the one before it runs, and wait for that itself.
+    pub fn overlaps_kernels(self) -> bool {
+        self.architecture >= 90
+    }
+
     pub fn has_tensor_cores(self) -> bool {
         tiles::Method::of(self, edge_vocabulary::DType::F16).is_on_cores()
     }
 }
 
 /// The names that kernels are shown by.
-pub const NAMES: [&str; 17] = [
+pub const NAMES: &[&str] = &[
     "cuda-gemm",
     "cuda-half2",
     "cuda-int8",
     "cuda-dp4a",
     "cuda-tensor",
+    "cuda-attention",
+    "cuda-attention-half2",
+    "cuda-attention-mma",
     "cuda-depthwise",
     "cuda-pool",
     "cuda-map",
@@ -75,6 +85,8 @@ pub struct Kernel {
     pub most_blocks: usize,
     /// Whether the assembler must settle for one block on a multiprocessor, and not spill registers to fit more.
     keeps_registers: bool,
+    /// Whether its template calls `await_earlier_kernels`, after some work that needs none of their results.
+    waits_itself: bool,
     /// The template, the file that has it, and the body of its argument.
     function: &'static str,
     file: module::File,
@@ -84,6 +96,10 @@ pub struct Kernel {
 impl Kernel {
     fn keeping_registers(self) -> Self {
         Self { keeps_registers: true, ..self }
+    }
+
+    fn waiting_itself(self) -> Self {
+        Self { waits_itself: true, ..self }
     }
 }
 

@@ -34,7 +34,7 @@ pub fn matmul(gpu: Gpu, rank: usize, [left, right]: [&Tensor; 2], output: &Tenso
 
     let mut parameters = Parameters::default();
     parameters.offsets("batch", &output.dims[..row], &[&output.strides, &repeating(left), &repeating(right)]);
-    constants!(parameters, OUTPUT_STRIDE = output.strides[row], ASYMMETRIC = false);
+    constants!(parameters, OUTPUT_STRIDE = output.strides[row], ASYMMETRIC = false, HAS_WEIGHTS = false);
     constants!(parameters, OUTPUT_ALIGNED = output.aligned_along(column, product.columns));
     parameters.alias("Output", type_name(output.dtype));
     parameters.alias("Results", "PlainResults<Self>");

@@ -17,6 +17,7 @@ pub(crate) enum File {
     Gemm,
     Windows,
     Convolution,
+    Attention,
     Rows,
     Sampling,
 }
@@ -37,6 +38,7 @@ impl File {
             Self::Gemm => device_files!("stages", "threads", "cores", "finish", "gemm"),
             Self::Windows => device_files!("windows"),
             Self::Convolution => device_files!("epilogue", "convolution"),
+            Self::Attention => device_files!("attention", "attention_cores", "attention_threads"),
             Self::Rows => device_files!("rows"),
             Self::Sampling => device_files!("sampling"),
         }
@@ -58,16 +60,17 @@ impl Module {
     /// The number of the kernel's entry, which equal kernels share.
     pub fn add(&mut self, kernel: Kernel) -> u32 {
         let next = self.numbers.len() as u32;
-        let Kernel { function, file, parameters, keeps_registers, .. } = kernel;
+        let Kernel { function, file, parameters, keeps_registers, waits_itself, .. } = kernel;
         self.files.extend(file.needs().iter().chain([&file]));
         *self.numbers.entry((function, parameters)).or_insert_with_key(|(_, parameters)| {
             let bounds = if keeps_registers { "THREADS, 1" } else { "THREADS" };
             let name = entry_name(next);
             let start = format!("extern \"C\" __global__ void __launch_bounds__({bounds})");
+            let wait = if waits_itself { "" } else { "await_earlier_kernels(); " };
             let _ = writeln!(self.entries, "\nstruct P{next} {{\n    typedef P{next} Self;\n{parameters}}};");
             let _ = writeln!(
                 self.entries,
-                "{start} {name}(const Arguments arguments) {{ {function}<P{next}>(arguments); }}"
+                "{start} {name}(const Arguments arguments) {{ {wait}{function}<P{next}>(arguments); }}"
             );
             next
         })

@@ -147,6 +147,7 @@ impl Parameters {
             blocks: threads.div_ceil(THREADS),
             most_blocks,
             keeps_registers: false,
+            waits_itself: false,
             function,
             file,
             parameters: self.0,

@@ -10,7 +10,7 @@ use crate::{Gpu, THREADS};
 
 const WARPS: usize = THREADS / 32;
 /// What a kernel may declare.
-const MOST_SHARED_BYTES: usize = 48 << 10;
+pub(crate) const MOST_SHARED_BYTES: usize = 48 << 10;
 const MOST_REGISTERS: usize = 246;
 const MOST_WORKSPACE_BYTES: usize = 64 << 20;
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use edge_engine::{Options, Precision};
 use edge_tests::*;
 
-use crate::check;
+use crate::{check, check_with};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Masking {
@@ -34,10 +34,14 @@ const SCALE: f32 = 0.25;
 
 impl Case {
     fn new(random: &mut Rng) -> Self {
+        Self::with_heads(random, &[1, 3, 8, 16, 20, 36])
+    }
+
+    fn with_heads(random: &mut Rng, lengths: &[usize]) -> Self {
         let [batch, shared, group] = [(); 3].map(|()| random.usize(1..3));
         let rows = pick(random, &[1, 1, 2, 3, 7, 33]);
         let length = pick(random, &[1, 5, 16, 47, 256, 257, 530]);
-        let [depth, columns] = [(); 2].map(|()| pick(random, &[1, 3, 8, 16, 20, 36]));
+        let [depth, columns] = [(); 2].map(|()| pick(random, lengths));
         let fill = pick(random, &[-1e4, f32::MIN, f32::NEG_INFINITY]);
         let masking =
             pick(random, &[Masking::None, Masking::Added, Masking::Filled(fill), Masking::Causal, Masking::Flagged]);
@@ -89,21 +93,34 @@ impl Case {
 
     fn file(&self, random: &mut Rng) -> Vec<u8> {
         let mut writer = writer_for(&self.inputs());
-        let w = &mut writer;
+        let y = self.attend(&mut writer, random, ["x0", "x1", "x2"]);
+        finish(writer, &[&y])
+    }
+
+    /// Computed operands and a layer afterwards, which changes nothing, let it take float16.
+    fn file_among_layers(&self, random: &mut Rng) -> Vec<u8> {
+        let mut w = writer_for(&self.inputs());
+        let operands = ["x0", "x1", "x2"].map(|x| node!(w, "Max", [x, w.floats(&[], &[-9.0])]));
+        let y = self.attend(&mut w, random, operands.each_ref().map(String::as_str));
+        let identity = Tensor::from_fn(&[self.values.shape[3]; 2], |at| f64::from(at[0] == at[1]));
+        let y = node!(w, "MatMul", [y, identity.store(&mut w)]);
+        finish(w, &[&y])
+    }
+
+    fn attend(&self, w: &mut Writer, random: &mut Rng, [queries, keys, values]: [&str; 3]) -> String {
         let is_hidden = node!(w, "Greater", ["x3", w.floats(&[], &[0.0])]);
         if self.masking == Masking::Flagged {
-            let y = node!(
+            return node!(
                 w,
                 "Attention",
-                ["x0", "x1", "x2", node!(w, "Not", [is_hidden])],
+                [queries, keys, values, node!(w, "Not", [is_hidden])],
                 is_causal = Int(1),
                 scale = Float(SCALE)
             );
-            return finish(writer, &[&y]);
         }
         let &[batch, heads, rows, depth] = &signed(&self.queries.shape)[..] else { unreachable!() };
         let &[_, shared, length, _] = &signed(&self.keys.shape)[..] else { unreachable!() };
-        let [keys, values] = ["x1", "x2"].map(|x| {
+        let [keys, values] = [keys, values].map(|x| {
             let repeated = node!(
                 w,
                 "Expand",
@@ -118,15 +135,15 @@ impl Case {
         let spelling = random.u8(..3);
         let mut scores = match spelling {
             0 => {
-                let product = node!(w, "MatMul", ["x0", node!(w, "Transpose", [keys], perm = Ints(&[0, 1, 3, 2]))]);
+                let product = node!(w, "MatMul", [queries, node!(w, "Transpose", [keys], perm = Ints(&[0, 1, 3, 2]))]);
                 node!(w, "Div", [product, w.floats(&[], &[SCALE.recip()])])
             }
             1 => {
                 let keys = node!(w, "Reshape", [transposed(w), w.integers(&[batch, heads, depth, length])]);
-                node!(w, "MatMul", [node!(w, "Mul", ["x0", half_scale]), node!(w, "Mul", [keys, half_scale])])
+                node!(w, "MatMul", [node!(w, "Mul", [queries, half_scale]), node!(w, "Mul", [keys, half_scale])])
             }
             _ => {
-                let queries = node!(w, "Mul", [w.floats(&[], &[SCALE]), merged(w, "x0", rows)]);
+                let queries = node!(w, "Mul", [w.floats(&[], &[SCALE]), merged(w, queries, rows)]);
                 node!(
                     w,
                     "Reshape",
@@ -149,8 +166,7 @@ impl Case {
         if self.is_guarded {
             shares = node!(w, "Where", [node!(w, "IsNaN", [shares]), w.floats(&[], &[0.0]), shares]);
         }
-        let y = node!(w, "Reshape", [node!(w, "MatMul", [shares, values]), w.integers(&[batch, heads, rows, -1])]);
-        finish(writer, &[&y])
+        node!(w, "Reshape", [node!(w, "MatMul", [shares, values]), w.integers(&[batch, heads, rows, -1])])
     }
 }
 
@@ -161,12 +177,33 @@ fn each_spelling_is_one_step_that_matches_a_plain_loop() {
         let case = Case::new(random);
         let file = case.file(random);
         let kernels = check(&file, &case.inputs(), &case.plain(), 2e-5, number);
-        let others = &kernels & &BTreeSet::from(["softmax", "batched-gemm"]);
-        assert!(
-            crate::on_cuda() || (kernels.contains("attention") && others.is_empty()),
-            "case {number} has {kernels:?}"
-        );
+        assert_is_one_step(&kernels, number);
     }
+}
+
+#[track_caller]
+fn assert_is_one_step(kernels: &BTreeSet<&str>, case: u64) {
+    let has = |part: &str| kernels.iter().any(|kernel| kernel.contains(part));
+    assert!(has("attention") && !has("softmax") && !has("batched-gemm"), "case {case} has {kernels:?}");
+}
+
+#[test]
+fn in_halves_it_matches_a_plain_loop() {
+    let mut reached = BTreeSet::new();
+    for number in cases(150) {
+        let random = &mut Rng::with_seed(number);
+        let mut case = Case::with_heads(random, &[16, 20, 24, 64, 64, 72, 128, 136]);
+        // Float16 holds these exactly.
+        for operand in [&mut case.queries, &mut case.keys, &mut case.values] {
+            operand.values.iter_mut().for_each(|value| *value = (*value * 64.0).round() / 64.0);
+        }
+        let options = Options::default().precision(Precision::Fp16);
+        let kernels =
+            check_with(&options, &case.file_among_layers(random), &case.inputs(), &case.plain(), 4e-3, number);
+        assert_is_one_step(&kernels, number);
+        reached.extend(kernels);
+    }
+    assert!(!crate::on_cuda() || reached.contains("cuda-attention-half2"), "{reached:?}");
 }
 
 #[test]

@@ -78,7 +78,7 @@ fn a_nan_reaches_the_results_that_it_is_part_of_and_an_overflow_makes_none() {
 
 #[test]
 #[ignore = "needs CUDA"]
-fn attention_takes_halves_on_tensor_cores_and_a_product_that_ends_the_model_does_not() {
+fn products_that_lead_into_layers_take_halves_on_tensor_cores_and_one_that_ends_the_model_does_not() {
     for case in cases(30) {
         let random = &mut Rng::with_seed(case);
         let [tokens, width] = [(); 2].map(|()| pick(random, &[5, 16, 34, 67]));
@@ -86,7 +86,7 @@ fn attention_takes_halves_on_tensor_cores_and_a_product_that_ends_the_model_does
         let mut w = writer_for(&[&queries, &keys, &values]);
         let turned = node!(w, "Transpose", ["x1"], perm = Ints(&[0, 2, 1]));
         let scores = node!(w, "MatMul", [node!(w, "Relu", ["x0"]), turned]);
-        let attended = node!(w, "MatMul", [node!(w, "Softmax", [scores]), "x2"]);
+        let attended = node!(w, "MatMul", [node!(w, "Softmax", [scores], axis = Int(1)), "x2"]);
         let projected = node!(w, "MatMul", [attended, Tensor::random(random, &[width, 8], 0.3).store(&mut w)]);
         let last = node!(w, "MatMul", [node!(w, "Abs", ["x2"]), turned]);
         let file = finish(w, &[&projected, &last]);

@@ -91,7 +91,9 @@ pub(super) fn build(gpu: Gpu, rank: usize, plan: &Plan, step: &Step) -> Result<K
         Op::CumulativeSum(sum) => cuda::running_sum(sum.axis, sum.exclusive, input(), output)?,
         &Op::GridSample(sampling) => cuda::grid_sample(sampling, pair(), output),
         &Op::RoiAlign(alignment) => cuda::roi_align(alignment, [&inputs[0], &inputs[1], &inputs[2]], output),
-        Op::Attention(_) => return Err("attention in one step is the CPU's"),
+        &Op::Attention(scoring) => {
+            return cuda::attention(gpu, rank, scoring, std::array::from_fn(|slot| &inputs[slot]), output);
+        }
         Op::Loop(_) | Op::Repeat => return Err(IN_LOOP),
         Op::Random(_) => return Err("random numbers are drawn on the CPU"),
         Op::NonZero | Op::Nms(_) | Op::ResizeTable(_) | Op::ReadCount | Op::WriteCount(_) | Op::Fail(_) => {

@@ -1,5 +1,6 @@
 //! Decides which steps run on the GPU, and compiles their kernels.
 
+mod branches;
 mod kernels;
 mod library;
 mod nvrtc;
@@ -10,6 +11,7 @@ use edge_vocabulary::{DType, Layout};
 
 use crate::graph::Graph;
 
+pub use branches::find_awaited;
 pub use kernels::admit;
 pub use nvrtc::{compile, nvrtc_version};
 
@@ -27,7 +29,7 @@ pub fn assign_steps(plan: &mut Plan, gpu: Gpu, rank: &dyn Fn(usize) -> usize, mo
             found => found,
         };
         match found {
-            Ok(kernels) => give_launches(plan, index, kernels, module),
+            Ok(kernels) => give_launches(plan, index, gpu, kernels, module),
             Err(reason) => {
                 is_in_tail = last_heavy.is_none_or(|last| last < index);
                 plan.steps[index].reason = Some(reason.into());
@@ -37,7 +39,13 @@ pub fn assign_steps(plan: &mut Plan, gpu: Gpu, rank: &dyn Fn(usize) -> usize, mo
     }
 }
 
-fn give_launches(plan: &mut Plan, index: usize, Kernels { launches, workspace_bytes }: Kernels, module: &mut Module) {
+fn give_launches(
+    plan: &mut Plan,
+    index: usize,
+    gpu: Gpu,
+    Kernels { launches, workspace_bytes }: Kernels,
+    module: &mut Module,
+) {
     let step = &mut plan.steps[index];
     if workspace_bytes > 0 {
         let sums = Layout::dense(DType::I32, &[workspace_bytes / DType::I32.size()]);
@@ -51,6 +59,7 @@ fn give_launches(plan: &mut Plan, index: usize, Kernels { launches, workspace_by
             blocks: kernel.blocks as u32,
             most_blocks: kernel.most_blocks as u32,
             arguments: Arguments::VERSION,
+            starts_early: gpu.overlaps_kernels(),
             entry: module.add(kernel),
         });
     }

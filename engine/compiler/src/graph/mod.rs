@@ -195,7 +195,7 @@ pub struct Graph {
     pub outputs: Vec<(String, Value)>,
     /// With the shapes that they are stored for.
     pub states: Vec<(String, Shape)>,
-    /// For some nodes, an operation and inputs that give the same result sooner on a CPU.
+    /// For some nodes, an operation and inputs that give the same result sooner.
     pub shortcuts: BTreeMap<usize, (Op, Vec<Value>)>,
     pub counts: Counts,
     pub dimensions: Vec<Dimension>,

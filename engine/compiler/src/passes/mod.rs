@@ -21,11 +21,14 @@ use crate::graph::{Counts, Graph, Node, Op, Size, Value};
 type Rewrite = Option<(Op, Vec<Value>)>;
 type Rule = fn(&Matcher, &Node) -> Rewrite;
 
-/// Takes the steps that only a CPU has, in place of what they stand for.
-pub fn take_shortcuts(graph: &mut Graph) {
+/// Takes one step of attention in place of what it stands for, if its heads are no longer than this.
+pub fn take_shortcuts(graph: &mut Graph, most_head_length: usize) {
     let mut uses = graph.uses();
     for (id, (op, inputs)) in std::mem::take(&mut graph.shortcuts) {
-        if uses[id].is_some() && can_fuse(&graph.nodes[id]) {
+        if uses[id].is_some()
+            && can_fuse(&graph.nodes[id])
+            && head_length(&graph.nodes, &op, &inputs) <= most_head_length
+        {
             // What the shortcut reads may have been dead so far.
             let mut needed: Vec<_> = inputs.iter().filter_map(Value::node).collect();
             while let Some(input) = needed.pop() {
@@ -35,6 +38,16 @@ pub fn take_shortcuts(graph: &mut Graph) {
                 *uses[input].get_or_insert(0) += 1;
             }
             replace(&mut graph.nodes, &mut uses, id, op, inputs);
+        }
+    }
+}
+
+/// Of the queries or the values, in a step of attention or a view of one.
+fn head_length(nodes: &[Node], op: &Op, inputs: &[Value]) -> usize {
+    match inputs.first().and_then(Value::node) {
+        Some(step) if op.is_view() => head_length(nodes, &nodes[step].op, &nodes[step].inputs),
+        _ => {
+            inputs.iter().take(3).filter_map(|input| input.shape.last()).map(|size| size.capacity()).max().unwrap_or(0)
         }
     }
 }

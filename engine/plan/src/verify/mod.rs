@@ -54,6 +54,7 @@ pub fn verify(program: Program, weights_bytes: usize) -> Result<Verified> {
                 error!(InvalidModel, "the plan is invalid: in step {index}, for {:?}, {refusal}", step.nodes)
             })?;
         }
+        check_awaited(plan).map_err(invalid)?;
         let loops = loops::check(plan).map_err(invalid)?;
         arena_floor_bytes = arena_floor_bytes.max(lifetimes::check(plan, &loops).map_err(invalid)?);
     }
@@ -241,11 +242,23 @@ fn check_step(plan: &Plan, step: &Step) -> Check {
 }
 
 /// Different buffers are apart, which `lifetimes` proves. Views of one with shifts cannot be compared.
-fn are_apart(a: &Operand, b: &Operand) -> Check<bool> {
+pub fn are_apart(a: &Operand, b: &Operand) -> Check<bool> {
     Ok(a.buffer != b.buffer
         || (a.shifts.is_empty()
             && b.shifts.is_empty()
             && overlap::are_disjoint((a.offset, &a.layout()?), (b.offset, &b.layout()?))))
+}
+
+/// Whether a step waits for all that it should cannot be checked, as what its kernel touches cannot.
+fn check_awaited(plan: &Plan) -> Check {
+    for segment in plan.segments() {
+        for index in segment.clone() {
+            let mut awaited = plan.steps[index].awaits.iter().flat_map(|awaited| &awaited.steps);
+            let is_earlier = |&step: &u32| (segment.start..index).contains(&(step as usize));
+            require!(awaited.all(is_earlier), "a step waits for one that is not before it in its segment");
+        }
+    }
+    Ok(())
 }
 
 /// What a GPU's kernel does within its operands cannot be checked; that the CPU stays out of the GPU's memory can.
@@ -264,6 +277,7 @@ fn check_device(program: &Program, plan: &Plan, step: &Step) -> Check {
         require!(program.gpu.is_some(), "there is no code for the GPU");
         require!(step.sets.is_none(), "a step on the GPU sets a count");
         require!(!step.keeps_subnormals, "a step on the GPU keeps subnormal numbers");
+        require!(launch.blocks > 0, "a launch has no blocks");
         let parts = launch.blocks.checked_div(launch.most_blocks);
         require!(parts.is_some_and(|parts| parts < MOST_LAUNCH_PARTS), "a launch has too many parts");
     }

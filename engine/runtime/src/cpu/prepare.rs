@@ -74,7 +74,7 @@ impl Prepared {
             let is_known = step.launches.iter().all(|launch| (1..=Arguments::VERSION).contains(&launch.arguments));
             let fits = step.reads().count() <= Arguments::INPUTS && step.outputs.len() <= 1;
             require!(is_known && fits, "its GPU kernel takes other arguments than this release gives");
-            let name = edge_kernels_cuda::NAMES.into_iter().find(|&name| name == first.name);
+            let name = edge_kernels_cuda::NAMES.iter().copied().find(|&name| name == first.name);
             return Ok(Self::OnGpu(name.unwrap_or("cuda")));
         }
         let mut varying = Varying::choose(cpu, plan, step, repacked)?;

@@ -1,4 +1,4 @@
-//! The CUDA driver, loaded at run time. Every function here exists from CUDA 10.2 to 13.
+//! The CUDA driver, loaded at run time. Every function but one exists from CUDA 10.2 to 13.
 //!
 //! They are looked up once, at the start, and return plain numbers: `cudarc`'s own wrappers look up on first use,
 //! panic where a symbol is missing, and hold results in an enum that a newer driver can overrun.
@@ -59,10 +59,34 @@ impl Status {
     }
 }
 
+/// `CUDA_KERNEL_NODE_PARAMS`, as it was before CUDA 12.
+#[repr(C)]
+pub(super) struct KernelNode {
+    pub kernel: Handle,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared_bytes: u32,
+    pub arguments: *const *const c_void,
+    pub extra: *const c_void,
+}
+
+/// `CUgraphEdgeData`.
+#[repr(C)]
+pub(super) struct EdgeKind {
+    pub from_port: u8,
+    pub to_port: u8,
+    pub kind: u8,
+    pub reserved: [u8; 5],
+}
+
+type AddEdges = unsafe extern "C" fn(Handle, *const Handle, *const Handle, *const EdgeKind, usize) -> Status;
+
 macro_rules! functions {
     ($($field:ident = $symbol:ident($($argument:ty),*);)+) => {
         pub(super) struct Functions {
             $(pub $field: unsafe extern "C" fn($($argument),*) -> Status,)+
+            /// From CUDA 12.3 on.
+            pub add_edges: Option<AddEdges>,
         }
 
         impl Functions {
@@ -71,7 +95,12 @@ macro_rules! functions {
             unsafe fn find() -> Result<Self> {
                 let missing = |name| error!(Unsupported, "the CUDA driver is too old: it has no {name}\nhelp: install CUDA 10.2 or later, as in JetPack 4.6");
                 // SAFETY: the types are those of `cuda.h`, and the library is never unloaded.
-                unsafe { Ok(Self { $($field: *sys::culib().get(stringify!($symbol).as_bytes()).map_err(|_| missing(stringify!($symbol)))?,)+ }) }
+                unsafe {
+                    Ok(Self {
+                        $($field: *sys::culib().get(stringify!($symbol).as_bytes()).map_err(|_| missing(stringify!($symbol)))?,)+
+                        add_edges: sys::culib().get(b"cuGraphAddDependencies_v2").ok().map(|found| *found),
+                    })
+                }
             }
         }
     };
@@ -106,8 +135,8 @@ functions! {
     destroy_event = cuEventDestroy_v2(Handle);
     record_event = cuEventRecord(Handle, Handle);
     elapsed = cuEventElapsedTime(*mut f32, Handle, Handle);
-    begin_capture = cuStreamBeginCapture_v2(Handle, u32);
-    end_capture = cuStreamEndCapture(Handle, *mut Handle);
+    create_graph = cuGraphCreate(*mut Handle, u32);
+    add_kernel = cuGraphAddKernelNode(*mut Handle, Handle, *const Handle, usize, *const KernelNode);
     instantiate = cuGraphInstantiate(*mut Handle, Handle, *mut Handle, *mut c_char, usize);
     destroy_graph = cuGraphDestroy(Handle);
     destroy_instance = cuGraphExecDestroy(Handle);

@@ -1,6 +1,7 @@
 //! The CUDA executor: a model's kernels and weights on the GPU, and the launches of its steps.
 
 mod driver;
+mod graph;
 mod memory;
 mod stream;
 
@@ -16,9 +17,10 @@ use self::driver::{Driver, Handle};
 
 pub(crate) use self::driver::Sharing;
 pub use self::driver::version_text;
+pub(crate) use self::graph::{Draft, Graph};
 pub(crate) use self::memory::Allocation;
 pub use self::memory::FrameMemory;
-pub(crate) use self::stream::{Event, Graph, Stream};
+pub(crate) use self::stream::{Event, Stream};
 
 /// This machine's GPU and driver.
 pub fn detect() -> Result<Cuda> {
@@ -90,20 +92,17 @@ impl Kernels {
         Ok(Self { entries, frame_entry: find(FRAME_ENTRY)?, weights: Allocation::upload(weights)?, _module: module })
     }
 
+    fn entry(&self, launch: &Launch) -> Handle {
+        self.entries[&launch.entry]
+    }
+
     /// # Safety
     /// `launch` is one of the program's, and the addresses stay valid for its step's operands until the stream is idle.
     pub unsafe fn launch(&self, stream: &Stream, launch: &Launch, arguments: Arguments) -> Result<()> {
-        for first_block in (0..launch.blocks).step_by(launch.most_blocks as usize) {
-            let blocks = launch.most_blocks.min(launch.blocks - first_block);
+        for (first_block, blocks) in launch.parts() {
+            let arguments = Arguments { first_block, ..arguments };
             // SAFETY: the caller's contract; every step's kernel takes these arguments.
-            unsafe {
-                stream.launch(
-                    self.entries[&launch.entry],
-                    blocks,
-                    launch.threads,
-                    &Arguments { first_block, ..arguments },
-                )
-            }?;
+            unsafe { stream.launch(self.entry(launch), blocks, launch.threads, &arguments) }?;
         }
         Ok(())
     }

@@ -1,15 +1,15 @@
-//! Streams, and the graphs that are launched on them.
+//! Streams, and the events that time them.
 
 use std::ffi::c_void;
-use std::ptr::{from_ref, null, null_mut};
+use std::ptr::{from_ref, null};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use edge_plan::Result;
 
-use super::Allocation;
 use super::driver::{Driver, Handle, Sharing, Status};
+use super::{Allocation, Graph};
 
 /// Between two looks at a stream that is waited for with a timeout.
 const POLL: Duration = Duration::from_micros(50);
@@ -20,8 +20,6 @@ pub(crate) struct Stream {
     /// Whether it has had work since it was last seen idle.
     is_busy: AtomicBool,
 }
-
-pub(crate) struct Graph(&'static Driver, Handle);
 
 impl Stream {
     pub fn new() -> Result<Self> {
@@ -104,31 +102,11 @@ impl Stream {
         })
     }
 
-    /// The launches that `record` makes, as one graph. None of them runs.
-    pub fn capture(&self, record: impl FnOnce() -> Result<()>) -> Result<Graph> {
-        const THIS_THREAD: u32 = 1;
-        let mut graph = Handle::NULL;
-        let mut instance = Handle::NULL;
-        // SAFETY: the stream is valid, and the capture ends whatever `record` returns.
-        self.driver.with(|call| unsafe {
-            (call.begin_capture)(self.handle, THIS_THREAD).check("record a graph")?;
-            let recorded = record();
-            let ended = (call.end_capture)(self.handle, &raw mut graph);
-            let made = recorded.and(ended.check("record a graph")).and_then(|()| {
-                (call.instantiate)(&raw mut instance, graph, null_mut(), null_mut(), 0).check("build a graph")
-            });
-            if !graph.0.is_null() {
-                let _ = (call.destroy_graph)(graph);
-            }
-            made.map(|()| Graph(self.driver, instance))
-        })
-    }
-
     /// # Safety
     /// What the graph's launches point to stays valid until the stream is idle.
     pub unsafe fn launch_graph(&self, graph: &Graph) -> Result<()> {
         // SAFETY: the caller's contract.
-        self.enqueue("launch the run", |call| unsafe { (call.launch_graph)(graph.1, self.handle) })
+        self.enqueue("launch the run", |call| unsafe { (call.launch_graph)(graph.instance, self.handle) })
     }
 }
 
@@ -137,13 +115,6 @@ impl Drop for Stream {
         let _ = self.settle();
         // SAFETY: the stream is valid and idle.
         let _ = self.driver.with(|call| unsafe { (call.destroy_stream)(self.handle) });
-    }
-}
-
-impl Drop for Graph {
-    fn drop(&mut self) {
-        // SAFETY: the graph is valid; the driver lets a launch in flight finish.
-        let _ = self.0.with(|call| unsafe { (call.destroy_instance)(self.1) });
     }
 }
 

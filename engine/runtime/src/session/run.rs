@@ -136,8 +136,10 @@ impl Session {
         let segment = &bank.segments[self.plan][segment];
         let is_taken = plan.steps[segment.steps.start].guard.is_none_or(|guard| self.counts[guard as usize] != 0);
         let (Some(stream), Some(graph), true) = (&bank.stream, &segment.graph, is_taken) else { return Ok(()) };
+        // SAFETY: the segment is this bank's, and every access to the bank's memory settles the stream first.
+        unsafe { bank.prepare(plan, segment) }?;
         let Some(recorder) = self.recorder.as_mut().filter(|recorder| !recorder.events.is_empty()) else {
-            // SAFETY: the graph is this bank's, and every access to the bank's memory settles the stream first.
+            // SAFETY: as above.
             return unsafe { stream.launch_graph(graph) };
         };
         stream.mark(&recorder.events[segment.steps.start])?;

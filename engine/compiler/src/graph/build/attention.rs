@@ -1,4 +1,4 @@
-//! Attention. The graph always has it spelt out, and beside that the one step that a CPU takes in its place.
+//! Attention. The graph always has it spelt out, and beside that the one step that takes its place.
 
 use edge_plan::op::Softmax;
 use edge_plan::{Op as StepOp, Result};
@@ -20,7 +20,7 @@ pub struct Attending {
 }
 
 impl Builder {
-    /// Has a CPU compute `spelt` as `shortcut` is, which is the earlier node.
+    /// Has `spelt` computed as `shortcut` is, which is the earlier node.
     pub(super) fn offer_shortcut(&self, spelt: &Value, shortcut: Option<Value>) {
         if let Some((id, operation)) = spelt.node().zip(shortcut.and_then(|shortcut| self.producer(&shortcut))) {
             self.graph.borrow_mut().shortcuts.insert(id, operation);
