@@ -20,13 +20,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import timm
 import torch
 import torchvision
 from torch import nn
 
 LIMITS = {"fp32": 1e-3, "fp16": 3e-2, "int8": 3e-2}
 # The speed-up to reach, by whether the batch is one.
-GOALS = {True: 1.3, False: 1.0}
+GOALS = {True: 1.5, False: 1.0}
 
 
 @dataclass
@@ -45,8 +46,12 @@ class Case:
 
     def build(self) -> tuple[nn.Module, list[torch.Tensor]]:
         torch.manual_seed(0)
-        makers = runpy.run_path(self.file) if self.file else {**vars(torchvision.models), "volume": volume}
+        makers = runpy.run_path(self.file) if self.file else {**vars(torchvision.models), "volume": volume, "vit_tiny": vit_tiny}
         return makers[self.network](), [torch.randn(shape) for shape in self.shapes]
+
+
+def vit_tiny() -> nn.Module:
+    return timm.create_model("vit_tiny_patch16_224")
 
 
 def volume() -> nn.Module:
@@ -60,7 +65,7 @@ def volume() -> nn.Module:
 
 
 def cases(modules: list[str]) -> Iterator[Case]:
-    for name in ("resnet50", "mobilenet_v2"):
+    for name in ("resnet50", "mobilenet_v2", "vit_tiny"):
         for batch in (1, 10):
             yield Case(None, name, [(batch, 3, 224, 224)])
     yield Case(None, "volume", [(1, 40, 24, 48, 24)])

@@ -1,14 +1,13 @@
 //! Joins neighbouring layers into chains, wherever that moves fewer bytes past the cache.
 
-use std::collections::HashSet;
-
 use edge_kernels_cpu::conv::cheapest;
 use edge_plan::op::{PoolStep, window_of};
-use edge_plan::{Intermediate, Op, Operand, Plan, Region, Stage, Step};
+use edge_plan::{Intermediate, Op, Operand, Plan, Stage, Step};
 use edge_runtime::{Bands, Link, MOST_STAGES};
 use edge_vocabulary::{Convolution, Layout, Processor, Window};
 
 use crate::Probe;
+use crate::joining::{Neighbours, replace_steps};
 use crate::lower::shape_of;
 
 /// Of a result that a window slides over. With fewer, threads would compute too many of them twice.
@@ -35,21 +34,27 @@ fn suits_every_size(window: &Window, input: &Operand, output: &Operand) -> bool 
     !has_count(1) && !has_count(4) && (!has_count(HEIGHT) || latest_start < input.dims[HEIGHT] as isize)
 }
 
+/// None unless it is a convolution or a max pooling.
+pub fn as_stage(step: &Step) -> Option<Stage> {
+    match (&step.op, &step.stages[..]) {
+        (Op::Pool(PoolStep { window, average: false, planar: false, .. }), _) => {
+            let conv = Convolution { window: window_of(window).ok()?, ..Convolution::default() };
+            Some(Stage { conv, is_max_pool: true, counted_pads: step.counted_pads().collect(), ..Stage::default() })
+        }
+        (_, [stage]) if !stage.is_matmul => Some(stage.clone()),
+        _ => None,
+    }
+}
+
 impl Candidate {
     fn of(step: &Step, processor: Processor) -> Option<Self> {
         let (input, output) = step.inputs.first().zip(step.outputs.first())?;
-        let stage = match (&step.op, &step.stages[..]) {
-            (Op::Pool(PoolStep { window, average: false, planar: false, .. }), _) => {
-                let conv = Convolution { window: window_of(window).ok()?, ..Convolution::default() };
-                Stage { conv, is_max_pool: true, counted_pads: step.counted_pads().collect(), ..Stage::default() }
-            }
-            (_, [stage]) if !stage.is_matmul => {
-                let shape = shape_of(&stage.conv, input, output).ok()?;
-                let algorithm = cheapest(processor, &shape, &|layout| layout.packing == stage.conv.packing)?;
-                Some(stage.clone()).filter(|_| algorithm.suits_bands)?
-            }
-            _ => return None,
-        };
+        let stage = as_stage(step)?;
+        if !stage.is_max_pool {
+            let shape = shape_of(&stage.conv, input, output).ok()?;
+            cheapest(processor, &shape, &|layout| layout.packing == stage.conv.packing)
+                .filter(|own| own.suits_bands)?;
+        }
         if step.is_dynamic() && !suits_every_size(&stage.conv.window, input, output) {
             return None;
         }
@@ -60,13 +65,11 @@ impl Candidate {
 }
 
 /// Whether the second step alone reads what the first writes, and both run and are reported alike.
-fn hands_over(plan: &Plan, mentions: &[usize], [first, second]: [&Step; 2]) -> bool {
+pub fn hands_over(neighbours: &Neighbours, [first, second]: [&Step; 2]) -> bool {
     let ([result], [input, ..]) = (&first.outputs[..], &second.inputs[..]) else { return false };
-    let is_private =
-        |buffer: u32| plan.buffers[buffer as usize].region == Region::Arena && mentions[buffer as usize] == 2;
     let manner = |step: &Step| (step.guard, step.keeps_subnormals, step.reason.clone(), step.inputs[0].dtype);
     result == input
-        && result.buffer.is_some_and(is_private)
+        && neighbours.is_private(result)
         && first.inputs.get(1).is_none_or(|residual| residual.buffer.is_none())
         && first.inputs.first().is_some_and(|_| manner(first) == manner(second))
 }
@@ -92,18 +95,15 @@ fn bytes_saved(members: &[&Candidate], processor: Processor) -> Option<usize> {
 }
 
 /// The lengths of consecutive chains, or one for a step alone, that together save the most.
-fn best_cuts(plan: &Plan, steps: &[&Step], candidates: &[Option<Candidate>], processor: Processor) -> Vec<usize> {
-    let mut mentions = vec![0; plan.buffers.len()];
-    for buffer in steps.iter().flat_map(|step| step.operands()).filter_map(|operand| operand.buffer) {
-        mentions[buffer as usize] += 1;
-    }
+fn best_cuts(neighbours: &Neighbours, candidates: &[Option<Candidate>], processor: Processor) -> Vec<usize> {
+    let steps = &neighbours.steps;
     // From each step on: the most that can be saved, and the length of the first chain then.
     let mut best = vec![(0, 1); steps.len() + 1];
     for start in (0..steps.len()).rev() {
         best[start] = (best[start + 1].0, 1);
         let mut members = Vec::from_iter(&candidates[start]);
         for end in start + 1..steps.len().min(start + MOST_STAGES) {
-            let is_joined = !members.is_empty() && hands_over(plan, &mentions, [steps[end - 1], steps[end]]);
+            let is_joined = !members.is_empty() && hands_over(neighbours, [steps[end - 1], steps[end]]);
             let Some(next) = candidates[end].as_ref().filter(|_| is_joined) else { break };
             members.push(next);
             // Other tasks would read the rows that one had overwritten.
@@ -119,49 +119,34 @@ fn best_cuts(plan: &Plan, steps: &[&Step], candidates: &[Option<Candidate>], pro
     starts.map(|start| best[start].1).collect()
 }
 
-fn chain(members: &[&Step], candidates: &[Option<Candidate>]) -> Step {
+/// Each of the members is a stage.
+pub fn chain(members: &[&Step]) -> Step {
     let last = members[members.len() - 1];
     let residual = last.inputs.get(1).cloned().unwrap_or_default();
     let mut step = Step { op: Op::Conv, inputs: vec![members[0].inputs[0].clone(), residual], ..last.clone() };
     step.stages.clear();
-    step.nodes.clear();
-    for (index, (member, candidate)) in members.iter().zip(candidates.iter().flatten()).enumerate() {
+    for (index, member) in members.iter().enumerate() {
         let Operand { dtype, dims, counted, .. } = member.outputs[0].clone();
         let result = (index + 1 < members.len()).then_some(Intermediate { dtype, dims, counted });
-        step.stages.push(Stage { result, ..candidate.stage.clone() });
-        for node in &member.nodes {
-            if !step.nodes.contains(node) {
-                step.nodes.push(node.clone());
-            }
-        }
+        step.stages.extend(as_stage(member).map(|stage| Stage { result, ..stage }));
     }
     step
 }
 
-/// Probes do not keep layers apart, since what they check must be what runs. Those within a chain are dropped.
 pub fn join(plan: &mut Plan, probes: &mut Vec<Probe>, processor: Processor) {
-    let copies: HashSet<_> = probes.iter().map(|probe| probe.copy).collect();
-    let (places, steps): (Vec<_>, Vec<_>) =
-        plan.steps.iter().enumerate().filter(|(place, _)| !copies.contains(place)).unzip();
-    if steps.is_empty() {
+    let neighbours = Neighbours::new(plan, probes);
+    if neighbours.steps.is_empty() {
         return;
     }
-    let candidates: Vec<_> = steps.iter().map(|step| Candidate::of(step, processor)).collect();
+    let candidates: Vec<_> = neighbours.steps.iter().map(|step| Candidate::of(step, processor)).collect();
     let mut chains = Vec::new();
     let mut start = 0;
-    for length in best_cuts(plan, &steps, &candidates, processor) {
+    for length in best_cuts(&neighbours, &candidates, processor) {
         let members = start..start + length;
         if length > 1 {
-            let joined = chain(&steps[members.clone()], &candidates[members.clone()]);
-            chains.push((places[start]..=places[members.end - 1], joined));
+            chains.push(neighbours.joined(members.clone(), chain(&neighbours.steps[members.clone()])));
         }
         start = members.end;
     }
-    for (places, joined) in chains.into_iter().rev() {
-        probes.retain(|probe| !places.contains(&probe.copy));
-        for probe in probes.iter_mut().filter(|probe| probe.copy > *places.end()) {
-            probe.copy -= places.end() - places.start();
-        }
-        plan.steps.splice(places, [joined]);
-    }
+    replace_steps(plan, probes, chains);
 }

@@ -15,6 +15,7 @@ mod compare;
 mod cuda;
 mod fold;
 pub mod graph;
+mod joining;
 mod lower;
 mod memory;
 pub mod onnx;
@@ -49,7 +50,11 @@ pub struct Compiled {
 
 pub fn compile(source: &onnx::Source, options: &Options, target: Target) -> Result<Compiled> {
     onnx::check_operators(source)?;
-    let probed = Options { probing: Some(tune::PROBING), separate_layers: true, ..options.clone() };
+    let probed = Options {
+        probing: Some(tune::PROBING),
+        separate_layers: target.cuda.is_none() || options.separate_layers,
+        ..options.clone()
+    };
     let with = |choice: Choice, ranks: Ranks| plan(source, options, target, choice, ranks);
     let on_trial = |choice: Choice, ranks: Ranks| plan(source, &probed, target, choice, ranks);
     let mut compiled = match (target.cuda, options.tune) {
@@ -132,16 +137,19 @@ fn plan_each(
         if !options.unoptimised {
             passes::take_shortcuts(&mut graph, gpu.map_or(usize::MAX, |_| MOST_HEAD_LENGTH));
             passes::fuse(&mut graph);
-            passes::choose_precisions(&mut graph, options, gpu.is_some_and(Gpu::has_tensor_cores))?;
+            passes::choose_precisions(&mut graph, options, gpu)?;
         }
         let (mut plan, mut own_probes) = lower::lower(&graph, target, &mut weights, choice, options)?;
-        if gpu.is_none() && !options.unoptimised && !options.separate_layers {
+        let fuses = !options.unoptimised && !options.separate_layers;
+        if let Some(gpu) = gpu {
+            let rank = &|step| ranks(program.plans.len(), step);
+            if (cuda::Assignment { gpu, rank, module: &mut module, fuses }).assign(&mut plan, &mut own_probes) {
+                graph.note("some steps run on the CPU: edge-run inspect gives the reasons");
+            }
+        } else if fuses {
             chains::join(&mut plan, &mut own_probes, target.processor);
         }
         probes.push(own_probes);
-        if let Some(gpu) = gpu {
-            cuda::assign_steps(&mut plan, gpu, &|step| ranks(program.plans.len(), step), &mut module, &mut graph);
-        }
         memory::place(&mut plan, !options.unoptimised)?;
         cuda::find_awaited(&mut plan);
         plan.batch = binding.batch;

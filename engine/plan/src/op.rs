@@ -82,6 +82,8 @@ kinds! {
     Loop(most_trips: u32) = 43,
     /// Ends the innermost loop. Unless its guard skips it, it counts a trip, and the steps after the loop's beginning run again.
     Repeat = 44,
+    /// A reduction, softmax or normalisation with the steps beside it, in one kernel of a GPU. Only that says how.
+    Fold = 45,
 }
 
 /// What the verifier, the planner and reports know of a kind.
@@ -113,6 +115,7 @@ impl Op {
             Self::Lookup => Traits { overwritable_inputs: 1, ..plain("elementwise") },
             Self::Copy | Self::Reflow | Self::Interleave => Traits { only_moves: true, ..plain("copy") },
             Self::Reduce(_) => plain("reduce"),
+            Self::Fold => plain("fold"),
             Self::Softmax(_) => Traits { overwritable_inputs: 1, ..plain("softmax") },
             Self::Normalize(_) => Traits { overwritable_inputs: 1, ..plain("normalize") },
             Self::Lrn(_) => plain("normalize"),

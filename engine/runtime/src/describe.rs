@@ -135,7 +135,15 @@ fn computes_in_halves(step: &Step, kernel: &str, set: KernelSet) -> bool {
     if step.family() == "copy" {
         true
     } else if step.is_on_gpu() {
-        matches!(kernel, "cuda-half2" | "cuda-tensor" | "cuda-attention-mma" | "cuda-attention-half2")
+        matches!(
+            kernel,
+            "cuda-chain"
+                | "cuda-depthwise"
+                | "cuda-half2"
+                | "cuda-tensor"
+                | "cuda-attention-mma"
+                | "cuda-attention-half2"
+        )
     } else {
         matches!(step.op, Op::Conv | Op::Pool(PoolStep { average: false, .. })) && set.has_half_arithmetic()
     }

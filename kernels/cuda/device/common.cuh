@@ -91,6 +91,11 @@ DEVICE void assign(float& to, Half from) { to = to_float(from); }
 
 DEVICE float exchange(float value, int mask) { return __uint_as_float(exchange(__float_as_uint(value), mask)); }
 
+DEVICE Long exchange(Long value, int mask) {
+    unsigned low = exchange((unsigned)value, mask), high = exchange((unsigned)(value >> 32), mask);
+    return (Long)((unsigned long long)high << 32 | low);
+}
+
 template <class T> DEVICE T maximum(T a, T b) { return b > a || b != b ? b : a; }
 template <class T> DEVICE T minimum(T a, T b) { return b < a || b != b ? b : a; }
 DEVICE float decay(float exponent) { return power_of_two(exponent * 1.44269504f); }

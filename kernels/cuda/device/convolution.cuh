@@ -96,21 +96,17 @@ template <class P, int WHOLE> struct Windows {
     }
 };
 
-// A thread has RUN channels of a strip of pixels, whose windows share their loads.
-template <class P> DEVICE void depthwise(const Arguments& arguments) {
-    typedef typename P::Input Input;
+// RUN channels of a strip of pixels, whose windows share their loads. `load(offset)` gives a run of the input.
+template <class P, class Load> DEVICE void depthwise_strip(const Arguments& arguments, unsigned pixel, unsigned x, unsigned channel, Load load) {
     constexpr int RUN = P::RUN, STRIP = P::STRIP;
     constexpr int SPAN = (STRIP - 1) * P::STEP_X + (P::SIZE_X - 1) * P::DILATION_X + 1;
-    if (arguments.thread() >= EXTENT(ELEMENTS)) return;
-    const unsigned runs = EXTENT(N) / RUN, strips = divide_up(EXTENT(OUT_X), STRIP);
-    const unsigned channel = arguments.thread() % runs * RUN, x = arguments.thread() / runs % strips * STRIP;
-    const unsigned pixel = arguments.thread() / runs / strips * EXTENT(OUT_X) + x;
     const Tap<P> corner = Tap<P>::corner(arguments, pixel);
     const auto* weights = arguments.in<typename P::Weight>(WEIGHTS) + channel;
     const auto padding = outside<P, RUN>(arguments, channel);
 
     typename P::Sum sums[STRIP][RUN] = {};
-#pragma unroll 1
+    Vector<Half, greatest(RUN, 2), 2> parts[STRIP] = {};
+#pragma unroll P::UNROLLED_LINES
     for (int line = 0; line < P::SIZE_Z * P::SIZE_Y; line++) {
         const Tap<P> first = corner.moved_by(Tap<P>::numbered(line * P::SIZE_X));
         auto read = [&](int column) {
@@ -118,22 +114,50 @@ template <class P> DEVICE void depthwise(const Arguments& arguments) {
             tap.x += column;
             // A strip may pass the output's edge, and so the input's.
             const bool is_inside = tap.is_inside(arguments) && (SPAN == 1 || tap.x < EXTENT(IN_X));
-            return is_inside ? Vector<Input, RUN, RUN>::load(arguments.in<Input>(INPUT) + channel + tap.offset()) : padding;
+            auto value = padding;
+            if (is_inside) value = load(channel + tap.offset());
+            return value;
         };
+        // Loads from shared memory are never merged, so a short line is read once beforehand.
+        constexpr bool IS_HELD = P::UNROLL == P::SIZE_X && SPAN <= STRIP * P::SIZE_X;
+        Vector<typename P::Input, RUN, RUN> held[IS_HELD ? SPAN : 1];
+#pragma unroll
+        for (int column = 0; column < (IS_HELD ? SPAN : 0); column++) held[column] = read(column);
 #pragma unroll P::UNROLL
         for (int across = 0; across < P::SIZE_X; across++) {
             const auto weight = Vector<typename P::Weight, RUN, RUN>::load(weights + (line * P::SIZE_X + across) * EXTENT(N));
 #pragma unroll
             for (int at = 0; at < STRIP; at++) {
-                const auto value = read(at * P::STEP_X + across * P::DILATION_X);
+                const int column = at * P::STEP_X + across * P::DILATION_X;
+                const auto value = IS_HELD ? held[column] : read(column);
 #pragma unroll
-                for (int lane = 0; lane < RUN; lane++) sums[at][lane] += (P::widen(value.at[lane]) - P::INPUT_ZERO) * P::widen(weight.at[lane]);
+                for (int lane = 0; lane < RUN; lane++) {
+                    if (P::LINES_IN_HALVES == 0) sums[at][lane] += (P::widen(value.at[lane]) - P::INPUT_ZERO) * P::widen(weight.at[lane]);
+                    else if (lane % 2 == 0) parts[at].words[lane / 2] = multiply_add_halves(value.words[lane / 2], weight.words[lane / 2], parts[at].words[lane / 2]);
+                }
             }
         }
+        if (P::LINES_IN_HALVES == 0 || (line + 1) % greatest(P::LINES_IN_HALVES, 1) != 0) continue;
+#pragma unroll
+        for (int at = 0; at < STRIP * RUN; at++) {
+            const float part = to_float(parts[at / RUN].at[at % RUN]);
+            // Overflows of both signs must not make a NaN.
+            sums[at / RUN][at % RUN] = P::LINES_IN_HALVES == P::SIZE_Z * P::SIZE_Y ? part : sums[at / RUN][at % RUN] + clamp(part, -131008, 131008);
+        }
+#pragma unroll
+        for (int at = 0; at < STRIP; at++) parts[at] = {};
     }
     const Channels<P> results(arguments, {}, channel);
 #pragma unroll
     for (int at = 0; at < STRIP; at++) {
         if (x + at < EXTENT(OUT_X)) results.store(pixel + at, sums[at], 0, results.addends(pixel + at));
     }
+}
+
+template <class P> DEVICE void depthwise(const Arguments& arguments) {
+    if (arguments.thread() >= EXTENT(ELEMENTS)) return;
+    const unsigned runs = EXTENT(N) / P::RUN, strips = divide_up(EXTENT(OUT_X), P::STRIP);
+    const unsigned x = arguments.thread() / runs % strips * P::STRIP, pixel = arguments.thread() / runs / strips * EXTENT(OUT_X) + x;
+    auto load = [&](int offset) { return load_run<P::RUN, P::RUN>(arguments.in<typename P::Input>(INPUT) + offset); };
+    depthwise_strip<P>(arguments, pixel, x, arguments.thread() % runs * P::RUN, load);
 }

@@ -56,12 +56,16 @@ template <class P> struct Channels {
         return P::fit(value);
     }
 
-    template <class Sum> DEVICE void store(unsigned pixel, const Sum (&sums)[RUN], int row_sum, const Addends& addends) const {
+    template <int ALIGNED, class Sum> DEVICE auto finished(const Sum (&sums)[RUN], int row_sum, const Addends& addends) const {
         float results[RUN];
 #pragma unroll
         for (int x = 0; x < RUN; x++) results[x] = result(x, scaled(x, sums[x], row_sum), addends);
-        Vector<typename P::Output, RUN, P::OUTPUT_ALIGNED> run;
+        Vector<typename P::Output, RUN, ALIGNED> run;
         narrow(run, results, P::OUTPUT_ZERO);
-        run.store(arguments.out<typename P::Output>() + first + P::pixel0(arguments, pixel), count);
+        return run;
+    }
+
+    template <class Sum> DEVICE void store(unsigned pixel, const Sum (&sums)[RUN], int row_sum, const Addends& addends) const {
+        finished<P::OUTPUT_ALIGNED>(sums, row_sum, addends).store(arguments.out<typename P::Output>() + first + P::pixel0(arguments, pixel), count);
     }
 };

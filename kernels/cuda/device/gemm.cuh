@@ -6,7 +6,7 @@ template <class P> struct Pipeline {
     typedef typename Tile::Layout Layout;
     static constexpr int ROWS = Tile::ROWS, COLUMNS = Tile::COLUMNS, AHEAD = P::STAGES - 1, OWN_ROWS = (ROWS + THREADS - 1) / THREADS;
     static constexpr unsigned COLUMNS_AT = ROWS * Layout::PITCH, STAGE = (ROWS + COLUMNS) * Layout::PITCH;
-    static constexpr int BYTES = greatest(least(P::STAGES, divide_up(P::K::MOST, P::DEPTH * P::PARTS)) * STAGE, Tile::FINISH_BYTES);
+    static constexpr int BYTES = greatest(least(P::STAGES, divide_up(P::K::MOST, P::DEPTH * P::PARTS)) * STAGE, Tile::FINISH_BYTES + P::KEPT_BYTES);
 
     const Shared shared = shared_memory<BYTES>();
     const int trips;
@@ -17,13 +17,13 @@ template <class P> struct Pipeline {
     int row_sums[OWN_ROWS] = {};
     Tile tile;
 
-    // Past the edge, the last row or column is read again.
-    DEVICE Pipeline(const Arguments& arguments, Block block)
+    // Past the edge, the last row or column is read again. `source_line(row)` is the left source's line for a row.
+    template <class SourceLine> DEVICE Pipeline(const Arguments& arguments, Block block, SourceLine source_line)
         : trips(divide_up(EXTENT(K), P::DEPTH * P::PARTS)),
           first(block.part * trips * P::DEPTH),
           rows({arguments, P::left(arguments, block.batch)}, [&](unsigned line, unsigned further) {
               const int row = (int)(block.top + line) + (int)further;
-              return has_row<P>(arguments, row) ? row : (int)EXTENT(M) - 1;
+              return source_line(has_row<P>(arguments, row) ? row : (int)EXTENT(M) - 1);
           }),
           columns({arguments, P::right(arguments, block.batch)}, [&](unsigned line, unsigned further) {
               const int column = (int)(block.left + Tile::column(line)) + (int)Tile::column(further);
@@ -98,6 +98,26 @@ template <class P> struct Pipeline {
         }
         __syncthreads();
     }
+
+    DEVICE void run(const Arguments& arguments, Block block) {
+        tile.template begin<P>(arguments, block, Choice<P::BEGINS_WITH_BIAS>());
+        if (P::TRIPS_IN_HALVES == 0) {
+#pragma unroll 1
+            for (int trip = 0; trip < trips; trip++) advance(trip);
+            tile.widen();
+        } else {
+#pragma unroll 1
+            for (int group = 0; group < trips; group += P::TRIPS_IN_HALVES) {
+#pragma unroll 1
+                for (int trip = 0; trip < P::TRIPS_IN_HALVES; trip++) {
+                    if (!P::K::is_multiple_of(P::TRIPS_IN_HALVES * P::DEPTH * P::PARTS) && group + trip == trips) break;
+                    advance(group + trip);
+                }
+                tile.widen();
+            }
+        }
+        if (P::ASYMMETRIC) share_row_sums();
+    }
 };
 
 // Blocks are numbered by batch or group, then by part, rows and columns.
@@ -106,24 +126,8 @@ template <class P> DEVICE void multiply(const Arguments& arguments) {
     const unsigned layer = P::BATCHES::MOST * P::PARTS == 1 ? 0 : arguments.block() / across / down;
     const Block block = {layer / P::PARTS, layer % P::PARTS, (arguments.block() / across - layer * down) * P::Tile::ROWS,
                          arguments.block() % across * P::Tile::COLUMNS};
-    Pipeline<P> pipeline(arguments, block);
-    pipeline.tile.template begin<P>(arguments, block, Choice<P::BEGINS_WITH_BIAS>());
-    if (P::TRIPS_IN_HALVES == 0) {
-#pragma unroll 1
-        for (int trip = 0; trip < pipeline.trips; trip++) pipeline.advance(trip);
-        pipeline.tile.widen();
-    } else {
-#pragma unroll 1
-        for (int first = 0; first < pipeline.trips; first += P::TRIPS_IN_HALVES) {
-#pragma unroll 1
-            for (int trip = 0; trip < P::TRIPS_IN_HALVES; trip++) {
-                if (!P::K::is_multiple_of(P::TRIPS_IN_HALVES * P::DEPTH * P::PARTS) && first + trip == pipeline.trips) break;
-                pipeline.advance(first + trip);
-            }
-            pipeline.tile.widen();
-        }
-    }
-    if (P::ASYMMETRIC) pipeline.share_row_sums();
+    Pipeline<P> pipeline(arguments, block, [](int row) { return row; });
+    pipeline.run(arguments, block);
     typedef typename Either<(P::PARTS > 1), PartialSums<P>, typename P::Results>::Type Results;
     pipeline.tile.template finish<P, Results>(arguments, block, pipeline.shared);
 }

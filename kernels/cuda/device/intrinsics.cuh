@@ -127,6 +127,7 @@ template <int BYTES> DEVICE Shared shared_memory() {
 }
 
 DEVICE void load_shared(Words<1>& to, Shared from) { asm volatile("ld.shared.u32 %0, [%1];" : "=r"(to.at[0]) : "r"(from) : "memory"); }
+DEVICE void load_shared(Words<2>& to, Shared from) { asm volatile("ld.shared.v2.u32 {%0, %1}, [%2];" : TWO("=r", to.at) : "r"(from) : "memory"); }
 DEVICE void load_shared(Words<4>& to, Shared from) { asm volatile("ld.shared.v4.u32 " FIRST_FOUR ", [%4];" : FOUR("=r", to.at) : "r"(from) : "memory"); }
 DEVICE void store_shared(Shared to, Words<1> from) { asm volatile("st.shared.u32 [%1], %0;" : : "r"(from.at[0]), "r"(to) : "memory"); }
 DEVICE void store_shared(Shared to, Words<2> from) { asm volatile("st.shared.v2.u32 [%2], {%0, %1};" : : TWO("r", from.at), "r"(to) : "memory"); }

@@ -1,9 +1,4 @@
-// Kernels that work along one or more axes. A row has one thread, or a whole warp if LANES is 32.
-
-DEVICE Long exchange(Long value, int mask) {
-    unsigned low = exchange((unsigned)value, mask), high = exchange((unsigned)(value >> 32), mask);
-    return (Long)((unsigned long long)high << 32 | low);
-}
+// Kernels that work along one axis, apart from the folds. A row has one thread, or a whole warp if LANES is 32.
 
 template <class P> struct Row {
     const Arguments& arguments;
@@ -14,55 +9,11 @@ template <class P> struct Row {
 
     // Combines `term(index)` over the row, and gives every lane the result.
     template <class T, class Term, class Combine> DEVICE T fold(T total, Term term, Combine combine) const {
-        // Terms meet in groups before they join the total, which keeps long sums accurate.
-        const T identity = total;
-        for (unsigned first = lane; first < EXTENT(LENGTH); first += 64 * P::LANES) {
-            T part = identity;
-            for (unsigned index = first; index < EXTENT(LENGTH) && index < first + 64 * P::LANES; index += P::LANES) part = combine(part, term(index));
-            total = combine(total, part);
-        }
+        for (unsigned index = lane; index < EXTENT(LENGTH); index += P::LANES) total = combine(total, term(index));
         for (int mask = P::LANES / 2; mask > 0; mask /= 2) total = combine(total, exchange(total, mask));
         return total;
     }
-
-    template <class Term> DEVICE float sum(Term term) const { return fold(0.0f, term, [](float a, float b) { return a + b; }); }
 };
-
-template <class P> DEVICE void reduce(const Arguments& arguments) {
-    typedef typename P::Total Total;
-    const Row<P> row(arguments);
-    if (row.number >= EXTENT(ROWS)) return;
-    const auto* source = arguments.in<typename P::Input>(0) + P::row1(arguments, row.number);
-    auto term = [&](unsigned index) { return P::widen(source[P::along0(arguments, index)]); };
-    Total total = row.fold(P::identity(), term, [](Total a, Total b) { return P::combine(a, b); });
-    if (row.lane == 0) arguments.out<typename P::Output>()[P::row0(arguments, row.number)] = convert<typename P::Output>(total / P::divisor(arguments));
-}
-
-template <class P> DEVICE void softmax(const Arguments& arguments) {
-    const Row<P> row(arguments);
-    if (row.number >= EXTENT(ROWS)) return;
-    const float* source = arguments.in<float>(0) + P::row1(arguments, row.number);
-    auto value = [=](int index) { return source[index * P::INPUT_STRIDE]; };
-    const float most = row.fold(-INFINITE, value, [](float a, float b) { return fmaxf(a, b); });
-    const float total = row.sum([=](int index) { return expf(value(index) - most); });
-    for (int index = row.lane; index < EXTENT(LENGTH); index += P::LANES) {
-        float result = P::LOGARITHMIC ? value(index) - most - logf(total) : expf(value(index) - most) / total;
-        arguments.out<float>()[P::row0(arguments, row.number) + index * P::OUTPUT_STRIDE] = result;
-    }
-}
-
-template <class P> DEVICE void normalize(const Arguments& arguments) {
-    const Row<P> row(arguments);
-    if (row.number >= EXTENT(ROWS)) return;
-    const float* source = arguments.in<float>(0) + P::row1(arguments, row.number);
-    const float mean = P::CENTRED ? row.sum([=](int index) { return source[index]; }) / EXTENT(LENGTH) : 0;
-    const float variance = row.sum([=](int index) { return (source[index] - mean) * (source[index] - mean); }) / EXTENT(LENGTH);
-    const float scale = 1 / sqrtf(variance + P::epsilon());
-    for (int index = row.lane; index < EXTENT(LENGTH); index += P::LANES) {
-        float result = (source[index] - mean) * scale * arguments.in<float>(1)[index] + arguments.in<float>(2)[index];
-        arguments.out<float>()[P::row0(arguments, row.number) + index] = result;
-    }
-}
 
 template <class P> DEVICE void local_response(const Arguments& arguments) {
     const Row<P> row(arguments);

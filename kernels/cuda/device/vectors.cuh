@@ -23,10 +23,10 @@ template <class T, int N, int ALIGNED> union Vector {
         return vector;
     }
 
-    DEVICE void store(T* to, int count = N) const {
+    DEVICE void store(T* to, int count = N, int stride = 1) const {
 #pragma unroll
         for (int index = 0; index < N; index += PACKET) {
-            if (index < count) store_global((Packet*)(to + index), packets[index / PACKET]);
+            if (index < count) store_global((Packet*)(to + index * stride), packets[index / PACKET]);
         }
     }
 };

@@ -26,12 +26,10 @@ template <class P> struct Tap {
     DEVICE int offset() const { return batch_offset + z * P::STRIDE_Z + y * P::STRIDE_Y + x * P::STRIDE_X; }
 };
 
-// A thread has RUN channels of a pixel.
-template <class P> DEVICE void pool(const Arguments& arguments) {
+// RUN channels of a pixel. `load(offset)` gives a run of the input.
+template <class P, class Load> DEVICE void pool_pixel(const Arguments& arguments, unsigned pixel, unsigned channel, Load load) {
     typedef typename P::Input Input;
     constexpr int RUN = P::RUN;
-    if (arguments.thread() >= EXTENT(ELEMENTS)) return;
-    const unsigned runs = EXTENT(CHANNELS) / RUN, channel = arguments.thread() % runs * RUN, pixel = arguments.thread() / runs;
     const Tap<P> corner = Tap<P>::corner(arguments, pixel);
     float totals[RUN];
 #pragma unroll
@@ -41,7 +39,7 @@ template <class P> DEVICE void pool(const Arguments& arguments) {
         const Tap<P> tap = corner.moved_by(Tap<P>::numbered(number));
         counted += P::counts(arguments, tap.z, tap.y, tap.x);
         if (!tap.is_inside(arguments)) continue;
-        const auto values = Vector<Input, RUN, RUN>::load(arguments.in<Input>(0) + channel + tap.offset());
+        const auto values = load(channel + tap.offset());
 #pragma unroll
         for (int x = 0; x < RUN; x++) {
             const float value = centred(values, x, P::INPUT_ZERO);
@@ -53,4 +51,11 @@ template <class P> DEVICE void pool(const Arguments& arguments) {
     Vector<Input, RUN, P::OUTPUT_ALIGNED> run;
     narrow(run, totals, P::OUTPUT_ZERO);
     run.store(arguments.out<Input>() + channel + P::pixel0(arguments, pixel));
+}
+
+template <class P> DEVICE void pool(const Arguments& arguments) {
+    if (arguments.thread() >= EXTENT(ELEMENTS)) return;
+    const unsigned runs = EXTENT(CHANNELS) / P::RUN;
+    auto load = [&](int offset) { return load_run<P::RUN, P::RUN>(arguments.in<typename P::Input>(0) + offset); };
+    pool_pixel<P>(arguments, arguments.thread() / runs, arguments.thread() % runs * P::RUN, load);
 }

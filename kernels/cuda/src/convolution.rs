@@ -11,6 +11,9 @@ use crate::tiles::{Fetch, Method, Product};
 use crate::windows::geometry;
 use crate::{Gpu, Kernel, Kernels, Tensor};
 
+/// A depthwise layer sums so many products as halves, two in an instruction, before it widens them.
+const MOST_TAPS_IN_HALVES: usize = 9;
+
 /// How many elements a pixel of so many channels should take, for a product to fetch it in wide pieces.
 pub fn padded_channels(channels: usize, dtype: DType) -> usize {
     let bytes = channels * dtype.size();
@@ -24,24 +27,28 @@ pub fn padded_channels(channels: usize, dtype: DType) -> usize {
 
 /// The weights are [`Packing::Depthwise`] or [`Packing::Rows`]. `rank` picks among a product's tiles.
 pub fn convolve(gpu: Gpu, rank: usize, conv: &Convolution, inputs: &[Tensor], output: &Tensor) -> Kernels {
+    if conv.packing == Packing::Depthwise {
+        return depthwise(gpu, conv, inputs, output).into();
+    }
+    let (product, parameters, weights) = implicit_product(gpu, conv, inputs, output);
+    product.kernels(gpu, rank, parameters, weights, File::Convolution)
+}
+
+fn windows(conv: &Convolution, inputs: &[Tensor], output: &Tensor) -> Parameters {
     let mut parameters = geometry(&conv.window, &inputs[slot::INPUT], output);
     constants!(parameters, HAS_PADDING = conv.quantization.is_none() && !inputs[slot::PADDING].is_empty());
     constants!(parameters, INPUT_ZERO = conv.quantization.map_or(0, |integer| integer.input_zero));
-    if conv.packing == Packing::Depthwise {
-        depthwise(gpu, conv, inputs, output, parameters).into()
-    } else {
-        implicit_product(gpu, rank, conv, inputs, output, parameters)
-    }
+    parameters
 }
 
-fn implicit_product(
+/// The parameters lack only a tile. The matrix is the weights.
+pub(crate) fn implicit_product(
     gpu: Gpu,
-    rank: usize,
     conv: &Convolution,
     inputs: &[Tensor],
     output: &Tensor,
-    mut parameters: Parameters,
-) -> Kernels {
+) -> (Product, Parameters, Matrix) {
+    let mut parameters = windows(conv, inputs, output);
     let input = &inputs[slot::INPUT];
     let dtype = input.dtype;
     let depth = inputs[slot::WEIGHTS].dims[2];
@@ -56,6 +63,7 @@ fn implicit_product(
         right: Fetch::in_pieces(common_power([depth, CHUNK_BYTES / dtype.size()]), dtype),
         results: results(conv, inputs, output),
         sums_rows: conv.quantization.is_some_and(|integer| integer.asymmetric),
+        kept: None,
     };
     add_epilogue(&mut parameters, conv, inputs, output, product.columns);
     constants!(parameters, INPUTS = input.dims[4] / conv.groups, PITCH = pitch, ASYMMETRIC = product.sums_rows);
@@ -80,24 +88,44 @@ fn implicit_product(
         format_args!("const {element}* right(const Arguments& arguments, unsigned group)"),
         format_args!("return arguments.in<{element}>(WEIGHTS) + group * {}u;", product.columns * depth),
     );
-    let weights = Matrix { stored: dtype, line_stride: depth as isize, depth_stride: 1 };
-    product.kernels(gpu, rank, parameters, weights, File::Convolution)
+    (product, parameters, Matrix { stored: dtype, line_stride: depth as isize, depth_stride: 1 })
 }
 
-fn depthwise(gpu: Gpu, conv: &Convolution, inputs: &[Tensor], output: &Tensor, mut parameters: Parameters) -> Kernel {
-    const MOST_RUN: usize = 8;
-    let window = &conv.window;
-    let is_integer = conv.quantization.is_some();
-    let input = &inputs[slot::INPUT];
-    let channels = input.dims[4];
+/// How many channels of a depthwise layer a thread takes.
+pub(crate) fn depthwise_run(input: &Tensor) -> usize {
+    input.aligned_along(4, input.dims[4]).min(8)
+}
+
+fn depthwise(gpu: Gpu, conv: &Convolution, inputs: &[Tensor], output: &Tensor) -> Kernel {
     let width = output.dims[3];
-    let run = input.aligned_along(4, channels).min(MOST_RUN);
+    let run = depthwise_run(&inputs[slot::INPUT]);
     // Strips save loads, but a small layer needs all the threads that it can get.
     let strip = if output.len() / run >= 4096 * gpu.multiprocessors as usize { width.min(4) } else { width.min(2) };
     let threads = output.len() / width / run * width.div_ceil(strip);
+    let mut parameters = depthwise_strips(conv, inputs, output, strip);
+    extents!(parameters, ELEMENTS = threads);
+    let cost = 4 * conv.window.taps() * run * strip;
+    parameters.kernel("cuda-depthwise", ("depthwise", File::Convolution), threads, cost).keeping_registers()
+}
+
+pub(crate) fn depthwise_strips(conv: &Convolution, inputs: &[Tensor], output: &Tensor, strip: usize) -> Parameters {
+    let mut parameters = windows(conv, inputs, output);
+    let width = conv.window.size[2];
+    let is_integer = conv.quantization.is_some();
+    let input = &inputs[slot::INPUT];
+    let channels = input.dims[4];
     add_epilogue(&mut parameters, conv, inputs, output, channels);
-    extents!(parameters, ELEMENTS = threads, N = channels);
-    constants!(parameters, RUN = run, STRIP = strip, UNROLL = if window.size[2] <= 7 { window.size[2] } else { 1 });
+    extents!(parameters, N = channels);
+    constants!(parameters, RUN = depthwise_run(input), STRIP = strip, UNROLL = if width <= 7 { width } else { 1 });
+    let lines = conv.window.taps() / width;
+    let is_short = conv.window.taps() <= MOST_TAPS_IN_HALVES;
+    let lines_in_halves = match input.dtype {
+        DType::F16 if depthwise_run(input) < 2 || conv.cancels || width > MOST_TAPS_IN_HALVES => 0,
+        DType::F16 if is_short => lines,
+        DType::F16 => 1,
+        _ => 0,
+    };
+    constants!(parameters, LINES_IN_HALVES = lines_in_halves, UNROLLED_LINES = if is_short { lines } else { 1 });
     constants!(parameters, ASYMMETRIC = false, FLIPS = false, BEGINS_WITH_BIAS = false);
     parameters.alias("Input", type_name(input.dtype));
     parameters.alias("Weight", type_name(inputs[slot::WEIGHTS].dtype));
@@ -109,6 +137,5 @@ fn depthwise(gpu: Gpu, conv: &Convolution, inputs: &[Tensor], output: &Tensor, m
             if is_integer { "return value;" } else { "return to_float(value);" },
         );
     }
-    let cost = 4 * window.taps() * run * strip;
-    parameters.kernel("cuda-depthwise", ("depthwise", File::Convolution), threads, cost).keeping_registers()
+    parameters
 }

@@ -67,13 +67,8 @@ pub(crate) fn binary(function: Binary, is_integer: bool, [a, b]: [&str; 2]) -> S
     }
 }
 
-pub fn map(program: &[Instruction], saturates: bool, inputs: &[Tensor], output: &Tensor) -> Kernel {
-    let mut parameters = Parameters::default();
-    let runs = Runs::new(&mut parameters, &[output].into_iter().chain(inputs).collect::<Vec<_>>());
-    let mut loads = String::new();
-    for (slot, input) in inputs.iter().enumerate() {
-        let _ = write!(loads, "\n        const auto input{slot} = {};", runs.load(slot, type_name(input.dtype)));
-    }
+/// Statements that compute one lane of a program from `input0` and so on, and an expression for its result as `dtype`.
+pub(crate) fn evaluate(program: &[Instruction], saturates: bool, dtype: DType) -> (String, String) {
     let mut body = String::new();
     let mut is_integer = Vec::<bool>::new();
     let value = |index: usize| format!("v{index}");
@@ -94,16 +89,21 @@ pub fn map(program: &[Instruction], saturates: bool, inputs: &[Tensor], output: 
         let _ = write!(body, "\n            const {} v{index} = {expression};", if integer { "Long" } else { "float" });
         is_integer.push(integer);
     }
-    let name = type_name(output.dtype);
     let last = program.len() - 1;
     let store = if saturates && !is_integer[last] { "saturate" } else { "convert" };
+    (body, format!("{store}<{}>(v{last})", type_name(dtype)))
+}
+
+pub fn map(program: &[Instruction], saturates: bool, inputs: &[Tensor], output: &Tensor) -> Kernel {
+    let mut parameters = Parameters::default();
+    let runs = Runs::new(&mut parameters, &[output].into_iter().chain(inputs).collect::<Vec<_>>());
+    let mut loads = String::new();
+    for (slot, input) in inputs.iter().enumerate() {
+        let _ = write!(loads, "\n        const auto input{slot} = {};", runs.load(slot, type_name(input.dtype)));
+    }
+    let (body, result) = evaluate(program, saturates, output.dtype);
     let work = Work { elements: runs.count, cost: 20 * program.len() * runs.length };
-    parameters.each(
-        "cuda-map",
-        File::Common,
-        work,
-        loads + &runs.store(name, &body, &format!("{store}<{name}>(v{last})")),
-    )
+    parameters.each("cuda-map", File::Common, work, loads + &runs.store(type_name(output.dtype), &body, &result))
 }
 
 /// The type that moves elements as they are.

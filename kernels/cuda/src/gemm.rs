@@ -44,17 +44,8 @@ impl Product {
         format!("{finish}<{start}, {down}, {across}, {height}, {width}, {chunks}>, RUN>")
     }
 
-    /// `parameters` has the left source and the results. `rank` picks among the tiles, from the fastest by estimate.
-    pub(crate) fn kernels(
-        &self,
-        gpu: Gpu,
-        rank: usize,
-        mut parameters: Parameters,
-        right: Matrix,
-        file: File,
-    ) -> Kernels {
-        let tiles = self.ranked_tiles(gpu);
-        let tile = tiles[rank % tiles.len()];
+    /// `parameters` has the left source and the results.
+    pub(crate) fn add_tile(&self, parameters: &mut Parameters, tile: Tile, right: Matrix) {
         let run = self.run_length(tile);
         let depth = self.stage_depth(tile);
         let trips_in_halves =
@@ -66,9 +57,29 @@ impl Product {
         parameters.alias("Input", type_name(self.dtype));
         parameters.alias("Right", right.type_name(tile.shared_out(self.right, tile.columns())));
         parameters.alias("Tile", self.tile_type(tile));
+        constants!(parameters, KEPT_BYTES = self.kept_bytes(tile));
+    }
 
+    /// Of one thread.
+    pub(crate) fn cost(&self, tile: Tile) -> usize {
+        tile.rows() * tile.columns() * self.depth / tile.parts / THREADS
+    }
+
+    /// `rank` picks among the tiles, from the fastest by estimate.
+    pub(crate) fn kernels(
+        &self,
+        gpu: Gpu,
+        rank: usize,
+        mut parameters: Parameters,
+        right: Matrix,
+        file: File,
+    ) -> Kernels {
+        let tiles = self.ranked_tiles(gpu);
+        let (_, tile) = tiles[rank % tiles.len()];
+        self.add_tile(&mut parameters, tile, right);
+        let run = self.run_length(tile);
         let name = tile.method.name();
-        let cost = tile.rows() * tile.columns() * self.depth / tile.parts / THREADS;
+        let cost = self.cost(tile);
         let products = parameters.clone().kernel(name, ("multiply", file), self.blocks(tile) * THREADS, cost);
         let mut kernels = Kernels::from(products.keeping_registers().waiting_itself());
         if tile.parts > 1 {

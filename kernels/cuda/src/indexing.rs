@@ -54,7 +54,7 @@ pub fn scatter(
     parameters.offsets_by("at", &apart, &values.dims, &strides);
     parameters.offsets_by("turn", &in_turn, &values.dims, &strides);
     extents!(parameters, TURNS = turns);
-    parameters.totals(output.dtype, output.dtype.is_integer());
+    parameters.input_and_totals(output.dtype);
     let result = combine.map_or("value".into(), |function| {
         format!("convert<Input>({})", binary(function, output.dtype.is_integer(), ["widen(data[to])", "widen(value)"]))
     });

@@ -6,9 +6,11 @@
 
 mod arguments;
 mod attention;
+mod chain;
 mod convolution;
 mod elementwise;
 mod epilogue;
+mod fold;
 mod gemm;
 mod indexing;
 mod matmul;
@@ -22,12 +24,14 @@ mod windows;
 
 pub use arguments::{Arguments, Fault, FrameArguments};
 pub use attention::{MOST_HEAD_LENGTH, attention};
+pub use chain::{Chain, Sliding};
 pub use convolution::{convolve, padded_channels};
 pub use elementwise::{copy, interleave, lookup, map, reflow, resample};
+pub use fold::{Access, Fold, Mapping, Resizing, Sweep, Taper};
 pub use indexing::{gather, grid_sample, roi_align, scatter};
 pub use matmul::matmul;
 pub use module::{FRAME_ENTRY, HEADER, Module, entry_name};
-pub use rows::{local_response, normalize, reduce, running_sum, softmax, top_k};
+pub use rows::{local_response, running_sum, top_k};
 pub use tensor::Tensor;
 pub use windows::pool;
 
@@ -63,6 +67,7 @@ pub const NAMES: &[&str] = &[
     "cuda-attention",
     "cuda-attention-half2",
     "cuda-attention-mma",
+    "cuda-chain",
     "cuda-depthwise",
     "cuda-pool",
     "cuda-map",
@@ -71,6 +76,7 @@ pub const NAMES: &[&str] = &[
     "cuda-reduce",
     "cuda-softmax",
     "cuda-normalize",
+    "cuda-fold",
     "cuda-scan",
     "cuda-topk",
     "cuda-index",

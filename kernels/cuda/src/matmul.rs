@@ -30,6 +30,7 @@ pub fn matmul(gpu: Gpu, rank: usize, [left, right]: [&Tensor; 2], output: &Tenso
         right: fetch(right, row),
         results: Results { dtype: output.dtype, constants: 0, residual_bytes: 0 },
         sums_rows: false,
+        kept: None,
     };
 
     let mut parameters = Parameters::default();

@@ -18,6 +18,8 @@ pub(crate) enum File {
     Windows,
     Convolution,
     Attention,
+    Chain,
+    Folds,
     Rows,
     Sampling,
 }
@@ -29,7 +31,11 @@ macro_rules! device_files {
 impl File {
     /// Those that it uses come before it.
     fn needs(self) -> &'static [Self] {
-        if self == Self::Convolution { &[Self::Gemm, Self::Windows] } else { &[] }
+        match self {
+            Self::Convolution => &[Self::Gemm, Self::Windows],
+            Self::Chain => &[Self::Gemm, Self::Windows, Self::Convolution],
+            _ => &[],
+        }
     }
 
     fn text(self) -> &'static str {
@@ -39,6 +45,8 @@ impl File {
             Self::Windows => device_files!("windows"),
             Self::Convolution => device_files!("epilogue", "convolution"),
             Self::Attention => device_files!("attention", "attention_cores", "attention_threads"),
+            Self::Chain => device_files!("chain"),
+            Self::Folds => device_files!("folds"),
             Self::Rows => device_files!("rows"),
             Self::Sampling => device_files!("sampling"),
         }

@@ -82,6 +82,10 @@ impl Parameters {
         self.member(format_args!("typedef {meaning} {name};"));
     }
 
+    pub fn nest(&mut self, name: &str, members: &Self) {
+        self.member(format_args!("struct {name} {{\n{}    }};", members.0));
+    }
+
     pub fn function(&mut self, signature: impl Display, body: impl Display) {
         self.member(format_args!("static DEVICE {signature} {{ {body} }}"));
     }
@@ -91,11 +95,15 @@ impl Parameters {
     }
 
     /// `Total` is the type that elements are computed in, and `widen` converts to it.
-    pub fn totals(&mut self, input: DType, is_integer: bool) {
+    pub fn totals(&mut self, element: &str, is_integer: bool) {
         let (total, convert) = if is_integer { ("Long", "to_integer") } else { ("float", "to_float") };
-        self.alias("Input", type_name(input));
         self.alias("Total", total);
-        self.function("Total widen(Input value)", format_args!("return {convert}(value);"));
+        self.function(format_args!("Total widen({element} value)"), format_args!("return {convert}(value);"));
+    }
+
+    pub fn input_and_totals(&mut self, dtype: DType) {
+        self.alias("Input", type_name(dtype));
+        self.totals("Input", dtype.is_integer());
     }
 
     /// Adds `{name}0`, `{name}1` and so on, which give each operand's offset at a position among `dims`. Positions

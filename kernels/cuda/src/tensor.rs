@@ -29,7 +29,7 @@ pub(crate) fn common_power(numbers: impl IntoIterator<Item = usize>) -> usize {
 
 impl Tensor {
     /// How many elements the start of each run along `axis` is aligned to, if `length` lie between two such starts.
-    pub(crate) fn aligned_along(&self, axis: usize, length: usize) -> usize {
+    pub fn aligned_along(&self, axis: usize, length: usize) -> usize {
         if !self.is_unit(axis) {
             return 1;
         }

@@ -17,7 +17,7 @@ const MOST_WORKSPACE_BYTES: usize = 64 << 20;
 /// Cycles from a load until its bytes arrive from memory.
 const LATENCY: f64 = 700.0;
 /// Cycles that a second launch adds to a graph.
-const LAUNCH: f64 = 4000.0;
+pub(crate) const LAUNCH: f64 = 4000.0;
 /// Bytes in a cycle, from shared memory and from the second cache.
 const SHARED_RATE: f64 = 128.0;
 const CACHE_RATE: f64 = 48.0;
@@ -88,6 +88,16 @@ pub(crate) struct Results {
     pub residual_bytes: usize,
 }
 
+/// Results that stay in shared memory, for more work by the same block.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Kept {
+    /// That work is shared out in so many tasks for each run of so many columns.
+    pub tasks: usize,
+    pub run: usize,
+    /// Of a task.
+    pub instructions: usize,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Product {
     pub dtype: DType,
@@ -101,6 +111,8 @@ pub(crate) struct Product {
     pub results: Results,
     /// Whether it needs the sum of each row, which only a block with the whole depth has.
     pub sums_rows: bool,
+    /// In a chain.
+    pub kept: Option<Kept>,
 }
 
 /// `down` by `across` threads each have `height` by `width` sums. On tensor cores these are warps and squares of 16.
@@ -202,6 +214,22 @@ impl Product {
         }
     }
 
+    /// The bytes between the rows of kept results.
+    pub fn kept_pitch(&self, tile: Tile) -> usize {
+        let bytes = tile.columns() * self.results.dtype.size();
+        if bytes.is_multiple_of(128) { bytes + CHUNK_BYTES } else { bytes }
+    }
+
+    pub fn kept_bytes(&self, tile: Tile) -> usize {
+        self.kept.map_or(0, |_| self.rows * self.kept_pitch(tile))
+    }
+
+    fn shared_bytes(&self, tile: Tile) -> usize {
+        let lines = if tile.finishes_in_registers() { 0 } else { 16 * tile.down * tile.slices() };
+        let finishing = 4 * tile.rows() + lines * (4 * tile.columns() + 32);
+        (tile.stage_bytes() * tile.stages.min(self.trips(tile).max(1))).max(finishing + self.kept_bytes(tile))
+    }
+
     /// Those that hold a run's constants and residuals.
     fn finishing_registers(&self, tile: Tile) -> usize {
         let run = self.run_length(tile);
@@ -279,7 +307,7 @@ impl Product {
         let trip = self.trip(gpu, tile);
         let trips = self.trips(tile);
         let registers = tile.sums_of_a_thread() + trip.registers.max(self.finishing_registers(tile)) + OTHER_REGISTERS;
-        let shared_bytes = tile.stage_bytes() * tile.stages.min(trips.max(1));
+        let shared_bytes = self.shared_bytes(tile);
         let partial_bytes = if tile.parts > 1 { 4 * tile.parts * self.batches * self.rows * self.columns } else { 0 };
         if registers > MOST_REGISTERS || shared_bytes > MOST_SHARED_BYTES || partial_bytes > MOST_WORKSPACE_BYTES {
             return None;
@@ -299,7 +327,9 @@ impl Product {
         let exchanged = if tile.finishes_in_registers() { 0 } else { 2 * tile.sums_of_a_thread() };
         let results = tile.sums_of_a_thread() / tile.slices();
         let around = FOR_A_RESULT * results + exchanged + FOR_A_LINE * (4 + tile.loads(self.left, tile.rows()));
-        let busy = trips as f64 * each_trip + around as f64;
+        let later =
+            self.kept.map_or(0, |kept| (kept.tasks * tile.columns() / kept.run).div_ceil(THREADS) * kept.instructions);
+        let busy = trips as f64 * each_trip + (around + later) as f64;
         // One block on its own also waits: for its first stage, its later ones, and its residual.
         let alone =
             busy + 2.0 * LATENCY + trips as f64 * (LATENCY / (tile.stages - 1) as f64 - each_trip).max(0.2 * own);
@@ -318,20 +348,30 @@ impl Product {
         let is_sliced = !tile.method.is_on_cores() || line_bytes >= tile.slices() * self.step_bytes(tile.method);
         let is_finished = tile.finishes_in_registers() || tile.width.is_power_of_two();
         let has_no_empty_part = (tile.parts - 1) * self.trips(tile) * self.stage_depth(tile) < self.depth.max(1);
-        is_loaded && is_sliced && is_finished && has_no_empty_part && (tile.parts == 1 || !self.sums_rows)
+        let is_kept = self.kept.is_none_or(|kept| {
+            let moves_words = self.run_length(tile) * self.results.dtype.size() >= 4;
+            tile.parts == 1
+                && moves_words
+                && tile.columns().is_multiple_of(kept.run)
+                && self.kept_pitch(tile).is_multiple_of(CHUNK_BYTES)
+        });
+        is_loaded && is_sliced && is_finished && has_no_empty_part && (tile.parts == 1 || !self.sums_rows) && is_kept
     }
 
-    /// Each arrangement of sums, at its best depth. The fastest comes first.
-    pub fn ranked_tiles(&self, gpu: Gpu) -> Vec<Tile> {
-        let method = Method::of(gpu, self.dtype);
-        let plain = Tile { method, down: 1, across: 1, height: 1, width: 1, chunks: 2, stages: 2, parts: 1 };
+    /// Each arrangement of sums at its best depth, with its cycles. The fastest comes first.
+    pub fn ranked_tiles(&self, gpu: Gpu) -> Vec<(f64, Tile)> {
         let mut ranked: Vec<_> =
-            arrangements(plain).into_iter().filter_map(|tile| self.best_depth(gpu, tile)).collect();
+            self.arrangements(gpu).into_iter().filter_map(|tile| self.best_depth(gpu, tile)).collect();
         ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-        ranked.into_iter().map(|(_, tile)| tile).collect()
+        ranked
     }
 
-    fn best_depth(&self, gpu: Gpu, arrangement: Tile) -> Option<(f64, Tile)> {
+    pub fn arrangements(&self, gpu: Gpu) -> Vec<Tile> {
+        let method = Method::of(gpu, self.dtype);
+        arrangements(Tile { method, down: 1, across: 1, height: 1, width: 1, chunks: 2, stages: 2, parts: 1 })
+    }
+
+    pub fn best_depth(&self, gpu: Gpu, arrangement: Tile) -> Option<(f64, Tile)> {
         // Threads unroll a stage, which must stay in the instruction cache.
         let most_chunks = if arrangement.method.is_on_cores() { 8 } else { 4 };
         let copies = gpu.architecture >= 80 && self.left.piece.is_some() && self.right.piece.is_some();

@@ -33,6 +33,13 @@ pub(crate) fn geometry(window: &Window, input: &Layout, output: &Layout) -> Para
 }
 
 pub fn pool(window: &Window, pooling: Pooling, input: &Tensor, output: &Tensor) -> Kernel {
+    let run = input.aligned_along(4, output.dims[4]);
+    let mut parameters = pooled_pixels(window, pooling, input, output);
+    extents!(parameters, ELEMENTS = output.len() / run);
+    parameters.kernel("cuda-pool", ("pool", File::Windows), output.len() / run, 20 * run * window.taps())
+}
+
+pub(crate) fn pooled_pixels(window: &Window, pooling: Pooling, input: &Tensor, output: &Tensor) -> Parameters {
     let mut parameters = geometry(window, input, output);
     let (pads, scale, [input_zero, output_zero]) = match pooling {
         Pooling::Average { counted_pads, scale, zeros } => (counted_pads, scale, zeros),
@@ -40,7 +47,7 @@ pub fn pool(window: &Window, pooling: Pooling, input: &Tensor, output: &Tensor) 
     };
     let channels = output.dims[4];
     let run = input.aligned_along(4, channels);
-    extents!(parameters, ELEMENTS = output.len() / run, CHANNELS = channels);
+    extents!(parameters, CHANNELS = channels);
     constants!(parameters, RUN = run, OUTPUT_ALIGNED = output.aligned_along(4, channels));
     constants!(parameters, IS_AVERAGE = pooling != Pooling::Max, INPUT_ZERO = input_zero, OUTPUT_ZERO = output_zero);
     parameters.offsets_by("pixel", &[0, 1, 2, 3], &output.dims, &[&output.strides]);
@@ -55,5 +62,5 @@ pub fn pool(window: &Window, pooling: Pooling, input: &Tensor, output: &Tensor) 
         "bool counts(const Arguments& arguments, int z, int y, int x)",
         format_args!("return {};", counts.join(" && ")),
     );
-    parameters.kernel("cuda-pool", ("pool", File::Windows), output.len() / run, 20 * run * window.taps())
+    parameters
 }

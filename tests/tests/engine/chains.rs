@@ -13,20 +13,20 @@ use edge_tests::*;
 use edge_vocabulary::Caches;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Numbers {
+pub enum Numbers {
     Floats,
     Halves,
     Bytes,
 }
 
-struct Network<'a> {
-    w: Writer,
-    random: &'a mut Rng,
-    numbers: Numbers,
+pub struct Network<'a> {
+    pub w: Writer,
+    pub random: &'a mut Rng,
+    pub numbers: Numbers,
 }
 
 impl Network<'_> {
-    fn rounded(&mut self, x: String) -> String {
+    pub fn rounded(&mut self, x: String) -> String {
         if self.numbers != Numbers::Bytes {
             return x;
         }
@@ -36,7 +36,7 @@ impl Network<'_> {
     }
 
     /// The window is for the height. With a stride of one, the image keeps its size.
-    fn layer(&mut self, x: &str, [inputs, outputs, groups]: [usize; 3], size: usize, stride: i64) -> String {
+    pub fn layer(&mut self, x: &str, [inputs, outputs, groups]: [usize; 3], size: usize, strides: [i64; 2]) -> String {
         let shape = signed(&[outputs, inputs / groups, size, 1 + size / 3 * 2]);
         let count = shape.iter().product::<i64>() as usize;
         let codes: Vec<_> = (0..count).map(|_| self.random.i8(-100..=100)).collect();
@@ -59,7 +59,7 @@ impl Network<'_> {
             "Conv",
             [x, weights],
             group = Int(groups as i64),
-            strides = Ints(&[stride, 1]),
+            strides = Ints(&strides),
             dilations = Ints(&[dilation, 1]),
             pads = Ints(&[above, beside, padding - above, beside]),
         )
@@ -90,14 +90,14 @@ fn random_network(random: &mut Rng, numbers: Numbers) -> (Vec<u8>, Tensor) {
                 strides = Ints(&[stride, 1]),
                 pads = Ints(&[1; 4])
             ),
-            1 | 2 => n.layer(&x, [channels; 3], size, stride),
-            3 => n.layer(&x, [channels, channels, 2], size, stride),
-            _ => n.layer(&x, [std::mem::replace(&mut channels, wider), wider, 1], size.min(2), stride),
+            1 | 2 => n.layer(&x, [channels; 3], size, [stride, 1]),
+            3 => n.layer(&x, [channels, channels, 2], size, [stride, 1]),
+            _ => n.layer(&x, [std::mem::replace(&mut channels, wider), wider, 1], size.min(2), [stride, 1]),
         };
         x = if n.random.bool() { node!(n.w, "Relu", [x]) } else { x };
         x = n.rounded(x);
     }
-    x = n.layer(&x, [channels, shape[1], 1], 1, 1);
+    x = n.layer(&x, [channels, shape[1], 1], 1, [1, 1]);
     if strided >= layers {
         x = node!(n.w, "Add", [x, start]);
     }
@@ -179,9 +179,9 @@ fn inverted_block() -> Vec<u8> {
     let random = &mut Rng::with_seed(0);
     let input = Tensor::random(random, &[1, 16, 64, 16], 1.0);
     let mut n = Network { w: writer_for(&[&input]), random, numbers: Numbers::Floats };
-    let wide = n.layer("x0", [16, 96, 1], 1, 1);
-    let filtered = n.layer(&wide, [96; 3], 3, 1);
-    let y = n.layer(&filtered, [96, 16, 1], 1, 1);
+    let wide = n.layer("x0", [16, 96, 1], 1, [1, 1]);
+    let filtered = n.layer(&wide, [96; 3], 3, [1, 1]);
+    let y = n.layer(&filtered, [96, 16, 1], 1, [1, 1]);
     finish(n.w, &[&y])
 }
 

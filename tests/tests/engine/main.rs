@@ -5,6 +5,7 @@ mod bad_files;
 mod chains;
 mod counts;
 mod cuda;
+mod cuda_fusions;
 mod cuda_products;
 mod docs;
 mod edge_file;

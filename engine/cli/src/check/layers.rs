@@ -47,6 +47,13 @@ const LAYERS: [Layer; 15] = [
     Layer { name: "planes", inputs: 1, outputs: 2, size: &[24, 40], ..SQUARE },
 ];
 
+/// A GPU computes it in one kernel with the window after it.
+const EXPANDING: Layer = Layer { name: "expanding", inputs: 16, outputs: 48, size: &[23, 30], ..POINT };
+
+/// Queries, keys, their depth, and the axis of the softmax. The second has heads that tensor cores do not take, the third
+/// has keys that are taken in parts, and the last is no attention, so its products stay apart.
+const ATTENTION: [[i64; 4]; 4] = [[37, 70, 32, 2], [37, 37, 20, 2], [1, 600, 64, 2], [37, 37, 32, 1]];
+
 struct Graph {
     writer: Writer,
     random: fastrand::Rng,
@@ -137,13 +144,31 @@ pub fn float_layers() -> Vec<u8> {
         }
         graph.writer.output(&y);
     }
-    let [queries, keys, values] = [(); 3].map(|()| graph.input(&[2, 37, 32]));
-    let keys = graph.node("Transpose", &[&keys], [("perm", Ints(&[0, 2, 1]))]);
-    let scores = graph.node("MatMul", &[&queries, &keys], []);
-    let shares = graph.node("Softmax", &[&scores], []);
-    let attended = graph.node("MatMul", &[&shares, &values], []);
-    let projection = graph.weights(&[32, 24], 0.3);
-    graph.last("MatMul", &[&attended, &projection], []);
+    for [rows, length, depth, axis] in ATTENTION {
+        let [queries, keys, values] = [rows, length, length].map(|lines| {
+            let x = graph.input(&[2, lines, depth]);
+            graph.node("Tanh", &[&x], [])
+        });
+        let keys = graph.node("Transpose", &[&keys], [("perm", Ints(&[0, 2, 1]))]);
+        let scores = graph.node("MatMul", &[&queries, &keys], []);
+        let shares = graph.node("Softmax", &[&scores], [("axis", Int(axis))]);
+        let attended = graph.node("MatMul", &[&shares, &values], []);
+        let projection = graph.weights(&[depth, 24], 0.3);
+        graph.last("MatMul", &[&attended, &projection], []);
+    }
+    for pools in [false, true] {
+        let x = graph.input(&EXPANDING.shape(EXPANDING.inputs));
+        let weights = graph.weights(&EXPANDING.filter(), EXPANDING.bound());
+        let y = graph.conv(EXPANDING, &[&x, &weights]);
+        if pools {
+            graph.last("MaxPool", &[&y], [("kernel_shape", Ints(&[3, 3])), ("strides", Ints(&[2, 2]))]);
+        } else {
+            let layer = Layer { inputs: EXPANDING.outputs, window: 3, groups: EXPANDING.outputs, ..EXPANDING };
+            let weights = graph.weights(&layer.filter(), layer.bound());
+            let y = graph.conv(layer, &[&y, &weights]);
+            graph.writer.output(&y);
+        }
+    }
     graph.finish()
 }
 
@@ -256,6 +281,12 @@ fn on_images(graph: &mut Graph) {
     let pictures = graph.writer.integers(&[0, 0]);
     let plane = graph.input(&[1, 1, 24, 40]);
     graph.last("Resize", &[x, "", &scales], [("mode", Text("linear"))]);
+    let costs = graph.node("Resize", &[x, "", &scales], [("mode", Text("cubic"))]);
+    let shares = graph.node("Softmax", &[&costs], [("axis", Int(2))]);
+    let levels = graph.weights(&[20, 1], 1.0);
+    let weighted = graph.node("Mul", &[&shares, &levels], []);
+    let rows = graph.writer.integers(&[2]);
+    graph.last("ReduceSum", &[&weighted, &rows], []);
     graph.last("GridSample", &[x, &grid], []);
     graph.last("RoiAlign", &[x, &regions, &pictures], [("output_height", Int(3)), ("output_width", Int(3))]);
     graph.last("LRN", &[x], [("size", Int(3))]);

@@ -5,6 +5,8 @@ use edge_plan::op::window_of;
 use edge_plan::{Memory, Op, Operand, Plan, Step};
 use edge_vocabulary::{DType, Refusal};
 
+use super::folds::Folded;
+
 /// Whether the step may as well run with every count at its capacity: no result within the counts would change, and
 /// every operand would stay in its buffer.
 fn works_at_capacity(plan: &Plan, step: &Step, output: &Operand) -> bool {
@@ -55,9 +57,15 @@ pub fn admit(plan: &Plan, step: &Step) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn tensor(operand: &Operand) -> Result<Tensor, Refusal> {
+pub(super) fn tensor(operand: &Operand) -> Result<Tensor, Refusal> {
     let start = operand.offset as usize * operand.dtype.size();
     Ok(Tensor { layout: operand.layout()?, alignment: 1 << (start | Memory::ALIGNMENT).trailing_zeros() })
+}
+
+/// Why the step stays on the CPU, if it does.
+pub(super) fn refusal(gpu: Gpu, plan: &Plan, step: &Step) -> Option<Refusal> {
+    // Ranking a product's tiles takes long, and always finds one.
+    if matches!(step.op, Op::Conv | Op::MatMul) { admit(plan, step).err() } else { build(gpu, 0, plan, step).err() }
 }
 
 /// `rank` picks among a product's tiles. An error says why the step stays on the CPU.
@@ -80,9 +88,10 @@ pub(super) fn build(gpu: Gpu, rank: usize, plan: &Plan, step: &Step) -> Result<K
         Op::Copy => cuda::copy(input(), output),
         Op::Reflow => cuda::reflow(input(), output),
         Op::Interleave => cuda::interleave(pair(), output),
-        &Op::Reduce(reduction) => cuda::reduce(reduction, input(), output)?,
-        Op::Softmax(softmax) => cuda::softmax(softmax.axis, softmax.logarithmic, input(), output)?,
-        Op::Normalize(norm) => cuda::normalize(norm.epsilon, norm.centred, input(), output)?,
+        Op::Reduce(_) | Op::Softmax(_) | Op::Normalize(_) => {
+            Folded::beginning_with(step).ok_or("its rows are misshapen")?.fold.kernel()?
+        }
+        Op::Fold => return Err("it has its kernel already"),
         &Op::Lrn(response) => cuda::local_response(response, input(), output)?,
         &Op::Resample(axis) => cuda::resample(axis, input(), inputs[1].dims[1], output),
         Op::Gather(indexing) => cuda::gather(indexing.axes(), pair(), output),

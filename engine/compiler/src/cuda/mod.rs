@@ -1,66 +1,107 @@
 //! Decides which steps run on the GPU, and compiles their kernels.
 
 mod branches;
+mod folds;
+mod fusions;
 mod kernels;
 mod library;
 mod nvrtc;
+mod reindex;
+mod shifts;
 
-use edge_kernels_cuda::{Arguments, Gpu, Kernels, Module, THREADS};
+use edge_kernels_cuda::{Arguments, Gpu, Kernel, Kernels, Module, THREADS};
 use edge_plan::{Buffer, Launch, Operand, Plan, Step};
-use edge_vocabulary::{DType, Layout};
+use edge_vocabulary::{DType, Layout, Refusal};
 
-use crate::graph::Graph;
+use self::fusions::{Fusion, Search};
+use crate::Probe;
+use crate::joining::{Neighbours, replace_steps};
 
 pub use branches::find_awaited;
 pub use kernels::admit;
 pub use nvrtc::{compile, nvrtc_version};
 
-/// Gives launches to each step that is to run on the GPU, and a reason to the others. `rank(step)` picks among a
-/// product's tiles, which are in the order of their estimates.
-pub fn assign_steps(plan: &mut Plan, gpu: Gpu, rank: &dyn Fn(usize) -> usize, module: &mut Module, graph: &mut Graph) {
-    let is_heavy = |step: &Step| step.op.traits().multiplies;
-    let last_heavy = plan.steps.iter().rposition(is_heavy);
-    let mut is_in_tail = false;
-    let loops = plan.loops();
-    for index in 0..plan.steps.len() {
-        let found = match kernels::build(gpu, rank(index), plan, &plan.steps[index]) {
-            _ if loops.iter().any(|steps| steps.contains(&index)) => Err(kernels::IN_LOOP),
-            Ok(_) if is_in_tail => Err("it follows a step on the CPU, and is too small to go back for"),
-            found => found,
-        };
-        match found {
-            Ok(kernels) => give_launches(plan, index, gpu, kernels, module),
-            Err(reason) => {
-                is_in_tail = last_heavy.is_none_or(|last| last < index);
-                plan.steps[index].reason = Some(reason.into());
-                graph.note("some steps run on the CPU: edge-run inspect gives the reasons");
-            }
-        }
-    }
+/// What compiles one plan's kernels.
+pub struct Assignment<'a> {
+    pub gpu: Gpu,
+    /// For a step of the finished plan without its probes, picks among the tiles, which are in the order of their estimates.
+    pub rank: &'a dyn Fn(usize) -> usize,
+    pub module: &'a mut Module,
+    pub fuses: bool,
 }
 
-fn give_launches(
-    plan: &mut Plan,
-    index: usize,
-    gpu: Gpu,
-    Kernels { launches, workspace_bytes }: Kernels,
-    module: &mut Module,
-) {
-    let step = &mut plan.steps[index];
-    if workspace_bytes > 0 {
-        let sums = Layout::dense(DType::I32, &[workspace_bytes / DType::I32.size()]);
-        step.workspace = Some(Operand::of(plan.buffers.len() as u32, &sums));
-        plan.buffers.push(Buffer { bytes: workspace_bytes as u64, ..Buffer::default() });
+/// Why each step stays on the CPU, if it does.
+fn refusals(plan: &Plan, gpu: Gpu) -> Vec<Option<Refusal>> {
+    let last_heavy = plan.steps.iter().rposition(|step| step.op.traits().multiplies);
+    let mut is_in_tail = false;
+    let loops = plan.loops();
+    let refusal = |(index, step): (usize, &Step)| {
+        let reason = match kernels::refusal(gpu, plan, step) {
+            _ if loops.iter().any(|steps| steps.contains(&index)) => kernels::IN_LOOP,
+            None if is_in_tail => "it follows a step on the CPU, and is too small to go back for",
+            found => found?,
+        };
+        is_in_tail = last_heavy.is_none_or(|last| last < index);
+        Some(reason)
+    };
+    plan.steps.iter().enumerate().map(refusal).collect()
+}
+
+impl Assignment<'_> {
+    /// Gives launches to each step that is to run on the GPU, and a reason to the others. Tells whether there are such others.
+    pub fn assign(&mut self, plan: &mut Plan, probes: &mut Vec<Probe>) -> bool {
+        let refusals = refusals(plan, self.gpu);
+        let neighbours = Neighbours::new(plan, probes);
+        let is_on_gpu = neighbours.places.iter().map(|&place| refusals[place].is_none()).collect();
+        let search = Search { neighbours: &neighbours, is_on_gpu, gpu: self.gpu };
+        let mut ranks = vec![0; plan.steps.len()];
+        let mut fused = Vec::new();
+        let mut next = 0;
+        for number in 0.. {
+            let Some(&place) = neighbours.places.get(next) else { break };
+            ranks[place] = (self.rank)(number);
+            let first = next;
+            next += 1;
+            if self.fuses
+                && let Some(Fusion { members, mut step, kernel }) = search.fusion_from(first, ranks[place])
+            {
+                next = first + members;
+                step.launches.push(self.launch(kernel));
+                fused.push(neighbours.joined(first..next, step));
+            }
+        }
+        let mut is_fused = vec![false; plan.steps.len()];
+        fused.iter().for_each(|(places, _)| is_fused[places.clone()].fill(true));
+        for index in (0..plan.steps.len()).filter(|&index| !is_fused[index]) {
+            match refusals[index].map_or_else(|| kernels::build(self.gpu, ranks[index], plan, &plan.steps[index]), Err)
+            {
+                Ok(kernels) => self.give_launches(plan, index, kernels),
+                Err(reason) => plan.steps[index].reason = Some(reason.into()),
+            }
+        }
+        replace_steps(plan, probes, fused);
+        refusals.iter().any(Option::is_some)
     }
-    for kernel in launches {
-        step.launches.push(Launch {
+
+    fn launch(&mut self, kernel: Kernel) -> Launch {
+        Launch {
             name: kernel.name.into(),
             threads: THREADS as u32,
             blocks: kernel.blocks as u32,
             most_blocks: kernel.most_blocks as u32,
             arguments: Arguments::VERSION,
-            starts_early: gpu.overlaps_kernels(),
-            entry: module.add(kernel),
-        });
+            starts_early: self.gpu.overlaps_kernels(),
+            entry: self.module.add(kernel),
+        }
+    }
+
+    fn give_launches(&mut self, plan: &mut Plan, index: usize, Kernels { launches, workspace_bytes }: Kernels) {
+        let step = &mut plan.steps[index];
+        if workspace_bytes > 0 {
+            let sums = Layout::dense(DType::I32, &[workspace_bytes / DType::I32.size()]);
+            step.workspace = Some(Operand::of(plan.buffers.len() as u32, &sums));
+            plan.buffers.push(Buffer { bytes: workspace_bytes as u64, ..Buffer::default() });
+        }
+        step.launches = launches.into_iter().map(|kernel| self.launch(kernel)).collect();
     }
 }

@@ -27,7 +27,9 @@ impl Compilation {
     fn run(nvrtc: &'static Nvrtc, source: &str, architecture: &str) -> Result<Option<Self>> {
         let text = |text: &str| CString::new(text).unwrap_or_default();
         let [source, name, header] = [source, HEADER.0, HEADER.1].map(text);
-        let options = [&format!("--gpu-architecture={architecture}"), "--std=c++14", "--ftz=true"].map(text);
+        let options =
+            [&format!("--gpu-architecture={architecture}"), "--std=c++14", "--ftz=true", "--disable-warnings"]
+                .map(text);
         // SAFETY: the types are NVRTC's, and every text outlives the calls.
         unsafe {
             let create: unsafe extern "C" fn(*mut Program, *const c_char, *const c_char, i32, Texts, Texts) -> u32 =

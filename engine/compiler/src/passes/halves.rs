@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 
+use edge_kernels_cuda::Gpu;
 use edge_plan::{Op as StepOp, Result};
 use edge_vocabulary::{Binary, DType, Function, Unary};
 
@@ -20,7 +21,7 @@ const SMALLEST_WEIGHT: f32 = 1.0 / 4096.0;
 const OVERFLOWS: &str = "its weights would overflow float16";
 const NAMED: &str = "it was named to keep float32";
 
-pub fn choose_precisions(graph: &mut Graph, options: &Options, has_tensor_cores: bool) -> Result<()> {
+pub fn choose_precisions(graph: &mut Graph, options: &Options, gpu: Option<Gpu>) -> Result<()> {
     let is_named = |node: &Node| node.names.iter().any(|name| options.keep_fp32.contains(&**name));
     if let Some(name) = options
         .keep_fp32
@@ -64,8 +65,11 @@ pub fn choose_precisions(graph: &mut Graph, options: &Options, has_tensor_cores:
         graph.nodes[id].reason.get_or_insert("a number that is too small for float16 guards it");
     }
 
-    let multiplies_halves =
-        if has_tensor_cores { half_products(graph, &uses, &is_half, &is_large) } else { vec![false; count] };
+    let multiplies_halves = if gpu.is_some_and(Gpu::has_tensor_cores) {
+        half_products(graph, &uses, &is_half, &is_large)
+    } else {
+        vec![false; count]
+    };
     let wanted = wanted(graph, &uses, &|id| is_half[id] || multiplies_halves[id], &|_| false);
     let mut is_only_joined = vec![true; count];
     for node in living().map(|id| &graph.nodes[id]).filter(|node| !matches!(node.op, Op::Concat(_) | Op::Store)) {
@@ -88,6 +92,10 @@ pub fn choose_precisions(graph: &mut Graph, options: &Options, has_tensor_cores:
                 follows(&node.inputs[0])
             }
             _ if multiplies_halves[id] => wanted[id],
+            // A GPU narrows each part as it computes it, which saves a pass over the whole.
+            _ if gpu.is_some() && matches!(node.op, Op::Concat(_) | Op::Update(_)) && wanted[id] && !is_large[id] => {
+                node.inputs.iter().all(|input| input.node().is_some() || follows(input))
+            }
             [] => is_bounded(&node.op) && wanted[id] && !is_large[id],
             inputs => inputs.iter().all(follows),
         };
