@@ -141,8 +141,8 @@ fn computes_in_halves(step: &Step, kernel: &str, set: KernelSet) -> bool {
                 | "cuda-depthwise"
                 | "cuda-half2"
                 | "cuda-tensor"
-                | "cuda-attention-mma"
-                | "cuda-attention-half2"
+                | "cuda-attend-mma"
+                | "cuda-attend-half"
         )
     } else {
         matches!(step.op, Op::Conv | Op::Pool(PoolStep { average: false, .. })) && set.has_half_arithmetic()

@@ -150,9 +150,9 @@ pub fn attention(
     }
 
     let (name, function) = match (is_on_cores, weighs_halves) {
-        (true, _) => ("cuda-attention-mma", "attend_on_cores"),
-        (false, true) => ("cuda-attention-half2", "attend_on_threads"),
-        (false, false) => ("cuda-attention", "attend_on_threads"),
+        (true, _) => ("cuda-attend-mma", "attend_on_cores"),
+        (false, true) => ("cuda-attend-half", "attend_on_threads"),
+        (false, false) => ("cuda-attend", "attend_on_threads"),
     };
     let cost = tile.rows * sizes.keys * (depth + columns) / parts / THREADS;
     let threads = sizes.blocks(tile.rows) * parts * THREADS;

@@ -184,7 +184,7 @@ fn each_spelling_is_one_step_that_matches_a_plain_loop() {
 #[track_caller]
 fn assert_is_one_step(kernels: &BTreeSet<&str>, case: u64) {
     let has = |part: &str| kernels.iter().any(|kernel| kernel.contains(part));
-    assert!(has("attention") && !has("softmax") && !has("batched-gemm"), "case {case} has {kernels:?}");
+    assert!(has("atten") && !has("softmax") && !has("batched-gemm"), "case {case} has {kernels:?}");
 }
 
 #[test]
@@ -203,7 +203,7 @@ fn in_halves_it_matches_a_plain_loop() {
         assert_is_one_step(&kernels, number);
         reached.extend(kernels);
     }
-    assert!(!crate::on_cuda() || reached.contains("cuda-attention-half2"), "{reached:?}");
+    assert!(!crate::on_cuda() || reached.contains("cuda-attend-half"), "{reached:?}");
 }
 
 #[test]

@@ -140,13 +140,13 @@ fn print(out: &mut impl Write, report: &Report) -> Result<()> {
     writeln!(out, "edge-run  {}", report.version)?;
     writeln!(out, "machine   {}, with the kernels {}", report.machine, report.cpu_kernels)?;
     writeln!(out, "GPU       {}\n", report.gpu)?;
-    writeln!(out, "{:8}{:22}{:10}{:>6}{:>9}{:>9}", "device", "kernel", "precision", "layers", "error", "limit")?;
+    writeln!(out, "{:8}{:20}{:10}{:>6}{:>9}{:>9}", "device", "kernel", "precision", "layers", "error", "limit")?;
     for Row { layers, worst } in &report.kernels {
         let Compared { device, kernel, precision, error, limit, .. } = worst;
         let layer = if worst.passed { String::new() } else { format!(" in {}", worst.nodes.join(", ")) };
         writeln!(
             out,
-            "{device:8}{kernel:22}{precision:10}{layers:6}{error:9.1e}{limit:9.1e}  {}{layer}",
+            "{device:8}{kernel:20}{precision:10}{layers:6}{error:9.1e}{limit:9.1e}  {}{layer}",
             worst.verdict()
         )?;
     }

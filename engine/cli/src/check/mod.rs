@@ -92,7 +92,7 @@ fn print_model(out: &mut impl Write, Comparison { steps, outputs, .. }: &Compari
     writeln!(out, "{} beside plain float32 on the CPU: {failed} past the limit", text::counted(steps.len(), "step"))?;
     writeln!(
         out,
-        "{:>6}  {:22}{:10}{:>8}{:>9}{:>9}  {:10}nodes",
+        "{:>6}  {:19}{:10}{:>8}{:>9}{:>9}  {:10}nodes",
         "step", "kernel", "precision", "error", "worst", "limit", ""
     )?;
     for own in shown.into_iter().chain(outputs) {
@@ -100,7 +100,7 @@ fn print_model(out: &mut impl Write, Comparison { steps, outputs, .. }: &Compari
         let step = own.step.map_or("output".into(), |step| step.to_string());
         let nodes = text::name(&own.nodes.join(", "));
         let verdict = own.verdict();
-        writeln!(out, "{step:>6}  {kernel:22}{precision:10}{error:8.1e}{worst:9.1e}{limit:9.1e}  {verdict:10}{nodes}")?;
+        writeln!(out, "{step:>6}  {kernel:19}{precision:10}{error:8.1e}{worst:9.1e}{limit:9.1e}  {verdict:10}{nodes}")?;
     }
     Ok(())
 }
