@@ -51,4 +51,5 @@ BUILTIN unsigned __byte_perm(unsigned low, unsigned high, unsigned choices) {
     return result;
 }
 
+BUILTIN void atomicMax(int* place, int value) { *place = value > *place ? value : *place; }
 BUILTIN int atomicCAS(int* place, int expected, int value) { return __sync_val_compare_and_swap(place, expected, value); }

@@ -44,6 +44,7 @@ template <class T> BUILTIN void store_global(T* to, T value) {
     *to = value;
 }
 
+BUILTIN int load_constant(const int* from) { return *from; }
 template <int N> BUILTIN void load_input(Words<N>& to, const void* from) { to = load_global((const Words<N>*)from); }
 
 typedef unsigned Shared;

@@ -27,7 +27,6 @@ mod tune;
 
 use edge_boards::{Cuda, Target};
 use edge_kernels_cuda::{Gpu, MOST_HEAD_LENGTH, Module};
-use edge_plan::limits::MAX_PLANS;
 use edge_plan::{ErrorKind, Memory, Operand, Port, Program, Result};
 use edge_runtime::ImageRequest;
 use edge_vocabulary::DType;
@@ -85,28 +84,18 @@ fn ports(values: &[(String, graph::Value)]) -> Vec<Port> {
 }
 
 fn plan(source: &onnx::Source, options: &Options, target: Target, choice: Choice, ranks: Ranks) -> Result<Compiled> {
-    ensure!(
-        options.states.is_empty() || target.cuda.is_none(),
-        Unsupported,
-        "state stays in place only on the CPU\nhelp: on a GPU, leave --state out and tie the outputs to the inputs"
-    );
     let binding = onnx::bind(source, options)?;
     let with = |bindings: &[Binding]| plan_each(source, bindings, options, target, choice, ranks);
-    let Some(ranged) = binding.dimensions.first() else { return with(&[binding]) };
-    match (binding.for_each_batch(), target.cuda) {
-        (Some(batches), Some(_)) => with(&batches),
-        (None, Some(_)) => Err(error!(
-            Unsupported,
-            "on a GPU, only the batch can have a range, of up to {MAX_PLANS} sizes, and {:?} has one\nhelp: give the others one value each, or run on the CPU",
-            binding.dimensions.iter().find(|own| !own.is_batch).unwrap_or(ranged).name
-        )),
-        (batches, None) => with(std::slice::from_ref(&binding)).or_else(|cause| {
-            // What needs a fixed batch still runs, with a plan for each.
-            let batches =
-                batches.filter(|_| cause.kind() == ErrorKind::Unsupported && options.states.is_empty()).ok_or(cause)?;
-            with(&batches)
-        }),
+    if binding.dimensions.is_empty() {
+        return with(&[binding]);
     }
+    let batches = binding.for_each_batch().filter(|_| options.states.is_empty());
+    // A GPU's kernels and their tiles are best made for one size.
+    if let Some(batches) = batches.as_ref().filter(|_| target.cuda.is_some()) {
+        return with(batches);
+    }
+    // What needs a fixed batch still runs, with a plan for each.
+    with(&[binding]).or_else(|cause| with(&batches.filter(|_| cause.kind() == ErrorKind::Unsupported).ok_or(cause)?))
 }
 
 fn plan_each(

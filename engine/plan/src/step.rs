@@ -24,7 +24,7 @@ pub struct Step {
     pub nodes: Vec<String>,
     /// Why it has another precision or device than the model or the user asked, if it has.
     pub reason: Option<String>,
-    /// In order. With any, it runs on the GPU, where its counted axes are at their capacity.
+    /// In order. With any, it runs on the GPU.
     pub launches: Vec<Launch>,
     /// On the GPU, the only steps of its segment that it waits for. Without this, it waits for the one before it.
     pub awaits: Option<Awaited>,

@@ -6,10 +6,10 @@ use std::time::Instant;
 
 use edge_kernels_cpu::Address;
 use edge_kernels_cuda::{Arguments, Fault};
-use edge_plan::{Memory, Operand, Plan, Region, Result, Step};
+use edge_plan::{Memory, Op, Operand, Plan, Region, Result, Step};
 
 use crate::Model;
-use crate::cpu::base;
+use crate::cpu::{base, check_operands};
 use crate::cuda::{Allocation, Draft, FrameMemory, Graph, Kernels, Sharing, Stream};
 use crate::twins::Twin;
 
@@ -82,6 +82,8 @@ pub(crate) struct Segment {
     pub graph: Option<Graph>,
     /// The inputs that a discrete GPU must be given first.
     uploads: Vec<usize>,
+    /// The GPU's steps that read counts.
+    varying: Vec<usize>,
 }
 
 pub(crate) struct Bank {
@@ -97,6 +99,8 @@ pub(crate) struct Bank {
     /// On a discrete GPU, the copy of each input that kernels read.
     uploaded: Vec<Allocation>,
     fault: Area,
+    /// On a GPU: the counts as they set out from the CPU, and as kernels read them.
+    counts: Option<(FrameMemory, Allocation)>,
     /// Of the GPU's own part of the arena, which the banks share.
     device_arena: u64,
     /// The start of each region, in the order that the CPU's executor names them.
@@ -109,11 +113,12 @@ impl Bank {
         let stream = device_arena.map(|_| Stream::new()).transpose()?;
         let arena = Area::new(stream.as_ref(), model.shared_arena_bytes(), false)?;
         let fault = Area::new(stream.as_ref(), size_of::<Fault>(), false)?;
-        let port = |bytes| Area::new(stream.as_ref(), bytes, true);
-        let mut inputs = model.port_bytes().map(port).collect::<Result<Vec<_>>>()?;
+        let first_state = program.inputs.len() + program.outputs.len();
+        let port = |(number, bytes)| Area::new(stream.as_ref(), bytes, number < first_state);
+        let mut inputs = model.port_bytes().enumerate().map(port).collect::<Result<Vec<_>>>()?;
         let shared = [arena.address(), model.weights.address().cast_mut(), model.repacked.address()];
         let bases = shared.into_iter().chain(inputs.iter().map(Area::address)).map(Address).collect();
-        let states = inputs.split_off(program.inputs.len() + program.outputs.len());
+        let states = inputs.split_off(first_state);
         let outputs = inputs.split_off(program.inputs.len());
         let device_arena = device_arena.map_or(0, |arena| arena.address);
         let mut uploaded = Vec::new();
@@ -122,8 +127,24 @@ impl Bank {
                 uploaded.push(Allocation::on_device(input.bytes())?);
             }
         }
-        let mut bank =
-            Self { stream, segments: Vec::new(), arena, inputs, outputs, states, uploaded, fault, device_arena, bases };
+        let table_bytes = size_of::<i64>() * program.plans.iter().map(|plan| plan.counts.len()).max().unwrap_or(0);
+        let mut counts = None;
+        if stream.is_some() && table_bytes > 0 {
+            counts = Some((FrameMemory::new(table_bytes)?, Allocation::on_device(table_bytes)?));
+        }
+        let mut bank = Self {
+            stream,
+            segments: Vec::new(),
+            arena,
+            inputs,
+            outputs,
+            states,
+            uploaded,
+            fault,
+            counts,
+            device_arena,
+            bases,
+        };
         bank.segments = program.plans.iter().map(|plan| bank.divide(model, plan)).collect::<Result<_>>()?;
         Ok(bank)
     }
@@ -143,7 +164,10 @@ impl Bank {
                 graph.is_some() && own.iter().any(reads) && !segments.iter().any(has_uploaded)
             };
             let uploads = (0..self.uploaded.len()).filter(is_missing).collect();
-            segments.push(Segment { steps, graph, uploads });
+            let reads_counts =
+                |step: &Step| step.is_on_gpu() && (step.is_dynamic() || matches!(step.op, Op::WriteCount(_)));
+            let varying = steps.clone().filter(|&step| reads_counts(&plan.steps[step])).collect();
+            segments.push(Segment { steps, graph, uploads, varying });
         }
         Ok(segments)
     }
@@ -163,16 +187,28 @@ impl Bank {
         draft.finish()
     }
 
-    /// Gives the GPU what a segment needs from the CPU.
+    /// Checks a segment's steps at these counts, and gives the GPU what they need from the CPU.
     ///
     /// # Safety
-    /// The segment is this bank's for this plan, and the CPU leaves the bank's memory alone until it has settled.
-    pub unsafe fn prepare(&self, plan: &Plan, segment: &Segment) -> Result<()> {
+    /// The segment is this bank's for this plan, and the CPU leaves the bank's memory alone until it has settled. So the
+    /// counts are those of any segment that is still under way.
+    pub unsafe fn prepare(&self, plan: &Plan, segment: &Segment, counts: &[i64]) -> Result<()> {
         let Some(stream) = &self.stream else { return Ok(()) };
+        segment.varying.iter().try_for_each(|&step| check_operands(plan, &plan.steps[step], counts))?;
+        if let Some((pinned, on_device)) = self.counts.as_ref().filter(|_| !segment.varying.is_empty()) {
+            let table = pinned.host as *mut u8;
+            let bytes = size_of_val(counts).min(pinned.bytes);
+            // SAFETY: both have `bytes`, and by the caller's contract a copy that is under way reads no byte that changes.
+            unsafe {
+                table.copy_from_nonoverlapping(counts.as_ptr().cast(), bytes);
+                stream.upload(on_device, table, bytes)
+            }?;
+        }
         for &input in &segment.uploads {
-            let bytes = plan.inputs[input].buffer.map_or(0, |buffer| plan.buffers[buffer as usize].bytes);
+            let bytes =
+                plan.inputs[input].counted_layout(counts).map_or(0, |layout| layout.len() * layout.dtype.size());
             // SAFETY: the caller's contract. Both were sized for every plan, and a discrete GPU's ports are pinned.
-            unsafe { stream.upload(&self.uploaded[input], self.inputs[input].address(), bytes as usize) }?;
+            unsafe { stream.upload(&self.uploaded[input], self.inputs[input].address(), bytes) }?;
         }
         Ok(())
     }
@@ -216,7 +252,7 @@ impl Bank {
             step: index as u32 + 1,
             first_block: 0,
             workspace: step.workspace.as_ref().map_or(0, address),
-            counts: 0,
+            counts: self.counts.as_ref().map_or(0, |(_, on_device)| on_device.address),
             later_inputs: std::array::from_fn(|_| reads.next().map_or(0, address)),
         }
     }

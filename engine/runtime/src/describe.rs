@@ -137,12 +137,7 @@ fn computes_in_halves(step: &Step, kernel: &str, set: KernelSet) -> bool {
     } else if step.is_on_gpu() {
         matches!(
             kernel,
-            "cuda-chain"
-                | "cuda-depthwise"
-                | "cuda-half2"
-                | "cuda-tensor"
-                | "cuda-attend-mma"
-                | "cuda-attend-half"
+            "cuda-chain" | "cuda-depthwise" | "cuda-half2" | "cuda-tensor" | "cuda-attend-mma" | "cuda-attend-half"
         )
     } else {
         matches!(step.op, Op::Conv | Op::Pool(PoolStep { average: false, .. })) && set.has_half_arithmetic()

@@ -172,7 +172,8 @@ impl Model {
     }
 
     pub(crate) fn banks(&self) -> usize {
-        if self.is_for_gpu() { 2 } else { 1 }
+        // A run with state needs the one before it, and its memory belongs to one stream.
+        if self.is_for_gpu() && self.program().states.is_empty() { 2 } else { 1 }
     }
 
     /// The size of each input's region, then of each output's and each state's.

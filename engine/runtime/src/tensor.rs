@@ -160,9 +160,10 @@ impl<'a> Input<'a> {
 
     /// The elements' bytes, whatever their type.
     pub fn as_mut_bytes(self) -> &'a mut [u8] {
-        if let (Some((_, stream)), Some(other)) = (self.gpu, self.other) {
+        if let Some((_, stream)) = self.gpu {
+            let own = Twin { area: self.area, stream };
             // SAFETY: the input borrows its own copy exclusively, and nobody can borrow the other.
-            let caught_up = unsafe { self.difference.before_view(Twin { area: self.area, stream }, other) };
+            let caught_up = self.other.map_or(Ok(()), |other| unsafe { self.difference.before_view(own, other) });
             // A frame may be on its way in. A failure of the GPU lasts, so the next run reports it.
             let _ = caught_up.and(stream.settle());
         }

@@ -79,8 +79,6 @@ template <class P> struct Attending {
     const typename P::Keys* keys;
     const typename P::Values* values;
 
-    static DEVICE bool exists(const Arguments& arguments) { return arguments.block() < EXTENT(HEADS) * P::PARTS * divide_up(EXTENT(ROWS), P::BLOCK_ROWS); }
-
     DEVICE Attending(const Arguments& arguments) {
         const unsigned down = divide_up(EXTENT(ROWS), P::BLOCK_ROWS);
         top = arguments.block() % down * P::BLOCK_ROWS;

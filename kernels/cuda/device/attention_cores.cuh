@@ -134,7 +134,6 @@ template <class P> struct AttentionOnCores {
 
 template <class P> DEVICE void attend_on_cores(const Arguments& arguments) {
     typedef AttentionOnCores<P> Task;
-    if (!Attending<P>::exists(arguments)) return;
     Task task(arguments);
     unsigned reading = 0, writing = Task::AHEAD * Task::STAGE;
 #pragma unroll 1

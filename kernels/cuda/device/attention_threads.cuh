@@ -124,7 +124,6 @@ template <class P> struct AttentionOnThreads {
 
 template <class P> DEVICE void attend_on_threads(const Arguments& arguments) {
     typedef AttentionOnThreads<P> Task;
-    if (!Attending<P>::exists(arguments)) return;
     Task task(arguments);
 #pragma unroll 1
     for (int key = task.block.first; key < task.block.end; key += P::STAGE_KEYS) {

@@ -33,8 +33,8 @@ template <class P> DEVICE void multiply_and_slide(const Arguments& arguments) {
     constexpr unsigned PANELS = divide_up(P::N::MOST, P::Tile::COLUMNS);
     const unsigned patch = arguments.block() / PANELS, image = patch / ACROSS / DOWN;
     const int top = patch / ACROSS % DOWN * P::TAKEN_Y, left = patch % ACROSS * P::TAKEN_X;
-    const int patch_top = minimum(maximum(top * Q::STEP_Y - Q::PAD_Y, 0), (int)EXTENT(OUT_Y) - P::PATCH_Y);
-    const int patch_left = minimum(maximum(left * Q::STEP_X - Q::PAD_X, 0), (int)EXTENT(OUT_X) - P::PATCH_X);
+    const int patch_top = minimum(maximum(top * Q::STEP_Y - Q::pad_y(arguments), 0), (int)EXTENT(OUT_Y) - P::PATCH_Y);
+    const int patch_left = minimum(maximum(left * Q::STEP_X - Q::pad_x(arguments), 0), (int)EXTENT(OUT_X) - P::PATCH_X);
     const unsigned corner = (image * EXTENT(OUT_Y) + patch_top) * EXTENT(OUT_X) + patch_left;
 
     const Block block = {0, 0, 0, arguments.block() % PANELS * P::Tile::COLUMNS};

@@ -24,6 +24,8 @@ struct Arguments {
     DEVICE unsigned block() const { return first_block + blockIdx.x; }
     DEVICE unsigned thread() const { return block() * THREADS + threadIdx.x; }
     template <class T> DEVICE const T* in(int slot) const { return (const T*)(slot < 7 ? inputs[slot] : later_inputs[slot - 7]); }
+    DEVICE const char*& input(int slot) { return slot < 7 ? inputs[slot] : later_inputs[slot - 7]; }
+    DEVICE int count(int number) const { return load_constant((const int*)(counts + number)); }
     template <class T> DEVICE T* out() const { return (T*)output; }
 
     DEVICE void report(Long index, int size) const {
@@ -36,12 +38,15 @@ struct Arguments {
 
 // An extent is the size of an axis, or a number that follows from some. `P` gives each as a type, so that a kernel can
 // have its value only through `extent`, and can ask beforehand only what holds for every run.
-template <unsigned SIZE> struct Fixed {
-    static constexpr unsigned MOST = SIZE;
-    static DEVICE constexpr bool is_multiple_of(unsigned step) { return SIZE % step == 0; }
+template <unsigned MOST_, unsigned FACTOR, int... COUNTS> struct Extent {
+    static constexpr unsigned MOST = MOST_;
+    static DEVICE constexpr bool is_multiple_of(unsigned step) { return FACTOR % step == 0; }
 };
 
-template <unsigned SIZE> DEVICE unsigned extent(const Arguments&, Fixed<SIZE>) { return SIZE; }
+template <unsigned MOST, unsigned FACTOR> DEVICE unsigned extent(const Arguments&, Extent<MOST, FACTOR>) { return FACTOR; }
+template <unsigned MOST, unsigned FACTOR, int FIRST, int... OTHERS> DEVICE unsigned extent(const Arguments& arguments, Extent<MOST, FACTOR, FIRST, OTHERS...>) {
+    return arguments.count(FIRST) * extent(arguments, Extent<MOST, FACTOR, OTHERS...>());
+}
 #define EXTENT(name) extent(arguments, typename P::name())
 
 DEVICE constexpr int least(int a, int b) { return a < b ? a : b; }

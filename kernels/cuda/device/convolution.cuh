@@ -52,7 +52,7 @@ template <class P, int WHOLE> struct Windows {
         // Where a stage lies within one tap, the whole block can work that out as one.
         const unsigned number = TAPS == 1 ? 0 : P::PITCH % P::DEPTH == 0 ? k / P::DEPTH / greatest(P::PITCH / P::DEPTH, 1) : k / P::PITCH;
         const int own = WHOLE && P::PITCH == PER_PIECE ? 0 : k - number * P::PITCH, channel = group * P::INPUTS + own;
-        const Tap<P> taps = Tap<P>::numbered(number), first = {0, -P::PAD_Z, -P::PAD_Y, -P::PAD_X};
+        const Tap<P> taps = Tap<P>::numbered(number), first = {0, -P::pad_z(arguments), -P::pad_y(arguments), -P::pad_x(arguments)};
         return {k, taps, channel, settled(arguments.in<Input>(INPUT) + (first.moved_by(taps).offset() + channel)),
                 join(1u << taps.z % 32u, 1u << taps.y % 32u, 1u << taps.x % 32u), P::K::is_multiple_of(P::DEPTH * P::PARTS) || k < EXTENT(K),
                 P::PITCH == P::INPUTS ? PIECE : minimum((P::INPUTS - own) * (int)sizeof(Input), PIECE)};
@@ -155,9 +155,9 @@ template <class P, class Load> DEVICE void depthwise_strip(const Arguments& argu
 }
 
 template <class P> DEVICE void depthwise(const Arguments& arguments) {
-    if (arguments.thread() >= EXTENT(ELEMENTS)) return;
-    const unsigned runs = EXTENT(N) / P::RUN, strips = divide_up(EXTENT(OUT_X), P::STRIP);
-    const unsigned x = arguments.thread() / runs % strips * P::STRIP, pixel = arguments.thread() / runs / strips * EXTENT(OUT_X) + x;
+    const unsigned runs = EXTENT(N) / P::RUN, strips = divide_up(EXTENT(OUT_X), P::STRIP), line = arguments.thread() / runs / strips;
+    if (line >= EXTENT(LINES)) return;
+    const unsigned x = arguments.thread() / runs % strips * P::STRIP, pixel = line * EXTENT(OUT_X) + x;
     auto load = [&](int offset) { return load_run<P::RUN, P::RUN>(arguments.in<typename P::Input>(INPUT) + offset); };
     depthwise_strip<P>(arguments, pixel, x, arguments.thread() % runs * P::RUN, load);
 }

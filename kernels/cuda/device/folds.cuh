@@ -17,7 +17,7 @@ template <class P> struct FoldedRow {
 
     static DEVICE unsigned own_row(const Arguments& arguments) { return arguments.block() * (THREADS / P::LANES) + threadIdx.x / P::LANES; }
     static DEVICE bool has_row(const Arguments& arguments) { return own_row(arguments) < EXTENT(ROWS) && P::is_present(arguments, own_row(arguments)); }
-    static DEVICE bool is_idle(const Arguments& arguments) { return EXTENT(ROWS) == 0 || (P::LANES % 32 < 2 && !has_row(arguments)); }
+    static DEVICE bool is_idle(const Arguments& arguments) { return P::LANES % 32 < 2 && !has_row(arguments); }
 
     DEVICE FoldedRow(const Arguments& arguments) : arguments(arguments) {
 #pragma unroll 4

@@ -111,6 +111,13 @@ template <class T> DEVICE const T* settled(const T* address) {
 template <class T> DEVICE T load_global(const T* from) { return *from; }
 template <class T> DEVICE void store_global(T* to, T value) { *to = value; }
 
+// Of what no kernel of the graph writes, so that equal loads become one.
+DEVICE int load_constant(const int* from) {
+    int value;
+    asm("ld.global.nc.s32 %0, [%1];" : "=r"(value) : "l"(from));
+    return value;
+}
+
 // Loads of what the kernel does not write. Before Xavier, only these pass through the first cache.
 DEVICE void load_input(Words<1>& to, const void* from) { asm volatile("ld.global.nc.u32 %0, [%1];" : "=r"(to.at[0]) : "l"(from)); }
 DEVICE void load_input(Words<2>& to, const void* from) { asm volatile("ld.global.nc.v2.u32 {%0, %1}, [%2];" : TWO("=r", to.at) : "l"(from)); }

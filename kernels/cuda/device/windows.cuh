@@ -8,7 +8,7 @@ template <class P> struct Tap {
     static DEVICE Tap corner(const Arguments& arguments, unsigned pixel) {
         const unsigned line = pixel / EXTENT(OUT_X), plane = line / EXTENT(OUT_Y);
         const int x = pixel % EXTENT(OUT_X), y = line % EXTENT(OUT_Y), z = plane % EXTENT(OUT_Z), batch = plane / EXTENT(OUT_Z);
-        return {batch * P::BATCH_STRIDE, z * P::STEP_Z - P::PAD_Z, y * P::STEP_Y - P::PAD_Y, x * P::STEP_X - P::PAD_X};
+        return {batch * P::BATCH_STRIDE, z * P::STEP_Z - P::pad_z(arguments), y * P::STEP_Y - P::pad_y(arguments), x * P::STEP_X - P::pad_x(arguments)};
     }
 
     // A window's taps, counted on each axis.

@@ -2,11 +2,12 @@
 
 use edge_vocabulary::{DType, Refusal, Scoring, require};
 
+use crate::extent::Amount;
 use crate::module::File;
 use crate::parameters::{Parameters, constants, extents, repeating, type_name};
 use crate::tensor::CHUNK_BYTES;
 use crate::tiles::{MOST_SHARED_BYTES, Method};
-use crate::{Gpu, Kernels, THREADS, Tensor};
+use crate::{Extent, Gpu, Kernels, THREADS, Tensor};
 
 /// The longest head of queries or of values.
 pub const MOST_HEAD_LENGTH: usize = 256;
@@ -23,10 +24,10 @@ const OFFSETS: usize = 4;
 
 struct Sizes {
     /// Of keys, in the whole batch.
-    heads: usize,
+    heads: Extent,
     /// The queries of all the heads that share one of those.
-    rows: usize,
-    keys: usize,
+    rows: Extent,
+    keys: Extent,
     depth: usize,
     columns: usize,
 }
@@ -39,13 +40,13 @@ struct Tile {
 
 impl Sizes {
     fn blocks(&self, rows: usize) -> usize {
-        self.heads * self.rows.div_ceil(rows)
+        self.heads.typical() * self.rows.typical().div_ceil(rows)
     }
 
     /// The tallest blocks that leave no multiprocessor idle come first.
     fn by_preference(&self, gpu: Gpu, mut tiles: Vec<Tile>) -> Vec<Tile> {
         let is_too_tall =
-            |tile: &Tile| self.blocks(tile.rows) < gpu.multiprocessors as usize || 2 * self.rows <= tile.rows;
+            |tile: &Tile| self.blocks(tile.rows) < gpu.multiprocessors as usize || 2 * self.rows.typical() <= tile.rows;
         tiles.sort_by_key(|tile| if is_too_tall(tile) { (1, tile.rows) } else { (0, usize::MAX - tile.rows) });
         tiles
     }
@@ -77,7 +78,13 @@ impl Sizes {
 
     /// Few rows over many keys, as a decoder has, would leave most of the GPU idle.
     fn parts(&self, gpu: Gpu, tile: &Tile) -> usize {
-        (2 * gpu.multiprocessors as usize / self.blocks(tile.rows)).min(self.keys / LEAST_PART).max(1)
+        // Where the rows vary beside the keys, most runs have few.
+        let blocks = if self.rows.is_fixed() || self.rows.most >= self.keys.most {
+            self.blocks(tile.rows)
+        } else {
+            self.heads.typical()
+        };
+        (2 * gpu.multiprocessors as usize / blocks).min(self.keys.most / LEAST_PART).max(1)
     }
 }
 
@@ -90,24 +97,21 @@ fn add_places(parameters: &mut Parameters, operands: [&Tensor; 6]) -> Sizes {
     let shared_heads = keys.dims[head].max(values.dims[head]);
     let group = output.dims[head] / shared_heads;
     let mut strides = operands.map(|operand| if operand.rank() == rank { repeating(operand) } else { vec![0; rank] });
-    parameters.offsets_by(
-        "row",
-        &[row, head],
-        &[&output.dims[..head], &[group, output.dims[row]]].concat(),
-        &strides.each_ref().map(Vec::as_slice),
-    );
+    let mut extents = output.extents();
+    let heads = std::mem::replace(&mut extents[head], group.into());
+    parameters.offsets_by("row", &[row, head], &extents, &strides.each_ref().map(Vec::as_slice));
     constants!(parameters, GROUP = group, KEY_STRIDE = strides[KEYS][row], VALUE_STRIDE = strides[VALUES][row]);
     constants!(parameters, MASK_STRIDE = strides[MASK][rank - 1]);
     constants!(parameters, LAST_SEES_MOST = group == 1 || strides[OFFSETS][head] == 0);
     for (_, own) in strides.iter_mut().enumerate().filter(|(operand, _)| ![KEYS, VALUES].contains(operand)) {
         own[head] *= group as isize;
     }
-    let outer = [&output.dims[..head], &[shared_heads]].concat();
+    let outer = [&extents[..head], &[heads.per(group)]].concat();
     parameters.offsets_by("head", &Vec::from_iter(0..row), &outer, &strides.each_ref().map(Vec::as_slice));
     Sizes {
         heads: outer.iter().product(),
-        rows: group * output.dims[row],
-        keys: keys.dims[row],
+        rows: extents[head..=row].iter().product(),
+        keys: keys.extent(row),
         depth: queries.dims[rank - 1],
         columns: output.dims[rank - 1],
     }
@@ -122,11 +126,14 @@ pub fn attention(
     output: &Tensor,
 ) -> Result<Kernels, Refusal> {
     let [queries, keys, values, mask, offsets] = inputs;
+    let last = output.rank() - 1;
+    let head = output.rank() - 3;
+    let shares_heads = keys.dims[head].max(values.dims[head]) < output.dims[head];
+    require!(!shares_heads || output.extent(head).is_fixed(), "a varying number of heads shares its keys");
     let mut parameters = Parameters::default();
     let sizes = add_places(&mut parameters, [queries, keys, values, mask, offsets, output]);
-    let Sizes { heads, rows, depth, columns, .. } = sizes;
+    let Sizes { ref heads, ref rows, depth, columns, .. } = sizes;
     require!(depth.max(columns) <= MOST_HEAD_LENGTH, "its heads are too long for the GPU's kernel");
-    let last = output.rank() - 1;
     let aligned = |operand: &Tensor| operand.aligned_along(last, operand.dims[last]);
     let is_on_cores = Method::of(gpu, DType::F16) == Method::Mma
         && depth.max(columns) <= MOST_ON_CORES
@@ -154,14 +161,14 @@ pub fn attention(
         (false, true) => ("cuda-attend-half", "attend_on_threads"),
         (false, false) => ("cuda-attend", "attend_on_threads"),
     };
-    let cost = tile.rows * sizes.keys * (depth + columns) / parts / THREADS;
-    let threads = sizes.blocks(tile.rows) * parts * THREADS;
+    let cost = tile.rows * sizes.keys.most * (depth + columns) / parts / THREADS;
+    let threads = rows.divided_up(tile.rows) * heads.clone() * (parts * THREADS);
     let mut kernels =
         Kernels::from(parameters.clone().kernel(name, (function, File::Attention), threads, cost).keeping_registers());
     if parts > 1 {
-        let runs = heads * rows * columns.div_ceil(run);
+        let runs = Amount::from(heads.clone() * rows) * columns.div_ceil(run);
+        kernels.workspace_bytes = runs.most * parts * (run + 4) * size_of::<f32>();
         kernels.launches.push(parameters.kernel(name, ("join_attended", File::Attention), runs, 4 * run * parts));
-        kernels.workspace_bytes = runs * parts * (run + 4) * size_of::<f32>();
     }
     Ok(kernels)
 }

@@ -2,12 +2,13 @@
 
 use edge_vocabulary::{Convolution, Layout, Packing, Pooling, Window};
 
-use crate::convolution::{depthwise_run, depthwise_strips, implicit_product};
+use crate::convolution::{Layer, depthwise_run, depthwise_strips, implicit_product};
+use crate::gemm::Multiplication;
 use crate::module::File;
-use crate::parameters::{Parameters, constants};
+use crate::parameters::{Parameters, constants, extents};
 use crate::tensor::CHUNK_BYTES;
 use crate::tiles::{Kept, LAUNCH, Product, Tile};
-use crate::windows::pooled_pixels;
+use crate::windows::{Padded, pooled_pixels};
 use crate::{Gpu, Kernel, THREADS, Tensor};
 
 /// Bytes of memory in a cycle, for each multiprocessor of a Jetson.
@@ -20,6 +21,7 @@ pub enum Sliding<'a> {
     MaxPool(&'a Window),
 }
 
+/// Its sizes are fixed.
 pub struct Chain<'a> {
     pub conv: &'a Convolution,
     pub inputs: &'a [Tensor],
@@ -56,7 +58,7 @@ impl Chain<'_> {
     /// The result as the second stage reads it, if `pitch` elements lie between pixels, and `width` pixels between rows.
     fn kept(&self, pitch: usize, width: usize) -> Tensor {
         let strides = [0, 0, width * pitch, pitch, 1].into_iter().map(|stride| stride as isize).collect();
-        Tensor { layout: Layout { strides, ..self.between.clone() }, alignment: CHUNK_BYTES }
+        Tensor { layout: Layout { strides, ..self.between.clone() }, counted: Vec::new(), alignment: CHUNK_BYTES }
     }
 
     /// How many channels a task of the second stage takes.
@@ -151,8 +153,9 @@ impl Chain<'_> {
         if !self.is_possible() {
             return None;
         }
-        let (whole, mut parameters, weights) =
-            implicit_product(gpu, self.conv, self.inputs, &self.kept(CHUNK_BYTES, 1));
+        let first =
+            Layer { conv: self.conv, counted_pads: [None; 3], inputs: self.inputs, output: &self.kept(CHUNK_BYTES, 1) };
+        let Multiplication { product: whole, mut parameters, right: weights, .. } = implicit_product(gpu, first);
         let ranked = self.ranked(gpu, whole);
         if ranked.first()?.0 >= self.separate_cycles(gpu, &whole) {
             return None;
@@ -160,6 +163,7 @@ impl Chain<'_> {
         let (_, tile, patch) = ranked[rank % ranked.len()];
         let product = self.patched(whole, patch);
         let pitch = product.kept_pitch(tile);
+        extents!(parameters, M = product.rows, N = product.columns, K = product.depth);
         product.add_tile(&mut parameters, tile, weights);
         constants!(parameters, TAKEN_Y = patch.down.taken, TAKEN_X = patch.across.taken, KEPT_PITCH = pitch);
         constants!(parameters, PATCH_Y = patch.down.computed, PATCH_X = patch.across.computed);
@@ -170,17 +174,19 @@ impl Chain<'_> {
         );
         let threads = product.blocks(tile) * THREADS;
         let kernel =
-            parameters.kernel("cuda-chain", ("multiply_and_slide", File::Chain), threads, 2 * product.cost(tile));
+            parameters.kernel("cuda-chain", ("multiply_and_slide", File::Chain), threads, 2 * tile.cost(product.depth));
         Some(kernel.keeping_registers().waiting_itself())
     }
 
     fn second(&self, kept: Tensor, strip: usize) -> Parameters {
         match self.sliding {
             Sliding::Depthwise(conv, operands) => {
-                depthwise_strips(conv, &[&[kept], operands].concat(), self.output, strip)
+                let inputs = &[&[kept], operands].concat();
+                depthwise_strips(Layer { conv, counted_pads: [None; 3], inputs, output: self.output }, strip)
             }
             Sliding::MaxPool(window) => {
-                let mut parameters = pooled_pixels(window, Pooling::Max, &kept, self.output);
+                let mut parameters =
+                    pooled_pixels(Padded { window, counted_pads: [None; 3] }, Pooling::Max, &kept, self.output);
                 constants!(parameters, STRIP = strip);
                 parameters
             }

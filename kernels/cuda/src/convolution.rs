@@ -3,13 +3,13 @@
 use edge_vocabulary::{Convolution, DType, Packing, slot};
 
 use crate::epilogue::{add_epilogue, results};
-use crate::gemm::Matrix;
+use crate::gemm::{Matrix, Multiplication, Sizes};
 use crate::module::File;
 use crate::parameters::{Parameters, constants, extents, type_name};
 use crate::tensor::{CHUNK_BYTES, common_power};
-use crate::tiles::{Fetch, Method, Product};
-use crate::windows::geometry;
-use crate::{Gpu, Kernel, Kernels, Tensor};
+use crate::tiles::{Fetch, Method};
+use crate::windows::{Padded, geometry};
+use crate::{Extent, Gpu, Kernel, Kernels, Tensor};
 
 /// A depthwise layer sums so many products as halves, two in an instruction, before it widens them.
 const MOST_TAPS_IN_HALVES: usize = 9;
@@ -25,46 +25,46 @@ pub fn padded_channels(channels: usize, dtype: DType) -> usize {
     bytes.next_multiple_of(piece) / dtype.size()
 }
 
-/// The weights are [`Packing::Depthwise`] or [`Packing::Rows`]. `rank` picks among a product's tiles.
-pub fn convolve(gpu: Gpu, rank: usize, conv: &Convolution, inputs: &[Tensor], output: &Tensor) -> Kernels {
-    if conv.packing == Packing::Depthwise {
-        return depthwise(gpu, conv, inputs, output).into();
-    }
-    let (product, parameters, weights) = implicit_product(gpu, conv, inputs, output);
-    product.kernels(gpu, rank, parameters, weights, File::Convolution)
+/// The weights are [`Packing::Depthwise`] or [`Packing::Rows`]. No image's channels have a count.
+#[derive(Clone, Copy)]
+pub struct Layer<'a> {
+    pub conv: &'a Convolution,
+    pub counted_pads: [Option<u32>; 3],
+    pub inputs: &'a [Tensor],
+    pub output: &'a Tensor,
 }
 
-fn windows(conv: &Convolution, inputs: &[Tensor], output: &Tensor) -> Parameters {
-    let mut parameters = geometry(&conv.window, &inputs[slot::INPUT], output);
+/// `rank` picks among a product's tiles.
+pub fn convolve(gpu: Gpu, rank: usize, layer: Layer) -> Kernels {
+    if layer.conv.packing == Packing::Depthwise {
+        return depthwise(gpu, layer).into();
+    }
+    implicit_product(gpu, layer).kernels(gpu, rank, File::Convolution)
+}
+
+fn windows(Layer { conv, counted_pads, inputs, output }: Layer) -> Parameters {
+    let mut parameters = geometry(Padded { window: &conv.window, counted_pads }, &inputs[slot::INPUT], output);
     constants!(parameters, HAS_PADDING = conv.quantization.is_none() && !inputs[slot::PADDING].is_empty());
     constants!(parameters, INPUT_ZERO = conv.quantization.map_or(0, |integer| integer.input_zero));
     parameters
 }
 
-/// The parameters lack only a tile. The matrix is the weights.
-pub(crate) fn implicit_product(
-    gpu: Gpu,
-    conv: &Convolution,
-    inputs: &[Tensor],
-    output: &Tensor,
-) -> (Product, Parameters, Matrix) {
-    let mut parameters = windows(conv, inputs, output);
+pub(crate) fn implicit_product(gpu: Gpu, layer @ Layer { conv, inputs, output, .. }: Layer) -> Multiplication {
+    let mut parameters = windows(layer);
     let input = &inputs[slot::INPUT];
     let dtype = input.dtype;
     let depth = inputs[slot::WEIGHTS].dims[2];
     let pitch = depth / conv.window.taps();
-    let product = Product {
-        dtype,
-        batches: conv.groups,
-        rows: output.len() / output.dims[4],
-        columns: output.dims[4] / conv.groups,
-        depth,
-        left: Fetch { has_taps: conv.window.taps() > 1, ..Fetch::in_pieces(input.aligned_along(4, pitch), dtype) },
-        right: Fetch::in_pieces(common_power([depth, CHUNK_BYTES / dtype.size()]), dtype),
-        results: results(conv, inputs, output),
-        sums_rows: conv.quantization.is_some_and(|integer| integer.asymmetric),
-        kept: None,
+    let sizes = Sizes {
+        batches: conv.groups.into(),
+        rows: output.extents()[..4].iter().product(),
+        columns: (output.dims[4] / conv.groups).into(),
+        depth: depth.into(),
     };
+    let left = Fetch { has_taps: conv.window.taps() > 1, ..Fetch::in_pieces(input.aligned_along(4, pitch), dtype) };
+    let right = Fetch::in_pieces(common_power([depth, CHUNK_BYTES / dtype.size()]), dtype);
+    let mut product = sizes.product(dtype, [left, right], results(conv, inputs, output));
+    product.sums_rows = conv.quantization.is_some_and(|integer| integer.asymmetric);
     add_epilogue(&mut parameters, conv, inputs, output, product.columns);
     constants!(parameters, INPUTS = input.dims[4] / conv.groups, PITCH = pitch, ASYMMETRIC = product.sums_rows);
     constants!(
@@ -77,7 +77,7 @@ pub(crate) fn implicit_product(
     for (stride, &step) in strides[1..].iter_mut().zip(&conv.window.stride) {
         *stride *= step as isize;
     }
-    parameters.offsets_by("window", &[0, 1, 2, 3], &output.dims, &[&strides]);
+    parameters.offsets_by("window", &[0, 1, 2, 3], &output.extents(), &[&strides]);
     // An offset without a sign takes fewer instructions to add.
     parameters.alias("Offset", if input.strides.iter().all(|&stride| stride >= 0) { "unsigned" } else { "int" });
     parameters.alias("Results", "Channels<Self>");
@@ -88,7 +88,8 @@ pub(crate) fn implicit_product(
         format_args!("const {element}* right(const Arguments& arguments, unsigned group)"),
         format_args!("return arguments.in<{element}>(WEIGHTS) + group * {}u;", product.columns * depth),
     );
-    (product, parameters, Matrix { stored: dtype, line_stride: depth as isize, depth_stride: 1 })
+    let right = Matrix { stored: dtype, line_stride: depth as isize, depth_stride: 1 };
+    Multiplication { product, sizes, parameters, right }
 }
 
 /// How many channels of a depthwise layer a thread takes.
@@ -96,20 +97,21 @@ pub(crate) fn depthwise_run(input: &Tensor) -> usize {
     input.aligned_along(4, input.dims[4]).min(8)
 }
 
-fn depthwise(gpu: Gpu, conv: &Convolution, inputs: &[Tensor], output: &Tensor) -> Kernel {
+fn depthwise(gpu: Gpu, layer @ Layer { conv, inputs, output, .. }: Layer) -> Kernel {
     let width = output.dims[3];
     let run = depthwise_run(&inputs[slot::INPUT]);
     // Strips save loads, but a small layer needs all the threads that it can get.
     let strip = if output.len() / run >= 4096 * gpu.multiprocessors as usize { width.min(4) } else { width.min(2) };
-    let threads = output.len() / width / run * width.div_ceil(strip);
-    let mut parameters = depthwise_strips(conv, inputs, output, strip);
-    extents!(parameters, ELEMENTS = threads);
+    let lines: Extent = output.extents()[..3].iter().product();
+    let threads = output.extent(3).divided_up(strip) * lines.clone() * (output.dims[4] / run);
+    let mut parameters = depthwise_strips(layer, strip);
+    extents!(parameters, LINES = lines);
     let cost = 4 * conv.window.taps() * run * strip;
     parameters.kernel("cuda-depthwise", ("depthwise", File::Convolution), threads, cost).keeping_registers()
 }
 
-pub(crate) fn depthwise_strips(conv: &Convolution, inputs: &[Tensor], output: &Tensor, strip: usize) -> Parameters {
-    let mut parameters = windows(conv, inputs, output);
+pub(crate) fn depthwise_strips(layer @ Layer { conv, inputs, output, .. }: Layer, strip: usize) -> Parameters {
+    let mut parameters = windows(layer);
     let width = conv.window.size[2];
     let is_integer = conv.quantization.is_some();
     let input = &inputs[slot::INPUT];

@@ -102,7 +102,7 @@ pub fn map(program: &[Instruction], saturates: bool, inputs: &[Tensor], output: 
         let _ = write!(loads, "\n        const auto input{slot} = {};", runs.load(slot, type_name(input.dtype)));
     }
     let (body, result) = evaluate(program, saturates, output.dtype);
-    let work = Work { elements: runs.count, cost: 20 * program.len() * runs.length };
+    let work = Work { elements: runs.count.clone(), cost: 20 * program.len() * runs.length };
     parameters.each("cuda-map", File::Common, work, loads + &runs.store(type_name(output.dtype), &body, &result))
 }
 
@@ -117,7 +117,7 @@ fn one_to_one(name: &'static str, input: &Tensor, output: &Tensor, result: &str)
     let runs = Runs::new(&mut parameters, &[output, input]);
     let word = word(output.dtype);
     let body = format!("const auto input = {};{}", runs.load(0, &word), runs.store(&word, "", result));
-    parameters.each(name, File::Common, Work { elements: runs.count, cost: 20 * runs.length }, body)
+    parameters.each(name, File::Common, Work { elements: runs.count.clone(), cost: 20 * runs.length }, body)
 }
 
 pub fn copy(input: &Tensor, output: &Tensor) -> Kernel {
@@ -128,14 +128,14 @@ pub fn lookup(input: &Tensor, output: &Tensor) -> Kernel {
     one_to_one("cuda-map", input, output, "arguments.in<Byte>(1)[input.at[lane]]")
 }
 
-pub fn reflow(input: &Layout, output: &Layout) -> Kernel {
+pub fn reflow(input: &Tensor, output: &Tensor) -> Kernel {
     let mut parameters = Parameters::default();
     for (name, layout) in [("at", output), ("from", input)] {
-        parameters.offsets_by(name, &(0..layout.rank()).collect::<Vec<_>>(), &layout.dims, &[&layout.strides]);
+        parameters.offsets_by(name, &(0..layout.rank()).collect::<Vec<_>>(), &layout.extents(), &[&layout.strides]);
     }
     let word = word(output.dtype);
     let body = format!("arguments.out<{word}>()[at0(arguments, at)] = arguments.in<{word}>(0)[from0(arguments, at)];");
-    parameters.each("cuda-copy", File::Common, Work { elements: output.len(), cost: 20 }, body)
+    parameters.each("cuda-copy", File::Common, Work { elements: output.elements(), cost: 20 }, body)
 }
 
 pub fn interleave([first, second]: [&Tensor; 2], output: &Layout) -> Kernel {
@@ -144,23 +144,23 @@ pub fn interleave([first, second]: [&Tensor; 2], output: &Layout) -> Kernel {
     if let Some(stride) = pairs.strides.last_mut() {
         *stride = 2;
     }
-    parameters.offsets("at", &pairs.dims, &[&repeating(&pairs), &repeating(first), &repeating(second)]);
+    parameters.offsets("at", &first.extents(), &[&repeating(&pairs), &repeating(first), &repeating(second)]);
     let word = word(output.dtype);
     let body = format!(
         "auto* to = arguments.out<{word}>() + at0(arguments, at);
         to[0] = arguments.in<{word}>(0)[at1(arguments, at)];
         to[1] = arguments.in<{word}>(1)[at2(arguments, at)];"
     );
-    parameters.each("cuda-copy", File::Common, Work { elements: pairs.len(), cost: 20 }, body)
+    parameters.each("cuda-copy", File::Common, Work { elements: first.elements(), cost: 20 }, body)
 }
 
-pub fn resample(axis: usize, input: &Layout, taps: usize, output: &Layout) -> Kernel {
+pub fn resample(axis: usize, input: &Layout, taps: usize, output: &Tensor) -> Kernel {
     let mut parameters = Parameters::default();
     let mut data = input.strides.to_vec();
     let mut table = vec![0; input.rank()];
     data[axis] = 0;
     table[axis] = taps as isize;
-    parameters.offsets("at", &output.dims, &[&output.strides, &data, &table]);
+    parameters.offsets("at", &output.extents(), &[&output.strides, &data, &table]);
     let body = format!(
         "float sum = 0;
         for (int tap = at2(arguments, at); tap < at2(arguments, at) + {taps}; tap++) {{
@@ -169,5 +169,10 @@ pub fn resample(axis: usize, input: &Layout, taps: usize, output: &Layout) -> Ke
         arguments.out<float>()[at0(arguments, at)] = sum;",
         input.strides[axis]
     );
-    parameters.each("cuda-resample", File::Common, Work { elements: output.len(), cost: 20 * taps }, body)
+    parameters.each("cuda-resample", File::Common, Work { elements: output.elements(), cost: 20 * taps }, body)
+}
+
+pub fn write_count(count: u32) -> Kernel {
+    let body = format!("*arguments.out<Long>() = arguments.counts[{count}];");
+    Parameters::default().each("cuda-copy", File::Common, Work { elements: 1.into(), cost: 1 }, body)
 }

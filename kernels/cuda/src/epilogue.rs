@@ -53,7 +53,7 @@ pub(crate) fn add_epilogue(
     parameters.number("rounding_high", rounding.high);
     parameters.number("rounding_scale", rounding.scale);
     parameters.number("residual_scale", scaling.residual_scale);
-    parameters.offsets_by("pixel", &[0, 1, 2, 3], &output.dims, &[&output.strides, &residual.strides]);
+    parameters.offsets_by("pixel", &[0, 1, 2, 3], &output.extents(), &[&output.strides, &residual.strides]);
     parameters.alias("Output", type_name(output.dtype));
     parameters.alias("Residual", type_name(residual.dtype));
 

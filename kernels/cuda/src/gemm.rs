@@ -2,10 +2,11 @@
 
 use edge_vocabulary::DType;
 
+use crate::extent::Amount;
 use crate::module::File;
 use crate::parameters::{Parameters, constants, extents, type_name};
-use crate::tiles::{Fetch, Method, Product, Tile};
-use crate::{Gpu, Kernels, THREADS};
+use crate::tiles::{Fetch, Method, Product, Results, Tile};
+use crate::{Extent, Gpu, Kernels, THREADS};
 
 /// Without tensor cores, halves are summed as halves over about so many products, half of them in each lane.
 const PRODUCTS_IN_HALVES: usize = 128;
@@ -44,13 +45,11 @@ impl Product {
         format!("{finish}<{start}, {down}, {across}, {height}, {width}, {chunks}>, RUN>")
     }
 
-    /// `parameters` has the left source and the results.
     pub(crate) fn add_tile(&self, parameters: &mut Parameters, tile: Tile, right: Matrix) {
         let run = self.run_length(tile);
         let depth = self.stage_depth(tile);
         let trips_in_halves =
             if tile.method == Method::PackedHalves { trips_in_halves(self.trips(tile), depth) } else { 0 };
-        extents!(parameters, BATCHES = self.batches, M = self.rows, N = self.columns, K = self.depth);
         constants!(parameters, RUN = run, DEPTH = depth, STAGES = tile.stages, PARTS = tile.parts);
         let begins_with_bias = self.dtype.is_integer() && tile.finishes_in_registers() && tile.parts == 1;
         constants!(parameters, TRIPS_IN_HALVES = trips_in_halves, BEGINS_WITH_BIAS = begins_with_bias);
@@ -59,33 +58,64 @@ impl Product {
         parameters.alias("Tile", self.tile_type(tile));
         constants!(parameters, KEPT_BYTES = self.kept_bytes(tile));
     }
+}
 
-    /// Of one thread.
-    pub(crate) fn cost(&self, tile: Tile) -> usize {
-        tile.rows() * tile.columns() * self.depth / tile.parts / THREADS
+/// A product with its true sizes, and all but its tile.
+pub(crate) struct Multiplication {
+    /// At the sizes that its tile is chosen for.
+    pub product: Product,
+    pub sizes: Sizes,
+    /// It has the left source and the results.
+    pub parameters: Parameters,
+    pub right: Matrix,
+}
+
+pub(crate) struct Sizes {
+    /// Or a convolution's groups.
+    pub batches: Extent,
+    pub rows: Extent,
+    pub columns: Extent,
+    pub depth: Extent,
+}
+
+impl Sizes {
+    pub fn product(&self, dtype: DType, [left, right]: [Fetch; 2], results: Results) -> Product {
+        Product {
+            dtype,
+            batches: self.batches.typical(),
+            rows: self.rows.typical(),
+            columns: self.columns.typical(),
+            depth: self.depth.typical(),
+            most_results: self.batches.most * self.rows.most * self.columns.most,
+            left,
+            right,
+            results,
+            sums_rows: false,
+            kept: None,
+        }
     }
+}
 
+impl Multiplication {
     /// `rank` picks among the tiles, from the fastest by estimate.
-    pub(crate) fn kernels(
-        &self,
-        gpu: Gpu,
-        rank: usize,
-        mut parameters: Parameters,
-        right: Matrix,
-        file: File,
-    ) -> Kernels {
-        let tiles = self.ranked_tiles(gpu);
+    pub fn kernels(self, gpu: Gpu, rank: usize, file: File) -> Kernels {
+        let tiles = self.product.ranked_tiles(gpu);
         let (_, tile) = tiles[rank % tiles.len()];
-        self.add_tile(&mut parameters, tile, right);
-        let run = self.run_length(tile);
+        let Self { product, sizes: Sizes { batches, rows, columns, depth }, mut parameters, right } = self;
+        extents!(parameters, BATCHES = batches, M = rows, N = columns, K = depth);
+        product.add_tile(&mut parameters, tile, right);
+        let run = product.run_length(tile);
         let name = tile.method.name();
-        let cost = self.cost(tile);
-        let products = parameters.clone().kernel(name, ("multiply", file), self.blocks(tile) * THREADS, cost);
+        let threads = rows.divided_up(tile.rows())
+            * columns.divided_up(tile.columns())
+            * batches.clone()
+            * (tile.parts * THREADS);
+        let products = parameters.clone().kernel(name, ("multiply", file), threads, tile.cost(depth.most));
         let mut kernels = Kernels::from(products.keeping_registers().waiting_itself());
         if tile.parts > 1 {
-            let runs = self.batches * self.rows * self.columns.div_ceil(run);
+            let runs = Amount::from(batches * &rows) * columns.divided_up(run);
+            kernels.workspace_bytes = tile.parts * runs.most * run * size_of::<f32>();
             kernels.launches.push(parameters.kernel(name, ("add_parts", file), runs, run * (tile.parts + 20)));
-            kernels.workspace_bytes = tile.parts * runs * run * size_of::<f32>();
         }
         kernels
     }

@@ -10,6 +10,7 @@ mod chain;
 mod convolution;
 mod elementwise;
 mod epilogue;
+mod extent;
 mod fold;
 mod gemm;
 mod indexing;
@@ -18,6 +19,7 @@ mod module;
 mod parameters;
 mod rows;
 mod runs;
+mod scatter;
 mod tensor;
 mod tiles;
 mod windows;
@@ -25,15 +27,17 @@ mod windows;
 pub use arguments::{Arguments, Fault, FrameArguments};
 pub use attention::{MOST_HEAD_LENGTH, attention};
 pub use chain::{Chain, Sliding};
-pub use convolution::{convolve, padded_channels};
-pub use elementwise::{copy, interleave, lookup, map, reflow, resample};
+pub use convolution::{Layer, convolve, padded_channels};
+pub use elementwise::{copy, interleave, lookup, map, reflow, resample, write_count};
+pub use extent::Extent;
 pub use fold::{Access, Fold, Mapping, Resizing, Sweep, Taper};
-pub use indexing::{gather, grid_sample, roi_align, scatter};
+pub use indexing::{gather, grid_sample, roi_align};
 pub use matmul::matmul;
 pub use module::{FRAME_ENTRY, HEADER, Module, entry_name};
 pub use rows::{local_response, running_sum, top_k};
+pub use scatter::scatter;
 pub use tensor::Tensor;
-pub use windows::pool;
+pub use windows::{Padded, pool};
 
 /// In every block. With 128, a kernel may use all 255 registers even on a Nano.
 pub const THREADS: usize = 128;
@@ -89,6 +93,10 @@ pub struct Kernel {
     pub blocks: usize,
     /// More blocks are launched in parts, so that none comes near a display's watchdog.
     pub most_blocks: usize,
+    /// An expression for the blocks that have work, if that varies.
+    present_blocks: Option<String>,
+    /// Statements that move the addresses in its arguments.
+    prologue: String,
     /// Whether the assembler must settle for one block on a multiprocessor, and not spill registers to fit more.
     keeps_registers: bool,
     /// Whether its template calls `await_earlier_kernels`, after some work that needs none of their results.
@@ -100,6 +108,21 @@ pub struct Kernel {
 }
 
 impl Kernel {
+    /// Moves an input, or else the output, by so many bytes for each unit of a count.
+    pub fn shift(&mut self, slot: Option<usize>, count: u32, bytes: i64) {
+        let address = slot.map_or("output".into(), |slot| format!("input({slot})"));
+        self.prologue += &format!("arguments.{address} += arguments.count({count}) * {bytes}ll; ");
+    }
+
+    /// Where the work varies, no more blocks are launched than keep the GPU busy, and each takes several turns.
+    pub fn bound_grid(&mut self, gpu: Gpu) {
+        /// Whatever number of blocks a multiprocessor holds at once most likely divides this.
+        const FOR_EACH: usize = 24;
+        if self.present_blocks.is_some() && self.blocks <= self.most_blocks {
+            self.blocks = self.blocks.min(FOR_EACH * gpu.multiprocessors.max(1) as usize);
+        }
+    }
+
     fn keeping_registers(self) -> Self {
         Self { keeps_registers: true, ..self }
     }

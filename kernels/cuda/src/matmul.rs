@@ -2,10 +2,10 @@
 
 use edge_vocabulary::DType;
 
-use crate::gemm::Matrix;
+use crate::gemm::{Matrix, Multiplication, Sizes};
 use crate::module::File;
 use crate::parameters::{Parameters, constants, repeating, type_name};
-use crate::tiles::{Fetch, Product, Results};
+use crate::tiles::{Fetch, Results};
 use crate::{Gpu, Kernels, Tensor};
 
 /// It multiplies in the right operand's type, and sums in float32. The left one is rounded as it is fetched.
@@ -13,30 +13,26 @@ pub fn matmul(gpu: Gpu, rank: usize, [left, right]: [&Tensor; 2], output: &Tenso
     let row = output.rank() - 2;
     let column = output.rank() - 1;
     let dtype = right.dtype;
-    let depth = left.dims[column];
+    let outer = &output.extents()[..row];
+    let sizes = Sizes {
+        batches: outer.iter().product(),
+        rows: output.extent(row),
+        columns: output.extent(column),
+        depth: left.extent(column),
+    };
     let fetch = |operand: &Tensor, axis: usize| {
-        let elements = if operand.dtype == dtype { operand.aligned_along(axis, depth) } else { 0 };
+        let elements = if operand.dtype == dtype { operand.aligned_along(axis, sizes.depth.factor) } else { 0 };
         let fetch = Fetch::in_pieces(elements, dtype);
         // One float is a piece only where the next follows it.
         Fetch { piece: fetch.piece.filter(|_| dtype != DType::F32 || operand.is_unit(axis)), ..fetch }
     };
-    let product = Product {
-        dtype,
-        batches: output.dims[..row].iter().product(),
-        rows: output.dims[row],
-        columns: output.dims[column],
-        depth,
-        left: fetch(left, column),
-        right: fetch(right, row),
-        results: Results { dtype: output.dtype, constants: 0, residual_bytes: 0 },
-        sums_rows: false,
-        kept: None,
-    };
+    let results = Results { dtype: output.dtype, constants: 0, residual_bytes: 0 };
+    let product = sizes.product(dtype, [fetch(left, column), fetch(right, row)], results);
 
     let mut parameters = Parameters::default();
-    parameters.offsets("batch", &output.dims[..row], &[&output.strides, &repeating(left), &repeating(right)]);
+    parameters.offsets("batch", outer, &[&output.strides, &repeating(left), &repeating(right)]);
     constants!(parameters, OUTPUT_STRIDE = output.strides[row], ASYMMETRIC = false, HAS_WEIGHTS = false);
-    constants!(parameters, OUTPUT_ALIGNED = output.aligned_along(column, product.columns));
+    constants!(parameters, OUTPUT_ALIGNED = output.aligned_along(column, sizes.columns.factor));
     parameters.alias("Output", type_name(output.dtype));
     parameters.alias("Results", "PlainResults<Self>");
     let rows = Matrix { stored: left.dtype, line_stride: left.strides[row], depth_stride: left.strides[column] };
@@ -49,5 +45,5 @@ pub fn matmul(gpu: Gpu, rank: usize, [left, right]: [&Tensor; 2], output: &Tenso
             format_args!("return {start};"),
         );
     }
-    product.kernels(gpu, rank, parameters, columns, File::Gemm)
+    Multiplication { product, sizes, parameters, right: columns }.kernels(gpu, rank, File::Gemm)
 }

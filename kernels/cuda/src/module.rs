@@ -57,10 +57,29 @@ pub fn entry_name(number: u32) -> String {
     format!("step_{number}")
 }
 
+impl Kernel {
+    fn body(&self) -> String {
+        let wait = if self.waits_itself && self.present_blocks.is_none() { "" } else { "await_earlier_kernels(); " };
+        let call = format!("{}<P>(arguments);", self.function);
+        let work = match &self.present_blocks {
+            None => call,
+            // A kernel that is launched in parts has a block for each turn.
+            Some(blocks) if self.blocks > self.most_blocks => format!("if (arguments.block() < {blocks}) {call}"),
+            Some(blocks) => format!(
+                "const unsigned blocks = {blocks};
+#pragma unroll 1
+    for (; arguments.block() < blocks; arguments.first_block += {}) {{ {call} __syncthreads(); }}",
+                self.blocks
+            ),
+        };
+        format!("Arguments arguments = given; {wait}{}{work}", self.prologue)
+    }
+}
+
 #[derive(Default)]
 pub struct Module {
     files: BTreeSet<File>,
-    numbers: HashMap<(&'static str, String), u32>,
+    numbers: HashMap<(String, String), u32>,
     entries: String,
 }
 
@@ -68,17 +87,15 @@ impl Module {
     /// The number of the kernel's entry, which equal kernels share.
     pub fn add(&mut self, kernel: Kernel) -> u32 {
         let next = self.numbers.len() as u32;
-        let Kernel { function, file, parameters, keeps_registers, waits_itself, .. } = kernel;
-        self.files.extend(file.needs().iter().chain([&file]));
-        *self.numbers.entry((function, parameters)).or_insert_with_key(|(_, parameters)| {
-            let bounds = if keeps_registers { "THREADS, 1" } else { "THREADS" };
+        self.files.extend(kernel.file.needs().iter().chain([&kernel.file]));
+        let bounds = if kernel.keeps_registers { "THREADS, 1" } else { "THREADS" };
+        *self.numbers.entry((kernel.body(), kernel.parameters)).or_insert_with_key(|(body, parameters)| {
             let name = entry_name(next);
             let start = format!("extern \"C\" __global__ void __launch_bounds__({bounds})");
-            let wait = if waits_itself { "" } else { "await_earlier_kernels(); " };
             let _ = writeln!(self.entries, "\nstruct P{next} {{\n    typedef P{next} Self;\n{parameters}}};");
             let _ = writeln!(
                 self.entries,
-                "{start} {name}(const Arguments arguments) {{ {wait}{function}<P{next}>(arguments); }}"
+                "{start} {name}(const Arguments given) {{\n    typedef P{next} P;\n    {body}\n}}"
             );
             next
         })

@@ -5,8 +5,9 @@ use std::fmt::{Display, Write};
 
 use edge_vocabulary::{DType, Layout};
 
+use crate::extent::Amount;
 use crate::module::File;
-use crate::{Kernel, THREADS};
+use crate::{Extent, Kernel, THREADS};
 
 pub(crate) fn type_name(dtype: DType) -> &'static str {
     match dtype {
@@ -39,15 +40,10 @@ pub(crate) use constants;
 /// Likewise, for the sizes of axes and what follows from them.
 macro_rules! extents {
     ($parameters:expr, $($name:ident = $value:expr),+ $(,)?) => {
-        $($parameters.extent(stringify!($name), $value);)+
+        $($parameters.extent(stringify!($name), $value.clone());)+
     };
 }
 pub(crate) use extents;
-
-/// An expression for an extent that has no name.
-pub(crate) fn extent(size: usize) -> String {
-    format!("extent(arguments, Fixed<{size}>())")
-}
 
 /// Zero on the axes of size one.
 pub(crate) fn repeating(layout: &Layout) -> Vec<isize> {
@@ -56,7 +52,7 @@ pub(crate) fn repeating(layout: &Layout) -> Vec<isize> {
 
 /// The size of a kernel that has a thread for each element.
 pub(crate) struct Work {
-    pub elements: usize,
+    pub elements: Extent,
     /// Of one element, in simple operations.
     pub cost: usize,
 }
@@ -74,8 +70,8 @@ impl Parameters {
         self.member(format_args!("static constexpr {kind} {name} = {value};"));
     }
 
-    pub fn extent(&mut self, name: &str, size: usize) {
-        self.alias(name, format_args!("Fixed<{size}>"));
+    pub fn extent(&mut self, name: &str, size: impl Into<Extent>) {
+        self.alias(name, size.into());
     }
 
     pub fn alias(&mut self, name: &str, meaning: impl Display) {
@@ -108,29 +104,33 @@ impl Parameters {
 
     /// Adds `{name}0`, `{name}1` and so on, which give each operand's offset at a position among `dims`. Positions
     /// follow the first operand through memory, so that neighbouring threads touch neighbouring bytes.
-    pub fn offsets(&mut self, name: &str, dims: &[usize], strides: &[&[isize]]) {
+    pub fn offsets(&mut self, name: &str, dims: &[Extent], strides: &[&[isize]]) {
         let mut axes: Vec<_> = (0..dims.len()).collect();
         axes.sort_by_key(|&axis| Reverse(strides[0][axis].unsigned_abs()));
         self.offsets_by(name, &axes, dims, strides);
     }
 
     /// As `offsets`, with positions that run over `axes` in that order.
-    pub fn offsets_by(&mut self, name: &str, axes: &[usize], dims: &[usize], strides: &[&[isize]]) {
+    pub fn offsets_by(&mut self, name: &str, axes: &[usize], dims: &[Extent], strides: &[&[isize]]) {
         for (operand, strides) in strides.iter().enumerate() {
             // Sizes and strides from the innermost on, joined where one continues the other.
-            let mut runs = Vec::<(usize, isize)>::new();
-            for &axis in axes.iter().rev().filter(|&&axis| dims[axis] > 1) {
+            let mut runs = Vec::<(Extent, isize)>::new();
+            for &axis in axes.iter().rev().filter(|&&axis| dims[axis].most > 1) {
                 match runs.last_mut() {
-                    Some((size, stride)) if *size as isize * *stride == strides[axis] => *size *= dims[axis],
-                    _ => runs.push((dims[axis], strides[axis])),
+                    Some((size, stride))
+                        if (size.is_fixed() || *stride == 0) && size.most as isize * *stride == strides[axis] =>
+                    {
+                        *size = size.clone() * &dims[axis];
+                    }
+                    _ => runs.push((dims[axis].clone(), strides[axis])),
                 }
             }
             let mut sum = String::from("0");
-            let mut below = 1;
-            for (index, &(size, stride)) in runs.iter().enumerate() {
-                let wrap = if index + 1 < runs.len() { format!(" % {}", extent(size)) } else { String::new() };
-                let _ = write!(sum, " + (int)(at / {}{wrap}) * {stride}", extent(below));
-                below *= size;
+            let mut rest = String::from("at");
+            for (index, (size, stride)) in runs.iter().enumerate() {
+                let wrap = if index + 1 < runs.len() { format!(" % {}", size.value()) } else { String::new() };
+                let _ = write!(sum, " + (int)({rest}{wrap}) * {stride}");
+                let _ = write!(rest, " / {}", size.value());
             }
             self.function(
                 format_args!("int {name}{operand}(const Arguments& arguments, unsigned at)"),
@@ -144,15 +144,18 @@ impl Parameters {
         self,
         name: &'static str,
         (function, file): (&'static str, File),
-        threads: usize,
+        threads: impl Into<Amount>,
         cost: usize,
     ) -> Kernel {
         /// A Nano does this much in a tenth of a second or so; its watchdog allows about five.
         const MOST_WORK: usize = 4 << 30;
         let most_blocks = (MOST_WORK / THREADS / cost.max(1)).max(1);
+        let blocks = threads.into().divided_up(THREADS);
         Kernel {
             name,
-            blocks: threads.div_ceil(THREADS),
+            blocks: blocks.most,
+            present_blocks: blocks.present,
+            prologue: String::new(),
             most_blocks,
             keeps_registers: false,
             waits_itself: false,

@@ -1,10 +1,11 @@
 //! Kernels that work along one axis, apart from the folds.
 
-use edge_vocabulary::{Layout, Ranking, Refusal, Response};
+use edge_vocabulary::{Ranking, Refusal, Response};
 
-use crate::Kernel;
+use crate::extent::Amount;
 use crate::module::File;
 use crate::parameters::{Parameters, constants, extents};
+use crate::{Extent, Kernel, Tensor};
 
 /// With so many rows, one thread for each fills any GPU.
 pub(crate) const MANY_ROWS: usize = 1 << 14;
@@ -13,35 +14,35 @@ pub(crate) const MOST_IN_TURN: usize = 1 << 20;
 
 struct Rows {
     parameters: Parameters,
-    count: usize,
-    length: usize,
+    count: Extent,
+    length: Extent,
     lanes: usize,
 }
 
 impl Rows {
-    fn along(axis: usize, input: &Layout, output: &Layout) -> Self {
+    fn along(axis: usize, input: &Tensor, output: &Tensor) -> Self {
         let mut parameters = Parameters::default();
-        let mut dims = input.dims.clone();
-        let length = std::mem::replace(&mut dims[axis], 1);
-        let count = dims.iter().product();
+        let mut dims = input.extents();
+        let length = std::mem::replace(&mut dims[axis], 1.into());
+        let count: Extent = dims.iter().product();
         parameters.offsets("row", &dims, &[&output.strides, &input.strides]);
         constants!(parameters, INPUT_STRIDE = input.strides[axis], OUTPUT_STRIDE = output.strides[axis]);
-        let lanes = if length >= 32 && (input.strides[axis] == 1 || count < MANY_ROWS) { 32 } else { 1 };
+        let lanes = if length.most >= 32 && (input.strides[axis] == 1 || count.typical() < MANY_ROWS) { 32 } else { 1 };
         Self { parameters, count, length, lanes }
     }
 
     fn kernel(mut self, name: &'static str, function: &'static str, passes: usize) -> Result<Kernel, Refusal> {
-        let steps = self.length.div_ceil(self.lanes).saturating_mul(passes);
+        let steps = self.length.most.div_ceil(self.lanes).saturating_mul(passes);
         if steps > MOST_IN_TURN {
             return Err("its rows are too long for the GPU's kernel");
         }
         extents!(self.parameters, ROWS = self.count, LENGTH = self.length);
         constants!(self.parameters, LANES = self.lanes);
-        Ok(self.parameters.kernel(name, (function, File::Rows), self.count * self.lanes, 20 * steps))
+        Ok(self.parameters.kernel(name, (function, File::Rows), Amount::from(self.count) * self.lanes, 20 * steps))
     }
 }
 
-pub fn local_response(response: Response, input: &Layout, output: &Layout) -> Result<Kernel, Refusal> {
+pub fn local_response(response: Response, input: &Tensor, output: &Tensor) -> Result<Kernel, Refusal> {
     let mut rows = Rows::along(input.rank() - 1, input, output);
     let Response { size, alpha, beta, bias } = response;
     constants!(rows.parameters, SIZE = size);
@@ -51,7 +52,7 @@ pub fn local_response(response: Response, input: &Layout, output: &Layout) -> Re
     rows.kernel("cuda-normalize", "local_response", size)
 }
 
-pub fn running_sum(axis: usize, exclusive: bool, input: &Layout, output: &Layout) -> Result<Kernel, Refusal> {
+pub fn running_sum(axis: usize, exclusive: bool, input: &Tensor, output: &Tensor) -> Result<Kernel, Refusal> {
     let mut rows = Rows { lanes: 1, ..Rows::along(axis, input, output) };
     constants!(rows.parameters, EXCLUSIVE = exclusive);
     rows.parameters.input_and_totals(input.dtype);
@@ -60,11 +61,11 @@ pub fn running_sum(axis: usize, exclusive: bool, input: &Layout, output: &Layout
 
 pub fn top_k(
     Ranking { axis, smallest, last_wins }: Ranking,
-    input: &Layout,
-    output: &Layout,
+    input: &Tensor,
+    output: &Tensor,
 ) -> Result<Kernel, Refusal> {
     let mut rows = Rows::along(axis, input, output);
-    extents!(rows.parameters, WANTED = output.dims[axis]);
+    extents!(rows.parameters, WANTED = output.extent(axis));
     constants!(rows.parameters, SMALLEST = smallest, LAST_WINS = last_wins);
     rows.parameters.input_and_totals(input.dtype);
     rows.kernel("cuda-topk", "top_k", output.dims[axis])

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 
 use edge_vocabulary::DType;
 
-use crate::Tensor;
 use crate::parameters::{Parameters, repeating};
 use crate::tensor::{CHUNK_BYTES, common_power};
+use crate::{Extent, Tensor};
 
 /// How an operand's run moves.
 struct Access {
@@ -17,7 +17,7 @@ struct Access {
 /// Operand zero is the output.
 pub(crate) struct Runs {
     pub length: usize,
-    pub count: usize,
+    pub count: Extent,
     accesses: Vec<Access>,
 }
 
@@ -25,23 +25,24 @@ impl Runs {
     /// Adds `at0`, `at1` and so on, which give each operand's offset for a run's number.
     pub fn new(parameters: &mut Parameters, operands: &[&Tensor]) -> Self {
         let output = operands[0];
-        let mut dims = output.dims.to_vec();
+        let mut dims = output.extents();
         let mut strides: Vec<_> = operands.iter().map(|operand| repeating(operand)).collect();
-        let mut axes: Vec<_> = (0..dims.len()).filter(|&axis| dims[axis] > 1).collect();
+        let mut axes: Vec<_> = (0..dims.len()).filter(|&axis| dims[axis].most > 1).collect();
         axes.sort_by_key(|&axis| Reverse(strides[0][axis].unsigned_abs()));
         // The innermost axis takes in those that continue it in every operand.
         while let [.., outer, inner] = axes[..]
-            && strides.iter().all(|own| own[outer] == own[inner] * dims[inner] as isize)
+            && dims[inner].is_fixed()
+            && strides.iter().all(|own| own[outer] == own[inner] * dims[inner].most as isize)
         {
-            dims[inner] *= dims[outer];
+            dims[inner] = dims[inner].clone() * &dims[outer];
             axes.remove(axes.len() - 2);
         }
-        let mut runs = Self { length: 1, count: output.len(), accesses: Vec::new() };
+        let mut runs = Self { length: 1, count: output.elements(), accesses: Vec::new() };
         let inner = axes.last().copied();
         if let Some(inner) = inner.filter(|&inner| strides[0][inner] == 1) {
-            runs.length = common_power([dims[inner], longest(operands.iter().map(|operand| operand.dtype))]);
-            runs.count /= runs.length;
-            dims[inner] /= runs.length;
+            runs.length = common_power([dims[inner].factor, longest(operands.iter().map(|operand| operand.dtype))]);
+            runs.count = runs.count.per(runs.length);
+            dims[inner] = dims[inner].per(runs.length);
         }
         for (operand, own) in operands.iter().zip(&mut strides) {
             let stride = inner.map_or(0, |inner| own[inner]);

@@ -106,6 +106,8 @@ pub(crate) struct Product {
     pub rows: usize,
     pub columns: usize,
     pub depth: usize,
+    /// At the capacities, where sizes vary.
+    pub most_results: usize,
     pub left: Fetch,
     pub right: Fetch,
     pub results: Results,
@@ -141,6 +143,11 @@ impl Tile {
 
     pub fn columns(self) -> usize {
         self.across * self.width * self.side()
+    }
+
+    /// Of one thread, in multiply-adds.
+    pub fn cost(self, depth: usize) -> usize {
+        self.rows() * self.columns() * depth / self.parts / THREADS
     }
 
     /// Among how many warps a stage is split.
@@ -309,7 +316,10 @@ impl Product {
         let registers = tile.sums_of_a_thread() + trip.registers.max(self.finishing_registers(tile)) + OTHER_REGISTERS;
         let shared_bytes = self.shared_bytes(tile);
         let partial_bytes = if tile.parts > 1 { 4 * tile.parts * self.batches * self.rows * self.columns } else { 0 };
-        if registers > MOST_REGISTERS || shared_bytes > MOST_SHARED_BYTES || partial_bytes > MOST_WORKSPACE_BYTES {
+        if registers > MOST_REGISTERS
+            || shared_bytes > MOST_SHARED_BYTES
+            || (tile.parts > 1 && 4 * tile.parts * self.most_results > MOST_WORKSPACE_BYTES)
+        {
             return None;
         }
         let shared_kib = match gpu.architecture {

@@ -241,13 +241,13 @@ fn block() -> Vec<u8> {
 #[test]
 fn float16_stays_float16_through_it() {
     let with =
-        |precision| Options::default().dimension("free1", 1..=200).precision(precision).from_owned(block()).unwrap();
+        |precision| crate::on_device().dimension("free1", 1..=200).precision(precision).from_owned(block()).unwrap();
     let [halves, floats] = [Precision::Fp16, Precision::Fp32].map(with);
     let steps = halves.steps();
     let position = steps.iter().position(|step| step.kind == "attention").unwrap();
     assert_eq!(
         (steps[position].precision, steps[position].arithmetic, steps[position + 1].kind),
-        ("fp16", "fp32", "matmul")
+        ("fp16", if crate::on_cuda() { "fp16" } else { "fp32" }, "matmul")
     );
     for length in [1, 3, 150] {
         let x = Tensor::random(&mut Rng::with_seed(1), &[1, length, 24], 1.0);

@@ -303,3 +303,24 @@ fn running_sums_side_by_side_match_a_plain_loop() {
         crate::check(&finish(w, &[&y]), &[&x], &expected, 0.0, case);
     }
 }
+
+#[test]
+fn the_last_of_many_values_for_one_place_wins() {
+    for case in cases(40) {
+        let random = &mut Rng::with_seed(case);
+        let [places, turns, width] = [random.usize(1..30), random.usize(10..200), pick(random, &[1, 3, 8])];
+        let data = Tensor::random(random, &[places, width], 1.0);
+        let values = Tensor::random(random, &[turns, width], 1.0);
+        let by_rows = case % 2 == 0;
+        let chosen = Tensor::from_fn(&[turns, if by_rows { 1 } else { width }], |_| random.usize(..places) as f64);
+        let mut expected = data.clone();
+        for at in indices(&values.shape) {
+            expected.values[chosen.at(&at) as usize * width + at[1]] = values.at(&at);
+        }
+        let inputs = [&data, &chosen, &values];
+        let mut w = writer_for(&inputs);
+        let whole = node!(w, "Cast", ["x1"], to = Int(7));
+        let y = node!(w, if by_rows { "ScatterND" } else { "ScatterElements" }, ["x0", whole, "x2"]);
+        check(&finish(w, &[&y]), &inputs, &expected, 0.0, case);
+    }
+}

@@ -1,6 +1,6 @@
 //! Loops, against the same steps unrolled.
 
-use edge_engine::{Device, Options, Precision};
+use edge_engine::{Options, Precision};
 use edge_tests::recurrences::{SIDE, body, looped, results, unrolled};
 use edge_tests::*;
 
@@ -14,7 +14,7 @@ fn a_loop_gives_what_its_trips_give_one_after_another() {
     for case in cases(200) {
         let random = &mut Rng::with_seed(!case);
         let [a, b, list] = [SIDE, SIDE, 1].map(|rows| Tensor::random(random, &[rows, SIDE], 1.0));
-        let options = Options::default().device(if crate::on_cuda() { Device::Cuda } else { Device::Cpu });
+        let options = crate::on_device();
         let (options, tolerance) =
             if case % 7 == 0 { (options.precision(Precision::Fp16), 0.1) } else { (options, 1e-4) };
         let model =
@@ -116,7 +116,7 @@ fn a_recurrent_layer_takes_any_length() {
         let [all, last] = results(&mut w);
         let file = finish(w, &[&all, &last]);
         let with = |lengths, batches| {
-            let options = Options::default().dimension("free1", lengths).dimension("free2", batches);
+            let options = crate::on_device().dimension("free1", lengths).dimension("free2", batches);
             session(&options.from_owned(file.clone()).unwrap(), 1)
         };
         let mut ranged = with(1..=40, 1..=3);
@@ -130,5 +130,44 @@ fn a_recurrent_layer_takes_any_length() {
                 found.assert_near(expected, 1e-5, (operator, length));
             }
         }
+    }
+}
+
+#[test]
+fn a_loop_of_heavy_trips_runs_on_the_device_that_was_asked_for() {
+    let random = &mut Rng::with_seed(0);
+    let start = Tensor::random(random, &[1, 32, 12, 12], 1.0);
+    let weights = Tensor::random(random, &[32, 32, 3, 3], 0.1);
+    let refined =
+        |w: &mut Writer, x: &str| node!(w, "Tanh", [node!(w, "Conv", [x, weights.store(w)], pads = Ints(&[1; 4]))]);
+    let mut w = writer_for(&[&start, &number(0)]);
+    let (mut inner, [trip, _], [x]) = body(&mut w);
+    let y = refined(&mut inner, &x);
+    let next = node!(inner, "Add", [node!(inner, "Cast", [trip], to = Int(1)), inner.floats(&[], &[1.0])]);
+    let goes_on = node!(inner, "Less", [next, "x1"]);
+    let row = node!(inner, "ReduceMax", [y, inner.integers(&[2, 3])], keepdims = Int(0));
+    [goes_on, y, row].iter().for_each(|result| inner.output(result));
+    let most = w.constant(DType::I64, &[], &[300i64]);
+    let first = w.constant(DType::Bool, &[], &[1u8]);
+    node!(w, "Loop", [most, first, "x0"], body = Graph(inner.graph));
+    let [last, rows] = results(&mut w);
+    let model = crate::on_device().from_owned(finish(w, &[&last, &rows])).unwrap();
+    let layer = model.steps().into_iter().find(|step| step.kind == "conv").unwrap();
+    assert_eq!((layer.trips, layer.device), (300, if crate::on_cuda() { "cuda" } else { "cpu" }));
+
+    let mut one_trip = writer_for(&[&start]);
+    let y = refined(&mut one_trip, "x0");
+    let one_trip = finish(one_trip, &[&y]);
+    let mut session = session(&model, 1);
+    for trips in [3, 1] {
+        let found = run(&mut session, &[&start, &number(trips)]).unwrap();
+        let mut x = start.clone();
+        for row in found[1].values.chunks(32) {
+            x = run_once(&one_trip, &[&x]).remove(0);
+            let peaks: Vec<_> = x.values.chunks(144).map(|plane| plane.iter().copied().fold(-1.0, f64::max)).collect();
+            Tensor::vector(row).assert_near(&Tensor::vector(&peaks), 1e-4, trips);
+        }
+        assert_eq!(found[1].shape, [trips, 1, 32]);
+        found[0].assert_near(&x, 1e-4, trips);
     }
 }

@@ -41,6 +41,10 @@ fn on_cuda() -> bool {
     std::env::var_os("EDGE_TEST_CUDA").is_some()
 }
 
+fn on_device() -> Options {
+    Options::default().device(if on_cuda() { Device::Cuda } else { Device::Cpu })
+}
+
 /// Compares a graph's first output with its plain twin's, on every set of kernels that this processor runs, and on
 /// one thread and three. Returns the kernels that ran.
 #[track_caller]

@@ -1,6 +1,6 @@
 //! One plan for a range of sizes, against plans compiled for each size alone.
 
-use edge_engine::{Error, Options, Precision};
+use edge_engine::{Device, Error, Options, Precision};
 use edge_tests::ranged_graph::{RangedGraph, ranged_graph};
 use edge_tests::*;
 
@@ -24,7 +24,13 @@ fn any_size_gives_the_result_of_a_plan_for_that_size_or_an_error_that_names_the_
             4 => (options.precision(Precision::Fp16), 2e-2),
             _ => (options, 1e-4),
         };
-        let model = options.clone().shapes("x0", &ranges).from_owned(file.clone());
+        let device = if crate::on_cuda() { Device::Cuda } else { Device::Cpu };
+        let model = options
+            .clone()
+            .device(device)
+            .tile_rank((case * case % 47) as usize)
+            .shapes("x0", &ranges)
+            .from_owned(file.clone());
         let mut ranged = model.map(|model| session(&model, random.usize(1..4)));
         for trial in 0..4 {
             let shape = ranges.clone().map(|range| if trial == 1 { *range.end() } else { random.usize(range) });

@@ -13,7 +13,7 @@ fn stored(session: &Session, state: usize) -> Vec<f64> {
 #[test]
 fn a_state_follows_its_output_from_run_to_run() {
     for case in cases(200) {
-        let options = Options::default().dimension("free1", 1..=6);
+        let options = crate::on_device().dimension("free1", 1..=6);
         let mut by_hand = session(&options.from_owned(one_trip(case)).unwrap(), 1);
         let model = options.state("new.*", "old.*").from_owned(one_trip(case));
         let mut session = session(&model.unwrap_or_else(|error| panic!("case {case}: {error}")), 1);
@@ -98,7 +98,7 @@ fn a_scatter_into_state_asks_for_a_reset_after_a_failure() {
         reduction = Text("add")
     );
     let most = node!(w, "ReduceMax", [counts]);
-    let model = Options::default().state(&counts, "old").from_owned(finish(w, &[&counts, &most])).unwrap();
+    let model = crate::on_device().state(&counts, "old").from_owned(finish(w, &[&counts, &most])).unwrap();
     assert!(model.steps().iter().all(|step| step.kind != "copy" || step.shape != [4]));
     let mut session = session(&model, 1);
     feed(&mut session, &[0.0, 2.0]).unwrap();
@@ -118,7 +118,7 @@ fn a_state_starts_afresh_at_another_batch() {
     let sum = node!(w, "Add", [w.input("x", DType::F32, &[-1]), w.input("total", DType::F32, &[-1])]);
     let shown = node!(w, "Neg", [sum]);
     let model =
-        Options::default().dimension("free1", 1..=3).state(&sum, "total").from_owned(finish(w, &[&sum, &shown]));
+        crate::on_device().dimension("free1", 1..=3).state(&sum, "total").from_owned(finish(w, &[&sum, &shown]));
     let mut session = session(&model.unwrap(), 1);
     for batch in [2, 3] {
         feed(&mut session, &vec![1.0; batch]).unwrap();
@@ -129,7 +129,7 @@ fn a_state_starts_afresh_at_another_batch() {
 #[test]
 fn names_and_shapes_that_do_not_pair_up_are_refused() {
     let with = |output: &str, input: &str| {
-        Options::default().dimension("free1", 1..=6).state(output, input).from_owned(one_trip(0))
+        crate::on_device().dimension("free1", 1..=6).state(output, input).from_owned(one_trip(0))
     };
     assert_refused(with("newer.*", "old.*"), &["newer.*", "new.0"]);
     assert_refused(with("new.*", "older.*"), &["older.0", "old.0"]);

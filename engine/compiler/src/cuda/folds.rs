@@ -37,6 +37,11 @@ impl Folded {
         let slot = step.inputs.iter().position(|input| input.buffer == self.output.buffer)?;
         let read = &step.inputs[slot];
         let is_whole = read.offset == self.output.offset && read.dtype == self.output.dtype;
+        // Sizes that vary are followed only where nothing is reshaped or resized.
+        let is_resized = !self.fold.resizings.is_empty() || matches!(step.op, Op::Resample(_));
+        if (step.is_dynamic() || self.output.is_dynamic()) && (is_resized || *read != self.output) {
+            return None;
+        }
         let mut own = Some(self).filter(|_| is_whole && (slot == 0 || matches!(step.op, Op::Map(_))))?.clone();
         if !self.is_complete() {
             // Until the rows are known, the fold takes the axes of its last step.
@@ -73,6 +78,9 @@ impl Folded {
             Some(Access { slot, start: 0, tensor })
         };
         let output = seen(step.outputs.first()?, None)?;
+        if !is_complete {
+            self.fold.extents = tensor(&step.inputs[slot]).ok()?.extents();
+        }
         let only = |axis: usize| (0..read.rank()).map(|own| own == axis).collect();
         match step.op {
             Op::Resample(axis) if !is_complete && self.fold.before.is_none() => {
@@ -106,10 +114,13 @@ impl Folded {
                     Some(Sweep::Normalize { epsilon: norm.epsilon, centred: norm.centred, factors, aligned });
             }
             Op::Reduce(reduction) if self.fold.reduction.is_none() => {
-                let dims = &self.fold.data.tensor.dims;
+                let extents = &self.fold.extents;
                 let result = &output.tensor;
-                let is_reduced = |axis: usize| dims[axis] != 1 && (result.dims[axis] == 1 || result.strides[axis] == 0);
-                let along: Vec<_> = (0..dims.len()).map(is_reduced).collect();
+                let is_reduced = |axis: usize| {
+                    let is_kept = !is_complete && result.extent(axis) == extents[axis];
+                    extents[axis] != 1.into() && !is_kept && (result.dims[axis] == 1 || result.strides[axis] == 0)
+                };
+                let along: Vec<_> = (0..extents.len()).map(is_reduced).collect();
                 (!is_complete || along == self.fold.along).then_some(())?;
                 self.fold.along = along;
                 self.fold.between = self.fold.after.take();
@@ -138,8 +149,11 @@ impl Folded {
         layout.strides.fill(0);
         layout.strides[axis] = taps as isize;
         let alignment = table.alignment.min(tensor(&step.inputs[2]).ok()?.alignment);
-        let positions =
-            Access { slot: Some(self.add_input(&step.inputs[1])), start: 0, tensor: Tensor { layout, alignment } };
+        let positions = Access {
+            slot: Some(self.add_input(&step.inputs[1])),
+            start: 0,
+            tensor: Tensor { layout, counted: Vec::new(), alignment },
+        };
         self.add_input(&step.inputs[2]);
         self.fold.resizings.push(Resizing { positions, taps, length, stride });
         for access in self.fold.accesses_mut().skip(1) {

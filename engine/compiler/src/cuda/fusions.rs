@@ -26,9 +26,7 @@ impl Search<'_> {
     /// The steps that may share a kernel with this one, which comes first.
     fn run_from(&self, first: usize) -> impl Iterator<Item = &Step> {
         let steps = &self.neighbours.steps;
-        let suits = move |&index: &usize| {
-            self.is_on_gpu[index] && !steps[index].is_dynamic() && steps[index].guard == steps[first].guard
-        };
+        let suits = move |&index: &usize| self.is_on_gpu[index] && steps[index].guard == steps[first].guard;
         (first..steps.len()).take_while(suits).map(|index| steps[index])
     }
 
@@ -43,7 +41,11 @@ impl Search<'_> {
         let [first_stage, second_stage] = [as_stage(product)?, as_stage(window)?];
         let is_apart = |read| are_apart(read, &window.outputs[0]) == Ok(true);
         let keeps_inputs = product.inputs.iter().chain(&window.inputs[1..]).all(is_apart);
-        if first_stage.is_max_pool || !hands_over(self.neighbours, members) || !keeps_inputs {
+        if first_stage.is_max_pool
+            || members.iter().any(|step| step.is_dynamic())
+            || !hands_over(self.neighbours, members)
+            || !keeps_inputs
+        {
             return None;
         }
         let tensors = |step: &Step| step.reads().map(tensor).collect::<Result<Vec<Tensor>, _>>().ok();

@@ -5,12 +5,13 @@ mod folds;
 mod fusions;
 mod kernels;
 mod library;
+mod loops;
 mod nvrtc;
 mod reindex;
 mod shifts;
 
 use edge_kernels_cuda::{Arguments, Gpu, Kernel, Kernels, Module, THREADS};
-use edge_plan::{Buffer, Launch, Operand, Plan, Step};
+use edge_plan::{Buffer, Launch, Op, Operand, Plan, Region, Step};
 use edge_vocabulary::{DType, Layout, Refusal};
 
 use self::fusions::{Fusion, Search};
@@ -18,7 +19,8 @@ use crate::Probe;
 use crate::joining::{Neighbours, replace_steps};
 
 pub use branches::find_awaited;
-pub use kernels::admit;
+pub use kernels::{IN_LIGHT_LOOP, admit};
+pub use loops::in_light_loops;
 pub use nvrtc::{compile, nvrtc_version};
 
 /// What compiles one plan's kernels.
@@ -32,19 +34,32 @@ pub struct Assignment<'a> {
 
 /// Why each step stays on the CPU, if it does.
 fn refusals(plan: &Plan, gpu: Gpu) -> Vec<Option<Refusal>> {
-    let last_heavy = plan.steps.iter().rposition(|step| step.op.traits().multiplies);
-    let mut is_in_tail = false;
     let loops = plan.loops();
+    let is_heavy = |step: &Step| step.op.traits().multiplies && admit(step).is_ok();
+    // The rest of its loop comes before it too.
+    let with_its_loops =
+        |step: usize| loops.iter().filter(|own| own.contains(&step)).map(|own| *own.end()).max().unwrap_or(step);
+    let last_heavy = plan.steps.iter().rposition(is_heavy).map(with_its_loops);
+    let mut is_in_tail = false;
     let refusal = |(index, step): (usize, &Step)| {
-        let reason = match kernels::refusal(gpu, plan, step) {
-            _ if loops.iter().any(|steps| steps.contains(&index)) => kernels::IN_LOOP,
+        let reason = match kernels::refusal(gpu, step) {
             None if is_in_tail => "it follows a step on the CPU, and is too small to go back for",
             found => found?,
         };
-        is_in_tail = last_heavy.is_none_or(|last| last < index);
+        is_in_tail = last_heavy.is_none_or(|last| last <= index);
         Some(reason)
     };
     plan.steps.iter().enumerate().map(refusal).collect()
+}
+
+/// A kernel that meets a bad index does not stop those after it, which is harmless only where they append.
+fn may_spoil_state(plan: &Plan) -> bool {
+    let on_gpu = || plan.steps.iter().filter(|step| step.is_on_gpu());
+    let is_state = |buffer: u32| plan.buffers[buffer as usize].region == Region::State;
+    on_gpu().any(|step| matches!(step.op, Op::Gather(_) | Op::Scatter(_) | Op::RoiAlign(_)))
+        && on_gpu()
+            .flat_map(|step| &step.outputs)
+            .any(|output| output.buffer.is_some_and(is_state) && output.shifts.is_empty())
 }
 
 impl Assignment<'_> {
@@ -66,24 +81,31 @@ impl Assignment<'_> {
                 && let Some(Fusion { members, mut step, kernel }) = search.fusion_from(first, ranks[place])
             {
                 next = first + members;
-                step.launches.push(self.launch(kernel));
+                step.launches = vec![self.launch(&step, kernel)];
                 fused.push(neighbours.joined(first..next, step));
             }
         }
         let mut is_fused = vec![false; plan.steps.len()];
         fused.iter().for_each(|(places, _)| is_fused[places.clone()].fill(true));
         for index in (0..plan.steps.len()).filter(|&index| !is_fused[index]) {
-            match refusals[index].map_or_else(|| kernels::build(self.gpu, ranks[index], plan, &plan.steps[index]), Err)
-            {
+            match refusals[index].map_or_else(|| kernels::build(self.gpu, ranks[index], &plan.steps[index]), Err) {
                 Ok(kernels) => self.give_launches(plan, index, kernels),
                 Err(reason) => plan.steps[index].reason = Some(reason.into()),
             }
         }
         replace_steps(plan, probes, fused);
+        plan.scatters_into_state |= may_spoil_state(plan);
         refusals.iter().any(Option::is_some)
     }
 
-    fn launch(&mut self, kernel: Kernel) -> Launch {
+    fn launch(&mut self, step: &Step, mut kernel: Kernel) -> Launch {
+        let slots = (0..).map(Some).zip(step.reads()).chain(step.outputs.iter().map(|output| (None, output)));
+        for (slot, operand) in slots {
+            for shift in &operand.shifts {
+                kernel.shift(slot, shift.count, shift.stride * operand.dtype.size() as i64);
+            }
+        }
+        kernel.bound_grid(self.gpu);
         Launch {
             name: kernel.name.into(),
             threads: THREADS as u32,
@@ -102,6 +124,6 @@ impl Assignment<'_> {
             step.workspace = Some(Operand::of(plan.buffers.len() as u32, &sums));
             plan.buffers.push(Buffer { bytes: workspace_bytes as u64, ..Buffer::default() });
         }
-        step.launches = launches.into_iter().map(|kernel| self.launch(kernel)).collect();
+        step.launches = launches.into_iter().map(|kernel| self.launch(step, kernel)).collect();
     }
 }

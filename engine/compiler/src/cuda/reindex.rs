@@ -12,7 +12,7 @@ fn moving_axes(view: &Layout) -> Option<Vec<(isize, usize)>> {
 
 /// `own` lies over the axes of `from`, and broadcasts where it has one element. Gives it over those of `to`.
 pub fn reindex(own: &Layout, from: &Layout, to: &Layout) -> Option<Layout> {
-    let old = moving_axes(from).filter(|_| from.len() == to.len())?;
+    let old = moving_axes(from).filter(|_| from.len() == to.len() && own.rank() == from.rank())?;
     let own_stride = |axis: usize| if own.dims[axis] == 1 { 0 } else { own.strides[axis] };
     let mut strides = to.strides.clone();
     strides.fill(0);

@@ -38,6 +38,7 @@ fn do_the_same(first: &Folded, other: &Folded) -> bool {
     let [a, b] = [&first.fold, &other.fold];
     [a, b].iter().all(|own| own.sweep.is_none() && own.resizings.is_empty())
         && (a.reduction, &a.along) == (b.reduction, &b.along)
+        && !operands(first).chain(operands(other)).any(Operand::is_dynamic)
         && programs(first) == programs(other)
         && operands(first).zip(operands(other)).all(|(a, b)| a.buffer == b.buffer)
         && a.accesses().zip(b.accesses()).all(moves_alike)
@@ -82,6 +83,7 @@ pub fn merge(plan: &Plan, series: &[Folded]) -> Folded {
     }
     merged.fold.taper = Some(Taper { strides, limit: axis.map_or(1, |axis| first.fold.data.tensor.dims[axis]) });
     merged.fold.along.insert(0, false);
+    merged.fold.extents.insert(0, series.len().into());
     for operand in merged.inputs.iter_mut().chain([&mut merged.output]) {
         if let Some(buffer) = operand.buffer {
             let elements = plan.buffers[buffer as usize].bytes as usize / operand.dtype.size();

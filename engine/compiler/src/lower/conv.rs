@@ -80,22 +80,20 @@ impl Lowering<'_> {
                 keeps_subnormals: self.current.keeps_subnormals,
                 ..Step::new(StepOp::Conv, inputs, vec![output])
             };
-            let layout = if self.target.cuda.is_some()
-                && !self.current.is_in_loop
-                && crate::cuda::admit(&self.plan, &step).is_ok()
-            {
-                let layout = for_gpu(self.target, &shape);
-                if layout.packing == Packing::Rows && shape.groups == 1 {
-                    shape.inputs = self.pitch(&step.inputs[0]).unwrap_or(shape.inputs);
-                }
-                layout
-            } else {
-                let sides =
-                    whole_output.layout.corner(&phase.shape).widen(usize::from(conv.form != Form::MatMul), 5).shape;
-                let typical = ConvShape { size: [1, 2, 3].map(|axis| sides[axis].typical()), ..shape };
-                (self.choice)(self.target, &Layer { largest: shape, typical })
-                    .ok_or_else(|| refused("no algorithm takes it"))?
-            };
+            let layout =
+                if self.target.cuda.is_some() && !self.current.is_in_light_loop && crate::cuda::admit(&step).is_ok() {
+                    let layout = for_gpu(self.target, &shape);
+                    if layout.packing == Packing::Rows && shape.groups == 1 {
+                        shape.inputs = self.pitch(&step.inputs[0]).unwrap_or(shape.inputs);
+                    }
+                    layout
+                } else {
+                    let sides =
+                        whole_output.layout.corner(&phase.shape).widen(usize::from(conv.form != Form::MatMul), 5).shape;
+                    let typical = ConvShape { size: [1, 2, 3].map(|axis| sides[axis].typical()), ..shape };
+                    (self.choice)(self.target, &Layer { largest: shape, typical })
+                        .ok_or_else(|| refused("no algorithm takes it"))?
+                };
             let packer = Packer { layout, shape, filter: &phase.filter };
             let layer = match conv.integer {
                 Some(integer) => self.integer_layer(conv, integer, &packer)?,

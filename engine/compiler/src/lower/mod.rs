@@ -86,6 +86,8 @@ struct Current {
     reason: Option<&'static str>,
     keeps_subnormals: bool,
     is_in_loop: bool,
+    /// Its loop stays on the CPU, though there is a GPU.
+    is_in_light_loop: bool,
 }
 
 struct Lowering<'a> {
@@ -135,13 +137,20 @@ pub fn lower(
     let mut outputs = lowering.ports(&graph.outputs, Region::Output);
     let states = lowering.states();
     let in_loops = graph.in_loops();
+    let in_light_loops = target.cuda.map(|_| crate::cuda::in_light_loops(graph, &uses));
     let mut prober = options.probing.as_ref().map(|probing| lowering.prober(probing));
     let homes = lowering.choose_homes(&users, &outputs, optimise);
     for (id, (node, home)) in graph.nodes.iter().zip(homes).enumerate() {
         if let Some(home) = home.filter(|_| !lowering.placement.inlined[id]) {
             let &Node { guard, reason, keeps_subnormals, .. } = node;
-            lowering.current =
-                Current { names: node.names.clone(), guard, reason, keeps_subnormals, is_in_loop: in_loops[id] };
+            lowering.current = Current {
+                names: node.names.clone(),
+                guard,
+                reason,
+                keeps_subnormals,
+                is_in_loop: in_loops[id],
+                is_in_light_loop: in_light_loops.as_ref().is_some_and(|nodes| nodes[id]),
+            };
             let steps_before = lowering.plan.steps.len();
             let view = lowering.node(id, home, &inputs, &states)?;
             if let Some(prober) = &mut prober {
@@ -236,7 +245,8 @@ impl Lowering<'_> {
 
     /// Adds a step for the current node.
     fn emit(&mut self, step: Step) {
-        let Current { names, guard, reason, keeps_subnormals, .. } = &self.current;
+        let Current { names, guard, reason, keeps_subnormals, is_in_light_loop, .. } = &self.current;
+        let reason = is_in_light_loop.then_some(crate::cuda::IN_LIGHT_LOOP).or(*reason);
         let mut nodes = Vec::<String>::new();
         for name in names {
             if !nodes.iter().any(|known| **known == **name) {

@@ -37,7 +37,7 @@ pub(super) fn check(plan: &Plan) -> Check<Loops> {
             loops.all.push(Loop { first: index, last: index, outer, most_trips });
         }
         loops.innermost.push(open.last().copied());
-        require!(open.is_empty() || !step.is_on_gpu(), "a loop has a step on the GPU");
+        require!(!step.is_on_gpu() || !matches!(step.op, Op::Loop(_) | Op::Repeat), "the GPU begins or ends a loop");
         if step.op == Op::Repeat {
             let own = &mut loops.all[open.pop().ok_or("a loop ends that has not begun")?];
             require!(plan.steps[own.first].sets == step.sets, "a loop's two ends count different trips");

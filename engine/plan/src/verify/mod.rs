@@ -116,9 +116,9 @@ fn check_tables(program: &Program, plan: &Plan, weights_bytes: u64) -> Check {
 /// Each count that the session sets has no other source.
 fn check_sources(program: &Program, plan: &Plan) -> Check {
     require!(plan.dimensions.len() <= MAX_DIMENSIONS, "there are too many dimensions");
-    let is_alone = program.plans.len() == 1 && program.gpu.is_none();
-    require!(plan.dimensions.is_empty() || is_alone, "a plan with dimensions is one of several, or is for a GPU");
-    require!(plan.states.is_empty() || is_alone, "a plan with state is one of several, or is for a GPU");
+    let is_alone = program.plans.len() == 1;
+    require!(plan.dimensions.is_empty() || is_alone, "a plan with dimensions is one of several");
+    require!(plan.states.is_empty() || is_alone, "a plan with state is one of several");
     let mut has_source: Vec<_> = plan.counts.iter().map(|count| count.function.is_some()).collect();
     for count in plan.steps.iter().filter_map(|step| step.sets).filter(|&count| has_count(plan, count)) {
         has_source[count as usize] = true;
@@ -269,7 +269,8 @@ fn check_device(program: &Program, plan: &Plan, step: &Step) -> Check {
             require!(step.is_on_gpu(), "an operand lies in memory that the CPU cannot reach");
             require!(buffer.offset + buffer.bytes <= plan.device_bytes, "a buffer is only partly the GPU's own");
         }
-        if step.is_on_gpu() {
+        // These kernels take counted axes at their capacity.
+        if step.launches.iter().any(|launch| launch.arguments < 3) {
             operand.locate(&operand.layout()?, buffer, &[])?;
         }
     }

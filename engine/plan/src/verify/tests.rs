@@ -161,7 +161,7 @@ fn dimensions_without_one_source_and_one_range() {
     refuses("names what does not exist", |plan| {
         plan.requirements.push(Requirement { dimensions: vec![1], ..Default::default() });
     });
-    assert_refused(Program { gpu: Some(GpuCode::default()), ..ranged() }, "or is for a GPU");
+    assert_refused(Program { plans: [ranged().plans, ranged().plans].concat(), ..ranged() }, "one of several");
 }
 
 #[test]
@@ -358,7 +358,11 @@ fn loops_that_do_not_nest_or_may_not_end() {
     refuses("a count has two sources", |plan| plan.seed = Some(0));
     refuses("too many trips", |plan| nest(plan, 2, 1 << 15));
     refuses("nest too deeply", |plan| nest(plan, crate::limits::MAX_NESTING, 1));
-    refuses_on_gpu("a loop has a step on the GPU", |plan| nest(plan, 1, 2));
+    refuses_on_gpu("the GPU begins or ends a loop", |plan| {
+        let launches = plan.steps[0].launches.clone();
+        nest(plan, 1, 2);
+        plan.steps.iter_mut().for_each(|step| step.launches.clone_from(&launches));
+    });
 }
 
 #[test]
@@ -406,5 +410,5 @@ fn state_that_is_not_what_a_session_keeps() {
         plan.dimensions.clear();
         plan.states[0].counted.clear();
     });
-    assert_refused(Program { gpu: Some(GpuCode::default()), ..fixed }, "with state is one of several, or is for a GPU");
+    assert_refused(Program { plans: [&fixed.plans[..]; 2].concat(), ..fixed }, "with state is one of several");
 }

@@ -14,7 +14,7 @@ use edge_plan::{Op, Plan, Result, Step, ensure, error, inline_error};
 use edge_vocabulary::{DType, Layout, Refusal};
 
 use self::kernels::build;
-use self::operands::locate_all;
+use self::operands::{locate, locate_all};
 use self::prepare::{Prepared, Varying};
 
 pub(crate) use self::operands::{OperandTable, base};
@@ -58,7 +58,8 @@ impl Executor {
         self.steps[step].name()
     }
 
-    /// Calls `after_step` with the number of each step whenever it has run or been skipped.
+    /// Calls `after_step` with the number of each step whenever it has run or been skipped. Gives the step to go on
+    /// with, which is an earlier one if a loop repeats that began before these.
     ///
     /// # Safety
     /// `plan` is the one given to `new`. `run.bases` are valid for the regions that it describes, nothing else uses
@@ -69,9 +70,9 @@ impl Executor {
         steps: Range<usize>,
         mut run: Run<'_>,
         after_step: &mut dyn FnMut(usize),
-    ) -> Result<()> {
+    ) -> Result<usize> {
         let mut next = steps.start;
-        while next < steps.end {
+        while steps.contains(&next) {
             let index = next;
             let step = &plan.steps[index];
             next += 1;
@@ -96,7 +97,7 @@ impl Executor {
             }
             after_step(index);
         }
-        Ok(())
+        Ok(next)
     }
 
     /// # Safety
@@ -129,8 +130,7 @@ impl Executor {
         varying: &Varying,
         run: &mut Run<'_>,
     ) -> Result<Option<i64>> {
-        let refused =
-            |refusal: &str| inline_error!(Run, "node {:?} cannot run on this input: {refusal}", node_name(step));
+        let refused = |refusal: &str| refused(step, refusal);
         let mut count = 0;
         let output = locate_all(plan, step, &varying.repacked, Some(run.counts), &mut |input| {
             run.table.addresses[count] = input.place.address(run.bases);
@@ -181,6 +181,18 @@ impl Executor {
             .map_err(refused)?;
         outcome.ok_or_else(|| refused(TOO_LARGE))?.map_err(|fault| explain(step, fault))
     }
+}
+
+/// Checks a GPU's step against its buffers, at these counts.
+pub(crate) fn check_operands(plan: &Plan, step: &Step, counts: &[i64]) -> Result<()> {
+    let mut varying = step.operands().filter(|operand| operand.is_dynamic());
+    varying
+        .try_for_each(|operand| locate(plan, operand, Some(counts)).map(drop))
+        .map_err(|refusal| refused(step, refusal))
+}
+
+fn refused(step: &Step, refusal: &str) -> edge_plan::Error {
+    inline_error!(Run, "node {:?} cannot run on this input: {refusal}", node_name(step))
 }
 
 const TOO_LARGE: Refusal = "it needs more scratch than was planned";

@@ -48,7 +48,7 @@ impl OperandTable {
 }
 
 /// Without counts, an operand that depends on them is at its capacity and has no place.
-fn locate(plan: &Plan, operand: &Operand, counts: Option<&[i64]>) -> Result<Located, Refusal> {
+pub(super) fn locate(plan: &Plan, operand: &Operand, counts: Option<&[i64]>) -> Result<Located, Refusal> {
     let (Some(buffer), false) = (operand.buffer, counts.is_none() && operand.is_dynamic()) else {
         return Ok(Located { layout: operand.layout()?, place: Place { base: base::ARENA, offset: 0 } });
     };

@@ -52,7 +52,7 @@ pub struct Session {
     plan: usize,
     /// The bank whose inputs the caller fills.
     filling: usize,
-    /// The bank of the run that has begun, and its next segment.
+    /// The bank of the run that has begun, and its next step.
     in_flight: Option<(usize, usize)>,
     /// The bank of the last run, if that succeeded, and the counts that it ended with.
     finished: Option<usize>,

@@ -42,14 +42,14 @@ impl Session {
         self.recorder.as_ref().map_or(&[], |recorder| &recorder.spans)
     }
 
-    /// Begins a run, and returns while the GPU works. Without a GPU it does all the work at once.
+    /// Begins a run, and returns while the GPU works. Without a GPU, or with stored state, it does all the work at once.
     ///
     /// Until [`Self::wait`] has ended the run, the last run's outputs stay readable, and the inputs are those of the
     /// next run. They keep their contents.
     pub fn submit(&mut self) -> Result<()> {
         self.begin(true)?;
         self.filling = (self.filling + 1) % self.banks.len();
-        self.advance(Until::Launched).map(drop)
+        self.advance(if self.banks.len() > 1 { Until::Launched } else { Until::Done }).map(drop)
     }
 
     /// Ends the run that was submitted, if there is one, and does any steps that it has left for the CPU.
@@ -99,6 +99,8 @@ impl Session {
             Err(cause) => Err(cause),
         };
         if result.is_err() {
+            // What was launched before the failure must end, and leave no fault for the next run.
+            let _ = self.banks[bank].finish_by(&self.model.program().plans[self.plan], None);
             self.finished = None;
             self.is_state_damaged = self.current_plan().scatters_into_state;
         }
@@ -109,25 +111,26 @@ impl Session {
         result.map(|()| true)
     }
 
-    /// Returns the segment to go on with, if it stops short of the end.
-    fn run_segments(&mut self, bank: usize, first: usize, until: Until) -> Result<Option<usize>> {
+    /// From the step `next` on. Returns the step to go on with, if it stops short of the end.
+    fn run_segments(&mut self, bank: usize, mut next: usize, until: Until) -> Result<Option<usize>> {
         let deadline = if let Until::Deadline(at) = until { Some(at) } else { None };
-        for next in first.. {
+        loop {
             let own = &mut self.banks[bank];
-            let segment =
-                own.segments[self.plan].get(next).map(|segment| (segment.steps.clone(), segment.graph.is_some()));
-            if let Some((_, true)) = segment {
-                self.launch_segment(bank, next)?;
+            let segments = &own.segments[self.plan];
+            let number = segments.partition_point(|segment| segment.steps.end <= next);
+            let segment = segments.get(number).map(|segment| (segment.steps.clone(), segment.graph.is_some()));
+            if let Some((steps, true)) = segment {
+                self.launch_segment(bank, number)?;
+                next = steps.end;
                 continue;
             }
             let must_not_wait = until == Until::Launched && own.stream.is_some() && next > 0;
             if must_not_wait || !own.finish_by(&self.model.program().plans[self.plan], deadline)? {
                 return Ok(Some(next));
             }
-            let Some((steps, _)) = segment else { break };
-            self.run_on_cpu(bank, steps)?;
+            let Some((steps, _)) = segment else { return Ok(None) };
+            next = self.run_on_cpu(bank, next..steps.end)?;
         }
-        Ok(None)
     }
 
     fn launch_segment(&mut self, bank: usize, segment: usize) -> Result<()> {
@@ -137,7 +140,7 @@ impl Session {
         let is_taken = plan.steps[segment.steps.start].guard.is_none_or(|guard| self.counts[guard as usize] != 0);
         let (Some(stream), Some(graph), true) = (&bank.stream, &segment.graph, is_taken) else { return Ok(()) };
         // SAFETY: the segment is this bank's, and every access to the bank's memory settles the stream first.
-        unsafe { bank.prepare(plan, segment) }?;
+        unsafe { bank.prepare(plan, segment, &self.counts) }?;
         let Some(recorder) = self.recorder.as_mut().filter(|recorder| !recorder.events.is_empty()) else {
             // SAFETY: as above.
             return unsafe { stream.launch_graph(graph) };
@@ -150,19 +153,20 @@ impl Session {
         }
         stream.settle()?;
         for step in segment.steps.clone() {
-            recorder.step_times()[step] = recorder.events[step + 1].since(&recorder.events[step])?;
+            let time = recorder.events[step + 1].since(&recorder.events[step])?;
+            recorder.step_times()[step] += time;
         }
         Ok(())
     }
 
-    /// The bank's stream is idle.
-    fn run_on_cpu(&mut self, bank: usize, steps: Range<usize>) -> Result<()> {
+    /// The bank's stream is idle. Gives the step to go on with.
+    fn run_on_cpu(&mut self, bank: usize, steps: Range<usize>) -> Result<usize> {
         let Self { model, counts, table, recorder, .. } = self;
         let plan = &model.program().plans[self.plan];
         let executor = &model.executors[self.plan];
         let bases = self.banks[bank].bases(plan);
         let scratch_bytes = self.scratch.len() / self.pool.threads();
-        let mut result = Ok(());
+        let mut result = Ok(steps.end);
         let (lanes, mut note) = recorder.as_mut().and_then(Recorder::stopwatch).unzip();
         let steps = &steps;
         let outcome = &mut result;

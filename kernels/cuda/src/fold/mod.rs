@@ -4,7 +4,7 @@ mod source;
 
 use edge_vocabulary::{DType, Instruction, Reduction};
 
-use crate::Tensor;
+use crate::{Extent, Tensor};
 
 /// An operand, seen over the axes of its fold.
 #[derive(Clone)]
@@ -67,6 +67,8 @@ pub struct Fold {
     pub before: Option<Mapping>,
     /// For each axis, whether rows run along it.
     pub along: Vec<bool>,
+    /// Of each axis. The accesses' own counts do not matter.
+    pub extents: Vec<Extent>,
     pub sweep: Option<Sweep>,
     pub between: Option<Mapping>,
     /// With the type of its result.
@@ -83,6 +85,7 @@ impl Fold {
             resizings: Vec::new(),
             before: None,
             along: vec![false; data.tensor.rank()],
+            extents: data.tensor.extents(),
             sweep: None,
             between: None,
             reduction: None,

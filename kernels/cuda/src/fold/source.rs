@@ -7,12 +7,13 @@ use edge_vocabulary::{Binary, DType, Reduction, Refusal, require};
 
 use super::{Access, Fold, Mapping, Resizing, Sweep};
 use crate::elementwise::{binary, evaluate};
+use crate::extent::Amount;
 use crate::module::File;
 use crate::parameters::{Parameters, constants, extents, float, repeating, type_name};
 use crate::rows::{MANY_ROWS, MOST_IN_TURN};
 use crate::tensor::{CHUNK_BYTES, common_power};
 use crate::tiles::MOST_SHARED_BYTES;
-use crate::{Kernel, THREADS};
+use crate::{Extent, Kernel, THREADS};
 
 /// The most elements of the data that are read, in all passes, for one that is resized.
 const MOST_TAPS: usize = 16;
@@ -28,11 +29,11 @@ struct Writer<'a> {
 
 impl Fold {
     fn axes(&self, along: bool) -> Vec<usize> {
-        (0..self.along.len()).filter(|&axis| self.along[axis] == along && self.data.tensor.dims[axis] != 1).collect()
+        (0..self.along.len()).filter(|&axis| self.along[axis] == along && self.extents[axis] != 1.into()).collect()
     }
 
-    fn elements(&self, along: bool) -> usize {
-        self.axes(along).into_iter().map(|axis| self.data.tensor.dims[axis]).product()
+    fn elements(&self, along: bool) -> Extent {
+        self.axes(along).into_iter().map(|axis| &self.extents[axis]).product()
     }
 
     /// The resizing along the rows, if they are many and each can keep its source in shared memory.
@@ -40,7 +41,8 @@ impl Fold {
         let [axis] = self.axes(true)[..] else { return None };
         let runs_along = |own: &Resizing| own.positions.tensor.strides[axis] != 0;
         let fits = |&own: &usize| self.resizings[own].length * THREADS * size_of::<f32>() <= MOST_SHARED_BYTES;
-        let others_stay = |_: &usize| self.data.tensor.strides[axis] == 0 && self.elements(false) >= MANY_ROWS / 16;
+        let others_stay =
+            |_: &usize| self.data.tensor.strides[axis] == 0 && self.elements(false).most >= MANY_ROWS / 16;
         self.resizings.iter().position(runs_along).filter(fits).filter(others_stay)
     }
 
@@ -58,10 +60,12 @@ impl Fold {
         );
 
         let mut writer = Writer::new(self);
-        let runs = length / writer.run;
+        let runs = length.most / writer.run;
         let is_adjacent = writer.inner.is_some_and(|axis| self.data.tensor.strides[axis] == 1);
         let lanes = match self.kept_source() {
-            None if is_adjacent || (length >= 32 && rows < MANY_ROWS) => runs.next_power_of_two().min(32),
+            None if is_adjacent || (length.most >= 32 && rows.typical() < MANY_ROWS) => {
+                runs.next_power_of_two().min(32)
+            }
             _ => 1,
         };
         let steps = runs.div_ceil(lanes).saturating_mul(self.passes());
@@ -77,14 +81,14 @@ impl Fold {
         let name = if is_alone && (self.sweep.is_none() || self.reduction.is_none()) { name } else { "cuda-fold" };
         let instructions: usize = self.mappings().into_iter().flatten().map(|own| own.program.len()).sum();
         let cost = 20 * steps * writer.run * (taps + instructions);
-        Ok(writer.parameters.kernel(name, (function, File::Folds), rows * lanes, cost))
+        Ok(writer.parameters.kernel(name, (function, File::Folds), Amount::from(rows) * lanes, cost))
     }
 }
 
 impl<'a> Writer<'a> {
     /// Adds each access's offsets for a row, and along one.
     fn new(fold: &'a Fold) -> Self {
-        let dims = &fold.data.tensor.dims;
+        let dims = &fold.extents;
         let mut strides: Vec<_> = fold.accesses().map(|access| repeating(&access.tensor)).collect();
         let mut across = fold.axes(false);
         let mut along = fold.axes(true);
@@ -95,7 +99,7 @@ impl<'a> Writer<'a> {
         let inner = along.last().copied();
         let has_runs = |&axis: &usize| strides[1][axis] == 1 && fold.resizings.is_empty();
         let longest = (CHUNK_BYTES / fold.data.tensor.dtype.size()).min(8);
-        let run = inner.filter(has_runs).map_or(1, |axis| common_power([dims[axis], longest]));
+        let run = inner.filter(has_runs).map_or(1, |axis| common_power([dims[axis].factor, longest]));
 
         let mut parameters = Parameters::default();
         let is_present = fold.taper.as_ref().map_or("true".into(), |taper| {
