@@ -59,7 +59,7 @@ BARS = {
 ELEMENT_BYTES = [4, 2, 1, 1, 4, 8, 1, 8, 2, 2]
 FORMAT = 2
 # Tags of a step's message.
-INPUTS, OUTPUTS, STAGES, WORKSPACE, LAUNCHES, MATMUL = 1, 10, 11, 12, 13, 17
+INPUTS, OUTPUTS, STAGES, WORKSPACE, LAUNCHES, MATMUL, ATTENTION, PHASES = 1, 10, 11, 12, 13, 17, 42, 46
 HEADING = "kind      units   loop shared  bar stores regs stack   smem  loads         "
 
 Message = dict[int, list]
@@ -98,12 +98,20 @@ def moved_bytes(step: Message) -> int:
 
 
 def multiply_adds(step: Message) -> int:
-    if not step[STAGES] and not step[MATMUL]:
+    """Of a chain, those of its product."""
+    if step[PHASES]:
+        return step[PHASES][0]
+    if not (step[STAGES] or step[MATMUL] or step[ATTENTION]):
         return 0
-    conv = message(message(step[STAGES][0])[1][0] if step[STAGES] else b"")
+    first, output = (numbers(message(step[tag][0]), 4) for tag in (INPUTS, OUTPUTS))
+    if step[ATTENTION]:
+        length, depth = numbers(message(step[INPUTS][1]), 4)[-2:]
+        return math.prod(output[:-1]) * length * (depth + output[-1])
+    stage = message(b"".join(step[STAGES][:1]))
+    conv = message(b"".join(stage[1]))
     taps = math.prod(numbers(message(b"".join(conv[1])), 1))
-    channels = numbers(message(step[INPUTS][0]), 4)[-1]
-    return math.prod(numbers(message(step[OUTPUTS][0]), 4)) * taps * channels // max(sum(conv[2]), 1)
+    results = numbers(message(stage[6][0]), 2) if stage[6] else output
+    return math.prod(results) * taps * first[-1] // max(sum(conv[2]), 1)
 
 
 def width(opcode: str) -> int:
@@ -178,8 +186,9 @@ class Kernel:
             "stores": 16 * len(stores) / max(sum(stores), 1),
         }
 
-    def instructions(self, warps: int, units: float, output_bytes: int) -> float:
-        """What all warps issue. Code outside the loops counts once, taken or not."""
+    def instructions(self, warps: int, units: float, output_bytes: int, phases: int) -> float:
+        """What all warps issue. Code outside the loops counts once, taken or not, but a warp has only one phase's."""
+        warps //= phases
         main = max(units - warps * products(self.rest)[1], 0) * len(self.loop) / (products(self.loop)[1] or 1)
         tail = output_bytes / 32 * len(self.tail) / (sum(widths(self.tail, "STG")) or 1)
         return main + tail + warps * len(self.rest)
@@ -246,7 +255,7 @@ def report(program: Message, args: argparse.Namespace) -> bool:
             total.update(unread=0 if kind else work, spills=kernel.usage["STACK"] > 0)
         if work and launch[2][0] != b"cuda-depthwise" and kind:
             units, on_cores = work / UNIT[kind], kind.startswith("tensor")
-            whole = kernel.instructions(blocks * threads // 32, units, stored_bytes(results)) / units
+            whole = kernel.instructions(blocks * threads // 32, units, stored_bytes(results), len(step[OUTPUTS])) / units
             figures = {**kernel.figures(), "whole": whole, "waves": waves}
             samples[on_cores * (2 if architecture == 72 else 1)].append((work, figures))
             # Four schedulers, and 128 shared bytes a cycle. Off tensor cores, lanes share what they read.

@@ -44,7 +44,8 @@ template <class T> BUILTIN void store_global(T* to, T value) {
     *to = value;
 }
 
-BUILTIN int load_constant(const int* from) { return *from; }
+BUILTIN int load_settled(const int* from) { return *from; }
+template <class T> BUILTIN void from_here_on(T*&) {}
 template <int N> BUILTIN void load_input(Words<N>& to, const void* from) { to = load_global((const Words<N>*)from); }
 
 typedef unsigned Shared;

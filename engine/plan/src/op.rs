@@ -84,6 +84,8 @@ kinds! {
     Repeat = 44,
     /// A reduction, softmax or normalisation with the steps beside it, in one kernel of a GPU. Only that says how.
     Fold = 45,
+    /// The phases of a transposed convolution in one kernel of a GPU, each with its output. It holds their multiply-adds.
+    Phases(multiply_adds: u64) = 46,
 }
 
 /// What the verifier, the planner and reports know of a kind.
@@ -106,7 +108,7 @@ impl Op {
         let plain =
             |family| Traits { family, overwritable_inputs: 0, only_moves: false, multiplies: false, found_axis: None };
         match self {
-            Self::Conv => Traits { multiplies: true, ..plain("conv") },
+            Self::Conv | Self::Phases(_) => Traits { multiplies: true, ..plain("conv") },
             Self::MatMul => Traits { multiplies: true, ..plain("matmul") },
             Self::Attention(_) => Traits { multiplies: true, ..plain("attention") },
             Self::Loop(_) | Self::Repeat => plain("loop"),

@@ -99,7 +99,7 @@ pub(crate) struct Bank {
     /// On a discrete GPU, the copy of each input that kernels read.
     uploaded: Vec<Allocation>,
     fault: Area,
-    /// On a GPU: the counts as they set out from the CPU, and as kernels read them.
+    /// On a GPU: the counts as they leave and reach the CPU, and as kernels read them.
     counts: Option<(FrameMemory, Allocation)>,
     /// Of the GPU's own part of the arena, which the banks share.
     device_arena: u64,
@@ -253,7 +253,18 @@ impl Bank {
             first_block: 0,
             workspace: step.workspace.as_ref().map_or(0, address),
             counts: self.counts.as_ref().map_or(0, |(_, on_device)| on_device.address),
+            found_counts: self.counts.as_ref().map_or(0, |(pinned, _)| pinned.device_address()),
             later_inputs: std::array::from_fn(|_| reads.next().map_or(0, address)),
+        }
+    }
+
+    /// Takes over the counts that the plan's last graph has found. It has ended.
+    pub fn read_found_counts(&self, plan: &Plan, counts: &mut [i64]) {
+        let Some((pinned, _)) = &self.counts else { return };
+        for count in plan.steps.iter().rev().take_while(|step| step.is_on_gpu()).filter_map(|step| step.sets) {
+            // SAFETY: the table has room for the counts of any plan, and the verifier found this one among this plan's.
+            counts[count as usize] = unsafe { *(pinned.host as *const i64).add(count as usize) };
+            plan.derive_counts(counts, count as usize + 1);
         }
     }
 
@@ -272,7 +283,7 @@ impl Bank {
         self.stream.as_ref().map_or(Ok(()), Stream::settle)
     }
 
-    /// As `settle`, but false if the deadline comes first, and an error if a kernel met a bad index.
+    /// As `settle`, but false if the deadline comes first, and an error if a kernel met a fault.
     pub fn finish_by(&mut self, plan: &Plan, deadline: Option<Instant>) -> Result<bool> {
         let Some(stream) = &self.stream else { return Ok(true) };
         if !stream.settle_by(deadline)? {
@@ -282,6 +293,10 @@ impl Bank {
         let fault = unsafe { &mut *self.fault.address().cast::<Fault>() };
         let Some(step) = plan.steps.get((fault.step as usize).wrapping_sub(1)) else { return Ok(true) };
         let Fault { index, size, .. } = std::mem::take(fault);
-        Err(crate::cpu::explain(step, edge_kernels_cpu::Fault::IndexOutOfRange { index, size: size as usize }))
+        let cause = match step.sets {
+            Some(_) => edge_kernels_cpu::Fault::CapacityExceeded { capacity: size as usize },
+            None => edge_kernels_cpu::Fault::IndexOutOfRange { index, size: size as usize },
+        };
+        Err(crate::cpu::explain(step, cause))
     }
 }

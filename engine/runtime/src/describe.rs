@@ -144,7 +144,10 @@ fn computes_in_halves(step: &Step, kernel: &str, set: KernelSet) -> bool {
     }
 }
 
-fn multiply_adds(step: &Step) -> u64 {
+pub fn multiply_adds(step: &Step) -> u64 {
+    if let Op::Phases(all) = step.op {
+        return all;
+    }
     let product = |sizes: &[u64], first: u64| sizes.iter().copied().fold(first, u64::saturating_mul);
     let output = step.outputs.first().map_or(&[][..], |output| &output.dims);
     if let (Op::Attention(_), [_, keys, ..], [rows @ .., columns]) = (&step.op, &step.inputs[..], output)

@@ -20,7 +20,7 @@ mod twins;
 mod weights;
 
 pub use cpu::chain::{Bands, Link, MOST_STAGES};
-pub use describe::{MemoryNeed, StepInfo, TensorInfo};
+pub use describe::{MemoryNeed, StepInfo, TensorInfo, multiply_adds};
 pub use frame::{ColorSpace, Frame, PixelFormat};
 pub use image::Transform;
 pub use mapping::{Mapping, SteadyFile, read_file};

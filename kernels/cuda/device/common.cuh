@@ -6,7 +6,7 @@ struct Flag { Byte byte; };
 
 constexpr int THREADS = 128;
 
-// `step` is zero until a kernel meets an index that is out of range.
+// `step` is zero until a kernel meets an index that is out of range, or finds more than its capacity.
 struct Fault { Long index; int size; int step; };
 
 struct Arguments {
@@ -18,15 +18,23 @@ struct Arguments {
     // A long kernel is launched in parts.
     unsigned first_block;
     char* workspace;
-    const Long* counts;
+    Long* counts;
+    // The CPU's copy of those that kernels find.
+    Long* found_counts;
     const char* later_inputs[9];
 
     DEVICE unsigned block() const { return first_block + blockIdx.x; }
     DEVICE unsigned thread() const { return block() * THREADS + threadIdx.x; }
     template <class T> DEVICE const T* in(int slot) const { return (const T*)(slot < 7 ? inputs[slot] : later_inputs[slot - 7]); }
     DEVICE const char*& input(int slot) { return slot < 7 ? inputs[slot] : later_inputs[slot - 7]; }
-    DEVICE int count(int number) const { return load_constant((const int*)(counts + number)); }
+    DEVICE int count(int number) const { return load_settled((const int*)(counts + number)); }
     template <class T> DEVICE T* out() const { return (T*)output; }
+
+    // Past the capacity it is a fault, and later steps get nothing.
+    DEVICE void set_count(int number, unsigned found, int capacity) const {
+        if (found > capacity) report(found, capacity);
+        counts[number] = found_counts[number] = found > capacity ? 0 : found;
+    }
 
     DEVICE void report(Long index, int size) const {
         if (atomicCAS(&fault->step, 0, step) == 0) {

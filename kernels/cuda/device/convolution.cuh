@@ -161,3 +161,10 @@ template <class P> DEVICE void depthwise(const Arguments& arguments) {
     auto load = [&](int offset) { return load_run<P::RUN, P::RUN>(arguments.in<typename P::Input>(INPUT) + offset); };
     depthwise_strip<P>(arguments, pixel, x, arguments.thread() % runs * P::RUN, load);
 }
+
+// Neighbouring blocks take the same place in each phase of a transposed convolution.
+template <class P> DEVICE void multiply_phases(Arguments arguments) {
+    const unsigned phase = arguments.block() % EXTENT(PHASES);
+    arguments.first_block = arguments.block() / EXTENT(PHASES) - blockIdx.x;
+    P::multiply_phase(arguments, phase);
+}

@@ -6,7 +6,7 @@ template <class P> struct Pipeline {
     typedef typename Tile::Layout Layout;
     static constexpr int ROWS = Tile::ROWS, COLUMNS = Tile::COLUMNS, AHEAD = P::STAGES - 1, OWN_ROWS = (ROWS + THREADS - 1) / THREADS;
     static constexpr unsigned COLUMNS_AT = ROWS * Layout::PITCH, STAGE = (ROWS + COLUMNS) * Layout::PITCH;
-    static constexpr int BYTES = greatest(least(P::STAGES, divide_up(P::K::MOST, P::DEPTH * P::PARTS)) * STAGE, Tile::FINISH_BYTES + P::KEPT_BYTES);
+    static constexpr int BYTES = greatest(least(P::STAGES, divide_up(P::K::MOST, P::DEPTH * P::PARTS)) * STAGE, greatest(Tile::FINISH_BYTES + P::KEPT_BYTES, P::LEAST_BYTES));
 
     const Shared shared = shared_memory<BYTES>();
     const int trips;

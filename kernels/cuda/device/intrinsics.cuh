@@ -111,12 +111,13 @@ template <class T> DEVICE const T* settled(const T* address) {
 template <class T> DEVICE T load_global(const T* from) { return *from; }
 template <class T> DEVICE void store_global(T* to, T value) { *to = value; }
 
-// Of what no kernel of the graph writes, so that equal loads become one.
-DEVICE int load_constant(const int* from) {
+// Equal loads of these become one, so the kernel must not write what it reads so. They stay behind `from_here_on`.
+DEVICE int load_settled(const int* from) {
     int value;
-    asm("ld.global.nc.s32 %0, [%1];" : "=r"(value) : "l"(from));
+    asm("ld.global.s32 %0, [%1];" : "=r"(value) : "l"(from));
     return value;
 }
+template <class T> DEVICE void from_here_on(T*& address) { asm volatile("" : "+l"(address)); }
 
 // Loads of what the kernel does not write. Before Xavier, only these pass through the first cache.
 DEVICE void load_input(Words<1>& to, const void* from) { asm volatile("ld.global.nc.u32 %0, [%1];" : "=r"(to.at[0]) : "l"(from)); }

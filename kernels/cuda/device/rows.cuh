@@ -55,6 +55,11 @@ DEVICE Long order(float value) {
     return value != value ? 0x7fffffff : bits < 0 ? -(bits & 0x7fffffff) : bits;
 }
 
+template <class P> DEVICE Entry entry_at(const typename P::Input* source, int index) {
+    const Long key = order(P::widen(source[index * P::INPUT_STRIDE]));
+    return {P::SMALLEST ? key : ~key, P::LAST_WINS ? -index : index};
+}
+
 // Each pass finds the best element after the one that the pass before it found.
 template <class P> DEVICE void top_k(const Arguments& arguments) {
     const Row<P> row(arguments);
@@ -64,11 +69,30 @@ template <class P> DEVICE void top_k(const Arguments& arguments) {
     Entry last = none;
     for (int place = 0; place < EXTENT(WANTED); place++) {
         auto candidate = [=](int index) {
-            const Long key = order(P::widen(source[index * P::INPUT_STRIDE]));
-            const Entry entry = {P::SMALLEST ? key : ~key, P::LAST_WINS ? -index : index};
+            const Entry entry = entry_at<P>(source, index);
             return place == 0 || last < entry ? entry : none;
         };
         last = row.fold(none, candidate, [](Entry a, Entry b) { return b < a ? b : a; });
         if (row.lane == 0) arguments.out<Long>()[P::row0(arguments, row.number) + place * P::OUTPUT_STRIDE] = P::LAST_WINS ? -last.position : last.position;
     }
+}
+
+// For a few long rows. A warp counts the elements that are better than its own, until it knows that this is not wanted.
+template <class P> DEVICE void top_k_by_counting(const Arguments& arguments) {
+    const unsigned warp = arguments.block() * (THREADS / 32) + threadIdx.x / 32, own = warp % EXTENT(LENGTH), row = warp / EXTENT(LENGTH);
+    if (row >= EXTENT(ROWS)) return;
+    const auto* source = arguments.in<typename P::Input>(0) + P::row1(arguments, row);
+    const Entry entry = entry_at<P>(source, own);
+    unsigned place = 0;
+    for (unsigned first = 0; first < EXTENT(LENGTH) && place < EXTENT(WANTED); first += 16 * 32) {
+        unsigned better = 0;
+#pragma unroll
+        for (unsigned turn = 0; turn < 16; turn++) {
+            const unsigned index = first + 32 * turn + threadIdx.x % 32;
+            better += index < EXTENT(LENGTH) && entry_at<P>(source, index) < entry;
+        }
+        for (int mask = 16; mask > 0; mask /= 2) better += exchange(better, mask);
+        place += better;
+    }
+    if (place < EXTENT(WANTED) && threadIdx.x % 32 == 0) arguments.out<Long>()[P::row0(arguments, row) + (int)place * P::OUTPUT_STRIDE] = own;
 }

@@ -14,6 +14,8 @@ pub struct Arguments {
     pub first_block: u32,
     pub workspace: u64,
     pub counts: u64,
+    /// The CPU's copy of those that kernels find.
+    pub found_counts: u64,
     pub later_inputs: [u64; Self::INPUTS - Self::FIRST_INPUTS],
 }
 
@@ -25,7 +27,7 @@ impl Arguments {
     const FIRST_INPUTS: usize = 7;
 }
 
-/// `step` is zero until a kernel meets an index that is out of range.
+/// `step` is zero until a kernel meets an index that is out of range, or finds more than its capacity.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Fault {

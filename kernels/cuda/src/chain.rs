@@ -164,7 +164,7 @@ impl Chain<'_> {
         let product = self.patched(whole, patch);
         let pitch = product.kept_pitch(tile);
         extents!(parameters, M = product.rows, N = product.columns, K = product.depth);
-        product.add_tile(&mut parameters, tile, weights);
+        product.add_tile(&mut parameters, tile, weights, 0);
         constants!(parameters, TAKEN_Y = patch.down.taken, TAKEN_X = patch.across.taken, KEPT_PITCH = pitch);
         constants!(parameters, PATCH_Y = patch.down.computed, PATCH_X = patch.across.computed);
         constants!(parameters, POOLS = matches!(self.sliding, Sliding::MaxPool(_)));

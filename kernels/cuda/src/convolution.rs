@@ -64,9 +64,9 @@ pub(crate) fn implicit_product(gpu: Gpu, layer @ Layer { conv, inputs, output, .
     let left = Fetch { has_taps: conv.window.taps() > 1, ..Fetch::in_pieces(input.aligned_along(4, pitch), dtype) };
     let right = Fetch::in_pieces(common_power([depth, CHUNK_BYTES / dtype.size()]), dtype);
     let mut product = sizes.product(dtype, [left, right], results(conv, inputs, output));
-    product.sums_rows = conv.quantization.is_some_and(|integer| integer.asymmetric);
+    product.takes_whole_depth = conv.quantization.is_some_and(|integer| integer.asymmetric);
     add_epilogue(&mut parameters, conv, inputs, output, product.columns);
-    constants!(parameters, INPUTS = input.dims[4] / conv.groups, PITCH = pitch, ASYMMETRIC = product.sums_rows);
+    constants!(parameters, INPUTS = input.dims[4] / conv.groups, PITCH = pitch, ASYMMETRIC = product.takes_whole_depth);
     constants!(
         parameters,
         HAS_WEIGHTS = true,

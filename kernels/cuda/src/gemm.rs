@@ -45,7 +45,8 @@ impl Product {
         format!("{finish}<{start}, {down}, {across}, {height}, {width}, {chunks}>, RUN>")
     }
 
-    pub(crate) fn add_tile(&self, parameters: &mut Parameters, tile: Tile, right: Matrix) {
+    /// Products that share a kernel share their memory too, if each takes the `least_bytes` of the largest.
+    pub(crate) fn add_tile(&self, parameters: &mut Parameters, tile: Tile, right: Matrix, least_bytes: usize) {
         let run = self.run_length(tile);
         let depth = self.stage_depth(tile);
         let trips_in_halves =
@@ -56,7 +57,7 @@ impl Product {
         parameters.alias("Input", type_name(self.dtype));
         parameters.alias("Right", right.type_name(tile.shared_out(self.right, tile.columns())));
         parameters.alias("Tile", self.tile_type(tile));
-        constants!(parameters, KEPT_BYTES = self.kept_bytes(tile));
+        constants!(parameters, KEPT_BYTES = self.kept_bytes(tile), LEAST_BYTES = least_bytes);
     }
 }
 
@@ -90,7 +91,7 @@ impl Sizes {
             left,
             right,
             results,
-            sums_rows: false,
+            takes_whole_depth: false,
             kept: None,
         }
     }
@@ -103,7 +104,7 @@ impl Multiplication {
         let (_, tile) = tiles[rank % tiles.len()];
         let Self { product, sizes: Sizes { batches, rows, columns, depth }, mut parameters, right } = self;
         extents!(parameters, BATCHES = batches, M = rows, N = columns, K = depth);
-        product.add_tile(&mut parameters, tile, right);
+        product.add_tile(&mut parameters, tile, right, 0);
         let run = product.run_length(tile);
         let name = tile.method.name();
         let threads = rows.divided_up(tile.rows())

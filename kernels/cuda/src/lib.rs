@@ -8,6 +8,7 @@ mod arguments;
 mod attention;
 mod chain;
 mod convolution;
+mod detection;
 mod elementwise;
 mod epilogue;
 mod extent;
@@ -17,6 +18,7 @@ mod indexing;
 mod matmul;
 mod module;
 mod parameters;
+mod phases;
 mod rows;
 mod runs;
 mod scatter;
@@ -28,12 +30,14 @@ pub use arguments::{Arguments, Fault, FrameArguments};
 pub use attention::{MOST_HEAD_LENGTH, attention};
 pub use chain::{Chain, Sliding};
 pub use convolution::{Layer, convolve, padded_channels};
+pub use detection::{nonzero, suppress};
 pub use elementwise::{copy, interleave, lookup, map, reflow, resample, write_count};
 pub use extent::Extent;
 pub use fold::{Access, Fold, Mapping, Resizing, Sweep, Taper};
 pub use indexing::{gather, grid_sample, roi_align};
 pub use matmul::matmul;
 pub use module::{FRAME_ENTRY, HEADER, Module, entry_name};
+pub use phases::{Phase, phases};
 pub use rows::{local_response, running_sum, top_k};
 pub use scatter::scatter;
 pub use tensor::Tensor;
@@ -83,6 +87,8 @@ pub const NAMES: &[&str] = &[
     "cuda-fold",
     "cuda-scan",
     "cuda-topk",
+    "cuda-nonzero",
+    "cuda-nms",
     "cuda-index",
     "cuda-sample",
 ];
@@ -114,10 +120,12 @@ impl Kernel {
         self.prologue += &format!("arguments.{address} += arguments.count({count}) * {bytes}ll; ");
     }
 
-    /// Where the work varies, no more blocks are launched than keep the GPU busy, and each takes several turns.
-    pub fn bound_grid(&mut self, gpu: Gpu) {
+    /// For a step that has counts, which an earlier kernel may find. No more blocks are launched than keep the GPU
+    /// busy, and each takes several turns.
+    pub fn follow_counts(&mut self, gpu: Gpu) {
         /// Whatever number of blocks a multiprocessor holds at once most likely divides this.
         const FOR_EACH: usize = 24;
+        self.waits_itself = false;
         if self.present_blocks.is_some() && self.blocks <= self.most_blocks {
             self.blocks = self.blocks.min(FOR_EACH * gpu.multiprocessors.max(1) as usize);
         }

@@ -21,6 +21,7 @@ pub(crate) enum File {
     Chain,
     Folds,
     Rows,
+    Detection,
     Sampling,
 }
 
@@ -34,6 +35,7 @@ impl File {
         match self {
             Self::Convolution => &[Self::Gemm, Self::Windows],
             Self::Chain => &[Self::Gemm, Self::Windows, Self::Convolution],
+            Self::Detection => &[Self::Rows],
             _ => &[],
         }
     }
@@ -48,6 +50,7 @@ impl File {
             Self::Chain => device_files!("chain"),
             Self::Folds => device_files!("folds"),
             Self::Rows => device_files!("rows"),
+            Self::Detection => device_files!("detection"),
             Self::Sampling => device_files!("sampling"),
         }
     }
@@ -59,7 +62,7 @@ pub fn entry_name(number: u32) -> String {
 
 impl Kernel {
     fn body(&self) -> String {
-        let wait = if self.waits_itself && self.present_blocks.is_none() { "" } else { "await_earlier_kernels(); " };
+        let wait = if self.waits_itself { "" } else { "await_earlier_kernels(); from_here_on(arguments.counts); " };
         let call = format!("{}<P>(arguments);", self.function);
         let work = match &self.present_blocks {
             None => call,

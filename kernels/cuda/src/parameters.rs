@@ -79,7 +79,7 @@ impl Parameters {
     }
 
     pub fn nest(&mut self, name: &str, members: &Self) {
-        self.member(format_args!("struct {name} {{\n{}    }};", members.0));
+        self.member(format_args!("struct {name} {{\n    typedef {name} Self;\n{}    }};", members.0));
     }
 
     pub fn function(&mut self, signature: impl Display, body: impl Display) {

@@ -5,12 +5,15 @@ use edge_vocabulary::{Ranking, Refusal, Response};
 use crate::extent::Amount;
 use crate::module::File;
 use crate::parameters::{Parameters, constants, extents};
-use crate::{Extent, Kernel, Tensor};
+use crate::{Extent, Gpu, Kernel, Tensor};
 
 /// With so many rows, one thread for each fills any GPU.
 pub(crate) const MANY_ROWS: usize = 1 << 14;
 /// The most steps that one thread may take in turn. Beyond it the CPU is faster.
 pub(crate) const MOST_IN_TURN: usize = 1 << 20;
+
+/// The longest row whose elements may each be compared with all the others.
+const MOST_COMPARED: usize = 1 << 15;
 
 struct Rows {
     parameters: Parameters,
@@ -60,6 +63,7 @@ pub fn running_sum(axis: usize, exclusive: bool, input: &Tensor, output: &Tensor
 }
 
 pub fn top_k(
+    gpu: Gpu,
     Ranking { axis, smallest, last_wins }: Ranking,
     input: &Tensor,
     output: &Tensor,
@@ -68,5 +72,12 @@ pub fn top_k(
     extents!(rows.parameters, WANTED = output.extent(axis));
     constants!(rows.parameters, SMALLEST = smallest, LAST_WINS = last_wins);
     rows.parameters.input_and_totals(input.dtype);
+    let are_few = rows.count.typical() <= 2 * gpu.multiprocessors as usize;
+    if are_few && output.dims[axis] >= 4 && (256..=MOST_COMPARED).contains(&rows.length.most) {
+        let Rows { mut parameters, count, length, .. } = rows;
+        extents!(parameters, ROWS = count, LENGTH = length);
+        let threads = Amount::from(count * &length) * 32;
+        return Ok(parameters.kernel("cuda-topk", ("top_k_by_counting", File::Rows), threads, length.most / 2));
+    }
     rows.kernel("cuda-topk", "top_k", output.dims[axis])
 }

@@ -111,8 +111,8 @@ pub(crate) struct Product {
     pub left: Fetch,
     pub right: Fetch,
     pub results: Results,
-    /// Whether it needs the sum of each row, which only a block with the whole depth has.
-    pub sums_rows: bool,
+    /// Whether each block must have the whole depth, as it must to sum its rows.
+    pub takes_whole_depth: bool,
     /// In a chain.
     pub kept: Option<Kept>,
 }
@@ -231,7 +231,7 @@ impl Product {
         self.kept.map_or(0, |_| self.rows * self.kept_pitch(tile))
     }
 
-    fn shared_bytes(&self, tile: Tile) -> usize {
+    pub fn shared_bytes(&self, tile: Tile) -> usize {
         let lines = if tile.finishes_in_registers() { 0 } else { 16 * tile.down * tile.slices() };
         let finishing = 4 * tile.rows() + lines * (4 * tile.columns() + 32);
         (tile.stage_bytes() * tile.stages.min(self.trips(tile).max(1))).max(finishing + self.kept_bytes(tile))
@@ -365,7 +365,12 @@ impl Product {
                 && tile.columns().is_multiple_of(kept.run)
                 && self.kept_pitch(tile).is_multiple_of(CHUNK_BYTES)
         });
-        is_loaded && is_sliced && is_finished && has_no_empty_part && (tile.parts == 1 || !self.sums_rows) && is_kept
+        is_loaded
+            && is_sliced
+            && is_finished
+            && has_no_empty_part
+            && (tile.parts == 1 || !self.takes_whole_depth)
+            && is_kept
     }
 
     /// Each arrangement of sums at its best depth, with its cycles. The fastest comes first.

@@ -165,7 +165,59 @@ fn the_gpu_converts_frames_as_the_cpu_does() {
 
 #[test]
 #[ignore = "needs CUDA"]
-fn only_the_batch_can_have_a_range() {
-    let options = on_gpu().dimension("free1", 8..=16).dimension("free2", 8..=32);
-    assert_refused(options.from_owned(samples::any_size(3).0), &["only the batch", "\"free1\""]);
+fn a_detector_is_one_graph_and_tells_of_an_overflow() {
+    for case in cases(60) {
+        let random = &mut Rng::with_seed(case);
+        let [anchors, classes] = [pick(random, &[1, 40, 700, 1500]), random.usize(1..4)];
+        let mut w = writer_for(&[&Tensor::random(random, &[anchors, 4 + classes], 1.0)]);
+        let columns = |w: &mut Writer, x: &str, [start, end]: [i64; 2]| {
+            node!(w, "Slice", [x, w.integers(&[start]), w.integers(&[end]), w.integers(&[1])])
+        };
+        let best = node!(w, "ReduceMax", [columns(&mut w, "x0", [4, 99]), w.integers(&[1])], keepdims = Int(0));
+        let found = node!(w, "NonZero", [node!(w, "Greater", [best, w.floats(&[], &[0.5])])]);
+        let rows = node!(w, "GatherND", ["x0", node!(w, "Transpose", [found])]);
+        let scores = node!(w, "Transpose", [columns(&mut w, &rows, [4, 99])]);
+        let [boxes, scores] =
+            [columns(&mut w, &rows, [0, 4]), scores].map(|x| node!(w, "Unsqueeze", [x, w.integers(&[0])]));
+        let limits = [w.integers(&[pick(random, &[3, 2000])]), w.floats(&[], &[0.3]), w.floats(&[], &[0.0])];
+        let kept = node!(
+            w,
+            "NonMaxSuppression",
+            [boxes, scores, limits[0], limits[1], limits[2]],
+            center_point_box = Int(case as i64 % 2)
+        );
+        let y =
+            node!(w, "Gather", [rows, node!(w, "Gather", [kept, w.constant(DType::I64, &[], &[2i64])], axis = Int(1))]);
+        let file = finish(w, &[&y, &kept]);
+
+        let model = on_gpu().capacity(&found, anchors - anchors / 50).from_owned(file.clone()).unwrap();
+        assert!(model.steps().iter().all(|step| step.device == "cuda"), "case {case}: {:?}", model.steps());
+        let mut session = session(&model, 1);
+        if anchors > 50 {
+            let cluttered = Tensor::from_fn(&[anchors, 4 + classes], |_| 1.0);
+            assert_refused(run(&mut session, &[&cluttered]), &[&found, "more results than its capacity"]);
+        }
+        for bound in [1.0, 0.4, 0.7] {
+            // Coarse numbers tie often.
+            let input =
+                Tensor::random(random, &[anchors, 4 + classes], bound).map(|value| (16.0 * value).round() / 16.0);
+            assert!(run(&mut session, &[&input]).unwrap() == run_once(&file, &[&input]), "case {case}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs CUDA"]
+fn the_best_of_a_long_row_are_those_of_the_cpu() {
+    for case in cases(30) {
+        let random = &mut Rng::with_seed(case);
+        let shape = [random.usize(1..3), random.usize(256..1200)];
+        let input = Tensor::random(random, &shape, 20.0).map(f64::round);
+        let mut w = writer_for(&[&input]);
+        node!(w, "TopK", ["x0", w.integers(&[random.i64(4..=256)])], largest = Int(case as i64 % 2));
+        let [values, places] = recurrences::results(&mut w);
+        let file = finish(w, &[&values, &places]);
+        let model = on_gpu().from_owned(file.clone()).unwrap();
+        assert!(run(&mut session(&model, 1), &[&input]).unwrap() == run_once(&file, &[&input]), "case {case}");
+    }
 }

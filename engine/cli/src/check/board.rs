@@ -61,7 +61,8 @@ fn find_gpu(arguments: &Check) -> Result<Result<String, String>> {
 /// Every step of the built-in layers on one device.
 fn compare_layers(arguments: &Check, device: Device) -> Result<Vec<Compared>> {
     let mut results = Vec::new();
-    let mut models = vec![(layers::other_steps(), Precision::Fp32), (layers::integer_layers(), Precision::Fp32)];
+    let files = [layers::other_steps(), layers::doubles(), layers::integer_layers()];
+    let mut models = Vec::from(files.map(|file| (file, Precision::Fp32)));
     for precision in [Precision::Fp32, Precision::Fp16] {
         if arguments.common.precision.is_none_or(|own| own == precision) {
             models.push((layers::float_layers(), precision));

@@ -156,6 +156,9 @@ pub fn float_layers() -> Vec<u8> {
         let projection = graph.weights(&[depth, 24], 0.3);
         graph.last("MatMul", &[&attended, &projection], []);
     }
+    let x = graph.input(&[1, 16, 9, 10]);
+    let weights = graph.weights(&[16, 24, 3, 3], 0.2);
+    graph.last("ConvTranspose", &[&x, &weights], [("strides", Ints(&[2, 2]))]);
     for pools in [false, true] {
         let x = graph.input(&EXPANDING.shape(EXPANDING.inputs));
         let weights = graph.weights(&EXPANDING.filter(), EXPANDING.bound());
@@ -236,8 +239,7 @@ pub fn other_steps() -> Vec<u8> {
     let mut graph = Graph::new();
     along_rows(&mut graph);
     on_images(&mut graph);
-    // Last, since the steps after one on the CPU would stay there too.
-    on_the_cpu(&mut graph);
+    finding_counts(&mut graph);
     graph.finish()
 }
 
@@ -255,6 +257,11 @@ fn along_rows(graph: &mut Graph) {
     graph.last("CumSum", &[x, &one], []);
     let places = graph.node("ArgMax", &[x], [("axis", Int(1))]);
     graph.last("TopK", &[x, &five], []);
+    let long = graph.input(&[2, 700]);
+    graph.last("TopK", &[&long, &five], []);
+    let rows = graph.writer.constant(DType::I64, &[24, 1], &Vec::from_iter((0..24i64).map(|turn| turn * 7 % 11)));
+    let lines = graph.input(&[24, 70]);
+    graph.last("ScatterND", &[x, &rows, &lines], []);
     graph.last("Gather", &[x, &chosen], []);
     graph.last("ScatterElements", &[x, &places, &updates], [("axis", Int(1))]);
     graph.last("Transpose", &[x], []);
@@ -299,7 +306,7 @@ fn on_images(graph: &mut Graph) {
     graph.last("Reshape", &[&swapped, &flat], []);
 }
 
-fn on_the_cpu(graph: &mut Graph) {
+fn finding_counts(graph: &mut Graph) {
     let x = &*graph.input(&[6, 8]);
     let zero = graph.writer.floats(&[], &[0.0]);
     let positive = graph.node("Greater", &[x, &zero], []);
@@ -309,7 +316,14 @@ fn on_the_cpu(graph: &mut Graph) {
     let most = graph.writer.integers(&[10]);
     let overlap = graph.writer.floats(&[], &[0.3]);
     graph.last("NonMaxSuppression", &[&boxes, &scores, &most, &overlap], []);
+}
+
+/// Apart from the others, since a GPU leaves these to the CPU, and with them all that follows.
+pub fn doubles() -> Vec<u8> {
+    let mut graph = Graph::new();
+    let x = &*graph.input(&[6, 8]);
     let doubles = graph.node("Cast", &[x], [("to", Int(11))]);
     let turned = graph.node("Transpose", &[&doubles], []);
     graph.last("MatMul", &[&doubles, &turned], []);
+    graph.finish()
 }

@@ -42,10 +42,11 @@ pub fn latency(session: &mut Session, seconds: f64) -> Result<f64> {
 fn class(info: &StepInfo, layer: Option<LayerDetails>) -> &'static str {
     match (layer, info.kind) {
         (_, "matmul") => "matrix product",
-        _ if info.kernel == "chain" => "convolution chain",
+        _ if info.kernel.ends_with("chain") => "convolution chain",
         (Some(layer), _) if layer.spatial_axes == 3 => "3D convolution",
         _ if info.kernel.ends_with("depthwise") => "depthwise convolution",
         (Some(layer), _) if layer.groups > 1 => "grouped convolution",
+        (None, "conv") => "transposed convolution",
         (_, "conv") => "convolution",
         (_, "elementwise") => "element-wise",
         (_, kind) => kind,

@@ -113,6 +113,17 @@ struct Buffer {
     steps: [usize; 2],
 }
 
+/// Steps in a row that a GPU's model runs on the CPU.
+#[derive(Serialize)]
+struct HandOver<'a> {
+    /// The first of them.
+    step: usize,
+    nodes: &'a [String],
+    cause: &'a str,
+    steps: usize,
+    time_ms: f64,
+}
+
 impl Step {
     fn name(&self) -> &str {
         self.nodes.first().map_or("", String::as_str)
@@ -127,6 +138,20 @@ impl Profile {
     /// How much of the time is what the machine's peaks demand.
     fn share_of_limit(&self) -> f64 {
         self.steps.iter().map(|step| step.roofline_ms.min(step.time_ms)).sum::<f64>() / self.steps_ms()
+    }
+
+    fn hand_overs(&self) -> Vec<HandOver<'_>> {
+        let mut all = Vec::new();
+        let mut step = 0;
+        for run in self.steps.chunk_by(|a, b| a.device == b.device) {
+            if run[0].device != self.device {
+                let cause = run[0].reason.as_deref().unwrap_or("it has no kernel there");
+                let time_ms = run.iter().map(|own| own.time_ms).sum();
+                all.push(HandOver { step, nodes: &run[0].nodes, cause, steps: run.len(), time_ms });
+            }
+            step += run.len();
+        }
+        all
     }
 
     fn costliest(&self) -> Vec<&Step> {
@@ -177,6 +202,7 @@ pub fn profile(arguments: &arguments::Profile) -> Result<()> {
         report["totals"] = totals
             .map(|(class, steps, time)| serde_json::json!({ "class": class, "steps": steps, "time_ms": time }))
             .collect();
+        report["hand_overs"] = serde_json::to_value(profile.hand_overs())?;
         report["findings"] = serde_json::to_value(findings)?;
         report["comparison"] = serde_json::to_value(comparison)?;
         writeln!(out, "{report}")?;

@@ -6,7 +6,7 @@ use console::style;
 
 use super::compare::Comparison;
 use super::findings::Finding;
-use super::{Change, Profile, Trial};
+use super::{Change, HandOver, Profile, Trial};
 use crate::text;
 
 const SHOWN_NODES: usize = 3;
@@ -53,26 +53,37 @@ pub fn write(out: &mut impl Write, profile: &Profile, findings: &[Finding], top:
         )?;
     }
 
-    writeln!(
-        out,
-        "\n{}",
-        style("       ms share GFLOP/s   GB/s  limit       kernel           type  device  shapes and nodes").bold()
-    )?;
+    // On a GPU, bytes decide most steps.
+    let is_on_gpu = profile.device == "cuda";
+    let more = if is_on_gpu { "      MB of limit" } else { "" };
+    let heading =
+        format!("       ms share GFLOP/s   GB/s{more}  limit       kernel           type  device  shapes and nodes");
+    writeln!(out, "\n{}", style(heading).bold())?;
     for step in profile.costliest().into_iter().take(top) {
         write!(
             out,
-            "{:9.3} {:4.0}% {:7.1} {:6.1}  ",
+            "{:9.3} {:4.0}% {:7.1} {:6.1}",
             step.time_ms,
             100.0 * step.share,
             step.gflops,
             step.gbytes_per_second
         )?;
-        write!(out, "{:11} {:16} {:5} {:7} ", step.limit, step.kernel, step.precision, step.device)?;
+        if is_on_gpu {
+            write!(out, " {:7.2} {:7.0}%", step.bytes as f64 / 1e6, 100.0 * step.roofline_ms / step.time_ms)?;
+        }
+        write!(out, "  {:11} {:16} {:5} {:7} ", step.limit, step.kernel, step.precision, step.device)?;
         writeln!(out, "{} > {}  {}", text::shape(&step.input_shape), text::shape(&step.shape), some_of(&step.nodes))?;
     }
     writeln!(out, "\n{}", style("       ms share   steps  kind").bold())?;
     for (class, count, time) in profile.totals() {
         writeln!(out, "{time:9.3} {:4.0}% {count:7}  {class}", 100.0 * time / profile.steps_ms())?;
+    }
+    let hand_overs = profile.hand_overs();
+    if !hand_overs.is_empty() {
+        writeln!(out, "\n{}", style("       ms   steps  handed to the CPU at").bold())?;
+    }
+    for HandOver { nodes, cause, steps, time_ms, .. } in hand_overs {
+        writeln!(out, "{time_ms:9.3} {steps:7}  {}, because {}", some_of(nodes), text::name(cause))?;
     }
 
     for finding in findings {

@@ -2,6 +2,8 @@
 
 use edge_plan::{Awaited, Operand, Plan, Step, are_apart};
 
+use super::devices::counts_read;
+
 /// Steps are compared within groups of so many, each of which follows all of the one before it.
 const GROUP: usize = u128::BITS as usize;
 
@@ -20,7 +22,9 @@ fn must_keep_order(plan: &Plan, earlier: &Step, later: &Step) -> bool {
     let spoils = |writer: &Step, other: &Step| {
         writer.writes().any(|written| other.operands().any(|operand| may_meet(plan, written, operand)))
     };
-    spoils(earlier, later) || spoils(later, earlier)
+    spoils(earlier, later)
+        || spoils(later, earlier)
+        || earlier.sets.is_some_and(|found| counts_read(later).any(|own| own == found))
 }
 
 /// The buffers have their places. No step is given one to wait for that another already implies.

@@ -1,7 +1,9 @@
 //! Finds the runs of steps that one kernel computes, so that what lies between them never reaches memory.
 
-use edge_kernels_cuda::{Chain, Gpu, Kernel, Sliding, Tensor};
-use edge_plan::{Op, Step, are_apart};
+use edge_kernels_cuda::{Chain, Gpu, Kernel, Layer, Phase, Sliding, Tensor, phases};
+use edge_plan::limits::MAX_STEP_OUTPUTS;
+use edge_plan::{Op, Operand, Region, Step, are_apart};
+use edge_runtime::multiply_adds;
 
 use super::folds::Folded;
 use super::kernels::tensor;
@@ -22,6 +24,10 @@ pub struct Search<'a> {
     pub gpu: Gpu,
 }
 
+fn tensors(step: &Step) -> Option<Vec<Tensor>> {
+    step.reads().map(|operand| tensor(operand).ok()).collect()
+}
+
 impl Search<'_> {
     /// The steps that may share a kernel with this one, which comes first.
     fn run_from(&self, first: usize) -> impl Iterator<Item = &Step> {
@@ -32,7 +38,53 @@ impl Search<'_> {
 
     /// `rank` picks among a product's tiles.
     pub fn fusion_from(&self, first: usize, rank: usize) -> Option<Fusion> {
-        self.chain_from(first, rank).or_else(|| self.folds_from(first))
+        self.phases_from(first, rank).or_else(|| self.chain_from(first, rank)).or_else(|| self.folds_from(first))
+    }
+
+    /// The bytes from one operand to another, if those stay the same wherever buffers are placed.
+    fn distance(&self, from: &Operand, to: &Operand) -> Option<i64> {
+        let Some(buffers) = from.buffer.zip(to.buffer) else { return (from.buffer == to.buffer).then_some(0) };
+        let [first, second] = [buffers.0, buffers.1].map(|buffer| self.neighbours.plan.buffers[buffer as usize]);
+        let is_settled = from.buffer == to.buffer || [first.region, second.region] == [Region::Weights; 2];
+        is_settled
+            .then(|| second.offset as i64 - first.offset as i64 + (to.offset - from.offset) * to.dtype.size() as i64)
+    }
+
+    fn phases_from(&self, first: usize, rank: usize) -> Option<Fusion> {
+        let start = self.run_from(first).next()?;
+        let is_phase = |step: &&Step| {
+            let is_in_floats = matches!(&step.stages[..], [stage] if stage.conv.quantization.is_none());
+            is_in_floats && !step.is_dynamic() && step.nodes == start.nodes && step.inputs[0] == start.inputs[0]
+        };
+        let members: Vec<_> = self.run_from(first).take_while(is_phase).take(MAX_STEP_OUTPUTS).collect();
+        let outputs: Vec<_> = members.iter().map(|step| step.outputs[0].clone()).collect();
+        let mut inputs = Vec::from_iter(members.first().filter(|_| members.len() > 1)?.reads().cloned());
+        for operand in members.iter().flat_map(|step| step.reads()) {
+            if !inputs.contains(operand) {
+                inputs.push(operand.clone());
+            }
+        }
+        let is_alone =
+            |(number, own)| inputs.iter().chain(&outputs[..number]).all(|other| are_apart(other, own) == Ok(true));
+        outputs.iter().enumerate().all(is_alone).then_some(())?;
+
+        let operands: Vec<_> =
+            members.iter().map(|step| tensors(step).zip(tensor(&step.outputs[0]).ok())).collect::<Option<_>>()?;
+        let mut all = Vec::new();
+        for (step, (inputs, output)) in members.iter().zip(&operands) {
+            all.push(Phase {
+                layer: Layer { conv: &step.stages[0].conv, counted_pads: [None; 3], inputs, output },
+                inputs: start
+                    .reads()
+                    .zip(step.reads())
+                    .map(|(from, to)| self.distance(from, to))
+                    .collect::<Option<_>>()?,
+                output: self.distance(&start.outputs[0], &step.outputs[0])?,
+            });
+        }
+        let op = Op::Phases(members.iter().map(|step| multiply_adds(step)).sum());
+        let step = Step { op, inputs, outputs, stages: Vec::new(), ..start.clone() };
+        Some(Fusion { members: members.len(), step, kernel: phases(self.gpu, rank, &all)? })
     }
 
     fn chain_from(&self, first: usize, rank: usize) -> Option<Fusion> {
@@ -48,7 +100,6 @@ impl Search<'_> {
         {
             return None;
         }
-        let tensors = |step: &Step| step.reads().map(tensor).collect::<Result<Vec<Tensor>, _>>().ok();
         let later_inputs = tensors(window)?;
         let sliding = match second_stage.is_max_pool {
             true => Sliding::MaxPool(&second_stage.conv.window),

@@ -8,7 +8,7 @@ use edge_vocabulary::{DType, Refusal, require};
 use super::folds::Folded;
 
 pub const IN_LIGHT_LOOP: Refusal = "its loop does too little in a trip to repay a wait for the GPU";
-const FINDS: Refusal = "it finds a size, or decides what runs";
+const FINDS: Refusal = "it decides a size, or what runs";
 
 /// What any step needs in order to run on the GPU, and all that a product needs. An error says why it does not.
 pub fn admit(step: &Step) -> Result<(), Refusal> {
@@ -66,12 +66,12 @@ pub(super) fn build(gpu: Gpu, rank: usize, step: &Step) -> Result<Kernels, Refus
         Op::Reduce(_) | Op::Softmax(_) | Op::Normalize(_) => {
             Folded::beginning_with(step).ok_or("its rows are misshapen")?.fold.kernel()?
         }
-        Op::Fold => return Err("it has its kernel already"),
+        Op::Fold | Op::Phases(_) => return Err("it has its kernel already"),
         &Op::Lrn(response) => cuda::local_response(response, input(), output)?,
         &Op::Resample(axis) => cuda::resample(axis, input(), inputs[1].dims[1], output),
         Op::Gather(indexing) => cuda::gather(indexing.axes(), pair(), output),
         Op::Scatter(indexing) => return cuda::scatter(indexing.axes(), indexing.combine, pair(), output),
-        &Op::TopK(ranking) => cuda::top_k(ranking, input(), output)?,
+        &Op::TopK(ranking) => cuda::top_k(gpu, ranking, input(), output)?,
         Op::CumulativeSum(sum) => cuda::running_sum(sum.axis, sum.exclusive, input(), output)?,
         &Op::GridSample(sampling) => cuda::grid_sample(sampling, pair(), output),
         &Op::RoiAlign(alignment) => cuda::roi_align(alignment, [&inputs[0], &inputs[1], &inputs[2]], output),
@@ -81,7 +81,9 @@ pub(super) fn build(gpu: Gpu, rank: usize, step: &Step) -> Result<Kernels, Refus
         &Op::WriteCount(count) => cuda::write_count(count),
         Op::Random(_) => return Err("random numbers are drawn on the CPU"),
         Op::ResizeTable(_) => return Err("the taps of a resizing are worked out on the CPU"),
-        Op::NonZero | Op::Nms(_) | Op::ReadCount | Op::Fail(_) | Op::Loop(_) | Op::Repeat => return Err(FINDS),
+        Op::NonZero => return Ok(cuda::nonzero(input(), output, step.sets.ok_or(FINDS)?)),
+        &Op::Nms(suppression) => return cuda::suppress(suppression, inputs, output, step.sets.ok_or(FINDS)?),
+        Op::ReadCount | Op::Fail(_) | Op::Loop(_) | Op::Repeat => return Err(FINDS),
     };
     Ok(kernel.into())
 }

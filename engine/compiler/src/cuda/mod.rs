@@ -1,6 +1,7 @@
 //! Decides which steps run on the GPU, and compiles their kernels.
 
 mod branches;
+mod devices;
 mod folds;
 mod fusions;
 mod kernels;
@@ -12,7 +13,7 @@ mod shifts;
 
 use edge_kernels_cuda::{Arguments, Gpu, Kernel, Kernels, Module, THREADS};
 use edge_plan::{Buffer, Launch, Op, Operand, Plan, Region, Step};
-use edge_vocabulary::{DType, Layout, Refusal};
+use edge_vocabulary::{DType, Layout};
 
 use self::fusions::{Fusion, Search};
 use crate::Probe;
@@ -32,31 +33,11 @@ pub struct Assignment<'a> {
     pub fuses: bool,
 }
 
-/// Why each step stays on the CPU, if it does.
-fn refusals(plan: &Plan, gpu: Gpu) -> Vec<Option<Refusal>> {
-    let loops = plan.loops();
-    let is_heavy = |step: &Step| step.op.traits().multiplies && admit(step).is_ok();
-    // The rest of its loop comes before it too.
-    let with_its_loops =
-        |step: usize| loops.iter().filter(|own| own.contains(&step)).map(|own| *own.end()).max().unwrap_or(step);
-    let last_heavy = plan.steps.iter().rposition(is_heavy).map(with_its_loops);
-    let mut is_in_tail = false;
-    let refusal = |(index, step): (usize, &Step)| {
-        let reason = match kernels::refusal(gpu, step) {
-            None if is_in_tail => "it follows a step on the CPU, and is too small to go back for",
-            found => found?,
-        };
-        is_in_tail = last_heavy.is_none_or(|last| last <= index);
-        Some(reason)
-    };
-    plan.steps.iter().enumerate().map(refusal).collect()
-}
-
 /// A kernel that meets a bad index does not stop those after it, which is harmless only where they append.
 fn may_spoil_state(plan: &Plan) -> bool {
     let on_gpu = || plan.steps.iter().filter(|step| step.is_on_gpu());
     let is_state = |buffer: u32| plan.buffers[buffer as usize].region == Region::State;
-    on_gpu().any(|step| matches!(step.op, Op::Gather(_) | Op::Scatter(_) | Op::RoiAlign(_)))
+    on_gpu().any(|step| step.sets.is_some() || matches!(step.op, Op::Gather(_) | Op::Scatter(_) | Op::RoiAlign(_)))
         && on_gpu()
             .flat_map(|step| &step.outputs)
             .any(|output| output.buffer.is_some_and(is_state) && output.shifts.is_empty())
@@ -65,7 +46,7 @@ fn may_spoil_state(plan: &Plan) -> bool {
 impl Assignment<'_> {
     /// Gives launches to each step that is to run on the GPU, and a reason to the others. Tells whether there are such others.
     pub fn assign(&mut self, plan: &mut Plan, probes: &mut Vec<Probe>) -> bool {
-        let refusals = refusals(plan, self.gpu);
+        let refusals = devices::refusals(plan, self.gpu);
         let neighbours = Neighbours::new(plan, probes);
         let is_on_gpu = neighbours.places.iter().map(|&place| refusals[place].is_none()).collect();
         let search = Search { neighbours: &neighbours, is_on_gpu, gpu: self.gpu };
@@ -105,7 +86,9 @@ impl Assignment<'_> {
                 kernel.shift(slot, shift.count, shift.stride * operand.dtype.size() as i64);
             }
         }
-        kernel.bound_grid(self.gpu);
+        if step.is_dynamic() {
+            kernel.follow_counts(self.gpu);
+        }
         Launch {
             name: kernel.name.into(),
             threads: THREADS as u32,

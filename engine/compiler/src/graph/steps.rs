@@ -54,6 +54,6 @@ pub fn behaviour(op: &StepOp) -> Behaviour {
         }
         StepOp::NonZero | StepOp::Nms(_) | StepOp::WriteCount(_) | StepOp::ResizeTable(_) | StepOp::Random(_) => PLAIN,
         // Only lowering makes these.
-        StepOp::Conv | StepOp::Map(_) | StepOp::Copy | StepOp::Reflow | StepOp::Fold => PLAIN,
+        StepOp::Conv | StepOp::Map(_) | StepOp::Copy | StepOp::Reflow | StepOp::Fold | StepOp::Phases(_) => PLAIN,
     }
 }

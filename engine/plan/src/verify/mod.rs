@@ -54,7 +54,7 @@ pub fn verify(program: Program, weights_bytes: usize) -> Result<Verified> {
                 error!(InvalidModel, "the plan is invalid: in step {index}, for {:?}, {refusal}", step.nodes)
             })?;
         }
-        check_awaited(plan).map_err(invalid)?;
+        check_segments(plan).map_err(invalid)?;
         let loops = loops::check(plan).map_err(invalid)?;
         arena_floor_bytes = arena_floor_bytes.max(lifetimes::check(plan, &loops).map_err(invalid)?);
     }
@@ -250,10 +250,13 @@ pub fn are_apart(a: &Operand, b: &Operand) -> Check<bool> {
 }
 
 /// Whether a step waits for all that it should cannot be checked, as what its kernel touches cannot.
-fn check_awaited(plan: &Plan) -> Check {
+fn check_segments(plan: &Plan) -> Check {
     for segment in plan.segments() {
         for index in segment.clone() {
-            let mut awaited = plan.steps[index].awaits.iter().flat_map(|awaited| &awaited.steps);
+            let step = &plan.steps[index];
+            let is_last = segment.end == plan.steps.len() && step.guard.is_none();
+            require!(is_last || step.sets.is_none() || !step.is_on_gpu(), "the GPU sets a count before its last graph");
+            let mut awaited = step.awaits.iter().flat_map(|awaited| &awaited.steps);
             let is_earlier = |&step: &u32| (segment.start..index).contains(&(step as usize));
             require!(awaited.all(is_earlier), "a step waits for one that is not before it in its segment");
         }
@@ -276,7 +279,6 @@ fn check_device(program: &Program, plan: &Plan, step: &Step) -> Check {
     }
     for launch in &step.launches {
         require!(program.gpu.is_some(), "there is no code for the GPU");
-        require!(step.sets.is_none(), "a step on the GPU sets a count");
         require!(!step.keeps_subnormals, "a step on the GPU keeps subnormal numbers");
         require!(launch.blocks > 0, "a launch has no blocks");
         let parts = launch.blocks.checked_div(launch.most_blocks);

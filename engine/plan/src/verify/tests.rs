@@ -271,7 +271,14 @@ fn steps_that_do_not_suit_their_device() {
     refuses_on_gpu("an operand leaves its buffer", |plan| {
         plan.steps[0].inputs[0] = Operand { dims: vec![17], counted: vec![COUNTED], ..view(INPUT) };
     });
-    refuses_on_gpu("sets a count", |plan| plan.steps[0].sets = Some(0));
+    refuses_on_gpu("sets a count", |plan| {
+        plan.steps[0].sets = Some(0);
+        plan.steps[0].guard = Some(0);
+    });
+    refuses_on_gpu("not before it in its segment", |plan| {
+        plan.steps[0].awaits = Some(crate::Awaited { steps: vec![0] })
+    });
+    refuses_on_gpu("has no blocks", |plan| plan.steps[0].launches[0].blocks = 0);
     refuses_on_gpu("keeps subnormal numbers", |plan| plan.steps[0].keeps_subnormals = true);
     refuses_on_gpu("too many parts", |plan| plan.steps[0].launches[1].most_blocks = 0);
     refuses_on_gpu("too many parts", |plan| plan.steps[0].launches[1].blocks = MOST_LAUNCH_PARTS);

@@ -75,7 +75,7 @@ pub(super) fn build(
         Op::CumulativeSum(sum) => to.send(CumulativeSum::new(cpu, sum.axis, sum.exclusive, input()?, output)?),
         &Op::GridSample(sampling) => to.send(GridSample::new(cpu, sampling, exactly(inputs)?, output)?),
         &Op::RoiAlign(alignment) => to.send(RoiAlign::new(cpu, alignment, inputs, output)?),
-        Op::Fold => return Err("only a GPU computes it"),
+        Op::Fold | Op::Phases(_) => return Err("only a GPU computes it"),
         Op::ReadCount | Op::WriteCount(_) | Op::Fail(_) | Op::Loop(_) | Op::Repeat => {
             return Err("the executor does this step itself");
         }
@@ -127,6 +127,7 @@ pub(super) fn with_counts(cpu: Cpu, op: &Op, inputs: &[Layout], output: &Layout)
         | Op::GridSample(_)
         | Op::RoiAlign(_)
         | Op::Fold
+        | Op::Phases(_)
         | Op::Lookup => WithCounts::Scratch(MAX_SCRATCH_BYTES),
     }
 }

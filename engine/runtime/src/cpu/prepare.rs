@@ -3,7 +3,7 @@
 use edge_kernels_cpu::conv::{Algorithm, ConvShape, cheapest};
 use edge_kernels_cpu::{ChannelsLastPool, Cpu, Delivery, Kernel};
 use edge_kernels_cuda::Arguments;
-use edge_plan::{Plan, Step};
+use edge_plan::{Op, Plan, Step};
 use edge_vocabulary::{Layout, Refusal, require, slot};
 
 use super::Repacked;
@@ -72,7 +72,9 @@ impl Prepared {
     pub fn new(cpu: Cpu, plan: &Plan, step: &Step, repacked: &mut Repacked) -> Result<Self, Refusal> {
         if let Some(first) = step.launches.first() {
             let is_known = step.launches.iter().all(|launch| (1..=Arguments::VERSION).contains(&launch.arguments));
-            let fits = step.reads().count() <= Arguments::INPUTS && step.outputs.len() <= 1;
+            // Later phases find their operands from the first one's.
+            let fits = matches!(step.op, Op::Phases(_))
+                || (step.reads().count() <= Arguments::INPUTS && step.outputs.len() <= 1);
             require!(is_known && fits, "its GPU kernel takes other arguments than this release gives");
             let name = edge_kernels_cuda::NAMES.iter().copied().find(|&name| name == first.name);
             return Ok(Self::OnGpu(name.unwrap_or("cuda")));

@@ -192,6 +192,7 @@ impl Session {
 
     /// Makes a bank's outputs the session's, and hands the state on to the next run.
     fn conclude(&mut self, bank: usize) -> Result<()> {
+        self.banks[bank].read_found_counts(&self.model.program().plans[self.plan], &mut self.counts);
         self.final_counts.copy_from_slice(&self.counts);
         self.finished = Some(bank);
         for input in 0..self.ties.len() {

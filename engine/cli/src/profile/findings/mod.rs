@@ -204,8 +204,7 @@ fn off_the_gpu(profile: &Profile) -> Option<Finding> {
         counted(steps.len(), "step"),
         percent(share(&steps))
     );
-    let advice =
-        "Sizes that do not depend on the data, such as a fixed TopK in place of a threshold, keep work on the GPU.";
+    let advice = "Each hand-over is listed with its cause. A search stays on the GPU if all that follows it does, at its own count.";
     Some(Finding::new("steps are off the GPU", &steps, evidence, advice, profile.command("inspect", "--device cuda")))
 }
 
