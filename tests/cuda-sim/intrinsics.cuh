@@ -21,6 +21,11 @@ BUILTIN unsigned multiply_add_halves(unsigned a, unsigned b, unsigned sums) {
     return pack_halves((float)x.low * (float)y.low + (float)z.low, (float)x.high * (float)y.high + (float)z.high);
 }
 
+BUILTIN unsigned clamp_halves(unsigned pair, unsigned low, unsigned high) {
+    const auto x = with_bits<Halves>(pair), lows = with_bits<Halves>(low), highs = with_bits<Halves>(high);
+    return pack_halves(at_most(at_least(x.low, lows.low), highs.low), at_most(at_least(x.high, lows.high), highs.high));
+}
+
 BUILTIN int dot_bytes(unsigned a, unsigned b, int sum) {
     for (int shift = 0; shift < 32; shift += 8) sum += (unsigned char)(a >> shift) * (signed char)(b >> shift);
     running->multiply_adds += 4;

@@ -16,8 +16,8 @@ template <int LANES> DEVICE float sum_among(float value) {
     return value;
 }
 
-// The softmax of one row so far.
-struct Softmax {
+// The softmax of one row so far. Scores are exponents of two, unless a mask's lowest number would overflow as one.
+template <class P> struct Softmax {
     // It starts finite, so that hidden keys give zeros and no NaN.
     float peak = -3.40282347e38f;
     // Of the powers, which are relative to the peak.
@@ -27,12 +27,12 @@ struct Softmax {
     DEVICE float raise(float score) {
         const float earlier = peak;
         peak = fmaxf(peak, score);
-        const float factor = decay(earlier - peak);
+        const float factor = power(earlier);
         total *= factor;
         return factor;
     }
 
-    DEVICE float power(float score) const { return decay(score - peak); }
+    DEVICE float power(float score) const { return P::HAS_MASK ? decay(score - peak) : power_of_two(score - peak); }
 
     // Takes in the results of other keys.
     template <int N> DEVICE void join(float (&sums)[N], Softmax other, const float (&other_sums)[N]) {
@@ -44,7 +44,7 @@ struct Softmax {
 };
 
 // Past the edge, it is the last row again.
-template <class P> struct Query : Softmax {
+template <class P> struct Query : Softmax<P> {
     const typename P::Queries* start;
     const float* mask;
     // It sees so many of the first keys.
@@ -62,9 +62,9 @@ template <class P> struct Query : Softmax {
         visible = maximum<Long>(minimum<Long>(minimum<Long>(offset, visible) + row / P::GROUP + 1, visible), 0);
     }
 
-    DEVICE float score(float product, int key) const {
-        const float scaled = product * P::scale();
-        if (key >= visible) return -INFINITE;
+    DEVICE float score(float product, int key, bool may_be_hidden = true) const {
+        const float scaled = product * (P::scale() * (P::HAS_MASK ? 1 : 1.44269504f));
+        if (may_be_hidden && key >= visible) return -INFINITE;
         if (!P::HAS_MASK) return scaled;
         const float own = mask[key * P::MASK_STRIDE];
         return !P::MASK_REPLACES ? scaled + own : own == 0 ? scaled : own;
@@ -98,7 +98,7 @@ template <class P> struct Attended {
     static constexpr int RUN = P::RUN, RUNS = divide_up(P::COLUMNS, RUN);
     typedef Vector<float, RUN + 4, 4> Stored;
     unsigned head, row, column;
-    Softmax softmax;
+    Softmax<P> softmax;
     float sums[RUN];
 
     DEVICE float* place(const Arguments& arguments, unsigned part) const {

@@ -34,6 +34,7 @@ template <class P> struct AttentionOnCores {
     Query<P> rows[2];
     unsigned queries[DEEP][4];
     float sums[2 * WIDE][4] = {};
+    unsigned reading = 0, writing = AHEAD * STAGE;
 
     DEVICE AttentionOnCores(const Arguments& arguments) : arguments(arguments), block(arguments) {
 #pragma unroll
@@ -66,12 +67,12 @@ template <class P> struct AttentionOnCores {
     }
 
     // Turns one row's products into powers.
-    DEVICE void exponentiate(int y, int key, float (&scores)[2 * LONG][4]) {
+    DEVICE void exponentiate(int y, int key, float (&scores)[2 * LONG][4], bool is_at_edge) {
         float highest = -INFINITE;
 #pragma unroll
         for (int x = 0; x < 4 * LONG; x++) {
             float& score = scores[x / 2][2 * y + x % 2];
-            score = rows[y].score(score, key + own_keys + lane % 4 * 2 + x / 2 * 8 + x % 2);
+            score = rows[y].score(score, key + own_keys + lane % 4 * 2 + x / 2 * 8 + x % 2, is_at_edge);
             highest = fmaxf(highest, score);
         }
         const float factor = rows[y].raise(highest_among<4>(highest));
@@ -99,6 +100,20 @@ template <class P> struct AttentionOnCores {
                 multiply_matrices(left, right + 2, sums[2 * x + 1]);
             }
         }
+    }
+
+    // Only at an edge may some of the stage's keys be hidden, or lie past the end.
+    DEVICE void advance(int key, bool is_at_edge) {
+        wait_for_copies<AHEAD - 1>();
+        __syncthreads();
+        if (!is_at_edge || P::IS_CAUSAL) fetch(key + AHEAD * P::STAGE_KEYS, writing);
+        float scores[2 * LONG][4] = {};
+        multiply_keys(shared + reading, scores);
+        exponentiate(0, key, scores, is_at_edge);
+        exponentiate(1, key, scores, is_at_edge);
+        weigh(shared + reading + Keys::BYTES, scores);
+        writing = reading;
+        reading = reading == AHEAD * STAGE ? 0 : reading + STAGE;
     }
 
     // Each row goes through shared memory with its softmax after it, so that a thread joins the slices of a whole run.
@@ -133,21 +148,10 @@ template <class P> struct AttentionOnCores {
 };
 
 template <class P> DEVICE void attend_on_cores(const Arguments& arguments) {
-    typedef AttentionOnCores<P> Task;
-    Task task(arguments);
-    unsigned reading = 0, writing = Task::AHEAD * Task::STAGE;
+    AttentionOnCores<P> task(arguments);
+    int key = task.block.first;
 #pragma unroll 1
-    for (int key = task.block.first; key < task.block.end; key += P::STAGE_KEYS) {
-        wait_for_copies<Task::AHEAD - 1>();
-        __syncthreads();
-        task.fetch(key + Task::AHEAD * P::STAGE_KEYS, writing);
-        float scores[2 * Task::LONG][4] = {};
-        task.multiply_keys(task.shared + reading, scores);
-        task.exponentiate(0, key, scores);
-        task.exponentiate(1, key, scores);
-        task.weigh(task.shared + reading + Task::Keys::BYTES, scores);
-        writing = reading;
-        reading = reading == Task::AHEAD * Task::STAGE ? 0 : reading + Task::STAGE;
-    }
+    for (; key + (P::IS_CAUSAL ? 1 : P::STAGE_KEYS) <= task.block.end; key += P::STAGE_KEYS) task.advance(key, P::IS_CAUSAL);
+    if (!P::IS_CAUSAL && !P::LENGTH::is_multiple_of(P::STAGE_KEYS) && key < task.block.end) task.advance(key, true);
     task.finish();
 }

@@ -5,6 +5,8 @@ enum Slot { INPUT, WEIGHTS, BIAS, PADDING, SCALES = PADDING, SLOPES, RESIDUAL };
 // For RUN neighbouring output channels.
 template <class P> struct Channels {
     static constexpr int RUN = P::RUN;
+    // Rounding keeps the order of numbers, so halves may be clamped afterwards, two at a time.
+    static constexpr bool FITS_PAIRS = ARCHITECTURE >= 80 && sizeof(typename P::Output) == 2;
     typedef Vector<typename P::Residual, RUN, P::RESIDUAL_ALIGNED> Addends;
     template <class T> using Constants = Vector<T, RUN, P::CHANNELS_ALIGNED>;
     const Arguments& arguments;
@@ -53,7 +55,7 @@ template <class P> struct Channels {
         if (P::HAS_SLOPES) value = value < 0 ? __fmul_rn(value, slopes.at[x]) : value;
         value = P::activate(value);
         if (P::HAS_RESIDUAL && P::RESIDUAL_LAST) value = __fadd_rn(value, addend);
-        return P::fit(value);
+        return FITS_PAIRS ? value : P::fit(value);
     }
 
     template <int ALIGNED, class Sum> DEVICE auto finished(const Sum (&sums)[RUN], int row_sum, const Addends& addends) const {
@@ -62,6 +64,9 @@ template <class P> struct Channels {
         for (int x = 0; x < RUN; x++) results[x] = result(x, scaled(x, sums[x], row_sum), addends);
         Vector<typename P::Output, RUN, ALIGNED> run;
         narrow(run, results, P::OUTPUT_ZERO);
+        const float low = P::fit(-INFINITE), high = P::fit(INFINITE);
+#pragma unroll
+        for (int x = 0; x < (FITS_PAIRS ? RUN : 0); x += 2) run.words[x / 2] = clamp_halves(run.words[x / 2], pack_halves(low, low), pack_halves(high, high));
         return run;
     }
 

@@ -69,6 +69,13 @@ DEVICE unsigned multiply_add_halves(unsigned a, unsigned b, unsigned sums) {
     return sums;
 }
 
+// From sm_80 on. Two halves in each word, and NaN survives.
+DEVICE unsigned clamp_halves(unsigned pair, unsigned low, unsigned high) {
+    asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(low));
+    asm("min.NaN.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(high));
+    return pair;
+}
+
 // Four unsigned bytes times four signed ones. From sm_61 on.
 DEVICE int dot_bytes(unsigned a, unsigned b, int sum) {
     asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
