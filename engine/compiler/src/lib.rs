@@ -123,6 +123,7 @@ fn plan_each(
             port.image = (request != ImageRequest::default()).then(|| request.store()).transpose()?;
         }
         passes::keep_subnormal_guards(&mut graph);
+        passes::choose_arithmetic(&mut graph, options, gpu.is_some());
         if !options.unoptimised {
             passes::take_shortcuts(&mut graph, gpu.map_or(usize::MAX, |_| MOST_HEAD_LENGTH));
             passes::fuse(&mut graph);

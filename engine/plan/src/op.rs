@@ -2,8 +2,8 @@
 //! kernel of the same name describes.
 
 use edge_vocabulary::{
-    Alignment, Binary, Instruction, Pooling, Ranking, Reduction, Refusal, ResizeTable, Response, Sampling, Scoring,
-    Suppression, Window,
+    Alignment, Binary, Coding, Instruction, Pooling, Ranking, Reduction, Refusal, ResizeTable, Response, Sampling,
+    Scoring, Suppression, Window,
 };
 
 use crate::Counted;
@@ -86,6 +86,8 @@ kinds! {
     Fold = 45,
     /// The phases of a transposed convolution in one kernel of a GPU, each with its output. It holds their multiply-adds.
     Phases(multiply_adds: u64) = 46,
+    /// Rows times a matrix of codes. The inputs after those two are its scales and its zero points, which may be absent.
+    CodedProduct(coding: Coding) = 47,
 }
 
 /// What the verifier, the planner and reports know of a kind.
@@ -109,7 +111,7 @@ impl Op {
             |family| Traits { family, overwritable_inputs: 0, only_moves: false, multiplies: false, found_axis: None };
         match self {
             Self::Conv | Self::Phases(_) => Traits { multiplies: true, ..plain("conv") },
-            Self::MatMul => Traits { multiplies: true, ..plain("matmul") },
+            Self::MatMul | Self::CodedProduct(_) => Traits { multiplies: true, ..plain("matmul") },
             Self::Attention(_) => Traits { multiplies: true, ..plain("attention") },
             Self::Loop(_) | Self::Repeat => plain("loop"),
             Self::Pool(_) => plain("pool"),

@@ -3,7 +3,7 @@
 use edge_kernels_cpu::frame::Workspace;
 use edge_plan::op::PoolStep;
 use edge_plan::{Counted, Dimension, Op, Operand, Plan, Port, Stage, Step};
-use edge_vocabulary::{DType, KernelSet};
+use edge_vocabulary::{Coding, DType, KernelSet};
 
 use crate::{ElementType, ImageOptions, ImageRequest, Model};
 
@@ -122,6 +122,8 @@ fn precision(step: &Step) -> &'static str {
     match type_of(step.outputs.first()) {
         _ if step.stages.iter().any(|stage| stage.conv.quantization.is_some()) => "int8",
         DType::U8 | DType::I8 => "int8",
+        _ if matches!(step.op, Op::CodedProduct(Coding { rounds_input: true, .. })) => "int8",
+        _ if matches!(step.op, Op::CodedProduct(Coding { takes_halves: true, .. })) => "fp16",
         _ if has(DType::F64) => "fp64",
         DType::F16 => "fp16",
         _ if matches!(step.op, Op::MatMul | Op::Attention(_)) && has(DType::F16) => "fp16",
@@ -137,7 +139,13 @@ fn computes_in_halves(step: &Step, kernel: &str, set: KernelSet) -> bool {
     } else if step.is_on_gpu() {
         matches!(
             kernel,
-            "cuda-chain" | "cuda-depthwise" | "cuda-half2" | "cuda-tensor" | "cuda-attend-mma" | "cuda-attend-half"
+            "cuda-chain"
+                | "cuda-coded"
+                | "cuda-depthwise"
+                | "cuda-half2"
+                | "cuda-tensor"
+                | "cuda-attend-mma"
+                | "cuda-attend-half"
         )
     } else {
         matches!(step.op, Op::Conv | Op::Pool(PoolStep { average: false, .. })) && set.has_half_arithmetic()

@@ -31,6 +31,6 @@ pub use edge_kernels_base::{
     Address, Delivery, Fault, Kernel, Outcome, Part, ScratchLayout, TASKS_PER_THREAD, Workers, share,
 };
 pub use edge_kernels_elementwise::{Lookup, MAX_SCRATCH_BYTES, Map};
-pub use edge_kernels_gemm::MatMul;
+pub use edge_kernels_gemm::{CodedProduct, MatMul};
 pub use edge_kernels_sliding::{ChannelsLastPool, PlanarPool};
 pub use edge_simd::{Cpu, Subnormals, current_subnormals, in_float_mode};

@@ -3,7 +3,7 @@
 use edge_vocabulary::{Convolution, DType, Packing, slot};
 
 use crate::epilogue::{add_epilogue, results};
-use crate::gemm::{Matrix, Multiplication, Sizes};
+use crate::gemm::{Matrix, Multiplication, Right, Sizes};
 use crate::module::File;
 use crate::parameters::{Parameters, constants, extents, type_name};
 use crate::tensor::{CHUNK_BYTES, common_power};
@@ -88,7 +88,7 @@ pub(crate) fn implicit_product(gpu: Gpu, layer @ Layer { conv, inputs, output, .
         format_args!("const {element}* right(const Arguments& arguments, unsigned group)"),
         format_args!("return arguments.in<{element}>(WEIGHTS) + group * {}u;", product.columns * depth),
     );
-    let right = Matrix { stored: dtype, line_stride: depth as isize, depth_stride: 1 };
+    let right = Right::Matrix(Matrix { stored: dtype, line_stride: depth as isize, depth_stride: 1 });
     Multiplication { product, sizes, parameters, right }
 }
 

@@ -32,6 +32,13 @@ impl Matrix {
     }
 }
 
+/// The source of a product's columns.
+#[derive(Clone, Copy)]
+pub(crate) enum Right {
+    Matrix(Matrix),
+    Codes,
+}
+
 impl Product {
     fn tile_type(&self, tile: Tile) -> String {
         let Tile { down, across, height, width, chunks, .. } = tile;
@@ -46,7 +53,7 @@ impl Product {
     }
 
     /// Products that share a kernel share their memory too, if each takes the `least_bytes` of the largest.
-    pub(crate) fn add_tile(&self, parameters: &mut Parameters, tile: Tile, right: Matrix, least_bytes: usize) {
+    pub(crate) fn add_tile(&self, parameters: &mut Parameters, tile: Tile, right: Right, least_bytes: usize) {
         let run = self.run_length(tile);
         let depth = self.stage_depth(tile);
         let trips_in_halves =
@@ -55,7 +62,12 @@ impl Product {
         let begins_with_bias = self.dtype.is_integer() && tile.finishes_in_registers() && tile.parts == 1;
         constants!(parameters, TRIPS_IN_HALVES = trips_in_halves, BEGINS_WITH_BIAS = begins_with_bias);
         parameters.alias("Input", type_name(self.dtype));
-        parameters.alias("Right", right.type_name(tile.shared_out(self.right, tile.columns())));
+        match right {
+            Right::Matrix(matrix) => {
+                parameters.alias("Right", matrix.type_name(tile.shared_out(self.right, tile.columns())))
+            }
+            Right::Codes => parameters.alias("Right", "CodedColumns<Self>"),
+        }
         parameters.alias("Tile", self.tile_type(tile));
         constants!(parameters, KEPT_BYTES = self.kept_bytes(tile), LEAST_BYTES = least_bytes);
     }
@@ -68,7 +80,7 @@ pub(crate) struct Multiplication {
     pub sizes: Sizes,
     /// It has the left source and the results.
     pub parameters: Parameters,
-    pub right: Matrix,
+    pub right: Right,
 }
 
 pub(crate) struct Sizes {
@@ -98,20 +110,22 @@ impl Sizes {
 }
 
 impl Multiplication {
-    /// `rank` picks among the tiles, from the fastest by estimate.
-    pub fn kernels(self, gpu: Gpu, rank: usize, file: File) -> Kernels {
+    /// Adds a tile to the parameters, and gives it with the blocks that it takes. `rank` counts from the fastest by estimate.
+    pub fn choose_tile(&mut self, gpu: Gpu, rank: usize, least_bytes: usize) -> (Tile, Amount) {
         let tiles = self.product.ranked_tiles(gpu);
         let (_, tile) = tiles[rank % tiles.len()];
-        let Self { product, sizes: Sizes { batches, rows, columns, depth }, mut parameters, right } = self;
-        extents!(parameters, BATCHES = batches, M = rows, N = columns, K = depth);
-        product.add_tile(&mut parameters, tile, right, 0);
+        let Sizes { batches, rows, columns, depth } = &self.sizes;
+        extents!(self.parameters, BATCHES = batches, M = rows, N = columns, K = depth);
+        self.product.add_tile(&mut self.parameters, tile, self.right, least_bytes);
+        (tile, rows.divided_up(tile.rows()) * columns.divided_up(tile.columns()) * batches.clone() * tile.parts)
+    }
+
+    pub fn kernels(mut self, gpu: Gpu, rank: usize, file: File) -> Kernels {
+        let (tile, blocks) = self.choose_tile(gpu, rank, 0);
+        let Self { product, sizes: Sizes { batches, rows, columns, depth }, parameters, .. } = self;
         let run = product.run_length(tile);
         let name = tile.method.name();
-        let threads = rows.divided_up(tile.rows())
-            * columns.divided_up(tile.columns())
-            * batches.clone()
-            * (tile.parts * THREADS);
-        let products = parameters.clone().kernel(name, ("multiply", file), threads, tile.cost(depth.most));
+        let products = parameters.clone().kernel(name, ("multiply", file), blocks * THREADS, tile.cost(depth.most));
         let mut kernels = Kernels::from(products.keeping_registers().waiting_itself());
         if tile.parts > 1 {
             let runs = Amount::from(batches * &rows) * columns.divided_up(run);

@@ -7,6 +7,7 @@
 mod arguments;
 mod attention;
 mod chain;
+mod codes;
 mod convolution;
 mod detection;
 mod elementwise;
@@ -29,6 +30,7 @@ mod windows;
 pub use arguments::{Arguments, Fault, FrameArguments};
 pub use attention::{MOST_HEAD_LENGTH, attention};
 pub use chain::{Chain, Sliding};
+pub use codes::coded_product;
 pub use convolution::{Layer, convolve, padded_channels};
 pub use detection::{nonzero, suppress};
 pub use elementwise::{copy, interleave, lookup, map, reflow, resample, write_count};
@@ -75,6 +77,7 @@ pub const NAMES: &[&str] = &[
     "cuda-attend",
     "cuda-attend-half",
     "cuda-attend-mma",
+    "cuda-coded",
     "cuda-chain",
     "cuda-depthwise",
     "cuda-pool",

@@ -2,14 +2,29 @@
 
 use edge_vocabulary::DType;
 
-use crate::gemm::{Matrix, Multiplication, Sizes};
+use crate::gemm::{Matrix, Multiplication, Right, Sizes};
 use crate::module::File;
 use crate::parameters::{Parameters, constants, repeating, type_name};
 use crate::tiles::{Fetch, Results};
 use crate::{Gpu, Kernels, Tensor};
 
+pub fn matmul(gpu: Gpu, rank: usize, operands: [&Tensor; 2], output: &Tensor) -> Kernels {
+    let mut own = multiplication(operands, output);
+    add_start(&mut own.parameters, "right", 1, operands[1].dtype);
+    own.kernels(gpu, rank, File::Gemm)
+}
+
+/// Adds the function that gives an operand's first element in a batch.
+fn add_start(parameters: &mut Parameters, name: &str, slot: usize, dtype: DType) {
+    let element = type_name(dtype);
+    parameters.function(
+        format_args!("const {element}* {name}(const Arguments& arguments, unsigned batch)"),
+        format_args!("return arguments.in<{element}>({slot}) + batch{}(arguments, batch);", slot + 1),
+    );
+}
+
 /// It multiplies in the right operand's type, and sums in float32. The left one is rounded as it is fetched.
-pub fn matmul(gpu: Gpu, rank: usize, [left, right]: [&Tensor; 2], output: &Tensor) -> Kernels {
+pub(crate) fn multiplication([left, right]: [&Tensor; 2], output: &Tensor) -> Multiplication {
     let row = output.rank() - 2;
     let column = output.rank() - 1;
     let dtype = right.dtype;
@@ -38,12 +53,6 @@ pub fn matmul(gpu: Gpu, rank: usize, [left, right]: [&Tensor; 2], output: &Tenso
     let rows = Matrix { stored: left.dtype, line_stride: left.strides[row], depth_stride: left.strides[column] };
     let columns = Matrix { stored: dtype, line_stride: right.strides[column], depth_stride: right.strides[row] };
     parameters.alias("Left", rows.type_name(product.left));
-    for (slot, (name, operand)) in [("left", left), ("right", right)].into_iter().enumerate() {
-        let start = format!("arguments.in<{}>({slot}) + batch{}(arguments, batch)", type_name(operand.dtype), slot + 1);
-        parameters.function(
-            format_args!("const {}* {name}(const Arguments& arguments, unsigned batch)", type_name(operand.dtype)),
-            format_args!("return {start};"),
-        );
-    }
-    Multiplication { product, sizes, parameters, right: columns }.kernels(gpu, rank, File::Gemm)
+    add_start(&mut parameters, "left", 0, left.dtype);
+    Multiplication { product, sizes, parameters, right: Right::Matrix(columns) }
 }

@@ -19,6 +19,7 @@ pub(crate) enum File {
     Convolution,
     Attention,
     Chain,
+    Codes,
     Folds,
     Rows,
     Detection,
@@ -35,6 +36,7 @@ impl File {
         match self {
             Self::Convolution => &[Self::Gemm, Self::Windows],
             Self::Chain => &[Self::Gemm, Self::Windows, Self::Convolution],
+            Self::Codes => &[Self::Gemm],
             Self::Detection => &[Self::Rows],
             _ => &[],
         }
@@ -48,6 +50,7 @@ impl File {
             Self::Convolution => device_files!("epilogue", "convolution"),
             Self::Attention => device_files!("attention", "attention_cores", "attention_threads"),
             Self::Chain => device_files!("chain"),
+            Self::Codes => device_files!("codes"),
             Self::Folds => device_files!("folds"),
             Self::Rows => device_files!("rows"),
             Self::Detection => device_files!("detection"),

@@ -7,11 +7,13 @@ extern crate edge_simd;
 #[macro_use]
 extern crate edge_vocabulary;
 
+mod coded;
 pub mod dot;
 mod matmul;
 pub mod pack;
 pub mod tile;
 
+pub use coded::CodedProduct;
 pub use matmul::MatMul;
 
 /// Weights in the slice of a panel that stays in L1 while a block of rows passes over it.

@@ -5,9 +5,11 @@ use std::ptr::null;
 
 use edge_kernels_base::nest::{Nest, piece};
 use edge_kernels_base::{Address, Kernel, Outcome, Part, ScratchLayout, Workers, share, spread, task_count};
-use edge_simd::{Cpu, Simd};
+use edge_simd::Cpu;
+use edge_simd::narrow::Narrow;
 use edge_vocabulary::{Core, DType, Layout, Refusal};
 
+use crate::coded::{Matrix, Shape};
 use crate::pack::RightStrides;
 use crate::tile::FloatProduct;
 
@@ -43,6 +45,8 @@ struct Matrices {
     output: *mut f32,
     left: *const f32,
     right: *const f32,
+    /// In place of the right one.
+    coded: Option<Matrix>,
 }
 
 /// How each batch is cut up. An item of work is one block of rows by one panel of columns.
@@ -72,6 +76,7 @@ pub struct MatMul {
     output_stride: isize,
     left_stride: isize,
     right_strides: RightStrides,
+    coded: Option<Shape>,
 }
 
 impl MatMul {
@@ -110,7 +115,17 @@ impl MatMul {
             output_stride: output.strides[row],
             left_stride: left.strides[row],
             right_strides: RightStrides { down: right.strides[row], across: right.strides[column] },
+            coded: None,
         })
+    }
+
+    /// Its inputs are the left operand and the three parts of a matrix of codes, which has their depth and columns.
+    pub(crate) fn of_codes(cpu: Cpu, shape: Shape, left: &Layout, output: &Layout) -> Result<Self, Refusal> {
+        let mut right = left.clone();
+        let rank = right.rank();
+        right.strides.fill(0);
+        right.dims[rank - 2..].copy_from_slice(&[left.dims[rank - 1], output.dims[rank - 1]]);
+        Ok(Self { coded: Some(shape), ..Self::new(cpu, [left, &right], output)? })
     }
 
     /// Computes some of the rows of all batches.
@@ -140,7 +155,7 @@ impl MatMul {
     /// # Safety
     /// As for `Kernel::run` on float32. The items are among those of `cuts`, and no other task has them.
     #[inline(always)]
-    unsafe fn items<S: Simd>(
+    unsafe fn items<S: Narrow>(
         &self,
         s: S,
         inputs: &[Address],
@@ -152,7 +167,9 @@ impl MatMul {
         for block in items.start / panels..items.end.div_ceil(panels) {
             let own = items.start.saturating_sub(block * panels)..panels.min(items.end - block * panels);
             let [to, left, right] = self.batches.offsets(block / blocks);
-            let matrices = Matrices { output: output.at(to), left: inputs[0].at(left), right: inputs[1].at(right) };
+            let coded = self.coded.map(|shape| Matrix { shape, parts: [inputs[1], inputs[2], inputs[3]] });
+            let matrices =
+                Matrices { output: output.at(to), left: inputs[0].at(left), right: inputs[1].at(right), coded };
             // SAFETY: `batches` has the operands' own strides, and `own` ends within `panels`. `run` chose enough
             // `blocks` for each share of the rows to be at most `BLOCK_ROWS`.
             unsafe { self.compute(s, matrices, share(self.rows, blocks, block % blocks), own, worker) };
@@ -162,10 +179,10 @@ impl MatMul {
     /// # Safety
     /// The rows, at most `BLOCK_ROWS`, and the panels exist, and no other task has them.
     #[inline(always)]
-    unsafe fn compute<S: Simd>(
+    unsafe fn compute<S: Narrow>(
         &self,
         s: S,
-        Matrices { output, left, right }: Matrices,
+        Matrices { output, left, right, coded }: Matrices,
         rows: Range<usize>,
         panels: Range<usize>,
         Worker { core, scratch }: Worker,
@@ -189,7 +206,21 @@ impl MatMul {
                 for columns in panels.clone().map(|panel| piece(panel, width, self.columns)) {
                     let corner = depth.start as isize * down + columns.start as isize * across;
                     let weights = packed.run(0, depth.len() * width);
-                    self.right_strides.pack(s, right.wrapping_offset(corner), depth.len(), columns.len(), weights);
+                    match coded {
+                        Some(matrix) => {
+                            if columns.len() < width {
+                                weights.write_bytes(0, depth.len() * width);
+                            }
+                            matrix.unpack(s, depth.clone(), columns.start, weights);
+                        }
+                        None => self.right_strides.pack(
+                            s,
+                            right.wrapping_offset(corner),
+                            depth.len(),
+                            columns.len(),
+                            weights,
+                        ),
+                    }
                     let product = FloatProduct {
                         core,
                         rows: rows.len(),

@@ -16,7 +16,7 @@ pub struct Avx2(());
 impl Avx2 {
     #[inline(always)]
     pub fn of(cpu: Cpu) -> Self {
-        assert!(cpu.set() == KernelSet::Avx2);
+        assert!(matches!(cpu.set(), KernelSet::Avx2 | KernelSet::Avx512 | KernelSet::Avx512Vnni));
         Self(())
     }
 }
@@ -101,6 +101,15 @@ impl Tiling for Avx2 {
 }
 
 impl Simd for Avx2 {
+    #[inline(always)]
+    unsafe fn load_field(self, source: *const u32, shift: u32, mask: u32) -> Ymm {
+        // SAFETY: the caller vouches for the words.
+        unsafe {
+            let moved = _mm256_srl_epi32(_mm256_loadu_si256(source.cast()), _mm_cvtsi32_si128(shift as i32));
+            Ymm(_mm256_cvtepi32_ps(_mm256_and_si256(moved, _mm256_set1_epi32(mask as i32))))
+        }
+    }
+
     #[inline(always)]
     unsafe fn transpose_4x4(self, source: *const f32, source_stride: isize, target: *mut f32, target_stride: isize) {
         // SAFETY: the same contract.

@@ -76,6 +76,15 @@ impl Tiling for Avx512 {
 
 impl Simd for Avx512 {
     #[inline(always)]
+    unsafe fn load_field(self, source: *const u32, shift: u32, mask: u32) -> Zmm {
+        // SAFETY: the caller vouches for the words.
+        unsafe {
+            let moved = _mm512_srl_epi32(_mm512_loadu_si512(source.cast()), _mm_cvtsi32_si128(shift as i32));
+            Zmm(_mm512_cvtepi32_ps(_mm512_and_si512(moved, _mm512_set1_epi32(mask as i32))))
+        }
+    }
+
+    #[inline(always)]
     unsafe fn transpose_4x4(self, source: *const f32, source_stride: isize, target: *mut f32, target_stride: isize) {
         // SAFETY: the same contract.
         unsafe { super::avx2::transpose_4x4(source, source_stride, target, target_stride) }

@@ -265,6 +265,12 @@ pub trait Simd: Tiling<Element = f32, Vector: Vector> {
     /// Both addresses are valid for four such rows, the given strides apart.
     unsafe fn transpose_4x4(self, source: *const f32, source_stride: isize, target: *mut f32, target_stride: isize);
 
+    /// `word >> shift & mask` for each of a vector of words. The mask leaves the highest bit out.
+    ///
+    /// # Safety
+    /// `source` is valid for `LANES` words, at any alignment.
+    unsafe fn load_field(self, source: *const u32, shift: u32, mask: u32) -> Self::Vector;
+
     /// `vector` in the first `count` lanes and `rest` in the others.
     #[inline(always)]
     fn keep_first(self, vector: Self::Vector, count: usize, rest: Self::Vector) -> Self::Vector {

@@ -82,6 +82,15 @@ impl Tiling for Neon {
 
 impl Simd for Neon {
     #[inline(always)]
+    unsafe fn load_field(self, source: *const u32, shift: u32, mask: u32) -> Quadword {
+        // SAFETY: the caller vouches for the words.
+        unsafe {
+            let moved = vshlq_u32(vreinterpretq_u32_u8(vld1q_u8(source.cast())), vdupq_n_s32(-(shift as i32)));
+            Quadword(vcvtq_f32_u32(vandq_u32(moved, vdupq_n_u32(mask))))
+        }
+    }
+
+    #[inline(always)]
     unsafe fn transpose_4x4(self, source: *const f32, source_stride: isize, target: *mut f32, target_stride: isize) {
         // SAFETY: the caller vouches for the rows.
         unsafe {

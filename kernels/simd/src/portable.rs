@@ -85,6 +85,12 @@ impl Tiling for Portable {
 
 impl Simd for Portable {
     #[inline(always)]
+    unsafe fn load_field(self, source: *const u32, shift: u32, mask: u32) -> Array {
+        // SAFETY: the caller vouches for the words.
+        Array(std::array::from_fn(|lane| (unsafe { source.add(lane).read_unaligned() } >> shift & mask) as f32))
+    }
+
+    #[inline(always)]
     unsafe fn transpose_4x4(self, source: *const f32, source_stride: isize, target: *mut f32, target_stride: isize) {
         for row in 0..4 {
             for column in 0..4 {

@@ -22,7 +22,9 @@ pub use dtype::DType;
 pub use functions::{Binary, Function, Instruction, MAX_INSTRUCTIONS, MAX_MAP_INPUTS, Reduction, Unary};
 pub use layout::{Dims, Layout, MAX_RANK, Strides, sort_axes};
 pub use panels::{DEPTH_STEP, Panels};
-pub use parameters::{Alignment, Border, Indexing, Interpolation, Ranking, Response, Sampling, Scoring, Suppression};
+pub use parameters::{
+    Alignment, Border, Coding, Indexing, Interpolation, Ranking, Response, Sampling, Scoring, Suppression,
+};
 pub use processor::{Caches, Core, KernelSet, Processor};
 pub use refusal::Refusal;
 pub use resizing::{Convention, Nearest, ResizeTable, TableKind};

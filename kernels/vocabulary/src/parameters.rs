@@ -63,6 +63,36 @@ pub struct Indexing<'a> {
     pub follows: &'a [i32],
 }
 
+/// How a matrix of small whole numbers stands for weights. Each column has a scale and a zero point for each block of its depth.
+///
+/// The codes are bytes `[panels, words, PANEL, 4]`, where a word of four bytes has a column's next four codes in its low
+/// bits. With four bits, its high nibbles have the four after those. The scales and zero points are `[panels, blocks, PANEL]`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Coding {
+    /// Four or eight. Without zero points, the middle code stands for zero.
+    pub bits: u32,
+    /// A multiple of [`Self::BLOCK_STEP`].
+    pub block: usize,
+    /// The other operand may be rounded to bytes, with a scale for every few.
+    pub rounds_input: bool,
+    /// A GPU may multiply many rows in float16.
+    pub takes_halves: bool,
+}
+
+impl Coding {
+    pub const PANEL: usize = 16;
+    pub const BLOCK_STEP: usize = 16;
+
+    pub const fn word_codes(bits: u32) -> usize {
+        32 / bits as usize
+    }
+
+    /// Of a word's code, from its lowest bit.
+    pub const fn shift(code: usize) -> u32 {
+        (8 * (code % 4) + 4 * (code / 4)) as u32
+    }
+}
+
 /// How attention turns the products of queries and keys into shares.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Scoring {

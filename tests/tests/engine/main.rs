@@ -26,6 +26,7 @@ mod ranges;
 mod resizing;
 mod sessions;
 mod shapes;
+mod small_weights;
 mod state;
 mod upgrades;
 mod weights;
@@ -88,6 +89,7 @@ fn gpu_twins(kernel: &str) -> &'static [&'static str] {
         "max-pool" | "average-pool" | "planar-pool" => &["cuda-pool"],
         "fused-map" | "lookup" => &["cuda-map"],
         "transpose" | "strided-copy" | "interleave" => &["cuda-copy"],
+        "coded-gemm" | "coded-int8" => &["cuda-coded"],
         "reduce" => &["cuda-reduce"],
         "softmax" => &["cuda-softmax"],
         "resample" => &["cuda-resample"],

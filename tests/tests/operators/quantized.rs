@@ -18,6 +18,10 @@ pub const CASES: Cases = &[
     ("QLinearMatMul", matrix_product),
     ("QuantizeLinear", quantize),
     ("com.microsoft.DequantizeLinear", dequantize),
+    ("com.microsoft.DynamicQuantizeMatMul", dynamic_product),
+    ("com.microsoft.GatherBlockQuantized", gather_codes),
+    ("com.microsoft.MatMulIntegerToFloat", scaled_product),
+    ("com.microsoft.MatMulNBits", coded_product),
     ("com.microsoft.QGemm", general_product),
     ("com.microsoft.QLinearAdd", |c| binary(c, |a, b| a + b)),
     ("com.microsoft.QLinearAveragePool", average_pool),
@@ -153,6 +157,51 @@ fn matrix_product(c: &mut Case) {
     let y = Grid::new(c, U8, 0.03, 120);
     c.writer.node(c.operator, &inputs(&[&a, &b], &y), []);
     y.expect(c, &product(&a.real, &b.real));
+}
+
+fn with_bias(product: Tensor, bias: &Tensor) -> Tensor {
+    Tensor::from_fn(&product.shape, |i| product.at(i) + bias.values[i[1]])
+}
+
+fn dynamic_product(c: &mut Case) {
+    let a = c.floats_in(&[3, 7], -1.0..3.0);
+    let b = Quantized::weights(c, &[7, 5]);
+    let bias = c.weights(&[5]);
+    apply!(c, [a, b.integers, b.grid.scale, b.grid.zero, bias]);
+    let (scale, _) = dynamic_grid(&a.values);
+    c.expect(with_bias(product(&a.map(|a| (a / scale).round_ties_even() * scale), &b.real), &bias));
+}
+
+fn scaled_product(c: &mut Case) {
+    let a = Quantized::input(c, &[3, 7], 0.02, 110);
+    let b = Quantized::weights(c, &[7, 5]);
+    let bias = c.weights(&[5]);
+    apply!(c, [a.integers, b.integers, a.grid.scale, b.grid.scale, a.grid.zero, b.grid.zero, bias]);
+    c.expect(with_bias(product(&a.real, &b.real), &bias));
+}
+
+/// Five lines of two blocks of 16 codes: their bytes, their scales, and what they stand for about the middle code.
+fn nibbles(c: &mut Case, shape: &[usize]) -> (Operand, Operand, Tensor) {
+    let bytes = c.draw_integers(shape, 0..=255);
+    let scales = c.weights(&[5, 2]);
+    let code = |i: &[usize]| f64::from(bytes.values[16 * i[0] + i[1] / 2] as u8 >> (i[1] % 2 * 4) & 15);
+    let real = Tensor::from_fn(&[5, 32], |i| (code(i) - 8.0) * scales.at(&[i[0], i[1] / 16]));
+    (c.constant(U8, bytes), scales, real)
+}
+
+fn coded_product(c: &mut Case) {
+    let a = c.floats(&[3, 32]);
+    let (codes, scales, real) = nibbles(c, &[5, 2, 8]);
+    let bias = c.weights(&[5]);
+    apply!(c, [a, codes, scales, "", "", bias], K = Int(32), N = Int(5), bits = Int(4), block_size = Int(16));
+    c.expect(with_bias(product(&a, &transposed(&real)), &bias));
+}
+
+fn gather_codes(c: &mut Case) {
+    let (codes, scales, real) = nibbles(c, &[5, 16]);
+    let chosen = c.given(I32, &[3], &[4, 0, -2]);
+    apply!(c, [codes, chosen, scales], block_size = Int(16));
+    c.expect(Tensor::from_fn(&[3, 32], |i| real.at(&[[4, 0, 3][i[0]], i[1]])));
 }
 
 /// The bias is on the grid of the integer product, so `alpha` scales it too.

@@ -159,6 +159,9 @@ pub fn float_layers() -> Vec<u8> {
     let x = graph.input(&[1, 16, 9, 10]);
     let weights = graph.weights(&[16, 24, 3, 3], 0.2);
     graph.last("ConvTranspose", &[&x, &weights], [("strides", Ints(&[2, 2]))]);
+    for (rows, accuracy) in [(1, 0), (1, 4), (37, 0), (37, 4)] {
+        coded_layer(&mut graph, rows, accuracy);
+    }
     for pools in [false, true] {
         let x = graph.input(&EXPANDING.shape(EXPANDING.inputs));
         let weights = graph.weights(&EXPANDING.filter(), EXPANDING.bound());
@@ -173,6 +176,17 @@ pub fn float_layers() -> Vec<u8> {
         }
     }
     graph.finish()
+}
+
+/// Its input is -1, 0 or 1, so that rounding it to bytes changes nothing.
+fn coded_layer(graph: &mut Graph, rows: i64, accuracy: i64) {
+    let x = graph.input(&[rows, 96]);
+    let x = graph.node("Sign", &[&x], []);
+    let codes: Vec<_> = (0..40 * 48).map(|_| graph.random.u8(..)).collect();
+    let codes = graph.writer.constant(DType::U8, &[40, 3, 16], &codes);
+    let scales = graph.weights(&[40, 3], 0.03);
+    let sizes = [("K", Int(96)), ("N", Int(40)), ("block_size", Int(32)), ("accuracy_level", Int(accuracy))];
+    graph.last("com.microsoft.MatMulNBits", &[&x, &codes, &scales], sizes);
 }
 
 /// What a CPU takes up only for layers that are too large to give a GPU's check too: a chain, whose tensors outgrow any

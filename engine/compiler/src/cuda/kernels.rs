@@ -37,7 +37,11 @@ pub(super) fn tensor(operand: &Operand) -> Result<Tensor, Refusal> {
 /// Why the step stays on the CPU, if it does.
 pub(super) fn refusal(gpu: Gpu, step: &Step) -> Option<Refusal> {
     // Ranking a product's tiles takes long, and always finds one.
-    if matches!(step.op, Op::Conv | Op::MatMul) { admit(step).err() } else { build(gpu, 0, step).err() }
+    if matches!(step.op, Op::Conv | Op::MatMul | Op::CodedProduct(_)) {
+        admit(step).err()
+    } else {
+        build(gpu, 0, step).err()
+    }
 }
 
 /// `rank` picks among a product's tiles. An error says why the step stays on the CPU.
@@ -55,6 +59,9 @@ pub(super) fn build(gpu: Gpu, rank: usize, step: &Step) -> Result<Kernels, Refus
             return Ok(cuda::convolve(gpu, rank, Layer { conv: &stage.conv, counted_pads, inputs, output }));
         }
         Op::MatMul => return Ok(cuda::matmul(gpu, rank, pair(), output)),
+        &Op::CodedProduct(coding) => {
+            cuda::coded_product(gpu, rank, coding, std::array::from_fn(|slot| &inputs[slot]), output)
+        }
         Op::Pool(pool) => {
             cuda::pool(Padded { window: &window_of(&pool.window)?, counted_pads }, pool.pooling(), input(), output)
         }

@@ -10,7 +10,9 @@ const LEAST_WORK: usize = 1 << 20;
 fn multiply_adds(node: &Node) -> usize {
     let depth = match &node.op {
         Op::Conv(conv) => conv.filter.depth(),
-        Op::Step { op: StepOp::MatMul, .. } => node.inputs[0].shape.last().map_or(0, |size| size.capacity()),
+        Op::Step { op: StepOp::MatMul | StepOp::CodedProduct(_), .. } => {
+            node.inputs[0].shape.last().map_or(0, |size| size.capacity())
+        }
         Op::Step { op: StepOp::Attention(_), .. } => 2 * node.inputs[1].shape[node.shape.len() - 2].capacity(),
         _ => 0,
     };

@@ -17,6 +17,8 @@ pub struct Constant {
     bytes: Bytes,
     pub layout: Strided,
     pub codes: Option<Rc<Codes>>,
+    /// The model has its bytes in four bits each.
+    pub is_nibbles: bool,
 }
 
 /// Refuses a shape that is negative, or is past the limits.
@@ -55,12 +57,12 @@ impl Constant {
             "a {dtype} tensor of shape {dims:?} has {} bytes, not {needed}",
             bytes.len()
         );
-        Ok(Self { dtype, bytes, layout: Strided::row_major(&shape), codes: None })
+        Ok(Self { dtype, bytes, layout: Strided::row_major(&shape), codes: None, is_nibbles: false })
     }
 
     fn vector<T: Pod>(dtype: DType, values: &[T]) -> Self {
         let bytes = Bytes::copy_from_slice(bytemuck::cast_slice(values));
-        Self { dtype, bytes, layout: Strided::row_major(&[values.len().into()]), codes: None }
+        Self { dtype, bytes, layout: Strided::row_major(&[values.len().into()]), codes: None, is_nibbles: false }
     }
 
     pub fn from_floats(values: &[f32]) -> Self {
@@ -91,7 +93,7 @@ impl Constant {
 
     /// `shape` has an axis of size zero.
     pub fn empty(dtype: DType, shape: &[Size]) -> Self {
-        Self { dtype, bytes: Bytes::new(), layout: Strided::row_major(shape), codes: None }
+        Self { dtype, bytes: Bytes::new(), layout: Strided::row_major(shape), codes: None, is_nibbles: false }
     }
 
     pub fn dims(&self) -> Vec<usize> {
@@ -104,7 +106,7 @@ impl Constant {
     }
 
     pub fn with_layout(&self, layout: Strided) -> Self {
-        Self { dtype: self.dtype, bytes: self.bytes.clone(), layout, codes: self.codes.clone() }
+        Self { bytes: self.bytes.clone(), layout, codes: self.codes.clone(), ..*self }
     }
 
     /// The result of a view operation whose sizes are all fixed.
@@ -114,6 +116,7 @@ impl Constant {
             bytes: self.to_bytes().into(),
             layout: Strided::row_major(shape),
             codes: None,
+            is_nibbles: self.is_nibbles,
         })
     }
 
@@ -121,7 +124,7 @@ impl Constant {
     pub fn to_halves(&self) -> Self {
         let halve = |bytes: &[u8; 4]| half::f16::from_f32(f32::from_le_bytes(*bytes)).to_le_bytes();
         let bytes = self.bytes.as_chunks().0.iter().flat_map(halve).collect();
-        Self { dtype: DType::F16, bytes, layout: self.layout.clone(), codes: None }
+        Self { dtype: DType::F16, bytes, layout: self.layout.clone(), codes: None, is_nibbles: false }
     }
 
     /// Of the float32 elements that are stored, in or outside this view.

@@ -2,7 +2,7 @@
 
 use edge_vocabulary::{Function, Unary};
 
-use super::Op;
+use super::{Constant, Op};
 
 /// The byte `b` stands for `(b - zero) * scale`. Inside the graph all quantized tensors are unsigned: a signed one
 /// has 128 added to its bytes and to its zero point.
@@ -40,6 +40,16 @@ pub struct Codes {
     pub scales: Vec<f32>,
     pub zeros: Vec<i8>,
     pub run: usize,
+    pub blocks: Option<Blocks>,
+}
+
+/// What a matrix was dequantized from, if that was in blocks. The scales and the zero points have one shape.
+pub struct Blocks {
+    pub integers: Constant,
+    pub scales: Constant,
+    pub zeros: Constant,
+    pub axis: usize,
+    pub length: usize,
 }
 
 impl Codes {

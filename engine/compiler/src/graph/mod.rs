@@ -18,11 +18,11 @@ use std::rc::Rc;
 use edge_plan::{Dimension, Requirement};
 use edge_vocabulary::{Binary, DType, Function};
 
-pub use build::{Addresses, Attending, Builder, Trip, Trips, is_unbounded};
+pub use build::{Addresses, Attending, Builder, CodedMatrix, Trip, Trips, is_unbounded};
 pub use constant::Constant;
 pub use conv::{Conv, Filter, Form, Integer, may_compute_coordinates};
 pub use counts::Counts;
-pub use grid::{Codes, Grid};
+pub use grid::{Blocks, Codes, Grid};
 pub use size::{Shape, Size, fixed_shape, shape_text};
 pub use steps::{Order, behaviour};
 pub use strided::{Span, Strided, reshape_groups};

@@ -43,6 +43,9 @@ pub fn behaviour(op: &StepOp) -> Behaviour {
         StepOp::Softmax(_) => Behaviour { keeps_float32: NORMALISES, ..IN_PLACE },
         StepOp::Normalize(_) | StepOp::Lrn(_) => Behaviour { keeps_float32: NORMALISES, ..PLAIN },
         StepOp::MatMul => Behaviour { keeps_float32: Some("products of two computed tensors have no bound"), ..PLAIN },
+        StepOp::CodedProduct(_) => {
+            Behaviour { keeps_float32: Some("coded weights are multiplied by float32"), ..PLAIN }
+        }
         StepOp::Attention(_) => {
             Behaviour { keeps_float32: Some("its result does not lead only into float16 layers"), ..PLAIN }
         }

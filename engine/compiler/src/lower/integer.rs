@@ -39,7 +39,7 @@ impl Lowering<'_> {
             let rest = f64::from(real_bias) - steps * f64::from(scale);
             let finest_visible = match integer.rounding.or(integer.output) {
                 Some(grid) => f64::from(grid.scale) / 32.0,
-                None => f64::from(scale) * reach / 32768.0,
+                None => f64::from(real_bias.abs() * 4.0 * f32::EPSILON),
             };
             let rest = if rest.abs() > finest_visible { rest as f32 } else { 0.0 };
             let steps = steps as i32;

@@ -12,6 +12,11 @@ use crate::graph::Constant;
 /// The most that a sparse tensor may take once its zeros are filled in.
 const MAX_DENSE_BYTES: usize = 1 << 30;
 
+/// Types that only constants may have. They are widened as they are read.
+const BFLOAT16: i32 = 16;
+const UINT4: i32 = 21;
+const INT4: i32 = 22;
+
 const CODES: [(i32, DType); 10] = [
     (1, DType::F32),
     (2, DType::U8),
@@ -31,9 +36,9 @@ pub(super) fn dtype(code: i32) -> Result<DType> {
             8 => "string",
             12 => "uint32",
             13 => "uint64",
-            16 => "bfloat16",
+            BFLOAT16 => "bfloat16",
             17..=20 => "float8",
-            21 | 22 => "int4",
+            UINT4 | INT4 => "int4",
             _ => return error!(Unsupported, "element type {code} is not supported"),
         };
         error!(
@@ -55,7 +60,7 @@ fn sizes(dims: &[i64]) -> Result<Vec<usize>> {
 pub(super) fn constant(tensor: &proto::Tensor, files: Option<&ExternalData>) -> Result<Constant> {
     let dims = sizes(&tensor.dims)?;
     let raw = if tensor.data_location == 1 { external(tensor, &dims, files)? } else { tensor.raw_data.clone() };
-    let dtype = dtype(tensor.data_type)?;
+    let dtype = stored_type(tensor.data_type)?;
     let bytes = match dtype {
         _ if !raw.is_empty() => raw,
         DType::F32 => Bytes::copy_from_slice(bytemuck::cast_slice(&tensor.float_data)),
@@ -63,7 +68,48 @@ pub(super) fn constant(tensor: &proto::Tensor, files: Option<&ExternalData>) -> 
         DType::I64 => Bytes::copy_from_slice(bytemuck::cast_slice(&tensor.int64_data)),
         _ => tensor.int32_data.iter().flat_map(|word| word.to_le_bytes().into_iter().take(dtype.size())).collect(),
     };
-    Constant::new(dtype, &dims, bytes)
+    match tensor.data_type {
+        BFLOAT16 => {
+            let halves = Constant::new(dtype, &dims, bytes)?.to_bytes();
+            Constant::new(
+                DType::F32,
+                &dims,
+                halves.as_chunks().0.iter().flat_map(|&[low, high]| [0, 0, low, high]).collect(),
+            )
+        }
+        UINT4 | INT4 => nibbles(&bytes, &dims, tensor.data_type == INT4),
+        _ => Constant::new(dtype, &dims, bytes),
+    }
+}
+
+/// The type whose size a tensor's stored units have.
+fn stored_type(code: i32) -> Result<DType> {
+    match code {
+        BFLOAT16 => Ok(DType::U16),
+        UINT4 | INT4 => Ok(DType::U8),
+        _ => dtype(code),
+    }
+}
+
+fn stored_bytes(code: i32, dims: &[usize]) -> Result<usize> {
+    let bytes = dims.iter().fold(stored_type(code)?.size(), |bytes, &size| bytes.saturating_mul(size));
+    Ok(if matches!(code, UINT4 | INT4) { bytes.div_ceil(2) } else { bytes })
+}
+
+fn nibbles(pairs: &[u8], dims: &[usize], is_signed: bool) -> Result<Constant> {
+    let needed = stored_bytes(UINT4, dims)?;
+    ensure!(
+        pairs.len() == needed,
+        InvalidModel,
+        "a four-bit tensor of shape {dims:?} has {} bytes, not {needed}",
+        pairs.len()
+    );
+    let widen = |high: u8| if is_signed { (high as i8 >> 4) as u8 } else { high >> 4 };
+    let count = dims.iter().fold(1, |count: usize, &size| count.saturating_mul(size));
+    let bytes = pairs.iter().flat_map(|&pair| [widen(pair << 4), widen(pair)]).take(count).collect();
+    let mut constant = Constant::new(if is_signed { DType::I8 } else { DType::U8 }, dims, bytes)?;
+    constant.is_nibbles = true;
+    Ok(constant)
 }
 
 pub(super) fn densified(sparse: &proto::SparseTensor, files: &ExternalData) -> Result<Constant> {
@@ -113,7 +159,7 @@ fn external(tensor: &proto::Tensor, dims: &[usize], files: Option<&ExternalData>
             .map(|text| text.parse::<usize>().map_err(|_| error!(InvalidModel, "its {key} is {text:?}")))
             .transpose()
     };
-    let whole = dims.iter().fold(dtype(tensor.data_type)?.size(), |bytes, &size| bytes.saturating_mul(size));
+    let whole = stored_bytes(tensor.data_type, dims)?;
     // Some tools write a length of zero for one that they leave open.
     let length = number("length")?.filter(|&length| length > 0).unwrap_or(whole);
     let file = files.file(location)?;

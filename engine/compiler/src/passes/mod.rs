@@ -1,6 +1,7 @@
 //! Fusions. Each rule looks at one node and what feeds it, and may offer a single node to stand in for them.
 
 mod activations;
+mod codes;
 mod convolution;
 mod guards;
 mod halves;
@@ -12,6 +13,7 @@ mod shuffle;
 
 use edge_vocabulary::{Binary, Function, Unary};
 
+pub use self::codes::choose_arithmetic;
 pub use self::guards::keep_subnormal_guards;
 pub use self::halves::choose_precisions;
 pub use self::pixels::own_pixel_scale;

@@ -271,9 +271,9 @@ fn steps_that_do_not_suit_their_device() {
     refuses_on_gpu("an operand leaves its buffer", |plan| {
         plan.steps[0].inputs[0] = Operand { dims: vec![17], counted: vec![COUNTED], ..view(INPUT) };
     });
-    refuses_on_gpu("sets a count", |plan| {
+    refuses_on_gpu("sets a count before its last graph", |plan| {
         plan.steps[0].sets = Some(0);
-        plan.steps[0].guard = Some(0);
+        plan.steps.last_mut().unwrap().guard = Some(0);
     });
     refuses_on_gpu("not before it in its segment", |plan| {
         plan.steps[0].awaits = Some(crate::Awaited { steps: vec![0] })

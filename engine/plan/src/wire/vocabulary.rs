@@ -7,6 +7,7 @@ use super::{Decoded, Field, Raw, Value, each_field, put_value};
 codes!(Binary, Border, Convention, DType, Interpolation, Nearest, Packing, Reduction, TableKind, Unary);
 
 message!(Alignment { maximum = 1, half_pixel = 2, samples = 3, scale = 4 });
+message!(Coding { bits = 1, block = 2, rounds_input = 3, takes_halves = 4 });
 message!(Convolution { window = 1, groups = 2, packing = 3, epilogue = 4, quantization = 5, cancels = 6 });
 message!(Epilogue { activation = 1, residual_last = 2 });
 message!(Function { kind = 1, alpha = 2, beta = 3 });

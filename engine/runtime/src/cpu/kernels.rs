@@ -15,7 +15,9 @@ use edge_kernels_cpu::resize_table::FillTable;
 use edge_kernels_cpu::sample::{GridSample, RoiAlign};
 use edge_kernels_cpu::scan::CumulativeSum;
 use edge_kernels_cpu::softmax::Softmax;
-use edge_kernels_cpu::{ChannelsLastPool, Cpu, Delivery, Lookup, MAX_SCRATCH_BYTES, Map, MatMul, PlanarPool, reflow};
+use edge_kernels_cpu::{
+    ChannelsLastPool, CodedProduct, Cpu, Delivery, Lookup, MAX_SCRATCH_BYTES, Map, MatMul, PlanarPool, reflow,
+};
 use edge_plan::op::{add_pads, window_of};
 use edge_plan::{Op, Step};
 use edge_vocabulary::{Convolution, Layout, Refusal, Window};
@@ -49,6 +51,7 @@ pub(super) fn build(
         }
         Op::Lookup => to.send(Lookup::new(cpu, exactly(inputs)?, output)?),
         Op::MatMul => to.send(MatMul::new(cpu, exactly(inputs)?, output)?),
+        &Op::CodedProduct(coding) => to.send(CodedProduct::new(cpu, coding, exactly(inputs)?, output)?),
         &Op::Attention(scoring) => to.send(Attention::new(cpu, scoring, exactly(inputs)?, output)?),
         Op::Pool(pool) if pool.planar => {
             to.send(PlanarPool::new(cpu, padded(window_of(&pool.window)?)?, pool.pooling(), input()?, output)?)
@@ -101,7 +104,7 @@ pub(super) fn with_counts(cpu: Cpu, op: &Op, inputs: &[Layout], output: &Layout)
             WithCounts::Scratch(TopK::scratch_bound(output.dims.get(ranking.axis).copied().unwrap_or(0)))
         }
         Op::Attention(_) => WithCounts::Scratch(Attention::scratch_bound(cpu, inputs)),
-        Op::MatMul => WithCounts::Scratch(MatMul::scratch_bound()),
+        Op::MatMul | Op::CodedProduct(_) => WithCounts::Scratch(MatMul::scratch_bound()),
         Op::Pool(pool) => {
             let window = window_of(&pool.window).ok().filter(|window| window.check().is_ok()).unwrap_or_default();
             WithCounts::Scratch(if pool.planar { PlanarPool::scratch_bound } else { ChannelsLastPool::scratch_bound }(

@@ -1,17 +1,17 @@
 //! The register-tiled product of rows and a panel of integers: bytes, or the shorts that Winograd's transforms make of
 //! them. No back end saturates, so all give the same sums.
 
-/// Declares a token that only a `Cpu` of one set makes.
+/// Declares a token that only a `Cpu` of these sets makes.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! token {
-    ($(#[$meta:meta])* $name:ident for $set:ident) => {
+    ($(#[$meta:meta])* $name:ident for $($set:ident)|+) => {
         $(#[$meta])*
         #[derive(Clone, Copy)]
         pub struct $name(());
 
         impl $name {
             pub fn of(cpu: edge_simd::Cpu) -> Self {
-                assert!(cpu.set() == edge_vocabulary::KernelSet::$set);
+                assert!(matches!(cpu.set(), $(edge_vocabulary::KernelSet::$set)|+));
                 Self(())
             }
         }

@@ -101,7 +101,19 @@ impl Builder {
     }
 
     pub fn cast(&self, x: &Value, dtype: DType) -> Result<Value> {
+        if (x.dtype, dtype) == (DType::I32, DType::F32)
+            && let Some((Op::Cast, mut inputs)) = self.producer(x)
+            && inputs[0].node().is_some_and(|floats| self.whole.borrow().contains(&floats))
+        {
+            return Ok(inputs.remove(0));
+        }
         if x.dtype == dtype { Ok(x.clone()) } else { self.push(Op::Cast, [x], dtype, x.shape.clone()) }
+    }
+
+    /// The `int32` of floats that are such numbers already, so that a cast back takes the floats.
+    pub fn exact_integers(&self, floats: &Value) -> Result<Value> {
+        self.whole.borrow_mut().extend(floats.node());
+        self.cast(floats, DType::I32)
     }
 
     /// Leaves float64 as it is, and makes anything else float32.

@@ -57,6 +57,9 @@ impl Builder {
         if is_matrix && a.dtype == DType::F32 && right.constant().is_some() && depth == other_depth && rank <= 5 {
             let matrix = self.reshape(&right, vec![Size::ONE, depth, columns])?;
             if let Some(weights) = self.swap_axes(&matrix, 1, 2)?.constant() {
+                if let Some(product) = self.product_in_blocks(&left, weights)? {
+                    return Ok(product);
+                }
                 let conv = Conv::new(Form::MatMul, Vec::new(), weights.clone(), self.is_half.get());
                 return self.push(Op::Conv(Box::new(conv)), [&self.input_for(weights, &left)?], DType::F32, shape);
             }
@@ -151,6 +154,17 @@ impl Builder {
         self.size(Binary::Add, self.size(Binary::Mul, windows, Size::of(stride)), Size::of(axis.extent() - stride))
     }
 
+    /// Just what so many windows reach, inside the input or outside it.
+    pub fn padded_for(&self, x: &Value, window: &[Axis], output: &[Size], fill: &Value) -> Result<Value> {
+        let mut pads = vec![[Size::ZERO; 2]; 2];
+        for ((axis, &output), &input) in window.iter().zip(output).zip(&x.shape[2..]) {
+            let before = self.pad_before(axis);
+            let after = self.size(Binary::Sub, self.size(Binary::Sub, self.reach(axis, output), before), input);
+            pads.push([before, after]);
+        }
+        self.pad(x, &pads, fill)
+    }
+
     /// What each tap of a window sees, as `[batch, channels, taps, output..]`.
     pub fn patches(&self, x: &Value, window: &[Axis], output: &[Size], fill: &Value) -> Result<Value> {
         let taps: usize = window.iter().map(|axis| axis.size as usize).product();
@@ -159,13 +173,7 @@ impl Builder {
             Unsupported,
             "its window has {taps} taps, and the limit in this form is {MAX_SPELT_TAPS}"
         );
-        let mut pads = vec![[Size::ZERO; 2]; 2];
-        for ((axis, &output), &input) in window.iter().zip(output).zip(&x.shape[2..]) {
-            let before = self.pad_before(axis);
-            let after = self.size(Binary::Sub, self.size(Binary::Sub, self.reach(axis, output), before), input);
-            pads.push([before, after]);
-        }
-        let padded = self.pad(x, &pads, fill)?;
+        let padded = self.padded_for(x, window, output, fill)?;
         let tap = |mut number: usize| {
             let mut spans = vec![Span::WHOLE; x.rank()];
             for (span, axis) in spans[2..].iter_mut().zip(window).rev() {

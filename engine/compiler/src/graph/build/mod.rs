@@ -3,6 +3,7 @@
 mod arithmetic;
 mod attention;
 mod attention_pattern;
+mod codes;
 mod control;
 mod indexing;
 mod linear;
@@ -15,7 +16,7 @@ mod state;
 mod tracing;
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use edge_plan::Result;
@@ -23,6 +24,7 @@ use edge_plan::limits::MAX_NODES;
 use edge_vocabulary::{Binary, DType};
 
 pub use attention::Attending;
+pub use codes::CodedMatrix;
 pub use indexing::Addresses;
 pub use loops::{Trip, Trips};
 pub use requirements::is_unbounded;
@@ -46,6 +48,8 @@ pub struct Builder {
     name: RefCell<Rc<str>>,
     /// The sizes that have been read from nodes' results.
     read: RefCell<BTreeMap<Reading, Rc<[Size]>>>,
+    /// The nodes of floats that are known to be whole numbers which an `int32` holds.
+    whole: RefCell<BTreeSet<usize>>,
     /// Whether the present node's floats are float16 to the model.
     pub is_half: Cell<bool>,
 }
@@ -59,6 +63,7 @@ impl Builder {
             loops: RefCell::default(),
             name: RefCell::default(),
             read: RefCell::default(),
+            whole: RefCell::default(),
             is_half: Cell::default(),
         }
     }
@@ -117,6 +122,7 @@ impl Builder {
         let graph = &mut *self.graph.borrow_mut();
         graph.nodes.truncate(first);
         graph.shortcuts.split_off(&first);
+        self.whole.borrow_mut().split_off(&first);
         let is_older = |&size: &Size| graph.counts.sources(size).latest_finding < Some(first_count as u32);
         self.read.borrow_mut().retain(|&(node, _), sizes| node < first && sizes.iter().all(is_older));
     }

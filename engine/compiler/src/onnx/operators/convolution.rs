@@ -37,6 +37,15 @@ impl ConvAttributes {
         split_groups(c, weights, self.groups)
     }
 
+    /// The same layer without pads, and its input with them filled in.
+    pub fn padding_first(mut self, c: &Call, x: &Value, fill: &Value) -> Result<(Self, Value)> {
+        let padded = c.padded_for(x, &self.window, &self.output, fill)?;
+        for axis in &mut self.window {
+            *axis = Axis { pad_before: 0, pad_after: 0, counted_pad: None, ..*axis };
+        }
+        Ok((self, padded))
+    }
+
     pub fn apply(&self, c: &Call, x: &Value, grouped: &Value) -> Result<Value> {
         c.convolve(Form::Forward, x, grouped, &self.window, &self.output)
     }

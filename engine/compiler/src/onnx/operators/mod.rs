@@ -11,6 +11,7 @@ mod einsum;
 mod elementwise;
 mod fused_extensions;
 mod indexing;
+mod integer_products;
 mod linear;
 mod loops;
 mod normalization;
@@ -26,6 +27,7 @@ mod sampling;
 mod sequences;
 mod shape;
 mod slicing;
+mod small_weights;
 mod window;
 
 use std::collections::BTreeMap;
@@ -50,6 +52,7 @@ static OPERATORS: LazyLock<BTreeMap<&str, &Operator>> = LazyLock::new(|| {
         elementwise::OPERATORS,
         fused_extensions::OPERATORS,
         indexing::OPERATORS,
+        integer_products::OPERATORS,
         linear::OPERATORS,
         loops::OPERATORS,
         normalization::OPERATORS,
@@ -65,6 +68,7 @@ static OPERATORS: LazyLock<BTreeMap<&str, &Operator>> = LazyLock::new(|| {
         sequences::OPERATORS,
         shape::OPERATORS,
         slicing::OPERATORS,
+        small_weights::OPERATORS,
     ];
     tables.into_iter().flatten().map(|operator| (operator.name, operator)).collect()
 });

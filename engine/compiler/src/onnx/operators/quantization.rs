@@ -1,5 +1,5 @@
 //! Quantized operators. With constant scales they become the graph's own quantizing and dequantizing, which the
-//! passes turn into integer kernels. With computed ones they are exact, but run on the FP32 kernels.
+//! passes turn into integer kernels. With computed ones, products are those of `integer_products`.
 
 use std::rc::Rc;
 
@@ -7,23 +7,18 @@ use edge_plan::Result;
 use edge_vocabulary::{DType, Reduction, Unary};
 
 use super::convolution::ConvAttributes;
-use crate::graph::{Codes, Constant, Grid, Size, Value};
+use super::integer_products::{Bytes, integer_conv, integer_matmul, per_row};
+use crate::graph::{Blocks, Codes, Constant, Grid, Size, Value};
 use crate::onnx::call::Call;
 use crate::onnx::operator::{Operator, one, several};
 
-const IN_FLOAT: &str = "Exact, on the FP32 kernels.";
 const IF_CONSTANT: &str = "On the integer kernels if the weights, scales and zero points are constant.";
 
 const WIDE: &str = "Layers between 16-bit tensors run on the FP32 kernels.";
 
-/// This many products of two 8-bit differences add up exactly in a float32.
-const EXACT_TERMS: usize = (1 << 24) / (255 * 255);
-
 pub(super) const OPERATORS: &[Operator] = &[
-    one("ConvInteger", |c| integer_conv(c, [0, 2], [1, 3])).note(IN_FLOAT),
     one("DequantizeLinear", dequantize),
-    several("DynamicQuantizeLinear", |c| quantize_dynamically(c, c.input(0)?)),
-    one("MatMulInteger", |c| integer_matmul(c, [0, 2], [1, 3])).note(IN_FLOAT),
+    several("DynamicQuantizeLinear", |c| quantize_dynamically(c, c.input(0)?).map(Vec::from)),
     one("QLinearConv", linear_conv).note(IF_CONSTANT),
     one("QLinearMatMul", linear_matmul).note(IF_CONSTANT),
     one("QuantizeLinear", quantize).note(WIDE),
@@ -31,7 +26,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("com.microsoft.QuantizeLinear", quantize).note(WIDE),
 ];
 
-fn range_of(dtype: DType) -> Result<(f32, f32)> {
+pub(super) fn range_of(dtype: DType) -> Result<(f32, f32)> {
     match dtype {
         DType::U8 => Ok((0.0, 255.0)),
         DType::I8 => Ok((-128.0, 127.0)),
@@ -107,7 +102,7 @@ impl Parameters {
         let zeros: Vec<_> = self.zero.constant()?.floats().iter().map(|zero| (zero - low - 128.0) as i8).collect();
         let axis = self.scale.shape.iter().rposition(|&size| size != Size::ONE).map_or(0, |axis| axis + 1);
         let run = x.shape.get(axis..)?.iter().map(|size| size.capacity()).product();
-        (run > 0 && !scales.is_empty() && !zeros.is_empty()).then_some(Codes { scales, zeros, run })
+        (run > 0 && !scales.is_empty() && !zeros.is_empty()).then_some(Codes { scales, zeros, run, blocks: None })
     }
 }
 
@@ -130,12 +125,44 @@ fn quantize(c: &Call) -> Result<Value> {
     c.irrelevant(&["saturate", "precision"]);
     let x = c.cast(c.input(0)?, DType::F32)?;
     let stated = c.dtype("output_dtype")?;
-    parameters(c, &x, stated.unwrap_or(DType::U8))?.quantize(c, &x)
+    let levels = parameters(c, &x, stated.unwrap_or(DType::U8))?.quantize(c, &x)?;
+    match c.optional(2).and_then(Value::constant).filter(|zero| zero.is_nibbles).map(|zero| zero.dtype) {
+        Some(DType::I8) => c.max(c.min(levels, 7.0)?, -8.0),
+        Some(_) => c.min(levels, 15.0),
+        None => Ok(levels),
+    }
+}
+
+/// None unless the node dequantizes a constant matrix of bytes or nibbles in several blocks.
+fn blocks_of_matrix(c: &Call) -> Result<Option<Blocks>> {
+    let length = c.integer("block_size")?.unwrap_or(0).max(0) as usize;
+    let matrix = c.input(0)?.constant().filter(|own| own.dims().len() == 2 && range_of(own.dtype).is_ok());
+    let (Some(integers), Some(scales), 1..) = (matrix, c.input(1)?.constant(), length) else { return Ok(None) };
+    let axis = c.axis(1, 2)?;
+    let mut dims = integers.dims();
+    dims[axis] = dims[axis].div_ceil(length);
+    let zeros = match c.optional(2) {
+        Some(zeros) => zeros.clone(),
+        None => c.broadcast(&Constant::number(integers.dtype, 0.0).into(), &scales.layout.shape)?,
+    };
+    let zeros = zeros.constant().filter(|zeros| zeros.dims() == dims && scales.dims() == dims && dims[axis] > 1);
+    Ok(zeros.map(|zeros| Blocks {
+        integers: integers.clone(),
+        scales: scales.clone(),
+        zeros: zeros.clone(),
+        axis,
+        length,
+    }))
 }
 
 fn dequantize(c: &Call) -> Result<Value> {
     let x = c.input(0)?;
-    let result = parameters(c, x, x.dtype)?.dequantize(c, x)?;
+    let mut result = parameters(c, x, x.dtype)?.dequantize(c, x)?;
+    if let (Some(blocks), Some(constant)) = (blocks_of_matrix(c)?, result.constant()) {
+        let mut constant = constant.clone();
+        constant.codes = Some(Rc::new(Codes { scales: vec![f32::NAN], zeros: vec![0], run: 1, blocks: Some(blocks) }));
+        result = constant.into();
+    }
     c.dtype("output_dtype")?.map_or(Ok(result.clone()), |dtype| c.convert(&result, dtype))
 }
 
@@ -165,7 +192,7 @@ fn linear_conv(c: &Call) -> Result<Value> {
     let scale = c.mul(c.input(1)?, c.along(c.input(4)?, 1, rank)?)?;
     let bias = c.optional(8).map(|bias| c.along(bias, 1, rank)).transpose()?;
     if !suits_integers(c) {
-        let sums = integer_conv(c, [0, 2], [3, 5])?;
+        let sums = integer_conv(c, Bytes::read(c, [0, 2])?, Bytes::read(c, [3, 5])?)?;
         return requantize(c, &bias.map_or(Ok(sums.clone()), |bias| c.add(&sums, bias))?, scale);
     }
     let (x, _) = real(c, 0, 0)?;
@@ -177,76 +204,38 @@ fn linear_conv(c: &Call) -> Result<Value> {
 
 fn linear_matmul(c: &Call) -> Result<Value> {
     if !suits_integers(c) || c.input(3)?.rank() != 2 {
-        return requantize(c, &integer_matmul(c, [0, 2], [3, 5])?, c.mul(per_row(c, c.input(1)?)?, c.input(4)?)?);
+        return requantize(
+            c,
+            &integer_matmul(c, Bytes::read(c, [0, 2])?, Bytes::read(c, [3, 5])?)?,
+            c.mul(per_row(c, c.input(1)?)?, c.input(4)?)?,
+        );
     }
     result(c, &c.matmul(&real(c, 0, 0)?.0, &real(c, 3, 1)?.0)?, 6, DType::U8)
 }
 
 /// The bytes, the scale and the zero point that span a tensor's own range.
-fn quantize_dynamically(c: &Call, x: &Value) -> Result<Vec<Value>> {
-    let extreme = |reduction| c.reshape(&c.reduce(reduction, x, &(0..x.rank()).collect::<Vec<_>>())?, Vec::new());
+pub(super) fn quantize_dynamically(c: &Call, x: &Value) -> Result<[Value; 3]> {
+    // Row by row at first, which threads can share.
+    let extreme = |reduction| {
+        let of_rows = c.reduce(reduction, x, &Vec::from_iter(x.rank().checked_sub(1)))?;
+        c.reshape(&c.reduce(reduction, &of_rows, &Vec::from_iter(0..x.rank()))?, Vec::new())
+    };
     let low = c.min(extreme(Reduction::Min)?, 0.0)?;
     let width = c.sub(c.max(extreme(Reduction::Max)?, 0.0)?, &low)?;
     let scale = c.select(&c.equal(&width, 0.0)?, 1.0, c.div(&width, 255.0)?)?;
     let zero = c.unary(Unary::Round, &c.clamp(&c.sub(0.0, c.div(low, &scale)?)?, 0.0, 255.0)?)?;
-    Ok(vec![to_grid(c, &c.div(x, &scale)?, &zero, DType::U8)?, scale, c.cast(&zero, DType::U8)?])
+    // Rounding comes before the zero point is added, and this cannot tie again.
+    let bytes = c.quantize(&c.add(c.unary(Unary::Round, &c.div(x, &scale)?)?, &zero)?, Grid::FLOAT)?;
+    Ok([bytes, scale, c.cast(&zero, DType::U8)?])
 }
 
 /// What is left of a tensor once it has been quantized dynamically.
 pub(super) fn round_dynamically(c: &Call, x: &Value) -> Result<Value> {
-    let [bytes, scale, zero] = &quantize_dynamically(c, x)?[..] else { unreachable!("it gives three results") };
-    Parameters { scale: scale.clone(), zero: zero.clone() }.dequantize(c, bytes)
+    let [bytes, scale, zero] = quantize_dynamically(c, x)?;
+    Parameters { scale, zero }.dequantize(c, &bytes)
 }
 
 fn requantize(c: &Call, sums: &Value, input_scale: Value) -> Result<Value> {
     let scaled = c.mul(c.cast(sums, DType::F32)?, c.div(input_scale, c.input(6)?)?)?;
     to_grid(c, &scaled, c.input(7)?, c.input(7)?.dtype)
-}
-
-/// An input less its zero point, as floats. `arrange` lines the zero point up with it.
-fn centred(c: &Call, [data, zero]: [usize; 2], arrange: impl Fn(&Value) -> Result<Value>) -> Result<Value> {
-    range_of(c.input(data)?.dtype)?;
-    c.note("layers whose scales or weights are computed while running are exact, but use the FP32 kernels");
-    let x = c.cast(c.input(data)?, DType::F32)?;
-    c.optional(zero).map_or(Ok(x.clone()), |zero| c.sub(&x, arrange(&c.cast(zero, DType::F32)?)?))
-}
-
-fn per_row(c: &Call, values: &Value) -> Result<Value> {
-    if values.rank() == 1 && values.shape[0] != Size::ONE { c.unsqueeze(values, 1) } else { Ok(values.clone()) }
-}
-
-/// Adds up, as integers, `part(start, length)` for the pieces of `0..size`.
-fn exact_sum(c: &Call, size: usize, piece: usize, part: impl Fn(usize, usize) -> Result<Value>) -> Result<Value> {
-    let exact = |start: usize| c.cast(&part(start, piece.min(size - start))?, DType::I32);
-    (piece..size).step_by(piece).try_fold(exact(0)?, |sum, start| c.add(sum, exact(start)?))
-}
-
-fn integer_matmul(c: &Call, left: [usize; 2], right: [usize; 2]) -> Result<Value> {
-    let a = centred(c, left, |zero| per_row(c, zero))?;
-    let b = centred(c, right, |zero| Ok(zero.clone()))?;
-    let across = crate::onnx::call::axis_in(-1, a.rank())?;
-    let down = b.rank().saturating_sub(2);
-    ensure!(b.shape.get(down) == Some(&a.shape[across]), InvalidModel, "its matrices' sizes do not match");
-    exact_sum(c, c.fixed(a.shape[across])?, EXACT_TERMS, |start, length| {
-        c.matmul(&c.narrow(&a, across, start, length)?, &c.narrow(&b, down, start, length)?)
-    })
-}
-
-fn integer_conv(c: &Call, data: [usize; 2], weights: [usize; 2]) -> Result<Value> {
-    let x = centred(c, data, |zero| c.reshape(zero, Vec::new()))?;
-    let weights = centred(c, weights, |zero| c.along(zero, 0, x.rank()))?;
-    let layer = ConvAttributes::new(c, &x, &weights)?;
-    let weights = layer.grouped(c, &weights)?;
-    let dims = c.dims(&weights)?;
-    let channels = dims[2];
-    let taps = dims[3..].iter().product::<usize>();
-    ensure!(taps <= EXACT_TERMS, Unsupported, "its window has {taps} taps, and up to {EXACT_TERMS} are supported");
-
-    let with_channels = |channels: &[Size]| [&x.shape[..1], channels, &x.shape[2..]].concat();
-    let by_group = c.reshape(&x, with_channels(&[layer.groups.into(), channels.into()]))?;
-    exact_sum(c, channels, EXACT_TERMS / taps, |start, length| {
-        let part =
-            c.reshape(&c.narrow(&by_group, 2, start, length)?, with_channels(&[(layer.groups * length).into()]))?;
-        layer.apply(c, &part, &c.narrow(&weights, 2, start, length)?)
-    })
 }
