@@ -1,4 +1,4 @@
-"""Checks whole networks on this machine's GPU, and times them beside PyTorch with cuDNN and CUDA graphs.
+"""Checks whole networks on this machine's GPU, and times them beside PyTorch with cuDNN, and TensorRT if it is there.
 
 It builds its own networks, with seeded weights, and needs no network. `--module FILE:CLASS:SHAPE[,SHAPE]` adds one.
 ResNet-50 also runs in INT8, which is checked against edge-run's CPU and timed beside PyTorch's FP16.
@@ -10,11 +10,9 @@ import multiprocessing
 import os
 import re
 import runpy
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +21,7 @@ import numpy as np
 import timm
 import torch
 import torchvision
+from gpu_peers import tensorrt_ms, torch_ms
 from torch import nn
 
 LIMITS = {"fp32": 1e-3, "fp16": 3e-2, "int8": 3e-2}
@@ -85,29 +84,6 @@ def settle(network: nn.Module, inputs: list[torch.Tensor]) -> None:
     network.eval()
 
 
-def torch_ms(case: Case, precision: str) -> float:
-    """The better of PyTorch's two layouts."""
-    dtype, best = torch.float32 if precision == "fp32" else torch.float16, float("inf")
-    network, inputs = case.build()
-    network, inputs = network.eval().to("cuda", dtype), [x.to("cuda", dtype) for x in inputs]
-    for is_channels_last in (False, True):
-        layouts = {4: torch.channels_last, 5: torch.channels_last_3d} if is_channels_last else {}
-        for tensor in [*network.parameters(), *inputs]:
-            tensor.data = tensor.data.contiguous(memory_format=layouts.get(tensor.dim(), torch.contiguous_format))
-        graph, times = torch.cuda.CUDAGraph(), []
-        for _ in range(2):
-            network(*inputs)
-        with torch.cuda.graph(graph):
-            network(*inputs)
-        for _ in range(50):
-            start = time.perf_counter()
-            graph.replay()
-            torch.cuda.synchronize()
-            times.append(1e3 * (time.perf_counter() - start))
-        best = min(best, statistics.median(times))
-    return best
-
-
 @dataclass
 class Race:
     engine: str
@@ -165,7 +141,7 @@ def main() -> int:
     parser.add_argument("--module", action="append", default=[])
     parser.add_argument("--only", default="", help="a pattern of the names to run")
     parser.add_argument("--keep", type=Path, help="a folder in which to leave the models")
-    parser.add_argument("--driver", help="a folder with a libcuda.so that limits the GPU; PyTorch is then left out")
+    parser.add_argument("--driver", help="a folder with a libcuda.so that limits the GPU; the peers are then left out")
     parser.add_argument("--tune", action="store_true", help="compile with --tune")
     parser.add_argument("--no-timing", action="store_true", help="as on the stand-in driver")
     args = parser.parse_args()
@@ -188,9 +164,11 @@ def main() -> int:
                 ours = json.loads(race.on_inputs("bench", case, precision, "--json", "--runs", 50))["latency_ms"]["p50"]
                 row += f"  edge-run {ours:8.3f} ms"
             if not args.no_timing and not args.driver:
-                theirs, goal = torch_ms(case, precision), GOALS[case.shapes[0][0] == 1]
+                theirs, goal = torch_ms(*case.build(), precision), GOALS[case.shapes[0][0] == 1]
                 row += f"  PyTorch {theirs:8.3f} ms  speed-up {theirs / ours:.2f}"
                 row += f", {'meets' if theirs / ours >= goal else 'MISSES'} {goal}"
+                rival = tensorrt_ms(race.work / case.name / "model.onnx", precision)
+                row += f"  TensorRT {rival:8.3f} ms  speed-up {rival / ours:.2f}" if rival else "  TensorRT -"
             print(row, flush=True)
     return int(not passed)
 

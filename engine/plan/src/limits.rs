@@ -14,7 +14,7 @@ pub const MAX_NESTING: usize = 32;
 pub const MAX_TRIPS: u64 = 1 << 30;
 /// Of one model's inputs, that each have a range.
 pub const MAX_DIMENSIONS: usize = 64;
-/// Batch sizes that each have a plan, as on a GPU.
+/// Batch sizes that each have a plan.
 pub const MAX_PLANS: usize = 256;
 /// Of all the plans in an `.edge` file, as stored.
 pub const MAX_PLAN_BYTES: usize = 64 << 20;

@@ -64,9 +64,8 @@ template <class P> struct Channels {
         for (int x = 0; x < RUN; x++) results[x] = result(x, scaled(x, sums[x], row_sum), addends);
         Vector<typename P::Output, RUN, ALIGNED> run;
         narrow(run, results, P::OUTPUT_ZERO);
-        const float low = P::fit(-INFINITE), high = P::fit(INFINITE);
 #pragma unroll
-        for (int x = 0; x < (FITS_PAIRS ? RUN : 0); x += 2) run.words[x / 2] = clamp_halves(run.words[x / 2], pack_halves(low, low), pack_halves(high, high));
+        for (int x = 0; x < (FITS_PAIRS ? RUN : 0); x += 2) run.words[x / 2] = clamp_halves(run.words[x / 2], P::LOWEST_PAIR, P::HIGHEST_PAIR);
         return run;
     }
 

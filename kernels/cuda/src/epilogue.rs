@@ -67,13 +67,19 @@ pub(crate) fn add_epilogue(
         None => "x".into(),
     };
     let unbounded = Function::new(Unary::Clamp, f32::NEG_INFINITY, f32::INFINITY);
-    let fitted = fit(last_clamp.unwrap_or(unbounded), output.dtype, scaling);
+    let bounds = bounds(last_clamp.unwrap_or(unbounded), output.dtype, scaling);
+    let mut fitted = unary(Function::new(Unary::Clamp, bounds[0], bounds[1]), "x");
+    if output.dtype == DType::U8 && scaling.output_scale != 1.0 {
+        fitted = format!("__fmul_rn({fitted}, {})", float(scaling.output_scale));
+    }
+    let [low, high] = bounds.map(|bound| u32::from(half::f16::from_f32(bound).to_bits()) * 0x10001);
+    constants!(parameters, LOWEST_PAIR = low, HIGHEST_PAIR = high);
     parameters.function("float activate(float x)", format_args!("return {activated};"));
     parameters.function("float fit(float x)", format_args!("return {fitted};"));
 }
 
-/// An expression for `clamp(x)` that is ready to be rounded to the output's type.
-fn fit(clamp: Function, output: DType, scaling: Requantization) -> String {
+/// Of a clamp whose result is then rounded to the output's type.
+fn bounds(clamp: Function, output: DType, scaling: Requantization) -> [f32; 2] {
     let mut low = clamp.alpha;
     let mut high = clamp.beta;
     let level = |value: f32| (value * scaling.output_scale).round_ties_even() + f32::from(scaling.output_zero);
@@ -87,10 +93,5 @@ fn fit(clamp: Function, output: DType, scaling: Requantization) -> String {
         low = if level(low) <= 0.0 { f32::NEG_INFINITY } else { low };
         high = if level(high) >= 255.0 { f32::INFINITY } else { high };
     }
-    let clamped = unary(Function::new(Unary::Clamp, low, high), "x");
-    if output == DType::U8 && scaling.output_scale != 1.0 {
-        format!("__fmul_rn({clamped}, {})", float(scaling.output_scale))
-    } else {
-        clamped
-    }
+    [low, high]
 }
