@@ -153,7 +153,7 @@ template <class P> DEVICE void add_parts(const Arguments& arguments) {
     const typename P::Results results(arguments, {batch}, column);
     const auto addends = results.addends(row);
     typename P::Tile::Sum sums[P::RUN] = {};
-#pragma unroll 4
+#pragma unroll 16
     for (unsigned part = 0; part < P::PARTS; part++) {
         const auto run = PartialSums<P>(arguments, {batch, part}, column).load(row);
 #pragma unroll

@@ -3,11 +3,12 @@
 use edge_vocabulary::{Convolution, Layout, Packing, Pooling, Window};
 
 use crate::convolution::{Layer, depthwise_run, depthwise_strips, implicit_product};
+use crate::estimate::LAUNCH;
 use crate::gemm::Multiplication;
 use crate::module::File;
 use crate::parameters::{Parameters, constants, extents};
 use crate::tensor::CHUNK_BYTES;
-use crate::tiles::{Kept, LAUNCH, Product, Tile};
+use crate::tiles::{Kept, Product, Tile};
 use crate::windows::{Padded, pooled_pixels};
 use crate::{Gpu, Kernel, THREADS, Tensor};
 

@@ -100,6 +100,7 @@ impl Sizes {
             columns: self.columns.typical(),
             depth: self.depth.typical(),
             most_results: self.batches.most * self.rows.most * self.columns.most,
+            varies: ![&self.batches, &self.rows, &self.columns].into_iter().all(Extent::is_fixed),
             left,
             right,
             results,

@@ -12,6 +12,7 @@ mod convolution;
 mod detection;
 mod elementwise;
 mod epilogue;
+mod estimate;
 mod extent;
 mod fold;
 mod gemm;

@@ -1,28 +1,13 @@
-//! The ways to cut a product into blocks, and an estimate of each one's time.
-//!
-//! The estimate counts cycles of one multiprocessor. Its constants come from NVIDIA's published rates and from the
-//! kernels' machine code, not from timing; `--tune` times the tiles that it ranks first.
+//! The ways to cut a product into blocks.
 
 use edge_vocabulary::DType;
 
 use crate::tensor::{CHUNK_BYTES, common_power};
 use crate::{Gpu, THREADS};
 
-const WARPS: usize = THREADS / 32;
+pub(crate) const WARPS: usize = THREADS / 32;
 /// What a kernel may declare.
 pub(crate) const MOST_SHARED_BYTES: usize = 48 << 10;
-const MOST_REGISTERS: usize = 246;
-const MOST_WORKSPACE_BYTES: usize = 64 << 20;
-
-/// Cycles from a load until its bytes arrive from memory.
-const LATENCY: f64 = 700.0;
-/// Cycles that a second launch adds to a graph.
-pub(crate) const LAUNCH: f64 = 4000.0;
-/// Bytes in a cycle, from shared memory and from the second cache.
-const SHARED_RATE: f64 = 128.0;
-const CACHE_RATE: f64 = 48.0;
-/// How much of the time of a unit that is not the busiest shows all the same.
-const UNHIDDEN: f64 = 0.25;
 
 /// The instructions that multiply.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -108,6 +93,7 @@ pub(crate) struct Product {
     pub depth: usize,
     /// At the capacities, where sizes vary.
     pub most_results: usize,
+    pub varies: bool,
     pub left: Fetch,
     pub right: Fetch,
     pub results: Results,
@@ -163,7 +149,7 @@ impl Tile {
         (self.rows() + self.columns()) * (self.chunks + usize::from(self.method != Method::Mma)) * CHUNK_BYTES
     }
 
-    fn sums_of_a_thread(self) -> usize {
+    pub fn sums_of_a_thread(self) -> usize {
         self.rows() * self.columns() * self.slices() / THREADS
     }
 
@@ -181,20 +167,9 @@ impl Tile {
     }
 
     /// Of one thread, for a stage of so many lines.
-    fn loads(self, fetch: Fetch, lines: usize) -> usize {
+    pub fn loads(self, fetch: Fetch, lines: usize) -> usize {
         (lines * self.chunks * CHUNK_BYTES / fetch.piece.unwrap_or(CHUNK_BYTES)).div_ceil(THREADS)
     }
-}
-
-/// What one warp does in a trip.
-#[derive(Default)]
-struct Trip {
-    /// Cycles of the tensor cores.
-    math: usize,
-    instructions: usize,
-    shared_bytes: usize,
-    /// Those that hold its operands.
-    registers: usize,
 }
 
 impl Product {
@@ -237,118 +212,9 @@ impl Product {
         (tile.stage_bytes() * tile.stages.min(self.trips(tile).max(1))).max(finishing + self.kept_bytes(tile))
     }
 
-    /// Those that hold a run's constants and residuals.
-    fn finishing_registers(&self, tile: Tile) -> usize {
-        let run = self.run_length(tile);
-        let residuals = match tile.method {
-            _ if !tile.finishes_in_registers() => tile.sums_of_a_thread() / tile.slices(),
-            Method::Mma => 2 * tile.height * run,
-            _ => tile.height * run,
-        };
-        run * self.results.constants + residuals * self.results.residual_bytes / 4
-    }
-
     /// Of the depth, in one instruction of the tensor cores.
-    fn step_bytes(&self, method: Method) -> usize {
+    pub fn step_bytes(&self, method: Method) -> usize {
         if method == Method::Mma { 32 } else { 16 * self.dtype.size() }
-    }
-
-    fn multiplying(&self, gpu: Gpu, tile: Tile) -> Trip {
-        let sums = tile.height * tile.width;
-        let lines = tile.height + tile.width;
-        if !tile.method.is_on_cores() {
-            // A TX2 takes `dp4a`, but its assembler picks the bytes apart, as the plain kernel does.
-            let unpacks =
-                tile.method == Method::PlainBytes || (tile.method == Method::DottedBytes && gpu.architecture == 62);
-            let for_a_word = if unpacks { 4 * (sums + lines) } else { sums };
-            let parts = if tile.method == Method::PackedHalves { sums } else { 0 };
-            return Trip {
-                math: 0,
-                instructions: tile.chunks * (4 * for_a_word + lines),
-                // Each lane must be handed its chunk, even where several read the same.
-                shared_bytes: tile.chunks * lines * 32 * CHUNK_BYTES,
-                registers: if unpacks { 8 * lines } else { 4 * tile.width + 4 + parts },
-            };
-        }
-        let steps = tile.chunks * CHUNK_BYTES / self.step_bytes(tile.method) / tile.slices();
-        let square = match (tile.method, self.dtype) {
-            (Method::Mma, _) => Trip { math: 16, instructions: 2, shared_bytes: 512, registers: 4 },
-            (_, DType::F16) => Trip { math: 32, instructions: 16, shared_bytes: 1024, registers: 8 },
-            _ => Trip { math: 16, instructions: 4, shared_bytes: 256, registers: 2 },
-        };
-        Trip {
-            math: steps * sums * square.math,
-            instructions: steps * (sums * square.instructions + lines * square.shared_bytes.div_ceil(512)),
-            shared_bytes: steps * lines * square.shared_bytes,
-            registers: (tile.width + 2) * square.registers,
-        }
-    }
-
-    fn trip(&self, gpu: Gpu, tile: Tile) -> Trip {
-        const LOOP: usize = 12;
-        const FINDING_A_TAP: usize = 24;
-        let mut trip = self.multiplying(gpu, tile);
-        trip.instructions += LOOP;
-        for (fetch, lines) in [(self.left, tile.rows()), (tile.shared_out(self.right, tile.columns()), tile.columns())]
-        {
-            let loads = tile.loads(fetch, lines);
-            let piece = fetch.piece.unwrap_or(CHUNK_BYTES);
-            let elements = if fetch.piece.is_some() { 1 } else { CHUNK_BYTES / self.dtype.size() };
-            let is_held = gpu.architecture < 80 || fetch.piece.is_none();
-            let taps = usize::from(fetch.has_taps);
-            // A register that holds a piece is cleared first, and stored afterwards.
-            let holding = if is_held { 1 + taps * piece / 4 } else { 0 };
-            trip.instructions += elements * (taps * FINDING_A_TAP + loads * (2 + taps)) + loads * holding;
-            trip.shared_bytes += loads * piece * 32;
-            trip.registers += loads * if is_held { 3 + elements.max(piece / 4) } else { 2 + taps };
-            trip.registers += if fetch.piece.is_none() { 4 * elements * taps } else { 0 };
-        }
-        trip
-    }
-
-    /// None if the tile does not fit.
-    fn cycles(&self, gpu: Gpu, tile: Tile) -> Option<f64> {
-        const OTHER_REGISTERS: usize = 24;
-        const FOR_A_RESULT: usize = 8;
-        const FOR_A_LINE: usize = 20;
-        let trip = self.trip(gpu, tile);
-        let trips = self.trips(tile);
-        let registers = tile.sums_of_a_thread() + trip.registers.max(self.finishing_registers(tile)) + OTHER_REGISTERS;
-        let shared_bytes = self.shared_bytes(tile);
-        let partial_bytes = if tile.parts > 1 { 4 * tile.parts * self.batches * self.rows * self.columns } else { 0 };
-        if registers > MOST_REGISTERS
-            || shared_bytes > MOST_SHARED_BYTES
-            || (tile.parts > 1 && 4 * tile.parts * self.most_results > MOST_WORKSPACE_BYTES)
-        {
-            return None;
-        }
-        let shared_kib = match gpu.architecture {
-            ..72 | 75 => 64,
-            72..80 | 86 | 89 => 96,
-            _ => 160,
-        };
-        let resident = ((64 << 10) / THREADS / registers).min((shared_kib << 10) / shared_bytes);
-
-        let fetched = (tile.rows() + tile.columns()) * tile.chunks * CHUNK_BYTES;
-        let own = trip.math.max(trip.instructions) as f64;
-        let units = [own, (WARPS * trip.shared_bytes) as f64 / SHARED_RATE, fetched as f64 / CACHE_RATE];
-        let busiest = units.into_iter().fold(0.0, f64::max);
-        let each_trip = busiest + UNHIDDEN * (units.iter().sum::<f64>() + trip.instructions as f64 - busiest);
-        let exchanged = if tile.finishes_in_registers() { 0 } else { 2 * tile.sums_of_a_thread() };
-        let results = tile.sums_of_a_thread() / tile.slices();
-        let around = FOR_A_RESULT * results + exchanged + FOR_A_LINE * (4 + tile.loads(self.left, tile.rows()));
-        let later =
-            self.kept.map_or(0, |kept| (kept.tasks * tile.columns() / kept.run).div_ceil(THREADS) * kept.instructions);
-        let busy = trips as f64 * each_trip + (around + later) as f64;
-        // One block on its own also waits: for its first stage, its later ones, and its residual.
-        let alone =
-            busy + 2.0 * LATENCY + trips as f64 * (LATENCY / (tile.stages - 1) as f64 - each_trip).max(0.2 * own);
-
-        let multiprocessors = gpu.multiprocessors.max(1) as usize;
-        let blocks = self.blocks(tile).div_ceil(multiprocessors);
-        let first_launch = (blocks as f64 * busy).max(blocks as f64 / resident.min(blocks) as f64 * alone);
-        let adding_parts = LAUNCH + (2 * partial_bytes / multiprocessors) as f64 / CACHE_RATE;
-        Some(first_launch + if tile.parts > 1 { adding_parts } else { 0.0 })
     }
 
     fn is_valid(&self, tile: Tile) -> bool {
