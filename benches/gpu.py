@@ -45,7 +45,11 @@ class Case:
 
     def build(self) -> tuple[nn.Module, list[torch.Tensor]]:
         torch.manual_seed(0)
-        makers = runpy.run_path(self.file) if self.file else {**vars(torchvision.models), "volume": volume, "vit_tiny": vit_tiny}
+        makers = (
+            runpy.run_path(self.file)
+            if self.file
+            else {**vars(torchvision.models), "volume": volume, "vit_tiny": vit_tiny}
+        )
         return makers[self.network](), [torch.randn(shape) for shape in self.shapes]
 
 
@@ -116,7 +120,7 @@ class Race:
         samples.mkdir(exist_ok=True)
         for index in range(4):
             np.save(samples / f"{index}.npy", torch.randn_like(example).numpy())
-        self.edge_run("quantize", folder / "model.onnx", "--calibration", samples, "-o", model, "--float-budget", 0)
+        self.edge_run("quantize", folder / "model.onnx", "--calibration", samples, "-o", model, "--max-error", "inf")
         self.edge_run("run", model, "--input", folder / "input_0.npy", "--output-dir", folder / "int8_on_cpu")
 
     def on_inputs(self, command: str, case: Case, precision: str, *words: object) -> str:

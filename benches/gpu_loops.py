@@ -255,7 +255,9 @@ def report(program: Message, args: argparse.Namespace) -> bool:
             total.update(unread=0 if kind else work, spills=kernel.usage["STACK"] > 0)
         if work and launch[2][0] != b"cuda-depthwise" and kind:
             units, on_cores = work / UNIT[kind], kind.startswith("tensor")
-            whole = kernel.instructions(blocks * threads // 32, units, stored_bytes(results), len(step[OUTPUTS])) / units
+            whole = (
+                kernel.instructions(blocks * threads // 32, units, stored_bytes(results), len(step[OUTPUTS])) / units
+            )
             figures = {**kernel.figures(), "whole": whole, "waves": waves}
             samples[on_cores * (2 if architecture == 72 else 1)].append((work, figures))
             # Four schedulers, and 128 shared bytes a cycle. Off tensor cores, lanes share what they read.

@@ -38,6 +38,7 @@ impl Model {
     }
 
     /// Allocates and touches all that running takes, which [`Self::memory_need`] tells beforehand.
+    #[inline(never)]
     pub fn session(&self, pool: &Pool) -> Result<Session> {
         self.0.session(pool)
     }

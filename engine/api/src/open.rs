@@ -12,6 +12,7 @@ use edge_runtime::{ImageRequest, Lent, Mapping, SteadyFile, Store, Weights};
 use crate::{Compatibility, Device, Model, Options, Result};
 
 /// Calls `work` with a file's mapping, and names the file in any error.
+#[inline(never)]
 pub(crate) fn with_file<T>(path: &Path, work: impl FnOnce(Mapping) -> Result<T>) -> Result<T> {
     let mapping = Mapping::open(path).map_err(|cause| error!(Io, "cannot open {path:?}: {cause}"))?;
     // What is derived from a model must not depend on the caller's rounding.
@@ -34,6 +35,7 @@ pub(crate) fn steady(mapping: Mapping) -> Result<SteadyFile> {
 
 impl Options {
     /// As [`Model::open`].
+    #[inline(never)]
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Model> {
         let path = path.as_ref();
         let cpu = self.cpu()?;

@@ -11,7 +11,7 @@ pub use edge_compiler::{
 };
 pub use edge_plan::file::is_edge;
 use edge_plan::{Operand, Plan, Region, Step, error, file, formula};
-pub use edge_quantizer::{Host, Report, quantize};
+pub use edge_quantizer::{Host, Limits, Outcome, Report, quantize, shrink_weights};
 pub use edge_runtime::cuda::{detect as detect_gpu, version_text};
 pub use edge_runtime::{ImageRequest, SteadyFile, allowed_cores, read_file};
 pub use edge_vocabulary::{DType, KernelSet};

@@ -155,19 +155,31 @@ pub struct Quantize {
     /// A float32 .onnx file
     pub model: PathBuf,
     /// Photos or .npy files like those that the model will meet, with a subfolder for each input if it has several
-    #[arg(long, value_name = "DIR")]
-    pub calibration: PathBuf,
+    #[arg(long, value_name = "DIR", required_unless_present = "weights")]
+    pub calibration: Option<PathBuf>,
     /// The .onnx file to write
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,
-    /// The most of the multiply-adds, and of the weights, that damaged layers may keep in floating point
-    #[arg(long, value_name = "PERCENT", default_value = "10", value_parser = percentage)]
-    pub float_budget: f64,
+    /// Store the matrices in so many bits, and leave the activations as floats
+    #[arg(long, value_name = "TYPE")]
+    pub weights: Option<WeightType>,
+    /// Write nothing if an output would be off by more of its spread [default: 15, and none with --weights]
+    #[arg(long, value_name = "PERCENT", value_parser = error_limit, requires = "calibration")]
+    pub max_error: Option<f64>,
+    /// The most of the multiply-adds, and of the weights, that damaged layers may keep in floating point [default: 50]
+    #[arg(long, value_name = "PERCENT", value_parser = percentage, conflicts_with = "weights")]
+    pub float_budget: Option<f64>,
     /// Print one JSON object
     #[arg(long)]
     pub json: bool,
     #[command(flatten)]
     pub common: Common,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum WeightType {
+    Int8 = 8,
+    Int4 = 4,
 }
 
 #[derive(Args)]
@@ -314,6 +326,10 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
         .ok()
         .filter(|share| (0.0..=100.0).contains(share))
         .ok_or("give a number from 0 to 100")
+}
+
+fn error_limit(text: &str) -> Result<f64, &'static str> {
+    text.trim_end_matches('%').parse().ok().filter(|&share| share > 0.0).ok_or("give a number above 0, or inf")
 }
 
 fn colours(text: &str) -> Result<[f32; 3], &'static str> {

@@ -25,6 +25,7 @@ pub struct Sample {
     pub shape: Option<Vec<usize>>,
 }
 
+#[derive(Default)]
 pub struct Samples {
     /// For each input, its files. Those at one position belong together.
     pub files: Vec<Vec<Sample>>,
@@ -75,9 +76,13 @@ impl Wanted {
 }
 
 impl Samples {
+    pub fn count(&self) -> usize {
+        self.files.first().map_or(0, Vec::len)
+    }
+
     pub fn find(folder: &Path, inputs: &[Wanted]) -> Result<Self> {
         let names: Vec<_> = inputs.iter().map(|input| &*input.name).collect();
-        let mut samples = Self { files: Vec::new(), skipped: 0 };
+        let mut samples = Self::default();
         for input in inputs {
             // A name may hold what no folder's can.
             let own = folder.join(input.name.replace(|letter: char| "/\\:".contains(letter), "_"));

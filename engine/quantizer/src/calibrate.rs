@@ -8,10 +8,8 @@ use edge_plan::Result;
 
 use super::histogram::Histogram;
 use super::layers::{Layer, Network};
+use super::rounding::Moments;
 use super::runner::Runner;
-
-/// The most elements that one session shows. A larger model is looked at in parts.
-const WATCHED_ELEMENTS: usize = 64 << 20;
 
 pub(super) struct Calibration {
     /// By tensor.
@@ -20,64 +18,39 @@ pub(super) struct Calibration {
     pub shifts: Vec<Vec<f32>>,
 }
 
-/// Calls `look(tensor, shape, values)` for each of the tensors in each sample.
-fn watch(
+/// Also rounds the layers' weights.
+pub(super) fn calibrate(
     source: &Source,
-    network: &Network,
+    network: &mut Network,
     runner: &Runner,
-    (stage, tensors): (&'static str, &[&str]),
-    mut look: impl FnMut(usize, &[usize], &[f32]),
-) -> Result<()> {
-    let mut parts = vec![0];
-    let mut elements = 0;
-    for (index, &name) in tensors.iter().enumerate() {
-        elements += network.elements[name];
-        if elements > WATCHED_ELEMENTS || index + 1 == tensors.len() {
-            parts.push(index + 1);
-            elements = 0;
-        }
-    }
-    let samples = runner.host.samples();
-    for (part, bounds) in parts.windows(2).enumerate() {
-        let mut probe = runner.probe(source.clone(), &tensors[bounds[0]..bounds[1]]);
-        for sample in 0..samples {
-            let session = probe.run(sample)?;
-            for index in bounds[0]..bounds[1] {
-                let output = session.output(index - bounds[0])?;
-                look(index, output.shape(), output.as_slice()?);
-            }
-            runner.host.progress(stage, part * samples + sample + 1, (parts.len() - 1) * samples);
-        }
-    }
-    Ok(())
-}
-
-pub(super) fn calibrate(source: &Source, network: &Network, runner: &Runner) -> Result<Calibration> {
+    samples: &[usize],
+) -> Result<Calibration> {
     let nodes = &source.graph.node;
     let leaders = network.quantized_tensors(nodes, &|_| true);
     let in_order =
         source.input_names().into_iter().chain(nodes.iter().flat_map(|node| &node.output).map(String::as_str));
     let tensors: Vec<_> = in_order.filter(|name| leaders.contains_key(name)).collect();
     let mut histograms = BTreeMap::new();
-    watch(source, network, runner, ("choosing ranges", &tensors), |index, _, values| {
+    runner.watch(source, network, ("choosing ranges", samples), &tensors, |index, _, values| {
         histograms.entry(leaders[tensors[index]]).or_insert_with(Histogram::new).add(values);
     })?;
     let best: BTreeMap<_, _> =
         histograms.into_iter().map(|(leader, histogram)| (leader, histogram.best_grid())).collect();
     let grids: HashMap<_, _> = leaders.iter().map(|(&name, leader)| (name.to_owned(), best[leader])).collect();
 
-    let inputs: Vec<_> = network.layers.iter().map(|layer| &*layer.input).collect();
     let mut means: Vec<_> = network.layers.iter().map(|layer| vec![[0.0; 2]; layer.channels]).collect();
-    let mut counts = vec![0; inputs.len()];
-    watch(source, network, runner, ("correcting biases", &inputs), |index, shape, values| {
+    let mut counts = vec![0; means.len()];
+    let mut moments: Vec<_> = network.layers.iter().map(|layer| Moments::new(layer, samples.len())).collect();
+    runner.watch_layers(source, network, ("rounding weights", samples), |index, shape, values| {
         let layer = &network.layers[index];
-        let run: usize = shape[layer.channel_axis + 1..].iter().product();
+        let grid = grids[&layer.input];
         counts[index] += values.len() / layer.channels;
-        for (channel, run) in (0..layer.channels).cycle().zip(values.chunks(run.max(1))) {
-            let sums = sums(run, grids[inputs[index]]);
-            means[index][channel].iter_mut().zip(sums).for_each(|(total, sum)| *total += f64::from(sum));
+        for (channel, run) in layer.channel_runs(shape, values) {
+            means[index][channel].iter_mut().zip(sums(run, grid)).for_each(|(total, sum)| *total += f64::from(sum));
         }
+        moments[index].add(layer, shape, values);
     })?;
+    network.layers.iter_mut().zip(moments).for_each(|(layer, moments)| layer.round_weights(moments));
     for (means, count) in means.iter_mut().zip(counts) {
         means.as_flattened_mut().iter_mut().for_each(|total| *total /= count as f64);
     }

@@ -1,59 +1,21 @@
-//! What quantizing one layer alone does to the network's last layers, and which layers therefore stay as they are.
-//! The last layers stand in for the outputs, which thresholds and NMS make hard to compare.
+//! Finds the fewest layers to keep in floating point, from what quantizing each one alone does.
 
 use edge_compiler::onnx::Source;
 use edge_plan::Result;
 
+use super::Limits;
 use super::calibrate::Calibration;
+use super::judge::{Judge, are_selected};
 use super::layers::{Layer, Network};
-use super::report::Difference;
 use super::rewrite::rewrite;
 use super::runner::Runner;
+use super::samples::{Samples, some};
 
 /// The multiply-adds that all the trials together may take, unless one sample each takes more.
 const WORK: f64 = 1e12;
 const MOST_SAMPLES: usize = 16;
 /// Each shape is compiled once for each layer.
 const MOST_SHAPES: usize = 4;
-/// A layer is worth keeping if it does this share of the damage, and this many times its share of the cost.
-const LEAST_SHARE: f64 = 0.025;
-const LEAST_RATIO: f64 = 3.0;
-
-/// Each layer's share of the damage.
-pub(super) fn measure(
-    source: &Source,
-    network: &Network,
-    calibration: &Calibration,
-    runner: &Runner,
-) -> Result<Vec<f64>> {
-    let layers = &network.layers;
-    let heads = network.heads(&source.graph.node);
-    let trial = layers.len() as f64 * layers.iter().map(|layer| layer.multiply_adds).sum::<f64>();
-    let most = if runner.samples_differ_in_shape() { MOST_SHAPES } else { MOST_SAMPLES };
-    let samples = runner.some_samples(((WORK / trial) as usize).clamp(1, most));
-    let results = |source: Source| {
-        let mut probe = runner.probe(source, &heads);
-        let mut results = vec![Vec::new(); heads.len()];
-        for &sample in &samples {
-            let session = probe.run(sample)?;
-            for (head, result) in results.iter_mut().enumerate() {
-                result.extend_from_slice(session.output(head)?.as_slice::<f32>()?);
-            }
-        }
-        Ok::<_, edge_plan::Error>(results)
-    };
-    let exact = results(source.clone())?;
-    let mut damages = Vec::new();
-    for layer in 0..layers.len() {
-        let rough = results(rewrite(source, network, calibration, &|other| other == layer))?;
-        let errors =
-            exact.iter().zip(&rough).map(|(exact, rough)| Difference::default().with(exact, rough).error().powi(2));
-        damages.push(errors.filter(|error| error.is_finite()).sum::<f64>());
-        runner.host.progress("measuring layers", layer + 1, layers.len());
-    }
-    let total = damages.iter().sum::<f64>().max(f64::MIN_POSITIVE);
-    Ok(damages.iter().map(|damage| damage / total).collect())
-}
 
 /// Each layer's share of the multiply-adds and of the weights.
 pub(super) fn costs(layers: &[Layer]) -> Vec<[f64; 2]> {
@@ -62,20 +24,108 @@ pub(super) fn costs(layers: &[Layer]) -> Vec<[f64; 2]> {
     layers.iter().map(|layer| [0, 1].map(|kind| cost(layer)[kind] / totals[kind])).collect()
 }
 
-/// Keeps the layers that do the most damage for their cost.
-pub(super) fn keep_worst(layers: &[Layer], damages: &[f64], budget: f64, is_kept: &mut [bool]) {
+/// The layers that the budget has room for, with the most damage for their cost first. One is always left.
+fn candidates(layers: &[Layer], damages: &[f64], budget: f64, is_kept: &[bool]) -> Vec<usize> {
     let costs = costs(layers);
-    let mut spent = [0.0; 2];
-    let ratio = |layer: usize| 2.0 * damages[layer] / (costs[layer][0] + costs[layer][1]);
-    let mut worst: Vec<_> = (0..damages.len())
-        .filter(|&layer| !is_kept[layer] && damages[layer] >= LEAST_SHARE && ratio(layer) >= LEAST_RATIO)
-        .collect();
+    let ratio = |layer: usize| damages[layer] / (costs[layer][0] + costs[layer][1]);
+    let mut worst: Vec<_> = (0..layers.len()).filter(|&layer| !is_kept[layer]).collect();
+    let most = worst.len().saturating_sub(1);
     worst.sort_by(|&a, &b| ratio(b).total_cmp(&ratio(a)));
-    for layer in worst {
+    let mut spent = [0.0; 2];
+    worst.retain(|&layer| {
         let with = [0, 1].map(|kind| spent[kind] + costs[layer][kind]);
-        if with.iter().all(|&share| share <= budget) {
-            spent = with;
-            is_kept[layer] = true;
+        let fits = with.iter().all(|&share| share <= budget);
+        spent = if fits { with } else { spent };
+        fits
+    });
+    worst.truncate(most);
+    worst
+}
+
+pub(super) struct Trials<'a> {
+    pub source: &'a Source,
+    pub network: &'a Network,
+    pub calibration: &'a Calibration,
+    pub runner: &'a Runner<'a>,
+}
+
+impl Trials<'_> {
+    fn with(&self, is_chosen: &dyn Fn(usize) -> bool) -> Source {
+        rewrite(self.source, self.network, self.calibration, is_chosen)
+    }
+
+    /// Each layer's share of the damage. One layer seldom changes a selection, so the last layers stand in for those.
+    fn damages(&self, samples: &[usize]) -> Result<Vec<f64>> {
+        let Self { source, network, runner, .. } = *self;
+        let outputs = source.graph.output.iter().zip(are_selected(&source.graph));
+        let is_plain = |name: &str| network.elements.contains_key(name);
+        let mut watched: Vec<_> = outputs
+            .filter(|(output, is_selected)| !is_selected && is_plain(&output.name))
+            .map(|(output, _)| &*output.name)
+            .collect();
+        if watched.len() < source.graph.output.len() {
+            watched.extend(network.heads(&source.graph.node));
+            watched.sort_unstable();
+            watched.dedup();
         }
+        let layers = &network.layers;
+        let trial = layers.len() as f64 * layers.iter().map(|layer| layer.multiply_adds).sum::<f64>();
+        let most = if runner.samples_differ_in_shape() { MOST_SHAPES } else { MOST_SAMPLES };
+        let judge = Judge::new(
+            runner.probe(source.clone(), &watched),
+            &some(samples, ((WORK / trial) as usize).clamp(1, most)),
+        )?;
+        let mut damages = Vec::new();
+        for layer in 0..layers.len() {
+            let errors = judge.errors(&mut runner.probe(self.with(&|other| other == layer), &watched), |_, _, _| ())?;
+            damages.push(errors.iter().map(|error| error.min(1e6).powi(2)).sum::<f64>());
+            runner.host.progress("measuring layers", layer + 1, layers.len());
+        }
+        let total = damages.iter().sum::<f64>().max(f64::MIN_POSITIVE);
+        Ok(damages.iter().map(|damage| damage / total).collect())
+    }
+
+    /// Gives each layer's share of the damage, if that had to be measured.
+    pub fn keep_least(
+        &self,
+        original: &Source,
+        samples: &Samples,
+        limits: Limits,
+        is_kept: &mut [bool],
+    ) -> Result<Vec<f64>> {
+        let judge = Judge::new(self.runner.whole(original), &samples.judging)?;
+        let worst_output = |besides: &[usize]| {
+            let quantized = self.with(&|layer| !is_kept[layer] && !besides.contains(&layer));
+            let errors = judge.errors(&mut self.runner.whole(&quantized), |_, _, _| ())?;
+            Ok::<_, edge_plan::Error>(
+                errors.into_iter().enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default(),
+            )
+        };
+        if worst_output(&[])?.1 <= limits.error {
+            return Ok(Vec::new());
+        }
+        let damages = self.damages(&samples.judging)?;
+        let candidates = candidates(&self.network.layers, &damages, limits.float_budget, is_kept);
+        let (output, error) = worst_output(&candidates)?;
+        ensure!(
+            error <= limits.error,
+            Unsupported,
+            "output {:?} is off by {:.1}% with {} of {} layers kept in floating point, and the limit is {:.1}%\n\
+             help: check --mean and --std, and that the samples are like real data; then try a larger --float-budget or \
+             --max-error, or --weights int8, or run the float model with --precision fp16",
+            original.graph.output[output].name,
+            100.0 * error,
+            candidates.len() + is_kept.iter().filter(|&&is_kept| is_kept).count(),
+            is_kept.len(),
+            100.0 * limits.error
+        );
+        let mut too_few = 0;
+        let mut enough = candidates.len();
+        while enough - too_few > 1 {
+            let middle = too_few.midpoint(enough);
+            *if worst_output(&candidates[..middle])?.1 <= limits.error { &mut enough } else { &mut too_few } = middle;
+        }
+        candidates[..enough].iter().for_each(|&layer| is_kept[layer] = true);
+        Ok(damages)
     }
 }

@@ -8,6 +8,9 @@ const BINS: usize = 1 << (32 - SHIFT);
 /// A range's end is tried at this many bins, down to a sixteenth of the largest value.
 const CANDIDATES: usize = 128;
 
+/// New data has longer tails than the samples, and large values are those that decide. A lone extreme is no tail.
+const CLIPPING_WEIGHT: f64 = 6.0;
+
 #[derive(Clone)]
 pub(super) struct Histogram(Vec<u64>);
 
@@ -27,18 +30,22 @@ impl Histogram {
         let used = (0..BINS).filter(|&bin| {
             self.0[bin] > 0 && bin % (BINS / 2) > 0 && edge(bin).is_finite() && edge(bin + 1).is_finite()
         });
-        let bins: Vec<_> = used.clone().map(|bin| ((edge(bin) + edge(bin + 1)) / 2.0, self.0[bin] as f64)).collect();
-        let candidates = |is_negative: bool| match used.clone().rfind(|&bin| (bin >= BINS / 2) == is_negative) {
+        let outermost = |is_negative: bool| used.clone().rfind(|&bin| (bin >= BINS / 2) == is_negative);
+        let lone = [false, true].map(|is_negative| outermost(is_negative).filter(|&bin| self.0[bin] == 1));
+        let weight = |bin: usize| if lone.contains(&Some(bin)) { 1.0 } else { CLIPPING_WEIGHT };
+        let bins: Vec<_> =
+            used.clone().map(|bin| ((edge(bin) + edge(bin + 1)) / 2.0, self.0[bin] as f64, weight(bin))).collect();
+        let candidates = |is_negative: bool| match outermost(is_negative) {
             Some(last) => (0..CANDIDATES.min(last % (BINS / 2))).map(|back| edge(last + 1 - back)).collect(),
             None => vec![0.0],
         };
         let error = |[low, high]: [f64; 2]| {
             let step = (high - low) / 255.0;
-            let one = |value: f64| match value.clamp(low, high) {
+            let one = |value: f64, weight: f64| match value.clamp(low, high) {
                 _ if value.abs() < step / 2.0 => value * value,
-                kept => (value - kept).powi(2) + step * step / 12.0,
+                kept => weight * (value - kept).powi(2) + step * step / 12.0,
             };
-            bins.iter().map(|&(value, count)| one(value) * count).sum::<f64>()
+            bins.iter().map(|&(value, count, weight)| one(value, weight) * count).sum::<f64>()
         };
         let ends: [Vec<f64>; 2] = [candidates(true), candidates(false)];
         let mut range = [ends[0][0], ends[1][0]];

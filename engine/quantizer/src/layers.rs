@@ -9,9 +9,6 @@ use edge_compiler::onnx::{self, Source};
 use edge_plan::Result;
 use edge_vocabulary::DType;
 
-/// The coarsest scale of a channel whose weights are all zero.
-const PRUNED_SCALE: f32 = 1.0 / 4096.0;
-
 /// A convolution or a matrix product with constant weights.
 pub(super) struct Layer {
     /// Its position among the nodes.
@@ -25,6 +22,8 @@ pub(super) struct Layer {
     pub dims: [usize; 3],
     pub is_transposed: bool,
     pub groups: usize,
+    /// Of each axis of the window.
+    pub dilations: Vec<usize>,
     pub weights: LayerWeights,
     /// None if the node has no place for a bias with one value for each output.
     pub bias: Option<Vec<f32>>,
@@ -33,7 +32,7 @@ pub(super) struct Layer {
     pub multiply_adds: f64,
 }
 
-/// Symmetric, with a scale for each position along the first axis or, if transposed, the second.
+/// Once rounded, symmetric, with a scale for each position along the first axis or, if transposed, the second.
 pub(super) struct LayerWeights {
     pub floats: Constant,
     pub codes: prost::bytes::Bytes,
@@ -52,13 +51,13 @@ impl Layer {
     }
 
     /// The output channel, the input channel and the scale's position for each run of taps.
-    pub fn connections(&self) -> impl Iterator<Item = (usize, usize, usize)> {
-        let [rows, columns, _] = self.dims;
+    pub fn connections(&self) -> impl Iterator<Item = (usize, usize, usize)> + use<> {
+        let Self { dims: [rows, columns, _], groups, is_transposed, .. } = *self;
         (0..rows * columns).map(move |index| {
             let row = index / columns;
             let column = index % columns;
-            let other = row / (rows / self.groups) * columns + column;
-            if self.is_transposed { (other, row, column) } else { (row, other, row) }
+            let other = row / (rows / groups) * columns + column;
+            if is_transposed { (other, row, column) } else { (row, other, row) }
         })
     }
 
@@ -90,6 +89,11 @@ impl Layer {
             dims: [shape[0], shape[1], shape[2..].iter().product()],
             is_transposed,
             groups: integer("group", 1) as usize,
+            dilations: (0..shape.len() - 2)
+                .map(|axis| {
+                    node.attribute("dilations").and_then(|own| own.ints.get(axis)).map_or(1, |&own| own as usize)
+                })
+                .collect(),
             weights: LayerWeights { floats: floats.clone(), codes: Default::default(), scales: Vec::new() },
             bias: None,
             gain,
@@ -108,28 +112,17 @@ impl Layer {
             Some(_) => input(2).and_then(Value::constant).filter(|bias| bias.dims() == [outputs]).map(Constant::floats),
         };
         (layer.bias.is_some() || shape.len() == 2).then_some(())?;
-        layer.round_weights().map(|()| layer)
+        floats.floats().iter().all(|weight| weight.is_finite()).then_some(layer)
     }
 
-    /// None if a weight is not finite.
-    fn round_weights(&mut self) -> Option<()> {
-        let floats = self.weights.floats.floats();
-        let taps = self.dims[2];
-        floats.iter().all(|weight| weight.is_finite()).then_some(())?;
-        let mut scales = vec![0f32; self.dims[usize::from(self.is_transposed)]];
-        for ((.., place), run) in self.connections().zip(floats.chunks(taps)) {
-            scales[place] = run.iter().fold(scales[place], |most, weight| most.max(weight.abs() / 127.0));
-        }
-        // Engines count a bias in steps of its channel's scale, so a pruned channel needs a fine one too.
-        let coarsest = scales.iter().copied().filter(|scale| scale.is_normal()).reduce(f32::max);
-        let pruned = coarsest.map_or(PRUNED_SCALE, |scale| scale.min(PRUNED_SCALE));
-        scales.iter_mut().filter(|scale| !scale.is_normal()).for_each(|scale| *scale = pruned);
-        let code = |weight: &f32, scale: f32| (weight / scale).round_ties_even().clamp(-127.0, 127.0) as i8 as u8;
-        let runs = self.connections().zip(floats.chunks(taps)).map(|((.., place), run)| (scales[place], run));
-        let codes: Vec<_> = runs.flat_map(|(scale, run)| run.iter().map(move |weight| code(weight, scale))).collect();
-        self.weights.codes = codes.into();
-        self.weights.scales = scales;
-        Some(())
+    /// The runs of an input that lie in one channel, with its number.
+    pub fn channel_runs<'a>(
+        &self,
+        shape: &[usize],
+        values: &'a [f32],
+    ) -> impl Iterator<Item = (usize, &'a [f32])> + use<'a> {
+        let run: usize = shape[self.channel_axis + 1..].iter().product();
+        (0..self.channels).cycle().zip(values.chunks(run.max(1)))
     }
 }
 

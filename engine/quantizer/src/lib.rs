@@ -1,33 +1,40 @@
-//! Turns a float model into standard QDQ ONNX, from samples of its inputs.
+//! Turns a float model into standard QDQ ONNX, from samples of its inputs, or makes its weights small.
 //!
 //! **Internal to `edge-engine`: no stable interface.**
 //!
-//! `layers` finds what can be quantized. `calibrate` runs the float model to choose each activation's grid and to
-//! measure the shifts that rounding causes. `damage` quantizes one layer at a time to find those that must stay in
-//! floating point, and `rewrite` writes the model.
+//! `layers` finds what can be quantized, and `samples` which samples to learn from. `equalize` evens the channels out.
+//! `calibrate` chooses each activation's grid, has `rounding` choose the weights' codes, and measures the shifts that are
+//! left. `damage` finds the layers that must stay in floating point, as `judge` sees it, and `rewrite` writes the model.
 
 #[macro_use]
 extern crate edge_plan;
 
 mod calibrate;
 mod damage;
+mod distance;
+mod equalize;
 mod histogram;
+mod judge;
 mod layers;
 mod report;
 mod rewrite;
+mod rounding;
 mod runner;
+mod samples;
+mod small_weights;
 mod unfuse;
 
 use edge_compiler::onnx::Source;
 use edge_compiler::{Options, ShapeSpec};
 use edge_plan::Result;
 use edge_runtime::{Pool, Session};
-use prost::Message;
 
 use self::layers::Network;
 use self::runner::Runner;
+use self::samples::Samples;
 
-pub use report::{Agreement, Kept, Report};
+pub use report::{Agreement, Kept, Outcome, Report};
+pub use small_weights::shrink_weights;
 
 /// What the quantizer needs of its caller.
 pub trait Host {
@@ -45,25 +52,32 @@ pub trait Host {
     fn progress(&self, stage: &'static str, done: usize, total: usize);
 }
 
-/// `budget` is the share of the multiply-adds, and of the weights, that damaged layers may keep in floating point.
-/// Layers that `options` names are kept besides.
-pub fn quantize(
-    original: Source,
-    options: &Options,
-    budget: f64,
-    pool: &Pool,
-    host: &dyn Host,
-) -> Result<(Vec<u8>, Report)> {
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// Of any output, as [`Agreement::error`] measures it.
+    pub error: f64,
+    /// The share of the multiply-adds, and of the weights, that may stay in floating point, besides the layers that the options name.
+    pub float_budget: f64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { error: 0.15, float_budget: 0.5 }
+    }
+}
+
+pub fn quantize(original: Source, options: &Options, limits: Limits, pool: &Pool, host: &dyn Host) -> Result<Outcome> {
     let mut source = original.clone();
-    let network = Network::read(&mut source, options)?;
+    let mut network = Network::read(&mut source, options)?;
     let runner = Runner::new(options, pool, host)?;
-    let calibration = calibrate::calibrate(&source, &network, &runner)?;
+    let samples = Samples::divide(&source, &network, &runner)?;
     let mut is_kept: Vec<_> = network.layers.iter().map(|layer| options.keep_fp32.contains(&layer.name)).collect();
-    let damages = if budget > 0.0 { damage::measure(&source, &network, &calibration, &runner)? } else { Vec::new() };
-    damage::keep_worst(&network.layers, &damages, budget, &mut is_kept);
+    equalize::equalize(&mut source, &mut network, &is_kept, &runner, &samples.learning)?;
+    let calibration = calibrate::calibrate(&source, &mut network, &runner, &samples.learning)?;
+    let trials = damage::Trials { source: &source, network: &network, calibration: &calibration, runner: &runner };
+    let damages = trials.keep_least(&original, &samples, limits, &mut is_kept)?;
     let quantized = rewrite::rewrite(&source, &network, &calibration, &|layer| !is_kept[layer]);
-    let report = report::compare([&original, &quantized], &network, (&is_kept, &damages), &runner)?;
-    let model = quantized.whole()?;
-    ensure!(model.encoded_len() < 1 << 31, Unsupported, "the result would be past ONNX's limit of 2 GiB for one file");
-    Ok((model.encode_to_vec(), report))
+    let report = report::compare([&original, &quantized], &runner, &samples)?;
+    let kept = report::kept_layers(&network.layers, &is_kept, &damages);
+    Ok(Outcome { kept, ..Outcome::new([&original, &quantized], is_kept.len(), Some(report))? })
 }

@@ -1,26 +1,39 @@
 //! Compares the quantized model with the float one.
 
-use std::time::Instant;
-
 use edge_compiler::onnx::Source;
 use edge_plan::Result;
-use edge_runtime::Output;
 use prost::Message;
 
 use super::damage::costs;
-use super::layers::Network;
+use super::judge::Judge;
+use super::layers::Layer;
 use super::runner::Runner;
+use super::samples::Samples;
 
-const MOST_SAMPLES: usize = 64;
-
-pub struct Report {
+pub struct Outcome {
+    /// The new file.
+    pub bytes: Vec<u8>,
     /// Of the float model as one file.
     pub float_bytes: usize,
+    /// With those that are kept.
     pub layers: usize,
     pub kept: Vec<Kept>,
+    pub tables: usize,
+    /// If only weights were rounded, what that changed as a share of their size.
+    pub weight_error: Option<f64>,
+    /// None without samples.
+    pub report: Option<Report>,
+}
+
+pub struct Report {
     /// The median of the float model, then of the quantized one.
     pub milliseconds: [f64; 2],
+    /// Those that were compared.
     pub samples: usize,
+    /// Whether the quantizer learnt nothing from them.
+    pub are_held_back: bool,
+    /// The samples that were left out.
+    pub wild: Vec<usize>,
     pub outputs: Vec<Agreement>,
 }
 
@@ -36,8 +49,8 @@ pub struct Kept {
 #[derive(Default)]
 pub struct Agreement {
     pub name: String,
-    /// Over the samples in which both models gave the same shape.
-    difference: Difference,
+    /// The distance between the two, as a share of the float model's spread, with each channel on its own scale.
+    pub error: f64,
     pub same_shapes: usize,
     /// For an output that is one row of scores: the samples in which both have the same best.
     pub same_best: Option<usize>,
@@ -45,106 +58,61 @@ pub struct Agreement {
     pub elements: [usize; 2],
 }
 
-impl Agreement {
-    /// The distance between the two, relative to the spread of the float model's values.
-    pub fn error(&self) -> f64 {
-        self.difference.error()
-    }
-}
-
-#[derive(Clone, Copy, Default)]
-pub(super) struct Difference {
-    count: f64,
-    sum: f64,
-    squares: f64,
-    squared_errors: f64,
-}
-
-impl Difference {
-    pub fn with(mut self, exact: &[f32], rough: &[f32]) -> Self {
-        for (exact, rough) in exact.iter().zip(rough).map(|(&exact, &rough)| (f64::from(exact), f64::from(rough))) {
-            self.count += 1.0;
-            self.sum += exact;
-            self.squares += exact * exact;
-            self.squared_errors += (exact - rough).powi(2);
-        }
-        self
-    }
-
-    pub fn error(self) -> f64 {
-        let spread = [self.squares - self.sum * self.sum / self.count, self.squares, 1.0]
-            .into_iter()
-            .find(|&spread| spread > 0.0);
-        (self.squared_errors / spread.unwrap_or(1.0)).sqrt()
-    }
-}
-
-fn numbers(output: &Output) -> Vec<f32> {
-    output.to_numbers().into_iter().map(|number| number as f32).collect()
-}
-
 /// `sources` are the user's own model and the quantized one.
-pub(super) fn compare(
-    sources: [&Source; 2],
-    network: &Network,
-    (is_kept, damages): (&[bool], &[f64]),
-    runner: &Runner,
-) -> Result<Report> {
-    let mut variants = sources.map(|source| runner.whole(source));
-    let samples = runner.some_samples(MOST_SAMPLES);
-    let mut outputs: Vec<_> = sources[0]
-        .graph
-        .output
-        .iter()
-        .map(|output| Agreement { name: output.name.clone(), ..Agreement::default() })
-        .collect();
-    let mut times = [Vec::new(), Vec::new()];
-    for (done, &sample) in samples.iter().enumerate() {
-        let mut sessions = Vec::new();
-        for (variant, times) in variants.iter_mut().zip(&mut times) {
-            let (session, is_cold) = variant.filled(sample)?;
-            if is_cold {
-                session.run()?;
-            }
-            let start = Instant::now();
-            session.run()?;
-            times.push(start.elapsed().as_secs_f64() * 1e3);
-            sessions.push(&*session);
-        }
-        for (position, agreement) in outputs.iter_mut().enumerate() {
-            let pair = [sessions[0].output(position)?, sessions[1].output(position)?];
-            let exact = numbers(&pair[0]);
-            let rough = numbers(&pair[1]);
-            let shape = pair[0].shape();
-            agreement.elements = [agreement.elements[0] + exact.len(), agreement.elements[1] + rough.len()];
-            if shape == pair[1].shape() {
-                agreement.difference = agreement.difference.with(&exact, &rough);
-                agreement.same_shapes += 1;
-            }
-            let is_row = exact.len() > 1 && shape.contains(&exact.len()) && agreement.same_best.is_some() == (done > 0);
-            let best = |scores: &[f32]| (0..scores.len()).max_by(|&a, &b| scores[a].total_cmp(&scores[b]));
-            agreement.same_best =
-                is_row.then(|| agreement.same_best.unwrap_or(0) + usize::from(best(&exact) == best(&rough)));
-        }
-        runner.host.progress("comparing", done + 1, samples.len());
-    }
-    let kept = network.layers.iter().zip(costs(&network.layers)).enumerate().filter(|&(index, _)| is_kept[index]);
+pub(super) fn compare(sources: [&Source; 2], runner: &Runner, samples: &Samples) -> Result<Report> {
+    let judge = Judge::new(runner.whole(sources[0]), &samples.judging)?;
+    let named = |name: &String| Agreement { name: name.clone(), same_best: Some(0), ..Agreement::default() };
+    let mut outputs: Vec<_> = sources[0].graph.output.iter().map(|output| named(&output.name)).collect();
+    let mut quantized = runner.whole(sources[1]);
+    let errors = judge.errors(&mut quantized, |position, exact, rough| {
+        let agreement = &mut outputs[position];
+        agreement.elements[0] += exact.values.len();
+        agreement.elements[1] += rough.values.len();
+        agreement.same_shapes += usize::from(exact.shape == rough.shape);
+        let is_row = exact.values.len() > 1 && exact.shape.contains(&exact.values.len());
+        let best = |scores: &[f32]| (0..scores.len()).max_by(|&a, &b| scores[a].total_cmp(&scores[b]));
+        let is_same = || best(&exact.values) == best(&rough.values);
+        agreement.same_best = agreement.same_best.filter(|_| is_row).map(|same| same + usize::from(is_same()));
+    })?;
+    outputs.iter_mut().zip(errors).for_each(|(output, error)| output.error = error);
+    let timed = samples.judging[samples.judging.len() / 2];
+    Ok(Report {
+        milliseconds: [runner.whole(sources[0]).milliseconds(timed)?, quantized.milliseconds(timed)?],
+        samples: judge.exact.len(),
+        are_held_back: samples.are_held_back,
+        wild: samples.wild.clone(),
+        outputs,
+    })
+}
+
+pub(super) fn kept_layers(layers: &[Layer], is_kept: &[bool], damages: &[f64]) -> Vec<Kept> {
+    let kept = layers.iter().zip(costs(layers)).enumerate().filter(|&(index, _)| is_kept[index]);
     let kept = kept.map(|(index, (layer, [multiply_adds, weights]))| Kept {
         name: layer.name.clone(),
         damage: damages.get(index).copied(),
         multiply_adds,
         weights,
     });
-    let milliseconds = times.map(|mut times| {
-        times.sort_by(f64::total_cmp);
-        times[(times.len() - 1) / 2]
-    });
-    Ok(Report {
-        float_bytes: sources[0].whole()?.encoded_len(),
-        layers: network.layers.len(),
-        kept: kept.collect(),
-        milliseconds,
-        samples: samples.len(),
-        outputs,
-    })
+    kept.collect()
+}
+
+impl Outcome {
+    pub(super) fn new([original, quantized]: [&Source; 2], layers: usize, report: Option<Report>) -> Result<Self> {
+        let model = quantized.whole()?;
+        ensure!(
+            model.encoded_len() < 1 << 31,
+            Unsupported,
+            "the result would be past ONNX's limit of 2 GiB for one file"
+        );
+        let float_bytes = original.whole()?.encoded_len();
+        Ok(Self {
+            bytes: model.encode_to_vec(),
+            float_bytes,
+            layers,
+            kept: Vec::new(),
+            tables: 0,
+            weight_error: None,
+            report,
+        })
+    }
 }

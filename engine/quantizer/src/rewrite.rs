@@ -43,7 +43,7 @@ pub(super) fn rewrite(
             continue;
         };
         let layer = &network.layers[index];
-        let key = (node.input[1].clone(), layer.is_transposed);
+        let key = (layer.weights.codes.clone(), layer.weights.floats.identity(), layer.is_transposed);
         node.input[1].clone_from(stored.entry(key).or_insert_with(|| store_weights(&mut writer, layer)));
         add_shifted(&mut writer, node, layer, &calibration.shifts[index]);
     }
@@ -106,6 +106,10 @@ pub(super) fn prune(graph: &mut Graph) {
         is_needed
     });
     graph.node.reverse();
+    // Old exporters list every weight among the inputs too.
+    let dropped: HashSet<_> =
+        graph.initializer.iter().map(|tensor| &tensor.name).filter(|&name| !needed.contains(name)).collect();
+    graph.input.retain(|input| !dropped.contains(&input.name));
     graph.initializer.retain(|tensor| needed.contains(&tensor.name));
     graph.sparse_initializer.retain(|sparse| needed.contains(&sparse.values.name));
 }

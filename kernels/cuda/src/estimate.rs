@@ -52,9 +52,10 @@ impl Product {
     /// Those that compilers fill before a loop, and keep through it.
     fn early_registers(&self, tile: Tile) -> usize {
         // Where sizes vary, a block takes one tile after another.
-        const FOR_ALL_TILES: usize = 40;
-        let has_residual = tile.method == Method::PackedHalves && self.results.residual_bytes > 0;
-        FOR_ALL_TILES * usize::from(self.varies) + tile.height * usize::from(has_residual)
+        let for_all_tiles = if tile.method == Method::Wmma { 64 } else { 40 };
+        let for_a_row = if self.results.residual_bytes > 0 { 2 } else { 1 };
+        let addresses = if tile.method == Method::PackedHalves { for_a_row * tile.height } else { 0 };
+        for_all_tiles * usize::from(self.varies) + addresses
     }
 
     fn multiplying(&self, gpu: Gpu, tile: Tile) -> Trip {

@@ -3,7 +3,7 @@
 use edge_compiler::Options;
 use edge_compiler::onnx::Source;
 use edge_engine::{Pool, Result, Session};
-use edge_quantizer::{Host, Report, quantize};
+use edge_quantizer::{Host, Limits, Outcome, quantize, shrink_weights};
 use edge_tests::*;
 
 const SHAPE: [usize; 4] = [1, 8, 12, 12];
@@ -13,15 +13,16 @@ pub fn sample(number: usize) -> Tensor {
     Tensor::random(&mut Rng::with_seed(number as u64), &SHAPE, 1.0).map(|value| value + 1.0)
 }
 
-struct Samples;
+/// So many, each as a function gives it.
+struct Samples<F>(usize, F);
 
-impl Host for Samples {
+impl<F: Fn(usize) -> Tensor> Host for Samples<F> {
     fn samples(&self) -> usize {
-        8
+        self.0
     }
 
     fn fill(&self, number: usize, session: &mut Session) -> Result<()> {
-        session.input(0)?.copy_from(&sample(number).floats())
+        session.input(0)?.copy_from(&self.1(number).floats())
     }
 
     fn progress(&self, _: &'static str, done: usize, total: usize) {
@@ -29,8 +30,16 @@ impl Host for Samples {
     }
 }
 
-pub fn quantized(file: &[u8], budget: f64) -> Result<(Vec<u8>, Report)> {
-    quantize(Source::new(file.to_vec(), None)?, &Options::default(), budget, &Pool::single_threaded(), &Samples)
+fn quantized_on(file: &[u8], limits: Limits, samples: &dyn Host) -> Result<Outcome> {
+    quantize(Source::new(file.to_vec(), None)?, &Options::default(), limits, &Pool::single_threaded(), samples)
+}
+
+pub fn quantized(file: &[u8]) -> Result<Outcome> {
+    quantized_on(file, Limits::default(), &Samples(8, sample))
+}
+
+fn error(outcome: &Outcome) -> f64 {
+    outcome.report.as_ref().unwrap().outputs[0].error
 }
 
 pub fn outputs(file: &[u8]) -> Vec<Tensor> {
@@ -55,29 +64,69 @@ fn a_detector_is_quantized_up_to_its_last_layer_and_no_further() {
     let found = node!(w, "NonZero", [node!(w, "Greater", [scores, w.floats(&[], &[0.2])])]);
     let file = finish(w, &[&scores, &found]);
 
-    let (result, report) = quantized(&file, 0.0).unwrap();
-    outputs(&result)[0].assert_near(&outputs(&file)[0], 0.03, "scores");
-    assert!(report.layers == 4 && report.kept.is_empty() && report.outputs[0].error() < 0.05);
-    let precisions: Vec<_> = open(&result).unwrap().steps().iter().map(|step| (step.kind, step.precision)).collect();
+    let outcome = quantized(&file).unwrap();
+    let result = &outcome.bytes;
+    outputs(result)[0].assert_near(&outputs(&file)[0], 0.03, "scores");
+    assert!(outcome.layers == 4 && outcome.kept.is_empty() && error(&outcome) < 0.05);
+    let precisions: Vec<_> = open(result).unwrap().steps().iter().map(|step| (step.kind, step.precision)).collect();
     let last = precisions.iter().rposition(|&(kind, _)| kind == "matmul").unwrap();
     assert!(precisions[..=last].iter().all(|&(_, precision)| precision == "int8"), "{precisions:?}");
     assert!(precisions[last + 1..].iter().all(|&(_, precision)| precision != "int8"), "{precisions:?}");
-    assert_refused(quantized(&result, 0.0), &["quantized already"]);
+    assert_refused(quantized(result), &["quantized already"]);
 }
 
 #[test]
-fn the_layer_that_does_the_damage_is_kept_if_the_budget_allows() {
+fn uneven_channels_are_evened_out() {
+    for activation in ["Identity", "Relu", "HardSwish"] {
+        let mut w = writer_for(&[&sample(0)]);
+        // One channel is a thousand times the others, and the next layer undoes that.
+        let uneven =
+            Tensor::from_fn(&[8, 8, 1, 1], |at| f64::from(at[0] == at[1]) * if at[0] == 0 { 1e3 } else { 1.0 });
+        let spread = node!(w, activation, [node!(w, "Conv", ["x0", uneven.store(&mut w), w.floats(&[8], &[0.25; 8])])]);
+        let y =
+            node!(w, "Conv", [spread, uneven.map(|value| if value > 0.0 { value.recip() } else { 0.0 }).store(&mut w)]);
+        let file = finish(w, &[&y]);
+        let outcome = quantized(&file).unwrap();
+        assert!(outcome.kept.is_empty() && error(&outcome) < 0.02, "{activation}: {}", error(&outcome));
+        outputs(&outcome.bytes)[0].assert_near(&outputs(&file)[0], 0.01, activation);
+    }
+}
+
+#[test]
+fn the_layer_that_does_the_damage_is_kept_or_nothing_is_written() {
     let mut w = writer_for(&[&sample(0)]);
-    // One channel is a thousand times the others, and the next layer undoes that.
-    let uneven = Tensor::from_fn(&[8, 8, 1, 1], |at| f64::from(at[0] == at[1]) * if at[0] == 0 { 1e3 } else { 1.0 });
-    let spread = node!(w, "Conv", ["x0", uneven.store(&mut w)]);
+    // Its input lies far from zero, which a grid must reach.
+    let weights = Tensor::from_fn(&[8, 8, 1, 1], |at| f64::from(at[0] == at[1])).store(&mut w);
     let fragile =
-        node!(w, "Conv", [spread, uneven.map(|value| if value > 0.0 { value.recip() } else { 0.0 }).store(&mut w)]);
-    let y = conv(&mut w, &fragile, [16, 8, 3]);
+        node!(w, "Conv", [node!(w, "Add", ["x0", w.floats(&[], &[300.0])]), weights, w.floats(&[8], &[-300.0; 8])]);
+    let scores = conv(&mut w, &fragile, [16, 8, 3]);
+    let pixels = Tensor::random(&mut Rng::with_seed(0), &[1, 2, 12, 12], 6e3).store(&mut w);
+    let y = node!(w, "Concat", [pixels, node!(w, "Sigmoid", [scores])], axis = Int(1));
     let file = finish(w, &[&y]);
-    let [(_, none), (_, little), (_, enough)] = [0.0, 0.01, 0.1].map(|budget| quantized(&file, budget).unwrap());
-    assert!(none.kept.is_empty() && little.kept.is_empty() && none.outputs[0].error() > 0.2);
-    assert!(enough.kept.len() == 1 && enough.kept[0].name == fragile && enough.outputs[0].error() < 0.03);
+    let with = |error, float_budget| quantized_on(&file, Limits { error, float_budget }, &Samples(20, sample));
+    let outcome = with(0.15, 0.5).unwrap();
+    assert!(outcome.kept.len() == 1 && outcome.kept[0].name == fragile && error(&outcome) < 0.03);
+    assert!(outcome.report.is_some_and(|report| report.are_held_back && report.samples == 4));
+    assert!(with(f64::INFINITY, 0.5).is_ok_and(|outcome| outcome.kept.is_empty() && error(&outcome) > 0.15));
+    assert_refused(with(0.15, 0.01), &["with 0 of 2 layers kept", "the limit is 15.0%", "--float-budget"]);
+    assert_refused(with(1e-5, 1.0), &["with 1 of 2 layers kept"]);
+}
+
+#[test]
+fn one_wild_value_sets_no_range() {
+    let mut w = writer_for(&[&sample(0)]);
+    let y = conv(&mut w, "x0", [8, 8, 3]);
+    let file = finish(w, &[&y]);
+    for (wild, value) in [(0, 65535.0), (3, -40.0), (7, f64::NAN)] {
+        let spoilt = |number: usize| {
+            let mut own = sample(number);
+            own.values[9] = if number == wild { value } else { own.values[9] };
+            own
+        };
+        let outcome = quantized_on(&file, Limits::default(), &Samples(20, spoilt)).unwrap();
+        outputs(&outcome.bytes)[0].assert_near(&outputs(&file)[0], 0.01, wild);
+        assert_eq!(outcome.report.unwrap().wild, [wild]);
+    }
 }
 
 #[test]
@@ -87,7 +136,7 @@ fn biases_make_up_for_what_rounding_loses_on_average() {
     let weights = Tensor::from_fn(&[8, 8, 3, 3], |at| if at[1..] == [0, 0, 0] { 1.0 } else { 0.0035 }).store(&mut w);
     let y = node!(w, "GlobalAveragePool", [node!(w, "Conv", ["x0", weights])]);
     let file = finish(w, &[&y]);
-    outputs(&quantized(&file, 0.0).unwrap().0)[0].assert_near(&outputs(&file)[0], 0.02, "means");
+    outputs(&quantized(&file).unwrap().bytes)[0].assert_near(&outputs(&file)[0], 0.02, "means");
 }
 
 #[test]
@@ -96,7 +145,7 @@ fn a_pruned_channel_keeps_its_bias() {
     let pixels = node!(w, "Mul", [node!(w, "Relu", ["x0"]), w.floats(&[], &[127.0])]);
     let weights = Tensor::from_fn(&[8, 8, 3, 3], |at| if at[0] == 0 { 0.0 } else { 1e-4 }).store(&mut w);
     let y = node!(w, "Conv", [pixels, weights, w.floats(&[8], &[0.4; 8])]);
-    let (result, _) = quantized(&finish(w, &[&y]), 0.0).unwrap();
+    let result = quantized(&finish(w, &[&y])).unwrap().bytes;
     assert!(outputs(&result)[0].values[..100].iter().all(|value| (value - 0.4).abs() < 1e-6));
 
     // An engine that counts the bias in steps of the channel's scale must keep it too.
@@ -120,9 +169,9 @@ fn layers_that_onnx_runtime_fused_are_quantized() {
         activation_params = bounds
     );
     let file = finish(w, &[&y]);
-    let (result, report) = quantized(&file, 0.0).unwrap();
-    assert_eq!(report.layers, 1);
-    outputs(&result)[0].assert_near(&outputs(&file)[0], 0.03, ());
+    let outcome = quantized(&file).unwrap();
+    assert_eq!(outcome.layers, 1);
+    outputs(&outcome.bytes)[0].assert_near(&outputs(&file)[0], 0.03, ());
 }
 
 #[test]
@@ -131,5 +180,45 @@ fn the_report_is_on_the_file_that_the_user_gave() {
     let y = node!(w, "Softmax", [conv(&mut w, "x0", [8, 8, 1])]);
     w.output(&y);
     let file = w.finish(11);
-    assert_eq!(quantized(&file, 0.0).unwrap().1.float_bytes, file.len());
+    assert_eq!(quantized(&file).unwrap().float_bytes, file.len());
+}
+
+fn shrunk(file: &[u8], bits: usize, samples: &dyn Host) -> Result<Outcome> {
+    shrink_weights(Source::new(file.to_vec(), None)?, &Options::default(), bits, &Pool::single_threaded(), samples)
+}
+
+/// Rows whose 200 values follow from six.
+fn related_rows(number: usize) -> Tensor {
+    let mixing = Tensor::random(&mut Rng::with_seed(0), &[6, 200], 1.0);
+    let causes = Tensor::random(&mut Rng::with_seed(1 + number as u64), &[40, 6], 1.0);
+    Tensor::from_fn(&[40, 200], |at| (0..6).map(|k| causes.at(&[at[0], k]) * mixing.at(&[k, at[1]])).sum())
+}
+
+#[test]
+fn small_weights_need_no_samples_and_round_better_with_them() {
+    let random = &mut Rng::with_seed(0);
+    let x = related_rows(100);
+    let mut w = writer_for(&[&x]);
+    let [first, second, bias, table] =
+        [&[200, 64][..], &[33, 64], &[33], &[50, 64]].map(|shape| Tensor::random(random, shape, 0.2).store(&mut w));
+    let y = node!(w, "Gemm", [node!(w, "MatMul", ["x0", first]), second, bias], transB = Int(1));
+    let rows = node!(w, "Gather", [table, node!(w, "ArgMax", ["x0"], axis = Int(0))]);
+    let file = finish(w, &[&y, &rows]);
+    let exact = run_once(&file, &[&x]);
+    let error_with = |bits: usize, samples: usize| {
+        let outcome = shrunk(&file, bits, &Samples(samples, related_rows)).unwrap();
+        assert_eq!([outcome.layers, outcome.tables], [2, 1]);
+        assert!(outcome.bytes.len() < file.len() * (bits + 4) / 32 && outcome.report.is_some() == (samples > 0));
+        let found = run_once(&outcome.bytes, &[&x]);
+        found[1].assert_near(&exact[1], 1e-3, "the table");
+        let squares = |values: &mut dyn Iterator<Item = f64>| values.map(|value| value * value).sum::<f64>();
+        let errors = squares(&mut found[0].values.iter().zip(&exact[0].values).map(|(a, b)| a - b));
+        (errors / squares(&mut exact[0].values.iter().copied())).sqrt()
+    };
+    let [eight, four, calibrated] = [error_with(8, 0), error_with(4, 0), error_with(4, 20)];
+    assert!(eight < 0.01 && four < 0.12 && calibrated < four / 2.0, "{eight} {four} {calibrated}");
+
+    let mut w = writer_for(&[&sample(0)]);
+    let y = conv(&mut w, "x0", [8, 8, 1]);
+    assert_refused(shrunk(&finish(w, &[&y]), 4, &Samples(0, sample)), &["no float32 matrix", "--calibration"]);
 }

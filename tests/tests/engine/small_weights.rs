@@ -247,7 +247,7 @@ fn a_table_of_codes_gives_its_rows() {
 
 fn weight_bytes(model: &Model) -> usize {
     let need = model.memory_need(1);
-    (need.weights_mapped_bytes + need.weights_copied_bytes) as usize
+    need.weights_mapped_bytes + need.weights_copied_bytes
 }
 
 #[test]

@@ -12,7 +12,7 @@ fn assert_kept(opset: i64, graph: impl Fn(&mut Writer) -> String) {
         w.output(&name);
     }
     let file = w.finish(opset);
-    let (result, _) = quantized(&file, 0.0).unwrap();
+    let result = quantized(&file).unwrap().bytes;
     outputs(&result)[0].assert_near(&outputs(&file)[0], 1e-6, opset);
     let [before, after] = [file, result].map(|file| open(&file).unwrap().outputs()[0].element_type);
     assert_eq!(before, after);
@@ -46,7 +46,7 @@ fn bounds_and_pads_take_their_tensor_s_type() {
     let mut w = writer_for(&[&sample(0)]);
     let clipped = node!(w, "Clip", [node!(w, "Cast", [conv(&mut w, "x0", [8, 8, 1])], to = Int(10))], min = Float(0.5));
     w.output(&clipped);
-    let (result, _) = quantized(&w.finish(10), 0.0).unwrap();
+    let result = quantized(&w.finish(10)).unwrap().bytes;
     let graph = <edge_compiler::onnx::proto::Model as prost::Message>::decode(&result[..]).unwrap().graph.unwrap();
     let bound = &graph.node.iter().find(|node| node.op_type == "Clip").unwrap().input[1];
     assert_eq!(graph.initializer.iter().find(|tensor| tensor.name == *bound).unwrap().data_type, 10);

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use edge_engine::tooling::{CompilerOptions, Host, ShapeSpec, Source, SteadyFile, bad_sample, quantize};
+use edge_engine::tooling::{CompilerOptions, Host, Limits, ShapeSpec, Source, SteadyFile, bad_sample, quantize};
 use edge_engine::{Model, Options, Pool, Precision, Session};
 
 use super::measure::latency;
@@ -64,7 +64,9 @@ fn attempt(change: Change, profile: &Profile, path: &Path, common: &Common) -> R
             }
             let (options, mut compiling) = with_shapes(&request, &float, |_| {})?;
             compiling.capacities.extend(common.capacity.iter().cloned());
-            options.from_owned(quantize(source, &compiling, 0.0, &request.pool()?, &OneSample(&request))?.0)?
+            // Only its speed is wanted.
+            let limits = Limits { error: f64::INFINITY, float_budget: 0.0 };
+            options.from_owned(quantize(source, &compiling, limits, &request.pool()?, &OneSample(&request))?.bytes)?
         }
         Change::BatchOfOne => {
             let shrink = |shape: &mut Vec<usize>| {

@@ -116,6 +116,11 @@ impl Source {
         Ok(model)
     }
 
+    /// The values of one of its stored tensors.
+    pub fn constant(&self, stored: &proto::Tensor) -> Result<crate::graph::Constant> {
+        tensor::constant(stored, Some(&self.external))
+    }
+
     /// The inputs that the caller supplies. Old exporters list every weight among them too.
     pub fn inputs(&self) -> Vec<&proto::ValueInfo> {
         let sparse = self.graph.sparse_initializer.iter().map(|sparse| &sparse.values);

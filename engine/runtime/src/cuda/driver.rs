@@ -81,6 +81,23 @@ pub(super) struct EdgeKind {
 
 type AddEdges = unsafe extern "C" fn(Handle, *const Handle, *const Handle, *const EdgeKind, usize) -> Status;
 
+/// # Safety
+/// The driver is present.
+unsafe fn addresses(names: &[&str]) -> Result<Vec<*const c_void>> {
+    let mut all = Vec::new();
+    for name in names {
+        // SAFETY: the caller's contract, and a symbol is an address.
+        let found = unsafe { sys::culib().get::<*const c_void>(name.as_bytes()) }.map_err(|_| {
+            error!(
+                Unsupported,
+                "the CUDA driver is too old: it has no {name}\nhelp: install CUDA 10.2 or later, as in JetPack 4.6"
+            )
+        })?;
+        all.push(*found);
+    }
+    Ok(all)
+}
+
 macro_rules! functions {
     ($($field:ident = $symbol:ident($($argument:ty),*);)+) => {
         pub(super) struct Functions {
@@ -93,11 +110,12 @@ macro_rules! functions {
             /// # Safety
             /// The driver is present.
             unsafe fn find() -> Result<Self> {
-                let missing = |name| error!(Unsupported, "the CUDA driver is too old: it has no {name}\nhelp: install CUDA 10.2 or later, as in JetPack 4.6");
                 // SAFETY: the types are those of `cuda.h`, and the library is never unloaded.
                 unsafe {
+                    let found = addresses(&[$(stringify!($symbol)),+])?;
+                    let mut next = found.iter();
                     Ok(Self {
-                        $($field: *sys::culib().get(stringify!($symbol).as_bytes()).map_err(|_| missing(stringify!($symbol)))?,)+
+                        $($field: std::mem::transmute_copy(next.next().expect("there is one for each")),)+
                         add_edges: sys::culib().get(b"cuGraphAddDependencies_v2").ok().map(|found| *found),
                     })
                 }

@@ -66,6 +66,7 @@ impl PoolOptions {
     }
 
     /// Starts the threads. Fails, naming the limit, if the system denies a core or the priority.
+    #[inline(never)]
     pub fn build(&self) -> Result<Pool> {
         require_room(0)?;
         let allowed = system::allowed_cores();

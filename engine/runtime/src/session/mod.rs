@@ -61,6 +61,7 @@ pub struct Session {
 }
 
 impl Model {
+    #[inline(never)]
     pub fn session(self: &Arc<Self>, pool: &Pool) -> Result<Session> {
         let mut session = self.untouched_session(pool)?;
         session.touch_own_memory();
@@ -68,6 +69,7 @@ impl Model {
     }
 
     /// A session whose first run takes the page faults.
+    #[inline(never)]
     pub fn untouched_session(self: &Arc<Self>, pool: &Pool) -> Result<Session> {
         if !self.can_run {
             return Err(inline_error!(InvalidArgument, "the model was opened only to be described"));

@@ -216,8 +216,8 @@ fn leaving_int8(profile: &Profile) -> Option<Finding> {
         "It leaves 8 bits {exits} times, and the steps in floating point take {} of the time.",
         percent(share(&steps))
     );
-    let advice = "Quantize the float model again with a smaller budget, or see in inspect why each step is float.";
-    let command = "edge-run quantize FLOAT.onnx --calibration PHOTOS -o int8.onnx --float-budget 2".into();
+    let advice = "Quantize the float model again with a wider limit, or see in inspect why each step is float.";
+    let command = "edge-run quantize FLOAT.onnx --calibration PHOTOS -o int8.onnx --max-error 25".into();
     (exits >= 4 && share(&steps) >= 0.25)
         .then(|| Finding::new("the INT8 model keeps leaving 8 bits", &steps, evidence, advice, command))
 }

@@ -1,15 +1,17 @@
 //! `edge-run quantize`.
 
+mod summary;
+
 use std::io::{self, Write};
 
 use anyhow::{Context, Result, ensure};
-use edge_engine::Session;
 use edge_engine::tooling::{
-    self, CompilerOptions, Host, Report, ShapeSpec, Source, SteadyFile, bad_sample, is_edge, replace_file,
+    self, CompilerOptions, Host, Limits, Outcome, ShapeSpec, Source, SteadyFile, bad_sample, is_edge, replace_file,
 };
+use edge_engine::{Pool, Session};
 use indicatif::{ProgressBar, ProgressStyle};
-use serde_json::json;
 
+use self::summary::Summary;
 use crate::arguments::{Image, Quantize};
 use crate::calibration::{Samples, Wanted};
 use crate::sizes::Wishes;
@@ -39,7 +41,7 @@ impl Terminal {
 
 impl Host for Terminal {
     fn samples(&self) -> usize {
-        self.samples.files[0].len()
+        self.samples.count()
     }
 
     fn own_shapes(&self, sample: usize) -> Vec<(String, ShapeSpec)> {
@@ -100,7 +102,8 @@ pub fn quantize(arguments: &Quantize) -> Result<()> {
         shape: source.declared_shape(name),
     };
     let inputs: Vec<_> = names.into_iter().map(wanted).collect();
-    let samples = Samples::find(&arguments.calibration, &inputs)?;
+    let samples =
+        arguments.calibration.as_ref().map(|folder| Samples::find(folder, &inputs)).transpose()?.unwrap_or_default();
     store_image_options(&mut source, &inputs, &common.image)?;
     if !options.capacities.is_empty() {
         log::info!("an ONNX file stores no capacities: give --capacity again when you run or compile it");
@@ -110,18 +113,12 @@ pub fn quantize(arguments: &Quantize) -> Result<()> {
     let host = Terminal { samples, inputs, bound: options.shapes.keys().cloned().collect(), bar };
     options.shapes.extend(host.own_shapes(0));
     let pool = setup::pool_options(common).build()?;
-    let quantized = tooling::quantize(source, &options, arguments.float_budget / 100.0, &pool, &host);
+    let outcome = convert(source, &options, arguments, &pool, &host);
     host.bar.finish_and_clear();
-    let (bytes, report) = quantized.with_context(|| format!("cannot quantize {model:?}"))?;
-    replace_file(output, |mut file| file.write_all(&bytes))?;
+    let outcome = outcome.with_context(|| format!("cannot quantize {model:?}"))?;
+    replace_file(output, |mut file| file.write_all(&outcome.bytes))?;
 
-    let summary = Summary {
-        report: &report,
-        bytes: bytes.len(),
-        samples: host.samples(),
-        skipped: host.samples.skipped,
-        threads: pool.threads(),
-    };
+    let summary = Summary { outcome: &outcome, samples: &host.samples, threads: pool.threads() };
     let mut out = io::stdout().lock();
     if arguments.json {
         return Ok(writeln!(out, "{}", summary.json())?);
@@ -130,87 +127,28 @@ pub fn quantize(arguments: &Quantize) -> Result<()> {
     Ok(summary.write(&mut out)?)
 }
 
-struct Summary<'a> {
-    report: &'a Report,
-    bytes: usize,
-    samples: usize,
-    skipped: usize,
-    threads: usize,
-}
-
-impl Summary<'_> {
-    fn json(&self) -> serde_json::Value {
-        let report = self.report;
-        let outputs = report.outputs.iter().map(|output| {
-            json!({
-                "name": output.name,
-                "error": (output.same_shapes > 0).then(|| output.error()),
-                "same_shapes": output.same_shapes,
-                "same_best": output.same_best,
-                "elements": { "float": output.elements[0], "quantized": output.elements[1] },
-            })
-        });
-        let kept = report.kept.iter().map(|kept| json!({ "node": kept.name, "damage": kept.damage, "multiply_adds": kept.multiply_adds, "weights": kept.weights }));
-        json!({
-            "samples": self.samples,
-            "skipped_files": self.skipped,
-            "compared_samples": report.samples,
-            "bytes": { "float": report.float_bytes, "quantized": self.bytes },
-            "latency_ms": { "float": report.milliseconds[0], "quantized": report.milliseconds[1] },
-            "threads": self.threads,
-            "layers": report.layers,
-            "kept": kept.collect::<Vec<_>>(),
-            "outputs": outputs.collect::<Vec<_>>(),
-        })
+fn convert(
+    source: Source,
+    options: &CompilerOptions,
+    arguments: &Quantize,
+    pool: &Pool,
+    host: &Terminal,
+) -> Result<Outcome> {
+    let most_error = arguments.max_error.map(|percent| percent / 100.0);
+    let Some(weights) = arguments.weights else {
+        let usual = Limits::default();
+        let float_budget = arguments.float_budget.map_or(usual.float_budget, |percent| percent / 100.0);
+        let limits = Limits { error: most_error.unwrap_or(usual.error), float_budget };
+        return Ok(tooling::quantize(source, options, limits, pool, host)?);
+    };
+    let outcome = tooling::shrink_weights(source, options, weights as usize, pool, host)?;
+    for output in outcome.report.iter().flat_map(|report| &report.outputs) {
+        ensure!(
+            most_error.is_none_or(|most| output.error <= most),
+            "output {:?} is off by {:.1}%, which is past --max-error\nhelp: try more bits, or --keep-fp32 for its last layer",
+            output.name,
+            100.0 * output.error
+        );
     }
-
-    fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        let report = self.report;
-        let [before, after] = self.report.milliseconds;
-        writeln!(
-            out,
-            "calibrated   on {}; skipped {}",
-            text::counted(self.samples, "sample"),
-            text::counted(self.skipped, "other file")
-        )?;
-        writeln!(out, "size         {}, from {}", text::bytes(self.bytes), text::bytes(report.float_bytes))?;
-        writeln!(
-            out,
-            "latency      {after:.2} ms, from {before:.2}, on {} of this machine",
-            text::counted(self.threads, "thread")
-        )?;
-        for output in &report.outputs {
-            write!(out, "output       {}: ", text::name(&output.name))?;
-            if output.same_shapes < report.samples {
-                let [float, quantized] = output.elements;
-                writeln!(
-                    out,
-                    "{quantized} values where the float model has {float}, in {}",
-                    text::counted(report.samples, "sample")
-                )?;
-                continue;
-            }
-            let best = output
-                .same_best
-                .map_or(String::new(), |same| format!(", and the same best in {same} of {}", report.samples));
-            writeln!(out, "error {:.1}% of its spread{best}", 100.0 * output.error())?;
-        }
-        writeln!(
-            out,
-            "quantized    {} of {}",
-            report.layers - report.kept.len(),
-            text::counted(report.layers, "layer")
-        )?;
-        for kept in &report.kept {
-            let damage = kept.damage.map_or(String::new(), |share| format!("{:.0}% of the damage, ", 100.0 * share));
-            let work = 100.0 * kept.multiply_adds;
-            let weights = 100.0 * kept.weights;
-            writeln!(
-                out,
-                "kept float   {}: {damage}{work:.1}% of the multiply-adds, {weights:.1}% of the weights",
-                text::name(&kept.name)
-            )?;
-        }
-        Ok(())
-    }
+    Ok(outcome)
 }
