@@ -61,7 +61,7 @@ fn find_gpu(arguments: &Check) -> Result<Result<String, String>> {
 /// Every step of the built-in layers on one device.
 fn compare_layers(arguments: &Check, device: Device) -> Result<Vec<Compared>> {
     let mut results = Vec::new();
-    let files = [layers::other_steps(), layers::doubles(), layers::integer_layers()];
+    let files = [layers::other_steps(), layers::searches(), layers::doubles(), layers::integer_layers()];
     let mut models = Vec::from(files.map(|file| (file, Precision::Fp32)));
     for precision in [Precision::Fp32, Precision::Fp16] {
         if arguments.common.precision.is_none_or(|own| own == precision) {

@@ -253,7 +253,6 @@ pub fn other_steps() -> Vec<u8> {
     let mut graph = Graph::new();
     along_rows(&mut graph);
     on_images(&mut graph);
-    finding_counts(&mut graph);
     graph.finish()
 }
 
@@ -320,16 +319,20 @@ fn on_images(graph: &mut Graph) {
     graph.last("Reshape", &[&swapped, &flat], []);
 }
 
-fn finding_counts(graph: &mut Graph) {
+/// Apart from the others, since a GPU takes these only if no step after them needs the CPU.
+pub fn searches() -> Vec<u8> {
+    let mut graph = Graph::new();
     let x = &*graph.input(&[6, 8]);
     let zero = graph.writer.floats(&[], &[0.0]);
     let positive = graph.node("Greater", &[x, &zero], []);
-    graph.last("NonZero", &[&positive], []);
+    let places = graph.node("NonZero", &[&positive], []);
+    graph.last("Transpose", &[&places], []);
     let boxes = graph.input(&[1, 20, 4]);
     let scores = graph.input(&[1, 2, 20]);
     let most = graph.writer.integers(&[10]);
     let overlap = graph.writer.floats(&[], &[0.3]);
     graph.last("NonMaxSuppression", &[&boxes, &scores, &most, &overlap], []);
+    graph.finish()
 }
 
 /// Apart from the others, since a GPU leaves these to the CPU, and with them all that follows.

@@ -115,6 +115,7 @@ impl Session {
     }
 
     /// An input, by name or by position.
+    #[inline(never)]
     pub fn input(&mut self, key: impl Key) -> Result<Input<'_>> {
         let ports = &self.model.program().inputs;
         let index = find(ports, key, "input")?;
@@ -149,6 +150,7 @@ impl Session {
     }
 
     /// An output, by name or by position. Fails unless the last run succeeded, and the batch has not been set since.
+    #[inline(never)]
     pub fn output(&self, key: impl Key) -> Result<Output<'_>> {
         let ports = &self.model.program().outputs;
         let index = find(ports, key, "output")?;
