@@ -13,6 +13,8 @@ const MOST_HELD_BACK: usize = 64;
 const FEWEST: usize = 10;
 /// A sample is wild if a layer's input passes its peak in nine of ten samples so many times.
 const WILD: f32 = 4.0;
+/// One of a few samples is too large a share to call rare so soon.
+const WILD_AMONG_FEW: f32 = 64.0;
 
 pub(super) struct Samples {
     pub learning: Vec<usize>,
@@ -44,7 +46,8 @@ fn find_wild(source: &Source, network: &Network, runner: &Runner, all: &[usize])
             wildness.iter_mut().zip(peaks).for_each(|(wildness, peak)| *wildness = wildness.max(peak / usual));
         }
     }
-    let mut wild: Vec<_> = all.iter().copied().filter(|&sample| wildness[sample] > WILD).collect();
+    let limit = if all.len() < FEWEST { WILD_AMONG_FEW } else { WILD };
+    let mut wild: Vec<_> = all.iter().copied().filter(|&sample| wildness[sample] > limit).collect();
     wild.sort_by(|&a, &b| wildness[b].total_cmp(&wildness[a]));
     wild.truncate(most);
     Ok(wild)
