@@ -42,6 +42,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     options.compile(folder.join("decoder.onnx"), folder.join("decoder.edge"))?;
     fs::write(folder.join("frames.nv12"), frames())?;
     fs::write(folder.join("layer.onnx"), samples::square_layer())?;
+    fs::write(folder.join("language.onnx"), samples::uniform_layer(0.25))?;
 
     let mut hostile = proto::Model::decode(&samples::sampler()[..])?;
     hostile.graph.iter_mut().for_each(|graph| graph.node[0].name = "<script>document.body.remove()</script>".into());

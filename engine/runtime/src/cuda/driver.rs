@@ -83,9 +83,9 @@ type AddEdges = unsafe extern "C" fn(Handle, *const Handle, *const Handle, *cons
 
 /// # Safety
 /// The driver is present.
-unsafe fn addresses(names: &[&str]) -> Result<Vec<*const c_void>> {
+unsafe fn addresses(names: &str) -> Result<Vec<*const c_void>> {
     let mut all = Vec::new();
-    for name in names {
+    for name in names.split_terminator(' ') {
         // SAFETY: the caller's contract, and a symbol is an address.
         let found = unsafe { sys::culib().get::<*const c_void>(name.as_bytes()) }.map_err(|_| {
             error!(
@@ -112,10 +112,10 @@ macro_rules! functions {
             unsafe fn find() -> Result<Self> {
                 // SAFETY: the types are those of `cuda.h`, and the library is never unloaded.
                 unsafe {
-                    let found = addresses(&[$(stringify!($symbol)),+])?;
-                    let mut next = found.iter();
+                    let found = addresses(concat!($(stringify!($symbol), " "),+))?;
+                    let [$($field),+] = &found[..] else { unreachable!("there is one for each name") };
                     Ok(Self {
-                        $($field: std::mem::transmute_copy(next.next().expect("there is one for each")),)+
+                        $($field: std::mem::transmute_copy($field),)+
                         add_edges: sys::culib().get(b"cuGraphAddDependencies_v2").ok().map(|found| *found),
                     })
                 }
