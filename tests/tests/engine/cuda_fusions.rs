@@ -119,7 +119,7 @@ fn what_feeds_a_row_and_what_follows_it_join_its_kernel() {
                 x = node!(w, "Transpose", [x], perm = Ints(&[0, 3, 1, 2]));
                 shape[1..].rotate_right(1);
             }
-            1 if shape[1] % 2 == 0 => {
+            1 if shape[1].is_multiple_of(2) => {
                 shape = vec![2 * shape[0], shape[1] / 2, 1, shape[2] * shape[3]];
                 x = node!(w, "Reshape", [x, w.integers(&signed(&shape))]);
             }
