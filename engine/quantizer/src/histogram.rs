@@ -8,7 +8,7 @@ const BINS: usize = 1 << (32 - SHIFT);
 /// A range's end is tried at this many bins, down to a sixteenth of the largest value.
 const CANDIDATES: usize = 128;
 
-/// New data has longer tails than the samples, and large values are those that decide. A lone extreme is no tail.
+/// New data has longer tails than the samples, and large values are those that decide.
 const CLIPPING_WEIGHT: f64 = 6.0;
 
 #[derive(Clone)]
@@ -30,22 +30,18 @@ impl Histogram {
         let used = (0..BINS).filter(|&bin| {
             self.0[bin] > 0 && bin % (BINS / 2) > 0 && edge(bin).is_finite() && edge(bin + 1).is_finite()
         });
-        let outermost = |is_negative: bool| used.clone().rfind(|&bin| (bin >= BINS / 2) == is_negative);
-        let lone = [false, true].map(|is_negative| outermost(is_negative).filter(|&bin| self.0[bin] == 1));
-        let weight = |bin: usize| if lone.contains(&Some(bin)) { 1.0 } else { CLIPPING_WEIGHT };
-        let bins: Vec<_> =
-            used.clone().map(|bin| ((edge(bin) + edge(bin + 1)) / 2.0, self.0[bin] as f64, weight(bin))).collect();
-        let candidates = |is_negative: bool| match outermost(is_negative) {
+        let bins: Vec<_> = used.clone().map(|bin| ((edge(bin) + edge(bin + 1)) / 2.0, self.0[bin] as f64)).collect();
+        let candidates = |is_negative: bool| match used.clone().rfind(|&bin| (bin >= BINS / 2) == is_negative) {
             Some(last) => (0..CANDIDATES.min(last % (BINS / 2))).map(|back| edge(last + 1 - back)).collect(),
             None => vec![0.0],
         };
         let error = |[low, high]: [f64; 2]| {
             let step = (high - low) / 255.0;
-            let one = |value: f64, weight: f64| match value.clamp(low, high) {
+            let one = |value: f64| match value.clamp(low, high) {
                 _ if value.abs() < step / 2.0 => value * value,
-                kept => weight * (value - kept).powi(2) + step * step / 12.0,
+                kept => CLIPPING_WEIGHT * (value - kept).powi(2) + step * step / 12.0,
             };
-            bins.iter().map(|&(value, count, weight)| one(value, weight) * count).sum::<f64>()
+            bins.iter().map(|&(value, count)| one(value) * count).sum::<f64>()
         };
         let ends: [Vec<f64>; 2] = [candidates(true), candidates(false)];
         let mut range = [ends[0][0], ends[1][0]];
@@ -80,7 +76,8 @@ mod tests {
     fn a_rare_outlier_is_clipped_and_odd_values_are_passed_over() {
         let (low, high) =
             range_for((0..4_000_000).map(|step| step as f32 / 4e6).chain([8.0, f32::NAN, f32::INFINITY, -0.0]));
-        assert!(low == 0.0 && (1.0..2.0).contains(&high), "{low} {high}");
+        // 6 (8 - high)² + 4e6 (high / 255)² / 12 is least at 4.3.
+        assert!(low == 0.0 && (4.2..4.5).contains(&high), "{low} {high}");
         assert_eq!(range_for([0.0; 3].into_iter()), (0.0, 255.0));
     }
 }
