@@ -129,6 +129,8 @@ typedef enum EdgeType {
   EDGE_TYPE_FLOAT64 = 8,
   EDGE_TYPE_INT16 = 9,
   EDGE_TYPE_UINT16 = 10,
+  EDGE_TYPE_UINT32 = 11,
+  EDGE_TYPE_UINT64 = 12,
 } EdgeType;
 
 /**

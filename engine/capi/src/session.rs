@@ -30,6 +30,8 @@ pub enum EdgeType {
     Float64 = 8,
     Int16 = 9,
     Uint16 = 10,
+    Uint32 = 11,
+    Uint64 = 12,
 }
 
 /// An input or an output, row-major in the model's own layout.
@@ -57,6 +59,8 @@ impl From<ElementType> for EdgeType {
             ElementType::F64 => Self::Float64,
             ElementType::I16 => Self::Int16,
             ElementType::U16 => Self::Uint16,
+            ElementType::U32 => Self::Uint32,
+            ElementType::U64 => Self::Uint64,
             _ => Self::Unknown,
         }
     }

@@ -36,9 +36,9 @@ pub fn read(contents: &[u8]) -> Result<Tensor> {
         (TypeChar::Float, 8) => (DType::F64, bytes::<f64>(file)?),
         (TypeChar::Int, 2) => (DType::I16, bytes::<i16>(file)?),
         (TypeChar::Uint, 2) => (DType::U16, bytes::<u16>(file)?),
-        _ => bail!(
-            "it holds {kind}\nhelp: save it as float16, float32, float64, int8, uint8, int16, uint16, int32, int64 or bool"
-        ),
+        (TypeChar::Uint, 4) => (DType::U32, bytes::<u32>(file)?),
+        (TypeChar::Uint, 8) => (DType::U64, bytes::<u64>(file)?),
+        _ => bail!("it holds {kind}\nhelp: save it as floats or integers of up to 64 bits, or as bool"),
     };
     let bytes = if order == Order::Fortran { to_row_major(&bytes, &shape, dtype.size()) } else { bytes };
     Ok(Tensor { dtype, shape, bytes })
@@ -73,6 +73,8 @@ pub fn write(output: &Output, file: impl Write) -> io::Result<()> {
         ElementType::F64 => plain::<f64>(output, &mut file),
         ElementType::I16 => plain::<i16>(output, &mut file),
         ElementType::U16 => plain::<u16>(output, &mut file),
+        ElementType::U32 => plain::<u32>(output, &mut file),
+        ElementType::U64 => plain::<u64>(output, &mut file),
         ElementType::I8 => plain::<i8>(output, &mut file),
         ElementType::U8 => plain::<u8>(output, &mut file),
         ElementType::I32 => plain::<i32>(output, &mut file),

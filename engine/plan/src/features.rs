@@ -12,7 +12,10 @@ use crate::{Op, Plan, Program, Result, Step, ensure};
 /// A name, and whether a plan uses it.
 type Feature = (&'static str, fn(&Plan) -> bool);
 
-const OTHERS: [Feature; 11] = [
+const OTHERS: [Feature; 12] = [
+    ("running products", |plan| {
+        plan.steps.iter().any(|step| matches!(step.op, Op::CumulativeSum(sum) if sum.multiplies))
+    }),
     ("state", |plan| !plan.states.is_empty()),
     ("dimensions", |plan| !plan.dimensions.is_empty()),
     ("seed", |plan| plan.seed.is_some()),

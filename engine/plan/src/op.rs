@@ -155,6 +155,10 @@ message!(Axis { size = 1, stride = 2, dilation = 3, pad_before = 4, pad_after = 
 impl Axis {
     pub const POINT: Self = Self { size: 1, stride: 1, dilation: 1, pad_before: 0, pad_after: 0, counted_pad: None };
 
+    pub fn unpadded(self) -> Self {
+        Self { pad_before: 0, pad_after: 0, counted_pad: None, ..self }
+    }
+
     /// From the first tap to the last.
     pub fn extent(&self) -> i64 {
         (i64::from(self.size) - 1) * i64::from(self.dilation) + 1
@@ -274,6 +278,8 @@ impl Indexing {
 pub struct CumulativeSum {
     pub axis: usize,
     pub exclusive: bool,
+    /// Products take the place of the sums.
+    pub multiplies: bool,
 }
 
-message!(CumulativeSum { axis = 1, exclusive = 2 });
+message!(CumulativeSum { axis = 1, exclusive = 2, multiplies = 3 });

@@ -36,6 +36,10 @@ pub enum ElementType {
     I16,
     /// `u16`.
     U16,
+    /// `u32`.
+    U32,
+    /// `u64`.
+    U64,
 }
 
 impl ElementType {
@@ -51,6 +55,8 @@ impl ElementType {
             DType::F64 => Self::F64,
             DType::I16 => Self::I16,
             DType::U16 => Self::U16,
+            DType::U32 => Self::U32,
+            DType::U64 => Self::U64,
         }
     }
 
@@ -81,7 +87,7 @@ pub(crate) mod sealed {
     }
 }
 
-/// A Rust type that a tensor can be viewed as: `f32`, `f64`, `half::f16`, `i8`, `u8`, `i16`, `u16`, `i32` or `i64`.
+/// A Rust type that a tensor can be viewed as: `f32`, `f64`, `half::f16`, or an integer of up to 64 bits.
 pub trait Element: sealed::Element {}
 
 macro_rules! elements {
@@ -92,7 +98,8 @@ macro_rules! elements {
         }
     )+};
 }
-elements!(f32 => F32, half::f16 => F16, i8 => I8, u8 => U8, i32 => I32, i64 => I64, f64 => F64, i16 => I16, u16 => U16);
+elements!(half::f16 => F16, f32 => F32, f64 => F64);
+elements!(i8 => I8, u8 => U8, i16 => I16, u16 => U16, i32 => I32, u32 => U32, i64 => I64, u64 => U64);
 
 /// Picks an input or an output: its name as a `&str`, or its position as a `usize`.
 pub trait Key: sealed::Key {}
@@ -247,6 +254,8 @@ impl<'a> Output<'a> {
             ElementType::I16 => all::<i16>(self.bytes, f64::from),
             ElementType::U16 => all::<u16>(self.bytes, f64::from),
             ElementType::I32 => all::<i32>(self.bytes, f64::from),
+            ElementType::U32 => all::<u32>(self.bytes, f64::from),
+            ElementType::U64 => all::<u64>(self.bytes, |value| value as f64),
             ElementType::I64 => all::<i64>(self.bytes, |value| value as f64),
         }
     }

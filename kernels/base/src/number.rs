@@ -88,10 +88,16 @@ impl Number for Flag {
 macro_rules! with_number {
     ($dtype:expr, $alias:ident => $body:expr) => {
         $crate::with_types!($dtype, $alias => $body;
-            edge_vocabulary::DType::F32 => f32, edge_vocabulary::DType::F16 => half::f16, edge_vocabulary::DType::I8 => i8,
-            edge_vocabulary::DType::U8 => u8, edge_vocabulary::DType::I32 => i32, edge_vocabulary::DType::I64 => i64,
-            edge_vocabulary::DType::Bool => $crate::number::Flag, edge_vocabulary::DType::F64 => f64, edge_vocabulary::DType::I16 => i16,
-            edge_vocabulary::DType::U16 => u16)
+            edge_vocabulary::DType::F32 => f32,
+            edge_vocabulary::DType::F16 => half::f16,
+            edge_vocabulary::DType::F64 => f64,
+            edge_vocabulary::DType::I8 => i8,
+            edge_vocabulary::DType::U8 => u8,
+            edge_vocabulary::DType::I16 => i16,
+            edge_vocabulary::DType::U16 => u16,
+            edge_vocabulary::DType::I32 | edge_vocabulary::DType::U32 => i32,
+            edge_vocabulary::DType::I64 | edge_vocabulary::DType::U64 => i64,
+            edge_vocabulary::DType::Bool => $crate::number::Flag)
     };
 }
 

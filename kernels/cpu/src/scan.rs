@@ -1,4 +1,4 @@
-//! Running sums along one axis.
+//! Running sums and products along one axis.
 
 use std::ops::Range;
 
@@ -16,6 +16,7 @@ pub struct CumulativeSum {
     cpu: Cpu,
     dtype: DType,
     exclusive: bool,
+    multiplies: bool,
     /// Strides of the input, then the output.
     outer: Nest<2>,
     /// The innermost loop over separate sums.
@@ -26,23 +27,32 @@ pub struct CumulativeSum {
 }
 
 impl CumulativeSum {
-    pub fn new(cpu: Cpu, axis: usize, exclusive: bool, input: &Layout, output: &Layout) -> Result<Self, Refusal> {
+    pub fn new(
+        cpu: Cpu,
+        axis: usize,
+        exclusive: bool,
+        multiplies: bool,
+        input: &Layout,
+        output: &Layout,
+    ) -> Result<Self, Refusal> {
         require!(
             axis < input.rank() && input.dims == output.dims && input.dtype == output.dtype,
             "the operands differ"
         );
+        let can_multiply = matches!(input.dtype, DType::F32 | DType::F64 | DType::I64);
+        require!(can_multiply || !multiplies, "running products take float32, float64 or int64");
         let mut outer = Nest::new(&input.dims_off(axis), [&input.strides, &output.strides]);
         let across = outer.pop();
         let axis = Loop { size: input.dims[axis], strides: [input.strides[axis], output.strides[axis]] };
         let lie_side_by_side = across.strides[0].unsigned_abs() < axis.strides[0].unsigned_abs();
         let strip = if lie_side_by_side { STRIP } else { 1 };
-        Ok(Self { cpu, dtype: input.dtype, exclusive, outer, across, axis, strip })
+        Ok(Self { cpu, dtype: input.dtype, exclusive, multiplies, outer, across, axis, strip })
     }
 
     /// # Safety
     /// The addresses start `count` sums of `T` along `across`, at most `STRIP`, which no other task has.
     unsafe fn plain<T: Number>(&self, source: Address, target: Address, count: usize, add: impl Fn(T, T) -> T) {
-        let zero = T::from_integer(0);
+        let empty = T::from_integer(self.multiplies.into());
         let step = |total: &mut T, [from, to]: [isize; 2]| {
             let before = *total;
             // SAFETY: the offsets are within `axis` and `across`, which come from the two layouts.
@@ -52,13 +62,13 @@ impl CumulativeSum {
             }
         };
         if count == 1 {
-            let mut total = zero;
+            let mut total = empty;
             for index in 0..self.axis.size {
                 step(&mut total, self.axis.advance([0; 2], index));
             }
             return;
         }
-        let mut totals = [zero; STRIP];
+        let mut totals = [empty; STRIP];
         for index in 0..self.axis.size {
             let line = self.axis.advance([0; 2], index);
             for (sum, total) in totals[..count].iter_mut().enumerate() {
@@ -107,6 +117,9 @@ impl CumulativeSum {
         // arm's type is as wide as `dtype`; integers wrap, so their sign does not matter.
         unsafe {
             match self.dtype {
+                DType::F32 if self.multiplies => self.plain(source, target, count, |a: f32, b| a * b),
+                DType::F64 if self.multiplies => self.plain(source, target, count, |a: f64, b| a * b),
+                DType::I64 if self.multiplies => self.plain(source, target, count, i64::wrapping_mul),
                 DType::F32 if count > 1 && self.across.strides == [1, 1] => {
                     with_simd!(self.cpu, s => self.vectors(s, source, target, count))
                 }
@@ -118,8 +131,8 @@ impl CumulativeSum {
                 }
                 DType::I8 | DType::U8 => self.plain(source, target, count, u8::wrapping_add),
                 DType::I16 | DType::U16 => self.plain(source, target, count, u16::wrapping_add),
-                DType::I32 => self.plain(source, target, count, i32::wrapping_add),
-                DType::I64 => self.plain(source, target, count, i64::wrapping_add),
+                DType::I32 | DType::U32 => self.plain(source, target, count, i32::wrapping_add),
+                DType::I64 | DType::U64 => self.plain(source, target, count, i64::wrapping_add),
             }
         }
     }
@@ -127,7 +140,7 @@ impl CumulativeSum {
 
 impl Kernel for CumulativeSum {
     fn name(&self) -> &'static str {
-        "cumulative-sum"
+        if self.multiplies { "cumulative-product" } else { "cumulative-sum" }
     }
 
     unsafe fn run(&self, inputs: &[Address], output: Address, workers: &dyn Workers) -> Outcome {

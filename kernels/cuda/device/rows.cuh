@@ -31,10 +31,11 @@ template <class P> DEVICE void local_response(const Arguments& arguments) {
 template <class P> DEVICE void running_sum(const Arguments& arguments) {
     typedef typename P::Input Input;
     const Row<P> row(arguments);
-    typename P::Total total = 0;
+    typename P::Total total = P::MULTIPLIES;
     for (int index = 0; row.number < EXTENT(ROWS) && index < EXTENT(LENGTH); index++) {
         const auto before = total;
-        total += P::widen(arguments.in<Input>(0)[P::row1(arguments, row.number) + index * P::INPUT_STRIDE]);
+        const auto term = P::widen(arguments.in<Input>(0)[P::row1(arguments, row.number) + index * P::INPUT_STRIDE]);
+        total = P::MULTIPLIES ? total * term : total + term;
         arguments.out<Input>()[P::row0(arguments, row.number) + index * P::OUTPUT_STRIDE] = convert<Input>(P::EXCLUSIVE ? before : total);
     }
 }

@@ -55,9 +55,15 @@ pub fn local_response(response: Response, input: &Tensor, output: &Tensor) -> Re
     rows.kernel("cuda-normalize", "local_response", size)
 }
 
-pub fn running_sum(axis: usize, exclusive: bool, input: &Tensor, output: &Tensor) -> Result<Kernel, Refusal> {
+pub fn running_sum(
+    axis: usize,
+    exclusive: bool,
+    multiplies: bool,
+    input: &Tensor,
+    output: &Tensor,
+) -> Result<Kernel, Refusal> {
     let mut rows = Rows { lanes: 1, ..Rows::along(axis, input, output) };
-    constants!(rows.parameters, EXCLUSIVE = exclusive);
+    constants!(rows.parameters, EXCLUSIVE = exclusive, MULTIPLIES = multiplies);
     rows.parameters.input_and_totals(input.dtype);
     rows.kernel("cuda-scan", "running_sum", 1)
 }

@@ -78,8 +78,9 @@ pub unsafe fn unary<S: Simd>(s: S, function: Function, source: Block, target: Bl
                     vectors!(|x| zero.raised_by_numbers((x / alpha).round() + beta).at_most(s.splat(255.0)))
                 }
                 Unary::Dequantize => vectors!(|x| (x - beta) * alpha),
-                Unary::Sin => elements(libm::sinf),
-                Unary::Cos => elements(libm::cosf),
+                Unary::Expm1 => vectors!(|x| math::exp_m1(s, x)),
+                Unary::Log1p => vectors!(|x| math::ln_1p(s, x)),
+                Unary::Sin | Unary::Cos => vectors!(|x| math::sine(s, x, function.kind == Unary::Cos)),
                 Unary::Tan => elements(libm::tanf),
                 Unary::Asin => elements(libm::asinf),
                 Unary::Acos => elements(libm::acosf),
@@ -140,7 +141,7 @@ pub unsafe fn binary<S: Simd>(s: S, function: Binary, sources: [Block; 2], targe
                 Binary::Equal => vectors!(|a, b| Vector::select(a.equal(b), one, zero)),
                 Binary::Less => vectors!(|a, b| Vector::select(a.less(b), one, zero)),
                 Binary::LessEqual => vectors!(|a, b| Vector::select(a.less_equal(b), one, zero)),
-                Binary::Pow => elements(libm::powf),
+                Binary::Pow => vectors!(|a, b| math::power(s, a, b)),
                 Binary::Rem => elements(libm::fmodf),
                 Binary::Mod => elements(|a, b| match libm::fmodf(a, b) {
                     0.0 => 0f32.copysign(b),

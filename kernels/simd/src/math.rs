@@ -1,8 +1,8 @@
 //! Elementary functions on vectors, accurate to a few units in the last place unless noted.
 
-use std::f32::consts::{FRAC_2_SQRT_PI, LN_2, LOG2_E, SQRT_2};
+use std::f32::consts::{FRAC_1_PI, FRAC_2_SQRT_PI, LN_2, LOG2_E, SQRT_2};
 
-use super::{Arithmetic, Simd, Vector};
+use super::{Arithmetic, MAX_LANES, Simd, Vector};
 
 /// Coefficients from the highest power down.
 #[inline(always)]
@@ -75,22 +75,142 @@ fn twice_atanh<S: Simd>(s: S, t: S::Vector) -> S::Vector {
     t * polynomial(s, t * t, [2. / 13., 2. / 11., 2. / 9., 2. / 7., 2. / 5., 2. / 3., 2.])
 }
 
+/// For a positive normal number, the nearest power of two's exponent, and the logarithm of what that leaves.
+#[inline(always)]
+fn split_logarithm<S: Simd>(s: S, x: S::Vector) -> (S::Vector, S::Vector) {
+    let one = s.splat(1.0);
+    let (mantissa, exponent) = x.split_exponent();
+    let large = s.splat(SQRT_2).less(mantissa);
+    let mantissa = Vector::select(large, mantissa * s.splat(0.5), mantissa);
+    (Vector::select(large, exponent + one, exponent), twice_atanh(s, (mantissa - one) / (mantissa + one)))
+}
+
 /// Subnormals count as zero.
 #[inline(always)]
 pub fn ln<S: Simd>(s: S, x: S::Vector) -> S::Vector {
-    let one = s.splat(1.0);
     // Where subnormals are kept, this makes them normal.
     let is_tiny = x.less(s.splat(f32::MIN_POSITIVE));
     let x = Vector::select(is_tiny, x * s.splat((1 << 23) as f32), x);
-    let (mantissa, exponent) = x.split_exponent();
-    let exponent = Vector::select(is_tiny, exponent - s.splat(23.0), exponent);
-    let large = s.splat(SQRT_2).less(mantissa);
-    let mantissa = Vector::select(large, mantissa * s.splat(0.5), mantissa);
-    let exponent = Vector::select(large, exponent + one, exponent);
-    let finite = exponent.mul_add(s.splat(LN_2), twice_atanh(s, (mantissa - one) / (mantissa + one)));
+    let (exponent, rest) = split_logarithm(s, x);
+    let finite = Vector::select(is_tiny, exponent - s.splat(23.0), exponent).mul_add(s.splat(LN_2), rest);
     let positive = Vector::select(x.less(s.splat(f32::INFINITY)), finite, x);
     let other = Vector::select(x.less(s.splat(0.0)), s.splat(f32::NAN), s.splat(f32::NEG_INFINITY));
     Vector::select(x.less(s.splat(f32::MIN_POSITIVE)), other, positive)
+}
+
+#[inline(always)]
+pub fn exp_m1<S: Simd>(s: S, x: S::Vector) -> S::Vector {
+    let near_zero = x * polynomial(s, x, [1. / 5040., 1. / 720., 1. / 120., 1. / 24., 1. / 6., 0.5, 1.]);
+    Vector::select(x.abs().less(s.splat(0.4)), near_zero, exp(s, x) - s.splat(1.0))
+}
+
+#[inline(always)]
+pub fn ln_1p<S: Simd>(s: S, x: S::Vector) -> S::Vector {
+    let near_zero = twice_atanh(s, x / (x + s.splat(2.0)));
+    Vector::select(x.abs().less(s.splat(0.5)), near_zero, ln(s, x + s.splat(1.0)))
+}
+
+/// Replaces the lanes of `usual` in which `is_rare` is not zero with a function of those of `operands`.
+#[inline(always)]
+fn with_rare_lanes<S: Simd>(
+    s: S,
+    usual: S::Vector,
+    is_rare: S::Vector,
+    operands: [S::Vector; 2],
+    function: fn(f64, f64) -> f64,
+) -> S::Vector {
+    #[cold]
+    #[inline(never)]
+    fn replace([results, is_rare, a, b]: &mut [[f32; MAX_LANES]; 4], function: fn(f64, f64) -> f64) {
+        for lane in (0..MAX_LANES).filter(|&lane| is_rare[lane] != 0.0) {
+            results[lane] = function(a[lane].into(), b[lane].into()) as f32;
+        }
+    }
+    if is_rare.sum() == 0.0 {
+        return usual;
+    }
+    let mut lanes = [[0.0; MAX_LANES]; 4];
+    // SAFETY: no back end has more than `MAX_LANES` lanes.
+    unsafe {
+        for (vector, lanes) in [usual, is_rare, operands[0], operands[1]].into_iter().zip(&mut lanes) {
+            s.store(vector, lanes.as_mut_ptr());
+        }
+        replace(&mut lanes, function);
+        s.load(lanes[0].as_ptr())
+    }
+}
+
+/// `x`, negated where the whole number `n` is odd.
+#[inline(always)]
+fn negate_if_odd<S: Simd>(s: S, x: S::Vector, n: S::Vector) -> S::Vector {
+    let half = n * s.splat(0.5);
+    Vector::select(half.floor().equal(half), x, negate(s, x))
+}
+
+/// The sine or the cosine, as `±sin(r)` with `|r| <= pi / 2`. Angles past 65,536 take the library's function.
+#[inline(always)]
+pub fn sine<S: Simd>(s: S, x: S::Vector, is_cosine: bool) -> S::Vector {
+    // Pi in parts, all but the last so short that their products with `turns` are exact.
+    const PARTS: [f64; 3] = [201.0 / 64.0, 127.0 / 131_072.0, -172.0 / 134_217_728.0];
+    const REST: f64 = std::f64::consts::PI - PARTS[0] - PARTS[1] - PARTS[2];
+    let phase = s.splat(if is_cosine { 0.5 } else { 0.0 });
+    let n = x.mul_add(s.splat(FRAC_1_PI), phase).round();
+    let turns = n - phase;
+    let mut r = x;
+    for part in [PARTS[0], PARTS[1], PARTS[2], REST] {
+        r = turns.mul_add(s.splat(-part as f32), r);
+    }
+    let series = [1. / 6_227_020_800., -1. / 39_916_800., 1. / 362_880., -1. / 5040., 1. / 120., -1. / 6., 1.];
+    let near = r * polynomial(s, r * r, series);
+    let is_far = Vector::select(s.splat(65536.0).less(x.abs()), s.splat(1.0), s.splat(0.0));
+    let library: fn(f64, f64) -> f64 = if is_cosine { |x, _| libm::cos(x) } else { |x, _| libm::sin(x) };
+    with_rare_lanes(s, negate_if_odd(s, near, n), is_far, [x, x], library)
+}
+
+/// Exact for a whole power of a whole number, if a float holds it. Otherwise the error grows with the exponent, by
+/// about 1e-7 for each unit. Infinities, and results near the ends of the range, take the library's function.
+#[inline(always)]
+pub fn power<S: Simd>(s: S, base: S::Vector, exponent: S::Vector) -> S::Vector {
+    const SQUARINGS: u32 = 4;
+    let zero = s.splat(0.0);
+    let one = s.splat(1.0);
+    let is_zero = base.equal(zero);
+    let magnitude = Vector::select(is_zero, one, base.abs());
+
+    // The exponent's high half has an exact product with the base's own.
+    let (twos, rest) = split_logarithm(s, magnitude);
+    let spread = exponent * s.splat(4097.0);
+    let high = spread - (spread - exponent);
+    let small = (exponent - high).mul_add(twos, exponent * rest * s.splat(LOG2_E));
+    let n = high.mul_add(twos, small).round();
+    let fraction = exp(s, (high * twos - n + small) * s.splat(LN_2));
+    let by_logarithm = (fraction + fraction) * (n + s.splat(SHIFTER)).shift_into_exponent();
+
+    let mut product = one;
+    let mut square = magnitude;
+    let mut bits = exponent.abs();
+    for _ in 0..SQUARINGS {
+        let half = bits * s.splat(0.5);
+        bits = half.floor();
+        product = Vector::select(bits.equal(half), product, product * square);
+        square = square * square;
+    }
+    let is_inverse = exponent.less(zero);
+    let by_squaring = Vector::select(is_inverse, one / product, product);
+
+    let is_whole = exponent.floor().equal(exponent);
+    let of_whole = Vector::select(bits.equal(zero), by_squaring, by_logarithm);
+    let of_positive = Vector::select(is_whole, of_whole, by_logarithm);
+    let of_negative = Vector::select(is_whole, negate_if_odd(s, of_whole, exponent), s.splat(f32::NAN));
+    let of_zero = Vector::select(exponent.equal(zero), one, zero);
+    let result = Vector::select(is_zero, of_zero, Vector::select(base.less(zero), of_negative, of_positive));
+
+    // Each comparison fails for NaN, which an infinite exponent makes of `n`.
+    let mut is_rare = Vector::select(is_zero, Vector::select(is_inverse, one, zero), zero);
+    is_rare = Vector::select(n.abs().less(s.splat(124.0)), is_rare, one);
+    is_rare = Vector::select(magnitude.less(s.splat(f32::INFINITY)), is_rare, one);
+    is_rare = Vector::select(s.splat(f32::MIN_POSITIVE).less_equal(magnitude), is_rare, one);
+    with_rare_lanes(s, result, is_rare, [base, exponent], libm::pow)
 }
 
 /// `numerator / (1 + e^-x)`.

@@ -18,6 +18,11 @@ enum Function {
     Gelu,
     Decay,
     GeluTanh,
+    ExpM1,
+    Ln1p,
+    Sin,
+    Cos,
+    Power(f32),
 }
 
 impl Function {
@@ -34,6 +39,11 @@ impl Function {
             Self::Gelu => math::gelus(s, [x])[0],
             Self::Decay => math::decays(s, [math::negate(s, x.abs())])[0],
             Self::GeluTanh => math::gelu_tanh(s, x),
+            Self::ExpM1 => math::exp_m1(s, x),
+            Self::Ln1p => math::ln_1p(s, x),
+            Self::Sin => math::sine(s, x, false),
+            Self::Cos => math::sine(s, x, true),
+            Self::Power(exponent) => math::power(s, x, s.splat(exponent)),
         }
     }
 
@@ -50,14 +60,23 @@ impl Function {
             Self::Erf => libm::erf(x),
             Self::Gelu => 0.5 * x * libm::erfc(-x / SQRT_2),
             Self::GeluTanh => 0.5 * x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044_715 * x.powi(3))).tanh()),
+            Self::ExpM1 => x.exp_m1(),
+            Self::Ln1p => x.ln_1p(),
+            Self::Sin => x.sin(),
+            Self::Cos => x.cos(),
+            // Rounded, so that what overflows is infinite.
+            Self::Power(exponent) => (x.powf(exponent.into()) as f32).into(),
         }
     }
 
-    fn tolerance(self, exact: f64) -> f64 {
+    fn tolerance(self, x: f32, exact: f64) -> f64 {
         match self {
             // Their tails are accurate only in absolute terms.
             Self::Gelu | Self::GeluTanh => 1e-6 * exact.abs().max(1.0),
             Self::Decay => 3e-7,
+            Self::Sin | Self::Cos => 1e-6 * exact.abs() + 1e-10,
+            Self::Power(exponent) if [x, exponent].map(f32::fract) == [0.0; 2] && exact.abs() < 1e7 => 0.0,
+            Self::Power(exponent) => (3e-7 + 1e-7 * f64::from(exponent.abs().min(250.0))) * exact.abs(),
             _ => 1e-6 * exact.abs(),
         }
     }
@@ -82,7 +101,7 @@ impl Function {
                 let exact = self.exact(x.into());
                 let result = f64::from(result);
                 let agrees = if exact.is_finite() {
-                    (result - exact).abs() <= self.tolerance(exact)
+                    (result - exact).abs() <= self.tolerance(x, exact)
                 } else {
                     result == exact || (result.is_nan() && exact.is_nan())
                 };
@@ -112,12 +131,41 @@ proptest! {
             function.check(&inputs);
         }
     }
+
+    #[test]
+    fn small_arguments_keep_their_digits(inputs in vec(prop_oneof![-1e-6f32..1e-6, -1.1f32..1.1, 0f32..80.0], 1..40)) {
+        Function::ExpM1.check(&inputs);
+        Function::Ln1p.check(&inputs);
+    }
+
+    #[test]
+    fn sines_are_accurate_at_any_angle(inputs in vec(prop_oneof![-7f32..7.0, -7e4f32..7e4, prop::num::f32::NORMAL], 1..40)) {
+        Function::Sin.check(&inputs);
+        Function::Cos.check(&inputs);
+    }
+
+    #[test]
+    fn powers_are_accurate(
+        inputs in vec(prop_oneof![-3f32..9.0, prop::num::f32::NORMAL], 1..40),
+        exponent in prop_oneof![-1f32..1.0, -40f32..40.0, (-40..40).prop_map(|whole| whole as f32)],
+    ) {
+        Function::Power(exponent).check(&inputs);
+    }
+}
+
+#[test]
+fn whole_powers_and_special_ones_are_exact() {
+    let special = [0.0, 1.0, -1.0, 1e-40, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];
+    let bases: Vec<_> = (-12..=12).map(|whole| whole as f32).chain(special).collect();
+    for exponent in (-3..=24).map(|whole| whole as f32).chain(special).chain([1e30, 0.5]) {
+        Function::Power(exponent).check(&bases);
+    }
 }
 
 #[test]
 fn zeros_infinities_and_nan_give_the_limits() {
     use Function::*;
-    for function in [Exp, Ln, Sigmoid, Tanh, Softplus, Erf, Decay] {
+    for function in [Exp, Ln, Sigmoid, Tanh, Softplus, Erf, Decay, ExpM1, Ln1p, Sin, Cos] {
         function.check(&[0.0, -0.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN]);
     }
 }

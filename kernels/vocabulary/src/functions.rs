@@ -46,6 +46,8 @@ coded_enum! {
         Quantize = 30,
         /// `(x - beta) * alpha`.
         Dequantize = 31,
+        Expm1 = 32,
+        Log1p = 33,
     }
 }
 

@@ -28,6 +28,7 @@ mod sessions;
 mod shapes;
 mod small_weights;
 mod state;
+mod unsigned;
 mod upgrades;
 mod weights;
 mod windows;

@@ -37,6 +37,19 @@ pub const CASES: Cases = &[
     ("com.microsoft.FastGelu", |c| biased(c, gelu_by_tanh)),
     ("com.microsoft.Gelu", |c| curve(c, &[], gelu)),
     ("com.microsoft.QuickGelu", |c| curve(c, &[("alpha", 1.25)], |x| x * sigmoid(1.25 * x))),
+    ("GeGLU", |c| {
+        let gate = c.floats(&[2, 9]);
+        let values = c.floats(&[2, 9]);
+        apply!(c, [gate, values], approximate = Text("tanh"));
+        let gelu = |x: f64| 0.5 * x * (1.0 + ((2.0 / PI).sqrt() * (x + 0.044_715 * x.powi(3))).tanh());
+        c.expect(Tensor::from_fn(&[2, 9], |i| gelu(gate.at(i)) * values.at(i)));
+    }),
+    ("SwiGLU", |c| {
+        let gate = c.floats(&[2, 9]);
+        let values = c.floats(&[2, 9]);
+        apply!(c, [gate, values], alpha = Float(0.5));
+        c.expect(Tensor::from_fn(&[2, 9], |i| gate.at(i) / (1.0 + (-0.5 * gate.at(i)).exp()) * values.at(i)));
+    }),
 ];
 
 pub fn sigmoid(x: f64) -> f64 {

@@ -17,6 +17,14 @@ pub const CASES: Cases = &[
     ("Asinh", |c| unary(c, -9.0..9.0, f64::asinh)),
     ("Atan", |c| unary(c, -9.0..9.0, f64::atan)),
     ("Atanh", |c| unary(c, -0.95..0.95, f64::atanh)),
+    ("BitCast", |c| {
+        apply!(c, [c.given(F32, &[2], &[1.0, -2.0])], to = Int(ONNX_INT32));
+        c.expect_as(I32, tensor(&[2], &[0x3f80_0000, -0x4000_0000]));
+    }),
+    ("BitCast", |c| {
+        apply!(c, [c.given(I16, &[2], &[0x3c00, -0x4000])], to = Int(ONNX_FLOAT16));
+        c.expect_as(F16, tensor(&[2], &[1, -2]));
+    }),
     ("BitShift", |c| shift(c, "LEFT", [8, 192, 144, 255])),
     ("BitShift", |c| shift(c, "RIGHT", [0, 2, 100, 255])),
     ("BitwiseAnd", |c| of_integers(c, |a, b| a & b)),
@@ -34,6 +42,7 @@ pub const CASES: Cases = &[
     ("Div", |c| of_integers(c, |a, b| a / b)),
     ("Equal", |c| comparison(c, |a, b| a == b)),
     ("Exp", |c| unary(c, -5.0..5.0, f64::exp)),
+    ("Expm1", |c| unary(c, -2.0..2.0, f64::exp_m1)),
     ("Floor", |c| of_halves(c, f64::floor)),
     ("Greater", |c| comparison(c, |a, b| a > b)),
     ("GreaterOrEqual", |c| comparison(c, |a, b| a >= b)),
@@ -43,6 +52,7 @@ pub const CASES: Cases = &[
     ("Less", |c| comparison(c, |a, b| a < b)),
     ("LessOrEqual", |c| comparison(c, |a, b| a <= b)),
     ("Log", |c| unary(c, 0.01..9.0, f64::ln)),
+    ("Log1p", |c| unary(c, -0.99..3.0, f64::ln_1p)),
     ("Max", |c| of_three(c, |[a, b, c]| a.max(b).max(c))),
     ("Mean", |c| of_three(c, |[a, b, c]| (a + b + c) / 3.0)),
     ("Min", |c| of_three(c, |[a, b, c]| a.min(b).min(c))),
@@ -54,6 +64,10 @@ pub const CASES: Cases = &[
     ("Not", negation),
     ("Or", |c| logic(c, [false, true, true, true])),
     ("Pow", power),
+    ("Pow", |c| {
+        apply!(c, [c.given(I32, &[3], &[81, 243, 10]), c.given(F32, &[3], &[0.25, 1.0, 9.0])]);
+        c.expect_as(I32, tensor(&[3], &[3, 243, 1_000_000_000]));
+    }),
     ("Reciprocal", |c| unary(c, -3.0..3.0, f64::recip)),
     ("Round", |c| of_halves(c, f64::round_ties_even)),
     ("Sign", |c| of_halves(c, |x| if x == 0.0 { 0.0 } else { x.signum() })),

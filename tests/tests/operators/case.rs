@@ -216,6 +216,8 @@ fn bytes(dtype: DType, tensor: &Tensor) -> Vec<u8> {
         DType::F64 => value.to_le_bytes().to_vec(),
         DType::I64 => (value as i64).to_le_bytes().to_vec(),
         DType::I32 => (value as i32).to_le_bytes().to_vec(),
+        DType::U32 => (value as u32).to_le_bytes().to_vec(),
+        DType::U64 => (value as u64).to_le_bytes().to_vec(),
         DType::I16 | DType::U16 => (value as i32 as u16).to_le_bytes().to_vec(),
         DType::I8 | DType::U8 | DType::Bool => vec![value as i32 as u8],
         DType::F16 => unimplemented!("float16 operands"),

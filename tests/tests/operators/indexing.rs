@@ -28,6 +28,30 @@ pub const CASES: Cases = &[
     ("TopK", |c| top_two(c, false, [1, 2, 5, 2], [3, 0, 0, 2])),
     ("Trilu", |c| triangle(c, true, 1)),
     ("Trilu", |c| triangle(c, false, -1)),
+    ("ReverseSequence", |c| {
+        apply!(c, [c.given(F32, &[3, 2], &[1, 2, 3, 4, 5, 6]), c.given(I64, &[2], &[2, 3])]);
+        c.expect(tensor(&[3, 2], &[3, 6, 1, 4, 5, 2]));
+    }),
+    ("TensorScatter", |c| {
+        let cache = c.given(F32, &[2, 3, 1], &[1, 2, 3, 4, 5, 6]);
+        let update = c.given(F32, &[2, 2, 1], &[7, 8, 9, 10]);
+        apply!(c, [cache, update, c.given(I64, &[2], &[0, 2])], mode = Text("circular"));
+        c.expect(tensor(&[2, 3, 1], &[7, 8, 3, 10, 5, 9]));
+    }),
+    ("Unique", |c| {
+        apply!(c, [c.given(F32, &[2, 3], &[2, 1, 1, 3, -4, 3])], sorted = Int(0));
+        c.expect(tensor(&[4], &[2, 1, 3, -4]));
+        c.expect_as(I64, tensor(&[4], &[0, 1, 3, 4]));
+        c.expect_as(I64, tensor(&[6], &[0, 1, 1, 2, 3, 2]));
+        c.expect_as(I64, tensor(&[4], &[1, 2, 2, 1]));
+    }),
+    ("Unique", |c| {
+        apply!(c, [c.given(I32, &[2, 4], &[[1, 1, 0, 1], [5, 2, 9, 5]].concat())], axis = Int(1));
+        c.expect_as(I32, tensor(&[2, 3], &[[0, 1, 1], [9, 2, 5]].concat()));
+        c.expect_as(I64, tensor(&[3], &[2, 1, 0]));
+        c.expect_as(I64, tensor(&[4], &[2, 1, 0, 2]));
+        c.expect_as(I64, tensor(&[3], &[1, 1, 2]));
+    }),
 ];
 
 /// A negative index counts from the end.

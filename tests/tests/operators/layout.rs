@@ -60,6 +60,12 @@ pub const CASES: Cases = &[
         apply!(c, [x, c.list(&[-1, 1])]);
         c.expect(tensor(&[2, 1, 3, 1], &x.values));
     }),
+    ("CenterCropPad", |c| {
+        let x = c.floats(&[5, 2, 2]);
+        apply!(c, [x, c.list(&[2, 5])], axes = Ints(&[0, -1]));
+        let inside = |i: &[usize]| (1..3).contains(&i[2]).then(|| x.at(&[i[0] + 1, i[1], i[2] - 1]));
+        c.expect(Tensor::from_fn(&[2, 2, 5], |i| inside(i).unwrap_or(0.0)));
+    }),
 ];
 
 /// Two matrices side by side.

@@ -17,6 +17,7 @@ mod recurrent;
 mod reductions;
 mod sampling;
 mod sequences;
+mod signal;
 mod windows;
 
 use std::collections::BTreeSet;
@@ -39,6 +40,7 @@ const FAMILIES: &[Cases] = &[
     reductions::CASES,
     sampling::CASES,
     sequences::CASES,
+    signal::CASES,
     windows::CASES,
 ];
 

@@ -1,6 +1,6 @@
 //! Operators that scale values by statistics of their neighbours.
 
-use edge_tests::{Float, Int, Tensor};
+use edge_tests::{Float, Int, Ints, Tensor};
 
 use crate::case::{Case, Cases, apply};
 use crate::reductions::{mean, sum_of_exponentials, sum_of_squares};
@@ -18,6 +18,15 @@ pub const CASES: Cases = &[
     ("Softmax", |c| along_axis(c, None, softmax)),
     ("Softmax", flattened_softmax),
     ("com.microsoft.SkipLayerNormalization", with_skip),
+    ("MeanVarianceNormalization", |c| {
+        let x = c.floats(&[3, 7]);
+        apply!(c, [x], axes = Ints(&[-1]), epsilon = Float(0.5));
+        c.expect(Tensor::from_fn(&[3, 7], |i| {
+            let row = x.line(i, 1);
+            let centred: Vec<_> = row.iter().map(|value| value - mean(&row)).collect();
+            centred[i[1]] / ((sum_of_squares(&centred) / 7.0).sqrt() + 0.5)
+        }));
+    }),
 ];
 
 /// Large enough that the default in its place would show.

@@ -1,6 +1,6 @@
 //! Products of matrices.
 
-use edge_tests::DType::{I8, I32, U8};
+use edge_tests::DType::{F32, I8, I32, U8};
 use edge_tests::{Float, Int, Tensor, Text};
 
 use crate::activations::leaky;
@@ -20,6 +20,7 @@ pub const CASES: Cases = &[
         c.expect(linear.map(|x| leaky(x, 0.25)));
     }),
     ("com.microsoft.FusedMatMul", transposed_product),
+    ("Det", determinants),
 ];
 
 pub fn product(left: &Tensor, right: &Tensor) -> Tensor {
@@ -80,4 +81,21 @@ fn transposed_product(c: &mut Case) {
     let b = c.floats(&[2, 5, 4]);
     apply!(c, [a, b], transBatchA = Int(1), transB = Int(1), alpha = Float(0.25));
     c.expect(Tensor::from_fn(&[2, 3, 5], |i| 0.25 * sum(4, |k| a.at(&[i[1], i[0], k]) * b.at(&[i[0], i[2], k]))));
+}
+
+/// By its minors along the first row.
+fn determinant(rows: &[Vec<f64>]) -> f64 {
+    let Some((first, rest)) = rows.split_first() else { return 1.0 };
+    sum(rows.len(), |column| {
+        let minor: Vec<_> = rest.iter().map(|row| [&row[..column], &row[column + 1..]].concat()).collect();
+        [1.0, -1.0][column % 2] * first[column] * determinant(&minor)
+    })
+}
+
+/// Entries this small give zero pivots and singular matrices.
+fn determinants(c: &mut Case) {
+    let x = c.integers(F32, &[2, 20, 4, 4], -1..=1);
+    apply!(c, [x]);
+    let rows = |i: &[usize]| (0..4).map(|row| x.line(&[i[0], i[1], row, 0], 3)).collect::<Vec<_>>();
+    c.expect(Tensor::from_fn(&[2, 20], |i| determinant(&rows(i))));
 }

@@ -1,6 +1,6 @@
 //! Operators that summarise the values along some axes.
 
-use edge_tests::DType::{F32, I64};
+use edge_tests::DType::{F32, I32, I64};
 use edge_tests::{Int, Tensor};
 
 use crate::case::{Case, Cases, Operand, apply, tensor};
@@ -10,9 +10,19 @@ pub const CASES: Cases = &[
     ("ArgMax", |c| extreme(c, true, [3, 2])),
     ("ArgMin", |c| extreme(c, false, [0, 1])),
     ("ArgMin", |c| extreme(c, true, [2, 3])),
+    ("CumProd", |c| {
+        let x = c.floats(&SHAPE);
+        apply!(c, [x, c.scalar(I64, 1)], exclusive = Int(1), reverse = Int(1));
+        c.expect(Tensor::from_fn(&SHAPE, |i| x.line(i, 1)[i[1] + 1..].iter().product()));
+    }),
+    ("CumProd", |c| {
+        apply!(c, [c.given(I32, &[4], &[2, -3, 5, 0]), c.scalar(I64, 0)]);
+        c.expect_as(I32, tensor(&[4], &[2, -6, -30, 0]));
+    }),
     ("CumSum", |c| running_sum(c, "exclusive", |line, at| &line[..at])),
     ("CumSum", |c| running_sum(c, "reverse", |line, at| &line[at..])),
     ("GlobalAveragePool", |c| global_pool(c, mean)),
+    ("GlobalLpPool", |c| global_pool(c, |values| sum_of_squares(values).sqrt())),
     ("GlobalMaxPool", |c| global_pool(c, largest)),
     ("Hardmax", |c| {
         let x = with_ties(c);

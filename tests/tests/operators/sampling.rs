@@ -1,18 +1,20 @@
 //! Operators that read an image between its pixels.
 
 use edge_tests::DType::{F32, I64};
-use edge_tests::{Float, Int, Tensor, Text, indices};
+use edge_tests::{Float, Int, Ints, Tensor, Text, indices};
 
 use crate::case::{Case, Cases, apply, sum, tensor};
 
 pub const CASES: Cases = &[
     ("AffineGrid", |c| affine_grid(c, false)),
     ("AffineGrid", |c| affine_grid(c, true)),
+    ("DeformConv", deformable),
     ("GridSample", |c| grid_sample(c, "zeros", false)),
     ("GridSample", |c| grid_sample(c, "border", true)),
     ("Resize", |c| resize(c, "linear", "align_corners", |at, old, new| at * (old - 1.0) / (new - 1.0), tent)),
     ("Resize", |c| resize(c, "cubic", "half_pixel", |at, old, new| (at + 0.5) * old / new - 0.5, cubic)),
     ("Resize", resize_to_nearest),
+    ("Resize", shrink_smoothly),
     ("RoiAlign", align_regions),
     ("Upsample", upsample),
 ];
@@ -138,5 +140,46 @@ fn align_regions(c: &mut Case) {
             interpolate(&x, &[items.values[i[0]] as usize, i[1]], [row, column], tent, Outside::NearestEdge)
         };
         sum(4, sample) / 4.0
+    }));
+}
+
+/// Antialiasing widens the tent by the ratio of the sizes.
+fn shrink_smoothly(c: &mut Case) {
+    let x = c.floats(&[2, 12]);
+    apply!(c, [x, "", "", c.list(&[2, 4])], mode = Text("linear"), antialias = Int(1), exclude_outside = Int(1));
+    c.expect(Tensor::from_fn(&[2, 4], |i| {
+        let weight = |pixel: usize| tent((pixel as f64 - (3 * i[1] + 1) as f64).abs() / 3.0);
+        sum(12, |pixel| weight(pixel) * x.at(&[i[0], pixel])) / sum(12, weight)
+    }));
+}
+
+/// Two groups of weights and three of offsets, with an uneven window.
+fn deformable(c: &mut Case) {
+    let x = c.floats(&[2, 6, HEIGHT, WIDTH]);
+    let weights = c.weights(&[4, 3, 2, 3]);
+    let offsets = c.floats(&[2, 3 * 6 * 2, 3, 2]);
+    let bias = c.weights(&[4]);
+    let mask = c.floats(&[2, 3 * 6, 3, 2]);
+    apply!(
+        c,
+        [x, weights, offsets, bias, mask],
+        group = Int(2),
+        offset_group = Int(3),
+        strides = Ints(&[1, 2]),
+        dilations = Ints(&[2, 1]),
+        pads = Ints(&[1, 0, 0, 0])
+    );
+    c.expect(Tensor::from_fn(&[2, 4, 3, 2], |i| {
+        let term = |tap: Vec<usize>| {
+            let channel = i[1] / 2 * 3 + tap[0];
+            let number = channel / 2 * 6 + tap[1] * 3 + tap[2];
+            let row = (i[2] + 2 * tap[1]) as f64 - 1.0 + offsets.at(&[i[0], 2 * number, i[2], i[3]]);
+            let column = (2 * i[3] + tap[2]) as f64 + offsets.at(&[i[0], 2 * number + 1, i[2], i[3]]);
+            let share = |at: &[usize]| tent((at[0] as f64 - row).abs()) * tent((at[1] as f64 - column).abs());
+            let sample: f64 =
+                indices(&[HEIGHT, WIDTH]).map(|at| share(&at) * x.at(&[i[0], channel, at[0], at[1]])).sum();
+            sample * mask.at(&[i[0], number, i[2], i[3]]) * weights.at(&[i[1], tap[0], tap[1], tap[2]])
+        };
+        bias.at(&i[1..2]) + indices(&[3, 2, 3]).map(term).sum::<f64>()
     }));
 }

@@ -1,9 +1,9 @@
 //! Convolutions and pools, all over the same uneven window.
 
-use edge_tests::DType::{I32, I64, U8};
+use edge_tests::DType::{F32, I32, I64, U8};
 use edge_tests::{Floats, Int, Ints, Tensor, Text, indices};
 
-use crate::case::{Case, Cases, apply, sum};
+use crate::case::{Case, Cases, apply, sum, tensor};
 use crate::reductions::{largest, mean};
 
 pub const CASES: Cases = &[
@@ -15,6 +15,17 @@ pub const CASES: Cases = &[
     ("ConvTranspose", transposed_convolution),
     ("MaxPool", max_pool),
     ("com.microsoft.FusedConv", fused_convolution),
+    ("LpPool", |c| {
+        let x = c.floats(&[1, 2, 6]);
+        apply!(c, [x], kernel_shape = Ints(&[3]), strides = Ints(&[2]), ceil_mode = Int(1), p = Int(3));
+        let cubes = |i: &[usize]| x.line(i, 2).iter().skip(2 * i[2]).take(3).map(|x| x.abs().powi(3)).sum::<f64>();
+        c.expect(Tensor::from_fn(&[1, 2, 3], |i| cubes(i).cbrt()));
+    }),
+    ("MaxUnpool", |c| {
+        let values = c.given(F32, &[1, 2, 2], &[5, 6, 7, 8]);
+        apply!(c, [values, c.given(I64, &[1, 2, 2], &[1, 2, 4, 7])], kernel_shape = Ints(&[2]), strides = Ints(&[2]));
+        c.expect(tensor(&[1, 2, 4], &[0, 5, 6, 0, 7, 0, 0, 8]));
+    }),
 ];
 
 /// `slide!(c, WINDOW, [x], group = Int(2))` is `apply!` with the window's strides, pads and dilations.

@@ -79,7 +79,7 @@ pub(super) fn build(gpu: Gpu, rank: usize, step: &Step) -> Result<Kernels, Refus
         Op::Gather(indexing) => cuda::gather(indexing.axes(), pair(), output),
         Op::Scatter(indexing) => return cuda::scatter(indexing.axes(), indexing.combine, pair(), output),
         &Op::TopK(ranking) => cuda::top_k(gpu, ranking, input(), output)?,
-        Op::CumulativeSum(sum) => cuda::running_sum(sum.axis, sum.exclusive, input(), output)?,
+        Op::CumulativeSum(sum) => cuda::running_sum(sum.axis, sum.exclusive, sum.multiplies, input(), output)?,
         &Op::GridSample(sampling) => cuda::grid_sample(sampling, pair(), output),
         &Op::RoiAlign(alignment) => cuda::roi_align(alignment, [&inputs[0], &inputs[1], &inputs[2]], output),
         &Op::Attention(scoring) => {

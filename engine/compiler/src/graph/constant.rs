@@ -69,6 +69,10 @@ impl Constant {
         Self::vector(DType::F32, values)
     }
 
+    pub fn from_doubles(values: &[f64]) -> Self {
+        Self::vector(DType::F64, values)
+    }
+
     pub fn from_integers(values: &[i64]) -> Self {
         Self::vector(DType::I64, values)
     }
@@ -86,7 +90,9 @@ impl Constant {
             DType::I8 | DType::U8 | DType::Bool => Self::vector(dtype, &[value as i64 as u8]),
             DType::I16 | DType::U16 => Self::vector(dtype, &[value as i64 as u16]),
             DType::I32 => Self::vector(dtype, &[value as i32]),
+            DType::U32 => Self::vector(dtype, &[value as i64 as u32]),
             DType::I64 => Self::vector(dtype, &[value as i64]),
+            DType::U64 => Self::vector(dtype, &[value as i128 as u64]),
         };
         Self { layout: Strided::row_major(&[]), ..vector }
     }
@@ -211,7 +217,8 @@ impl Constant {
     #[inline]
     pub fn integer_at(&self, offset: usize) -> i64 {
         match self.dtype {
-            DType::I64 => self.element(offset),
+            DType::I64 | DType::U64 => self.element(offset),
+            DType::U32 => self.element::<u32>(offset).into(),
             DType::I32 => self.element::<i32>(offset).into(),
             DType::I8 => self.element::<i8>(offset).into(),
             DType::U8 => self.element::<u8>(offset).into(),
@@ -227,6 +234,7 @@ impl Constant {
             DType::F32 => self.element::<f32>(offset).into(),
             DType::F16 => self.element::<half::f16>(offset).into(),
             DType::F64 => self.element(offset),
+            DType::U64 => self.element::<u64>(offset) as f64,
             _ => self.integer_at(offset) as f64,
         }
     }

@@ -18,7 +18,7 @@ use std::rc::Rc;
 use edge_plan::{Dimension, Requirement};
 use edge_vocabulary::{Binary, DType, Function};
 
-pub use build::{Addresses, Attending, Builder, CodedMatrix, Trip, Trips, is_unbounded};
+pub use build::{Addresses, Attending, Builder, CodedMatrix, Direction, Trip, Trips, is_unbounded};
 pub use constant::Constant;
 pub use conv::{Conv, Filter, Form, Integer, may_compute_coordinates};
 pub use counts::Counts;

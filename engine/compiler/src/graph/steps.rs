@@ -56,7 +56,9 @@ pub fn behaviour(op: &StepOp) -> Behaviour {
             Behaviour { acts_alone: true, ..PLAIN }
         }
         StepOp::NonZero | StepOp::Nms(_) | StepOp::WriteCount(_) | StepOp::ResizeTable(_) | StepOp::Random(_) => PLAIN,
+        // In a graph, it gives the same bits another type.
+        StepOp::Copy => IN_PLACE,
         // Only lowering makes these.
-        StepOp::Conv | StepOp::Map(_) | StepOp::Copy | StepOp::Reflow | StepOp::Fold | StepOp::Phases(_) => PLAIN,
+        StepOp::Conv | StepOp::Map(_) | StepOp::Reflow | StepOp::Fold | StepOp::Phases(_) => PLAIN,
     }
 }

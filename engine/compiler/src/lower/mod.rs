@@ -391,6 +391,9 @@ impl Lowering<'_> {
         if let Some(axis) = inner {
             output.layout = output.layout.move_last(axis);
         }
+        if *op == StepOp::Copy {
+            inputs[0].dtype = output.dtype;
+        }
         if let StepOp::Pool(_) = op {
             inputs[0].layout = inputs[0].layout.widen(1, 5);
             output.layout = output.layout.widen(1, 5);

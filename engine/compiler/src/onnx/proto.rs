@@ -181,6 +181,8 @@ pub struct Tensor {
     pub raw_data: Bytes,
     #[prost(double, repeated, tag = 10)]
     pub double_data: Vec<f64>,
+    #[prost(uint64, repeated, tag = 11)]
+    pub uint64_data: Vec<u64>,
     #[prost(message, repeated, tag = 13)]
     pub external_data: Vec<Entry>,
     /// One if the data is external.

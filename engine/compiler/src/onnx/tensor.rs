@@ -17,7 +17,7 @@ const BFLOAT16: i32 = 16;
 const UINT4: i32 = 21;
 const INT4: i32 = 22;
 
-const CODES: [(i32, DType); 10] = [
+const CODES: [(i32, DType); 12] = [
     (1, DType::F32),
     (2, DType::U8),
     (3, DType::I8),
@@ -28,14 +28,14 @@ const CODES: [(i32, DType); 10] = [
     (9, DType::Bool),
     (10, DType::F16),
     (11, DType::F64),
+    (12, DType::U32),
+    (13, DType::U64),
 ];
 
 pub(super) fn dtype(code: i32) -> Result<DType> {
     CODES.iter().find(|&&(own, _)| own == code).map(|&(_, dtype)| dtype).ok_or_else(|| {
         let name = match code {
             8 => "string",
-            12 => "uint32",
-            13 => "uint64",
             BFLOAT16 => "bfloat16",
             17..=20 => "float8",
             UINT4 | INT4 => "int4",
@@ -43,7 +43,7 @@ pub(super) fn dtype(code: i32) -> Result<DType> {
         };
         error!(
             Unsupported,
-            "the type {name} is not supported\nhelp: use float16, float32, float64, int8, uint8, int16, uint16, int32, int64 or bool"
+            "the type {name} is not supported\nhelp: use float16, float32, float64, bool, or integers of 8 to 64 bits"
         )
     })
 }
@@ -66,6 +66,8 @@ pub(super) fn constant(tensor: &proto::Tensor, files: Option<&ExternalData>) -> 
         DType::F32 => Bytes::copy_from_slice(bytemuck::cast_slice(&tensor.float_data)),
         DType::F64 => Bytes::copy_from_slice(bytemuck::cast_slice(&tensor.double_data)),
         DType::I64 => Bytes::copy_from_slice(bytemuck::cast_slice(&tensor.int64_data)),
+        DType::U64 => Bytes::copy_from_slice(bytemuck::cast_slice(&tensor.uint64_data)),
+        DType::U32 => tensor.uint64_data.iter().flat_map(|&word| (word as u32).to_le_bytes()).collect(),
         _ => tensor.int32_data.iter().flat_map(|word| word.to_le_bytes().into_iter().take(dtype.size())).collect(),
     };
     match tensor.data_type {

@@ -75,7 +75,9 @@ pub(super) fn build(
         &Op::TopK(ranking) => to.send(TopK::new(ranking, input()?, output)?),
         Op::NonZero => to.send(NonZero::new(input()?, output)?),
         &Op::Nms(suppression) => to.send(Nms::new(cpu, suppression, inputs, output)?),
-        Op::CumulativeSum(sum) => to.send(CumulativeSum::new(cpu, sum.axis, sum.exclusive, input()?, output)?),
+        Op::CumulativeSum(sum) => {
+            to.send(CumulativeSum::new(cpu, sum.axis, sum.exclusive, sum.multiplies, input()?, output)?)
+        }
         &Op::GridSample(sampling) => to.send(GridSample::new(cpu, sampling, exactly(inputs)?, output)?),
         &Op::RoiAlign(alignment) => to.send(RoiAlign::new(cpu, alignment, inputs, output)?),
         Op::Fold | Op::Phases(_) => return Err("only a GPU computes it"),

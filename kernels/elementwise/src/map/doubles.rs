@@ -106,6 +106,8 @@ fn unary(function: Function, x: f64) -> f64 {
         Unary::Sqrt => x.sqrt(),
         Unary::Exp => libm::exp(x),
         Unary::Log => libm::log(x),
+        Unary::Expm1 => libm::expm1(x),
+        Unary::Log1p => libm::log1p(x),
         Unary::Sigmoid => sigmoid(x),
         Unary::Tanh => libm::tanh(x),
         Unary::Erf => libm::erf(x),

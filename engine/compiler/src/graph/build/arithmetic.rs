@@ -72,7 +72,7 @@ impl Builder {
 
     pub fn abs(&self, x: &Value) -> Result<Value> {
         match x.dtype {
-            DType::U8 | DType::U16 => Ok(x.clone()),
+            DType::U8 | DType::U16 | DType::U32 | DType::U64 => Ok(x.clone()),
             DType::F32 | DType::F64 => self.unary(Unary::Abs, x),
             _ => self.max(x, self.sub(0.0, x)?),
         }
@@ -81,6 +81,9 @@ impl Builder {
     pub fn binary(&self, function: Binary, a: Term, b: Term) -> Result<Value> {
         let (a, b) = same_type(a, b)?;
         ensure!(a.dtype.is_integer() || !function.needs_integers(), InvalidModel, "it takes integers, not {}", a.dtype);
+        if a.dtype.is_wide_unsigned() {
+            return self.unsigned_binary(function, &a, &b);
+        }
         let shape = self.common_shape(&a.shape, &b.shape)?;
         let neutral = match function {
             Binary::Mul | Binary::Div => Some(1.0),
@@ -107,7 +110,17 @@ impl Builder {
         {
             return Ok(inputs.remove(0));
         }
-        if x.dtype == dtype { Ok(x.clone()) } else { self.push(Op::Cast, [x], dtype, x.shape.clone()) }
+        match x.dtype {
+            own if own == dtype => Ok(x.clone()),
+            own if own.is_wide_unsigned() || dtype.is_wide_unsigned() => self.unsigned_cast(x, dtype),
+            _ => self.push(Op::Cast, [x], dtype, x.shape.clone()),
+        }
+    }
+
+    /// The same bits, as another type of the same width.
+    pub fn reinterpret(&self, x: &Value, dtype: DType) -> Result<Value> {
+        ensure!(x.dtype.size() == dtype.size(), InvalidModel, "{} and {dtype} differ in width", x.dtype);
+        self.push(Op::step(StepOp::Copy), [x], dtype, x.shape.clone())
     }
 
     /// The `int32` of floats that are such numbers already, so that a cast back takes the floats.
@@ -127,6 +140,9 @@ impl Builder {
             (0..x.rank()).map(|axis| if axes.contains(&axis) { Size::ONE } else { x.shape[axis] }).collect();
         if shape == x.shape {
             return Ok(x.clone());
+        }
+        if x.dtype.is_wide_unsigned() {
+            return self.unsigned_reduce(reduction, x, axes);
         }
         let op = Op::step(StepOp::Reduce(reduction));
         match self.dequantized(x).filter(|_| reduction == Reduction::Mean) {

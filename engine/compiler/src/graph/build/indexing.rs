@@ -90,6 +90,10 @@ impl Builder {
             values.dtype,
             data.dtype
         );
+        if data.dtype.is_wide_unsigned() && matches!(combine, Some(Binary::Min | Binary::Max)) {
+            let result = self.scatter_at(&self.ordered(data)?, addresses, &self.ordered(values)?, combine)?;
+            return self.unordered(&result, data.dtype);
+        }
         let values = self.broadcast(values, &addresses.shape)?;
         let indexing = Indexing { combine, ..addresses.indexing };
         self.push(
@@ -138,7 +142,7 @@ impl Builder {
             "there are fewer elements than it is to choose",
         )?;
         shape[axis] = count.within(0, shape[axis].upper_bound());
-        self.push(Op::step(StepOp::TopK(ranking)), [x], DType::I64, shape)
+        self.push(Op::step(StepOp::TopK(ranking)), [&self.ordered(x)?], DType::I64, shape)
     }
 
     /// The coordinates of the elements that are not zero, as `[rank, count]`.

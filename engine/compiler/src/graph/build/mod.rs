@@ -5,6 +5,7 @@ mod attention;
 mod attention_pattern;
 mod codes;
 mod control;
+mod fourier;
 mod indexing;
 mod linear;
 mod loops;
@@ -14,6 +15,7 @@ mod shapes;
 mod sizes;
 mod state;
 mod tracing;
+mod unsigned;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,6 +27,7 @@ use edge_vocabulary::{Binary, DType};
 
 pub use attention::Attending;
 pub use codes::CodedMatrix;
+pub use fourier::Direction;
 pub use indexing::Addresses;
 pub use loops::{Trip, Trips};
 pub use requirements::is_unbounded;

@@ -165,6 +165,12 @@ impl Builder {
         (1..=a.len().max(b.len())).rev().map(size).collect()
     }
 
+    pub fn require_same_shape(&self, a: &Value, b: &Value) -> Result<()> {
+        let misfit = || format!("the shapes {} and {} differ", self.shape_text(&a.shape), self.shape_text(&b.shape));
+        ensure!(a.rank() == b.rank(), InvalidModel, "{}", misfit());
+        a.shape.iter().zip(&b.shape).try_for_each(|(&a, &b)| self.require_equal(a, b, misfit))
+    }
+
     pub fn broadcast(&self, x: &Value, shape: &[Size]) -> Result<Value> {
         let x = self.widen(x, 0, shape.len())?;
         let fits =

@@ -18,7 +18,8 @@ pub(super) const OPERATORS: &[Operator] = &[
     }),
     one("Clip", clip),
     one("Elu", |c| with_alpha(c, Unary::Elu, 1.0)),
-    one("Gelu", |c| unary(c, c.choice("approximate", &[("none", Unary::Gelu), ("tanh", Unary::GeluTanh)])?)),
+    one("GeGLU", |c| gated(c, gelu(c)?)),
+    one("Gelu", gelu),
     one("HardSigmoid", |c| unary(c, Function::new(Unary::HardSigmoid, c.float("alpha", 0.2)?, c.float("beta", 0.5)?))),
     one("HardSwish", |c| unary(c, Function::new(Unary::HardSwish, 1.0 / 6.0, 0.5))),
     one("LeakyRelu", |c| with_alpha(c, Unary::LeakyRelu, 0.01)),
@@ -33,6 +34,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Sigmoid", |c| unary(c, Unary::Sigmoid)),
     one("Softplus", |c| unary(c, Unary::Softplus)),
     one("Softsign", |c| c.div(c.input(0)?, c.add(unary(c, Unary::Abs)?, 1.0)?)),
+    one("SwiGLU", |c| gated(c, with_alpha(c, Unary::Swish, 1.0)?)),
     one("Swish", |c| with_alpha(c, Unary::Swish, 1.0)),
     one("Tanh", |c| unary(c, Unary::Tanh)),
     one("ThresholdedRelu", |c| c.select(&c.less(f64::from(c.float("alpha", 1.0)?), c.input(0)?)?, c.input(0)?, 0.0)),
@@ -40,6 +42,16 @@ pub(super) const OPERATORS: &[Operator] = &[
 
 fn with_alpha(c: &Call, kind: Unary, default: f32) -> Result<Value> {
     unary(c, Function::new(kind, c.float("alpha", default)?, 0.0))
+}
+
+fn gelu(c: &Call) -> Result<Value> {
+    unary(c, c.choice("approximate", &[("none", Unary::Gelu), ("tanh", Unary::GeluTanh)])?)
+}
+
+fn gated(c: &Call, gate: Value) -> Result<Value> {
+    let values = c.input(1)?;
+    c.require_same_shape(&gate, values)?;
+    c.mul(gate, values)
 }
 
 fn clip(c: &Call) -> Result<Value> {

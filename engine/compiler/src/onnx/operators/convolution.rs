@@ -22,8 +22,8 @@ pub(super) const OPERATORS: &[Operator] = &[
 /// A forward convolution's attributes.
 pub(super) struct ConvAttributes {
     pub groups: usize,
-    window: Vec<Axis>,
-    output: Shape,
+    pub window: Vec<Axis>,
+    pub output: Shape,
 }
 
 impl ConvAttributes {
@@ -41,7 +41,7 @@ impl ConvAttributes {
     pub fn padding_first(mut self, c: &Call, x: &Value, fill: &Value) -> Result<(Self, Value)> {
         let padded = c.padded_for(x, &self.window, &self.output, fill)?;
         for axis in &mut self.window {
-            *axis = Axis { pad_before: 0, pad_after: 0, counted_pad: None, ..*axis };
+            *axis = axis.unpadded();
         }
         Ok((self, padded))
     }
@@ -53,7 +53,7 @@ impl ConvAttributes {
 
 pub(super) fn forward(c: &Call) -> Result<Value> {
     let layer = ConvAttributes::new(c, c.input(0)?, c.input(1)?)?;
-    with_bias(c, layer.apply(c, c.input(0)?, &layer.grouped(c, c.input(1)?)?)?)
+    with_bias(c, layer.apply(c, c.input(0)?, &layer.grouped(c, c.input(1)?)?)?, 2)
 }
 
 fn kernel_shape(c: &Call, weights: &Value) -> Result<Vec<i64>> {
@@ -73,8 +73,8 @@ fn split_groups(c: &Call, weights: &Value, groups: usize) -> Result<Value> {
     c.reshape_to(weights, &[&[groups, dims[0] / groups], &dims[1..]].concat())
 }
 
-fn with_bias(c: &Call, result: Value) -> Result<Value> {
-    c.optional(2).map_or(Ok(result.clone()), |bias| c.add(&result, c.along(bias, 1, result.rank())?))
+pub(super) fn with_bias(c: &Call, result: Value, input: usize) -> Result<Value> {
+    c.optional(input).map_or(Ok(result.clone()), |bias| c.add(&result, c.along(bias, 1, result.rank())?))
 }
 
 fn transposed(c: &Call) -> Result<Value> {
@@ -112,7 +112,7 @@ fn transposed(c: &Call) -> Result<Value> {
         output.push(size);
     }
     let weights = c.swap_axes(&split_groups(c, weights, c.positive("group", Some(1))?)?, 1, 2)?;
-    with_bias(c, c.convolve(Form::Transposed, x, &weights, &window, &output)?)
+    with_bias(c, c.convolve(Form::Transposed, x, &weights, &window, &output)?, 2)
 }
 
 /// Adds each column's values back where a window over the image would have read them.

@@ -8,6 +8,7 @@ use crate::onnx::call::{Call, required};
 use crate::onnx::operator::{Operator, one};
 
 const LIBRARY: &str = "Not vectorised.";
+const ANGLES: &str = "Vectorised for angles up to 65,536.";
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("Abs", |c| c.abs(c.input(0)?)),
@@ -19,6 +20,11 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Asinh", |c| unary(c, Unary::Asinh)).note(LIBRARY),
     one("Atan", |c| unary(c, Unary::Atan)).note(LIBRARY),
     one("Atanh", |c| unary(c, Unary::Atanh)).note(LIBRARY),
+    one("BitCast", |c| {
+        let dtype = required(c.dtype("to")?, "target type")?;
+        c.convert(&c.reinterpret(&c.cast(c.input(0)?, c.declared_type(0)?)?, dtype)?, dtype)
+    })
+    .note("A float16 NaN may change its bits."),
     one("BitShift", |c| {
         binary(c, c.choice("direction", &[("LEFT", Binary::ShiftLeft), ("RIGHT", Binary::ShiftRight)])?)
     }),
@@ -29,12 +35,13 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Cast", |c| cast(c, required(c.dtype("to")?, "target type")?)),
     one("CastLike", |c| cast(c, c.declared_type(1)?)),
     one("Ceil", |c| unary(c, Unary::Ceil)),
-    one("Cos", |c| unary(c, Unary::Cos)).note(LIBRARY),
+    one("Cos", |c| unary(c, Unary::Cos)).note(ANGLES),
     one("Cosh", |c| unary(c, Unary::Cosh)).note(LIBRARY),
     one("Div", |c| binary(c, Binary::Div)).note("An integer divided by zero is zero."),
     one("Equal", |c| binary(c, Binary::Equal)),
     one("Erf", |c| unary(c, Unary::Erf)),
     one("Exp", |c| unary(c, Unary::Exp)),
+    one("Expm1", |c| unary(c, Unary::Expm1)),
     one("Floor", |c| unary(c, Unary::Floor)),
     one("Greater", |c| c.less(c.input(1)?, c.input(0)?)),
     one("GreaterOrEqual", |c| c.binary(Binary::LessEqual, c.input(1)?.into(), c.input(0)?.into())),
@@ -43,6 +50,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Less", |c| binary(c, Binary::Less)),
     one("LessOrEqual", |c| binary(c, Binary::LessEqual)),
     one("Log", |c| unary(c, Unary::Log)),
+    one("Log1p", |c| unary(c, Unary::Log1p)),
     one("Max", |c| variadic(c, Binary::Max)),
     one("Mean", |c| c.div(variadic(c, Binary::Add)?, c.all_inputs()?.len() as f64)),
     one("Min", |c| variadic(c, Binary::Min)),
@@ -51,11 +59,11 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Neg", |c| c.mul(c.input(0)?, -1.0)),
     one("Not", |c| c.equal(c.input(0)?, 0.0)),
     one("Or", |c| binary(c, Binary::Max)),
-    one("Pow", power).note("Vectorised for the constant exponents -1, -0.5, 0.5, 1, 1.5, 2, 3 and 4."),
+    one("Pow", |c| power(c, c.input(0)?, c.input(1)?)),
     one("Reciprocal", |c| c.div(1.0, c.input(0)?)),
     one("Round", |c| unary(c, Unary::Round)),
     one("Sign", sign),
-    one("Sin", |c| unary(c, Unary::Sin)).note(LIBRARY),
+    one("Sin", |c| unary(c, Unary::Sin)).note(ANGLES),
     one("Sinh", |c| unary(c, Unary::Sinh)).note(LIBRARY),
     one("Sqrt", |c| unary(c, Unary::Sqrt)),
     one("Sub", |c| binary(c, Binary::Sub)),
@@ -96,12 +104,13 @@ fn sign(c: &Call) -> Result<Value> {
     c.select(&c.less(0.0, x)?, 1.0, c.select(&c.less(x, 0.0)?, -1.0, x)?)
 }
 
-fn power(c: &Call) -> Result<Value> {
-    let base = c.input(0)?;
-    let exponent = c.input(1)?;
+pub(super) fn power(c: &Call, base: &Value, exponent: &Value) -> Result<Value> {
+    // A root is cut to an integer, and a table of frequencies is multiplied by large positions: both need every bit.
+    let needs_every_bit = base.dtype.is_integer() || (base.constant().is_some() && exponent.constant().is_some());
     let work = match (base.dtype, exponent.dtype) {
         (a, b) if a.is_integer() && b.is_integer() => DType::I64,
         (DType::F64, _) | (_, DType::F64) => DType::F64,
+        _ if needs_every_bit => DType::F64,
         _ => DType::F32,
     };
     let x = c.cast(base, work)?;

@@ -4,7 +4,7 @@ use edge_plan::Result;
 use edge_vocabulary::{Binary, DType};
 
 use crate::graph::{Addresses, Constant, Size, Span, Value};
-use crate::onnx::call::Call;
+use crate::onnx::call::{Call, axis_in};
 use crate::onnx::operator::{Operator, one};
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -14,13 +14,42 @@ pub(super) const OPERATORS: &[Operator] = &[
         let batch_axes = usize::try_from(c.integer("batch_dims")?.unwrap_or(0)).unwrap_or(usize::MAX);
         c.gather_at(c.input(0)?, c.tuple_addresses(c.input(0)?, c.input(1)?, batch_axes)?)
     }),
+    one("ReverseSequence", reverse_sequences),
     one("Scatter", |c| scatter(c, element_addresses)),
     one("ScatterElements", |c| scatter(c, element_addresses)),
     one("ScatterND", scatter_tuples).note("Constant indices that spell a slice are written in place."),
+    one("TensorScatter", write_into_cache),
 ];
 
 fn element_addresses(c: &Call) -> Result<Addresses> {
     c.element_addresses(c.input(0)?, c.input(1)?, c.axis(0, c.input(0)?.rank())?)
+}
+
+fn reverse_sequences(c: &Call) -> Result<Value> {
+    let x = c.input(0)?;
+    let batch = axis_in(c.integer("batch_axis")?.unwrap_or(1), x.rank())?;
+    let time = axis_in(c.integer("time_axis")?.unwrap_or(0), x.rank())?;
+    ensure!(batch != time, InvalidModel, "its batch and its time are one axis");
+    let lengths = c.along(&c.cast(c.input(1)?, DType::I64)?, batch, x.rank())?;
+    let steps = c.positions(x.shape[time], time, x.rank())?;
+    let sources = c.select(&c.less(&steps, &lengths)?, c.sub(c.sub(&lengths, 1.0)?, &steps)?, &steps)?;
+    c.gather_at(x, c.element_addresses(x, &c.broadcast(&sources, &x.shape)?, time)?)
+}
+
+fn write_into_cache(c: &Call) -> Result<Value> {
+    let cache = c.input(0)?;
+    let update = c.input(1)?;
+    let rank = cache.rank();
+    let axis = c.axis(-2, rank)?;
+    ensure!(axis > 0 && update.rank() == rank, InvalidModel, "its update or its axis does not fit the cache");
+    let mut places = c.positions(update.shape[axis], axis, rank)?;
+    if let Some(starts) = c.optional(2) {
+        places = c.add(places, c.along(starts, 0, rank)?)?;
+    }
+    if c.choice("mode", &[("linear", false), ("circular", true)])? {
+        places = c.binary(Binary::Mod, places.into(), c.sizes_tensor(&[cache.shape[axis]])?.into())?;
+    }
+    c.scatter_at(cache, c.element_addresses(cache, &c.broadcast(&places, &update.shape)?, axis)?, update, None)
 }
 
 /// How to combine values, and whether to average them.

@@ -6,7 +6,9 @@ mod attention_extensions;
 mod control;
 mod convolution;
 mod creation;
+mod deformable;
 mod detection;
+mod determinant;
 mod einsum;
 mod elementwise;
 mod fused_extensions;
@@ -26,8 +28,10 @@ mod rotary;
 mod sampling;
 mod sequences;
 mod shape;
+mod signal;
 mod slicing;
 mod small_weights;
+mod unique;
 mod window;
 
 use std::collections::BTreeMap;
@@ -47,7 +51,9 @@ static OPERATORS: LazyLock<BTreeMap<&str, &Operator>> = LazyLock::new(|| {
         control::OPERATORS,
         convolution::OPERATORS,
         creation::OPERATORS,
+        deformable::OPERATORS,
         detection::OPERATORS,
+        determinant::OPERATORS,
         einsum::OPERATORS,
         elementwise::OPERATORS,
         fused_extensions::OPERATORS,
@@ -67,8 +73,10 @@ static OPERATORS: LazyLock<BTreeMap<&str, &Operator>> = LazyLock::new(|| {
         sampling::OPERATORS,
         sequences::OPERATORS,
         shape::OPERATORS,
+        signal::OPERATORS,
         slicing::OPERATORS,
         small_weights::OPERATORS,
+        unique::OPERATORS,
     ];
     tables.into_iter().flatten().map(|operator| (operator.name, operator)).collect()
 });

@@ -7,7 +7,7 @@ use edge_vocabulary::{DType, Ranking, Response, Unary};
 
 use super::shape::as_matrix;
 use crate::graph::{Op, Size, Value};
-use crate::onnx::call::{Call, axis_in};
+use crate::onnx::call::{Call, axes_in, axis_in};
 use crate::onnx::operator::{Operator, one, several};
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -31,6 +31,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("LpNormalization", lp_norm),
     one("RMSNormalization", |c| Ok(rms_norm(c)?.0)),
     one("Softmax", |c| softmax(c, c.input(0)?, c.opset, false)),
+    one("MeanVarianceNormalization", mean_variance),
 ];
 
 fn batch_norm(c: &Call) -> Result<Value> {
@@ -140,4 +141,16 @@ pub(super) fn softmax(c: &Call, x: &Value, opset: i64, logarithmic: bool) -> Res
         c.require_float(x)?;
         c.push(Op::step(StepOp::Softmax(Softmax { axis, logarithmic })), [x], x.dtype, x.shape.clone())
     })
+}
+
+/// Unlike the others, it adds its epsilon after the root.
+fn mean_variance(c: &Call) -> Result<Value> {
+    let x = c.input(0)?;
+    let axes = match c.integers("axes")?.unwrap_or_else(|| vec![0, 2, 3]) {
+        axes if axes.is_empty() => (0..x.rank()).collect(),
+        axes => axes_in(&axes, x.rank())?,
+    };
+    let centred = c.sub(x, c.reduce(Mean, x, &axes)?)?;
+    let deviation = c.unary(Unary::Sqrt, &c.reduce(Mean, &c.mul(&centred, &centred)?, &axes)?)?;
+    c.div(centred, c.add(deviation, f64::from(c.float("epsilon", 1e-9)?))?)
 }

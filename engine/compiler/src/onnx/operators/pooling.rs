@@ -2,8 +2,9 @@
 
 use edge_plan::op::{Axis, PoolStep};
 use edge_plan::{Op as StepOp, Result};
-use edge_vocabulary::{Binary, DType, Ranking, Reduction};
+use edge_vocabulary::{Binary, DType, Ranking, Reduction, Unary};
 
+use super::elementwise::power;
 use super::window;
 use crate::graph::{Constant, Op, Shape, Size, Value};
 use crate::onnx::call::{Call, required};
@@ -14,8 +15,11 @@ pub(super) const OPERATORS: &[Operator] = &[
         "One to three spatial axes. With `count_include_pad`, a dilated window that `ceil_mode` lets pass the padding is refused.",
     ).in_float32(),
     one("GlobalAveragePool", |c| global(c, c.input(0)?, Reduction::Mean)),
+    one("GlobalLpPool", |c| norm(c, |powers| global(c, powers, Reduction::Sum))),
     one("GlobalMaxPool", |c| global(c, c.input(0)?, Reduction::Max)),
+    one("LpPool", |c| norm(c, |powers| window_sums(c, powers))).note("One to three spatial axes.").in_float32(),
     several("MaxPool", max_pool).note("One to three spatial axes. NaN is passed over.").in_float32(),
+    one("MaxUnpool", unpool),
 ];
 
 pub(super) fn global(c: &Call, x: &Value, reduction: Reduction) -> Result<Value> {
@@ -107,4 +111,38 @@ fn max_pool(c: &Call) -> Result<Vec<Value>> {
         results.push(c.squeeze(&c.gather_at(&numbers, c.element_addresses(&numbers, &best, 2)?)?, &[2])?);
     }
     Ok(results)
+}
+
+/// The root of the sums that `sum` takes of the input's powers.
+fn norm(c: &Call, sum: impl Fn(&Value) -> Result<Value>) -> Result<Value> {
+    let x = c.input(0)?;
+    let order = c.positive("p", Some(2))? as f64;
+    let raise = |x: &Value, exponent: f64| power(c, x, &Constant::number(x.dtype, exponent).into());
+    raise(&sum(&raise(&c.unary(Unary::Abs, x)?, order)?)?, order.recip())
+}
+
+fn window_sums(c: &Call, x: &Value) -> Result<Value> {
+    let (window, output) = sliding(c)?;
+    // With its zeros filled in, every window has the same divisor.
+    let padded = c.padded_for(x, &window, &output, &Constant::number(x.dtype, 0.0).into())?;
+    let taps: f64 = window.iter().map(|axis| f64::from(axis.size)).product();
+    let window = window.into_iter().map(Axis::unpadded).collect();
+    c.mul(pool(c, &padded, PoolStep { window, average: true, ..PoolStep::default() }, &output)?, taps)
+}
+
+fn unpool(c: &Call) -> Result<Value> {
+    let x = c.input(0)?;
+    let indices = c.input(1)?;
+    c.require_same_shape(x, indices)?;
+    let sizes = required(c.integers("kernel_shape")?, "kernel_shape")?;
+    ensure!(sizes.len() + 2 == x.rank(), InvalidModel, "its window {sizes:?} does not match the input");
+    let mut shape = x.shape.clone();
+    for (size, axis) in shape[2..].iter_mut().zip(window::explicit(c, &sizes)?) {
+        let pads = Size::of(i64::from(axis.pad_before) + i64::from(axis.pad_after));
+        *size = c.size(Binary::Sub, c.reach(&axis, *size), pads);
+    }
+    let shape = c.limited(c.optional(2).map_or(Ok(shape), |given| c.sizes_of(given))?)?;
+    let zeros = c.broadcast(&Constant::number(x.dtype, 0.0).into(), &[c.size_product(&shape)])?;
+    let places = c.element_addresses(&zeros, &c.flatten(indices)?, 0)?;
+    c.reshape(&c.scatter_at(&zeros, places, &c.flatten(x)?, None)?, shape)
 }

@@ -56,7 +56,7 @@ fn multinomial(c: &Call) -> Result<Value> {
     let step = |op: StepOp, x: &Value| c.push(Op::step(op), [x], DType::F32, x.shape.clone());
     let chances = step(StepOp::Softmax(Softmax { axis: 1, logarithmic: false }), &logits)?;
     let totals =
-        c.unsqueeze(&step(StepOp::CumulativeSum(CumulativeSum { axis: 1, exclusive: false }), &chances)?, 1)?;
+        c.unsqueeze(&step(StepOp::CumulativeSum(CumulativeSum { axis: 1, ..CumulativeSum::default() }), &chances)?, 1)?;
     let draws = c.random(c.random_stream()?, vec![batch, c.positive("sample_size", Some(1))?.into(), Size::ONE])?;
     c.require(c.size(Binary::Less, Size::ZERO, classes), "it has no classes")?;
     // Rounding leaves the last total short of one, or past it.

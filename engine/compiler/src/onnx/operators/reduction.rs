@@ -12,7 +12,8 @@ use crate::onnx::operator::{Operator, one};
 pub(super) const OPERATORS: &[Operator] = &[
     one("ArgMax", |c| position_of_extreme(c, false)),
     one("ArgMin", |c| position_of_extreme(c, true)),
-    one("CumSum", cumulative_sum).note("The axis must be constant."),
+    one("CumProd", |c| accumulate(c, true)).note("The axis must be constant."),
+    one("CumSum", |c| accumulate(c, false)).note("The axis must be constant."),
     one("ReduceL1", |c| reduce(c, 18, |x, axes| c.reduce(Sum, &c.abs(x)?, axes))),
     one("ReduceL2", |c| in_floats(c, |x, axes| c.unary(Unary::Sqrt, &c.reduce(Sum, &c.mul(x, x)?, axes)?))),
     one("ReduceLogSum", |c| in_floats(c, |x, axes| c.unary(Unary::Log, &c.reduce(Sum, x, axes)?))),
@@ -64,11 +65,12 @@ fn position_of_extreme(c: &Call, smallest: bool) -> Result<Value> {
     drop_axes(c, c.rank_elements(x, ranking, Size::ONE)?, &[axis])
 }
 
-fn cumulative_sum(c: &Call) -> Result<Value> {
+fn accumulate(c: &Call, multiplies: bool) -> Result<Value> {
     let x = c.input(0)?;
     let reversed = c.flag("reverse", false)?;
     let axis = axis_in(required(c.known_integer(1)?, "axis")?, x.rank())?;
     let turn = |x: &Value| if reversed { c.reverse(x, axis) } else { Ok(x.clone()) };
-    let sum = StepOp::CumulativeSum(CumulativeSum { axis, exclusive: c.flag("exclusive", false)? });
-    turn(&c.push(Op::step(sum), [&turn(x)?], x.dtype, x.shape.clone())?)
+    let sum = StepOp::CumulativeSum(CumulativeSum { axis, exclusive: c.flag("exclusive", false)?, multiplies });
+    let terms = if multiplies && !x.dtype.is_float() { c.cast(x, DType::I64)? } else { x.clone() };
+    c.cast(&turn(&c.push(Op::step(sum), [&turn(&terms)?], terms.dtype, x.shape.clone())?)?, x.dtype)
 }

@@ -8,6 +8,7 @@ use crate::onnx::call::{Call, axes_in, required};
 use crate::onnx::operator::{Operator, one, several};
 
 pub(super) const OPERATORS: &[Operator] = &[
+    one("CenterCropPad", crop_or_pad),
     one("Concat", |c| {
         let parts = c.all_inputs()?;
         c.concat(&parts, c.axis(1, parts.iter().map(Value::rank).max().unwrap_or(0))?)
@@ -150,4 +151,25 @@ fn pad(c: &Call) -> Result<Value> {
         result = c.gather(&result, &source(c, positions, c.sizes_tensor(&[size])?)?, axis)?;
     }
     Ok(result)
+}
+
+fn crop_or_pad(c: &Call) -> Result<Value> {
+    let x = c.input(0)?;
+    let sizes = c.sizes_of(c.input(1)?)?;
+    let axes = c.integers("axes")?.map_or(Ok((0..x.rank()).collect()), |axes| axes_in(&axes, x.rank()))?;
+    ensure!(sizes.len() == axes.len(), InvalidModel, "it has {} sizes for {} axes", sizes.len(), axes.len());
+    let mut shape = x.shape.clone();
+    for (&axis, size) in axes.iter().zip(sizes) {
+        shape[axis] = size;
+    }
+    let half_excess =
+        |a: Size, b: Size| c.size(Binary::Div, c.size(Binary::Max, c.size(Binary::Sub, a, b), Size::ZERO), Size::of(2));
+    let shape = c.limited(shape)?;
+    let mut kept = x.clone();
+    let mut spans = Vec::new();
+    for (axis, (&old, &new)) in x.shape.iter().zip(&shape).enumerate() {
+        kept = c.slice_axis(&kept, axis, half_excess(old, new), c.size(Binary::Min, old, new), 1)?;
+        spans.push(Span { start: half_excess(new, old), step: 1 });
+    }
+    c.update(&c.broadcast(&Constant::number(x.dtype, 0.0).into(), &shape)?, &kept, spans)
 }
