@@ -1,47 +1,86 @@
-"""Turns a 1080p NV12 frame into a 640x640 letterboxed input, with OpenCV and with edge-engine, on one thread.
+"""Turns 1080p frames into inputs, with OpenCV and with edge-engine, on one thread.
 
-frame.py PHOTO      needs opencv-python-headless
+frame.py PHOTO      needs the Python package, onnx, opencv-python-headless and Pillow
 """
 
-import subprocess
 import sys
-import tempfile
 import timeit
-from pathlib import Path
+from collections.abc import Callable
+from typing import Any
 
 import cv2
 import numpy as np
+from onnx import TensorProto, helper
+from PIL import Image
 
-WIDTH, HEIGHT, SIDE = 1920, 1080, 640
+import edge_engine
+from edge_engine import Frame
+
+WIDTH = 1920
+HEIGHT = 1080
+BARS = (114, 114, 114)
 
 
-def as_nv12(photo: str) -> np.ndarray:
-    pixels = cv2.imread(photo)
-    if pixels is None:
-        sys.exit(f"cannot read {photo}")
-    planar = cv2.cvtColor(cv2.resize(pixels, (WIDTH, HEIGHT)), cv2.COLOR_BGR2YUV_I420)
+def as_nv12(pixels: np.ndarray) -> np.ndarray:
+    planar = cv2.cvtColor(pixels, cv2.COLOR_BGR2YUV_I420)
     return np.vstack([planar[:HEIGHT], planar[HEIGHT:].reshape(2, -1).T.reshape(-1, WIDTH)])
 
 
-def with_opencv(frame: np.ndarray) -> np.ndarray:
-    height = SIDE * HEIGHT // WIDTH
-    bar = (SIDE - height) // 2
-    small = cv2.resize(cv2.cvtColor(frame, cv2.COLOR_YUV2RGB_NV12), (SIDE, height))
-    boxed = cv2.copyMakeBorder(small, bar, bar, 0, 0, cv2.BORDER_CONSTANT, value=(114, 114, 114))
-    return cv2.dnn.blobFromImage(boxed, 1 / 255)
+def session_for(width: int, height: int, options: dict[str, Any]) -> edge_engine.Session:
+    picture = helper.make_tensor_value_info("x", TensorProto.FLOAT, [1, 3, height, width])
+    model = helper.make_model(helper.make_graph([], "picture", [picture], [picture]))
+    return edge_engine.Model(model.SerializeToString(), std=255, **options).session(1)
+
+
+def race(name: str, frame: Frame, peer: Callable[[], np.ndarray], **options: Any) -> None:
+    """`peer` gives bytes of BGR, which are then normalised and laid out as ours are."""
+
+    def theirs() -> np.ndarray:
+        return cv2.dnn.blobFromImage(peer(), 1 / 255, swapRB=True)
+
+    expected = theirs()
+    session = session_for(expected.shape[3], expected.shape[2], options)
+    rounds = [
+        [timeit.timeit(work, number=3) / 3 for work in (theirs, lambda: session.fill(0, frame))] for _ in range(60)
+    ]
+    slow, fast = 1e3 * np.min(rounds, axis=0)
+    levels = 255 * np.abs(session.input(0) - expected).mean()
+    print(f"{name:34} {slow:6.3f} ms against our {fast:6.3f}: {slow / fast:4.1f} times; {levels:.2f} levels apart")
+
+
+def race_warps(name: str, frame: Frame, decode: Callable[[], np.ndarray]) -> None:
+    for size, degrees, scale in [((112, 112), 20, 0.4), ((320, 48), -5, 1.0), ((192, 256), 35, 0.3)]:
+        matrix = cv2.getRotationMatrix2D((900, 400), degrees, scale)
+        matrix[:, 2] += np.array(size) / 2 - (900, 400)
+
+        def warp(matrix: np.ndarray = matrix, size: tuple[int, int] = size) -> np.ndarray:
+            return cv2.warpAffine(decode(), matrix, size, borderValue=BARS)
+
+        race(f"{name}, warped to {size[0]}x{size[1]}", frame.warp(matrix, size), warp)
 
 
 def main() -> None:
     cv2.setNumThreads(1)
-    frame = as_nv12(sys.argv[1])
-    with tempfile.TemporaryDirectory() as folder:
-        source, result = Path(folder, "frame.nv12"), Path(folder, "input.f32")
-        frame.tofile(source)
-        command = ["cargo", "run", "-q", "--release", "-p", "edge-benches", "--bin", "frame", str(source), str(result)]
-        ours = float(subprocess.check_output(command, cwd=Path(__file__).parent))
-        levels = 255 * np.abs(np.fromfile(result, np.float32) - with_opencv(frame).ravel()).mean()
-    theirs = 1e3 * min(timeit.repeat(lambda: with_opencv(frame), number=1, repeat=300))
-    print(f"OpenCV {theirs:.2f} ms, edge-engine {ours:.2f} ms: {theirs / ours:.1f} times; {levels:.2f} levels apart")
+    photo = cv2.imread(sys.argv[1])
+    if photo is None:
+        sys.exit(f"cannot read {sys.argv[1]}")
+    bgr = cv2.resize(photo, (WIDTH, HEIGHT))
+    nv12 = as_nv12(bgr)
+    image = Image.fromarray(bgr)
+
+    def decode() -> np.ndarray:
+        return cv2.cvtColor(nv12, cv2.COLOR_YUV2BGR_NV12)
+
+    def letterbox() -> np.ndarray:
+        return cv2.copyMakeBorder(cv2.resize(decode(), (640, 360)), 140, 140, 0, 0, cv2.BORDER_CONSTANT, value=BARS)
+
+    def shrink() -> np.ndarray:
+        return np.asarray(image.resize((224, 224), Image.Resampling.BILINEAR))
+
+    race("NV12, letterboxed to 640x640", Frame(nv12, "nv12"), letterbox, fit="letterbox")
+    race_warps("NV12", Frame(nv12, "nv12"), decode)
+    race_warps("BGR", Frame(bgr, "bgr"), lambda: bgr)
+    race("BGR, antialiased beside Pillow", Frame(bgr, "bgr"), shrink, antialias=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 //! Small models with a known purpose.
 
+use edge_compiler::onnx::proto;
 use edge_engine::{Fit, ImageOptions, Options};
+use prost::Message;
 
 use crate::*;
 
@@ -34,6 +36,31 @@ pub fn detector() -> (Vec<u8>, Options) {
     image.fit = Fit::Letterbox;
     let options = Options::default().image("images", image).capacity(&non_zero, 8).metadata("finds", "bright squares");
     (finish(w, &["detections"]), options)
+}
+
+/// Scores two classes, the first for a dark picture and the second for a bright one.
+pub fn classifier() -> Vec<u8> {
+    let mut w = Writer::default();
+    let x = w.input("x", DType::F32, &[-1, 3, 8, 8]);
+    let means = node!(w, "Flatten", [node!(w, "GlobalAveragePool", [x])]);
+    let scores = node!(w, "Gemm", [means, w.floats(&[3, 2], &[0.0, 1.0 / 3.0].repeat(3)), w.floats(&[2], &[0.5, 0.0])]);
+    finish(w, &[&scores])
+}
+
+/// A YOLOv8 as Ultralytics exports it, whose head ignores the 64x64 picture. It has a cat, a weaker cat on top of that
+/// one, a dog there too, and boxes that score nothing.
+pub fn stock_yolo() -> Vec<u8> {
+    let boxes =
+        [[16.0, 32.0, 16.0, 16.0, 0.9, 0.1], [17.0, 32.0, 16.0, 16.0, 0.8, 0.0], [16.0, 32.0, 16.0, 8.0, 0.1, 0.5]];
+    let mut w = Writer::default();
+    let x = w.input("images", DType::F32, &[1, 3, 64, 64]);
+    let nothing = node!(w, "Mul", [node!(w, "ReduceMax", [x], keepdims = Int(0)), w.floats(&[], &[0.0])]);
+    let head = Tensor::from_fn(&[1, 6, 84], |at| boxes.get(at[2]).map_or(0.0, |row| row[at[1]])).store(&mut w);
+    let head = node!(w, "Add", [head, nothing]);
+    let mut model = proto::Model::decode(&finish(w, &[&head])[..]).unwrap();
+    let metadata = [("author", "Ultralytics"), ("task", "detect"), ("names", "{0: 'cat', 1: \"d'Artagnan (狗)\"}")];
+    model.metadata_props = metadata.map(|(key, value)| proto::Entry { key: key.into(), value: value.into() }).into();
+    model.encode_to_vec()
 }
 
 /// Each of its 256 outputs is 256 times `weight` for an input of ones. Its weights fill several pages.

@@ -5,7 +5,7 @@
 //! v4l2-ctl --stream-mmap --stream-to=- | camera detector.edge 640 480 yuyv
 //! ```
 //!
-//! Each row of the model's first output starts with left, top, right, bottom and score.
+//! Compile the model with `--detections`, unless it is an export of Ultralytics'.
 
 use std::error::Error;
 use std::io::{self, BufRead, Read, Write};
@@ -24,7 +24,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         _ => return Err(USAGE.into()),
     };
 
-    let mut session = Model::open(path)?.session(&Pool::new()?)?;
+    let model = Model::open(path)?;
+    let mut session = model.session(&Pool::new()?)?;
     session.touch_memory();
     let mut camera = io::stdin().lock();
     let mut out = io::stdout().lock();
@@ -43,16 +44,14 @@ fn main() -> Result<(), Box<dyn Error>> {
             }
             result => result?,
         }
-        let rows = session.output(0)?;
-        let (found, columns) = match *rows.shape() {
-            [found, columns] if columns >= 5 => (found, columns),
-            _ => return Err("the first output is not rows of left, top, right, bottom and score".into()),
-        };
-        writeln!(out, "frame {number}: {found} found")?;
-        for row in rows.as_slice::<f32>()?.chunks(columns) {
-            let (left, top) = back.to_frame(row[0], row[1]);
-            let (right, bottom) = back.to_frame(row[2], row[3]);
-            writeln!(out, "  {:.2} at ({left:.0}, {top:.0}) to ({right:.0}, {bottom:.0})", row[4])?;
+        writeln!(out, "frame {number}: {} found", session.detections()?.count())?;
+        for found in session.detections()? {
+            let [left, top, right, bottom] = back.box_to_frame(found.corners);
+            write!(out, "  {:.2}", found.score)?;
+            if let Some(label) = model.labels().get(found.class) {
+                write!(out, " {}", label.escape_debug())?;
+            }
+            writeln!(out, " at ({left:.0}, {top:.0}) to ({right:.0}, {bottom:.0})")?;
         }
     }
     Ok(())

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use edge_boards::{Board, Target};
-use edge_compiler::{Capacity, Compiled, Precision, Probe, ShapeSpec, onnx};
+use edge_compiler::{Capacity, Compiled, DetectionOptions, Precision, Probe, ShapeSpec, onnx};
 use edge_plan::{Memory, Verified, ensure, error, file};
 use edge_vocabulary::KernelSet;
 
@@ -18,6 +18,8 @@ pub(crate) struct Compiling {
     constants: BTreeMap<String, onnx::Tensor>,
     states: Vec<(String, String)>,
     metadata: BTreeMap<String, String>,
+    detections: Option<DetectionOptions>,
+    labels: Vec<String>,
     board: Option<String>,
     jetpack: Option<String>,
     tune: Option<usize>,
@@ -82,7 +84,21 @@ impl Options {
         self
     }
 
-    /// Stores a value with the model, such as a version or a list of labels.
+    /// Has a detector give rows of box, score and class, for [`Session::detections`](crate::Session::detections).
+    #[must_use]
+    pub fn detections(mut self, options: DetectionOptions) -> Self {
+        self.compiling.detections = Some(options);
+        self
+    }
+
+    /// Stores the name of each class, in place of any that the model has.
+    #[must_use]
+    pub fn labels(mut self, labels: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.compiling.labels = labels.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Stores a value with the model, such as a version.
     #[must_use]
     pub fn metadata(mut self, key: &str, value: &str) -> Self {
         self.compiling.metadata.insert(key.into(), value.into());
@@ -206,6 +222,8 @@ impl Options {
             dimensions: self.dimensions.clone(),
             capacities: own.capacities.clone(),
             states: own.states.clone(),
+            detections: own.detections,
+            labels: own.labels.clone(),
             prefer_size: own.prefer_size,
             precision: own.precision,
             keep_fp32: own.keep_fp32.clone(),
@@ -224,6 +242,8 @@ impl Options {
     ) -> Result<(Verified, Memory, Vec<Vec<Probe>>)> {
         let Compiled { mut program, weights, probes } = edge_compiler::compile(source, options, self.target(kernels)?)?;
         program.metadata.extend(self.compiling.metadata.clone());
-        Ok((self.verify(program, weights.len())?, weights, probes))
+        self.set_images(&mut program)?;
+        program.features = edge_plan::features::needed_by(&program);
+        Ok((edge_plan::verify(program, weights.len())?, weights, probes))
     }
 }

@@ -30,12 +30,12 @@ mod options;
 pub mod tooling;
 
 #[cfg(feature = "onnx")]
-pub use edge_compiler::Precision;
+pub use edge_compiler::{DetectionOptions, Head, Precision};
 pub use edge_plan::{Error, ErrorKind, Result};
 pub use edge_runtime::cuda::FrameMemory;
 pub use edge_runtime::{
-    ColorSpace, Element, ElementType, Fit, Frame, ImageOptions, Input, Key, MemoryNeed, Output, PixelFormat, Pool,
-    PoolOptions, RunRecord, Session, StepInfo, TensorInfo, Transform,
+    ColorSpace, Detection, Element, ElementType, Fit, Frame, ImageOptions, Input, Key, MemoryNeed, Output, PixelFormat,
+    Pool, PoolOptions, Region, RunRecord, Session, StepInfo, TensorInfo, Transform,
 };
 pub use model::{Compatibility, Model};
 pub use options::{Device, Options};

@@ -90,6 +90,16 @@ impl Model {
         self.0.program().metadata.iter().map(|(key, value)| (&**key, &**value))
     }
 
+    /// The name of each class, from the compiler's options or from Ultralytics' metadata. It may be empty.
+    pub fn labels(&self) -> &[String] {
+        &self.0.program().labels
+    }
+
+    /// The position of the output that [`Session::detections`] reads, and the score that a row of it must exceed.
+    pub fn detections(&self) -> Option<(usize, f32)> {
+        self.0.program().detections.map(|marked| (marked.output, marked.min_score))
+    }
+
     /// What the compiler did that one might not expect, such as computing in another precision.
     pub fn notes(&self) -> impl Iterator<Item = &str> {
         self.0.program().notes.iter().map(String::as_str)

@@ -145,9 +145,9 @@ impl Options {
         ensure!(
             self.compiling == Default::default(),
             InvalidArgument,
-            "it is compiled already, so its capacities, precision, board and metadata are fixed\nhelp: compile the ONNX model again"
+            "it is compiled already, so its capacities, precision, detections, board and metadata are fixed\nhelp: compile the ONNX model again"
         );
-        let (program, weights) = file::read(front, file_bytes)?;
+        let (mut program, weights) = file::read(front, file_bytes)?;
         let own = Device::of(&program);
         ensure!(
             self.device.is_none_or(|device| device == own),
@@ -155,7 +155,8 @@ impl Options {
             "it was compiled for the {}\nhelp: compile the ONNX model again with the other --device",
             if own == Device::Cpu { "CPU" } else { "GPU" }
         );
-        let verified = self.verify(program, weights.range.len())?;
+        self.set_images(&mut program)?;
+        let verified = edge_plan::verify(program, weights.range.len())?;
         self.check_sizes(verified.program())?;
         Ok((verified, weights))
     }
@@ -186,17 +187,17 @@ impl Options {
         Ok(())
     }
 
-    /// Gives the inputs their preprocessing, then checks the whole program.
-    pub(crate) fn verify(&self, mut program: Program, weights_bytes: usize) -> Result<Verified> {
+    /// Gives the inputs their preprocessing.
+    pub(crate) fn set_images(&self, program: &mut Program) -> Result<()> {
         for (name, request) in &self.images {
-            let input = input_position(&program, name)?;
+            let input = input_position(program, name)?;
             let port = &mut program.inputs[input];
             port.image = Some(request.or(ImageRequest::of(port)).store()?);
         }
         for port in program.inputs.iter_mut().filter(|port| self.raw_pixels && port.dtype.is_float()) {
             port.image = Some(ImageRequest::of(port).or(ImageRequest::scale(0.0, 1.0)).store()?);
         }
-        edge_plan::verify(program, weights_bytes)
+        Ok(())
     }
 }
 

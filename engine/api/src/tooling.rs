@@ -1,17 +1,17 @@
-//! All that `edge-run` needs beyond the public interface. **No stable interface.**
+//! All that `edge-run` and the Python package need beyond the public interface. **No stable interface.**
 
 use std::ops::RangeInclusive;
 use std::path::Path;
 
 pub use edge_boards::{Board, Health, Machine};
-pub use edge_compiler::onnx::{Attribute, Source, Tensor, Writer, decode_tensor};
+pub use edge_compiler::onnx::{Attribute, Source, Tensor, Writer, check_operators, decode_tensor, proto};
 pub use edge_compiler::{
     Capacity, Difference, Options as CompilerOptions, Probe, Probing, ShapeSpec, fill_at_random, nvrtc_version,
     parse_range, replace_file, rounding_limit,
 };
 pub use edge_plan::file::is_edge;
 use edge_plan::{Operand, Plan, Region, Step, error, file, formula};
-pub use edge_quantizer::{Host, Limits, Outcome, Report, quantize, shrink_weights};
+pub use edge_quantizer::{Host, Limits, Outcome, Report, Request as QuantizerRequest, quantize, shrink_weights};
 pub use edge_runtime::cuda::{detect as detect_gpu, version_text};
 pub use edge_runtime::{ImageRequest, SteadyFile, allowed_cores, read_file};
 pub use edge_vocabulary::{DType, KernelSet};
@@ -47,6 +47,10 @@ pub fn declared_inputs(path: &Path) -> Result<Vec<DeclaredInput>> {
         let (program, _) = file::read(&front, mapping.file_bytes())?;
         Ok(program.inputs.into_iter().map(|port| DeclaredInput { name: port.name, shape: None }).collect())
     })
+}
+
+pub fn compiler_options(options: &Options) -> CompilerOptions {
+    options.for_compiler()
 }
 
 pub fn read_source(path: &Path) -> Result<Source> {
@@ -132,6 +136,12 @@ pub struct ArenaBuffer {
     pub bytes: u64,
     /// From the first that names it to the last.
     pub steps: RangeInclusive<usize>,
+}
+
+/// How many outputs the ONNX model has. Detections that nobody asked for come after those.
+pub fn own_outputs(model: &Model) -> usize {
+    let program = model.0.program();
+    program.detections.filter(|marked| marked.is_extra).map_or(program.outputs.len(), |marked| marked.output)
 }
 
 pub fn model_of(session: &Session) -> Model {

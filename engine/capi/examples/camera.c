@@ -3,7 +3,8 @@
  *   ffmpeg -i clip.mp4 -f rawvideo -pix_fmt nv12 - | camera detector.edge 1920 1080 nv12
  *   v4l2-ctl --stream-mmap --stream-to=- | camera detector.edge 640 480 yuyv
  *
- * Each row of the model's first output starts with left, top, right, bottom and score.
+ * Compile the model with --detections, unless it is an export of Ultralytics', or its first output is just the rows
+ * of what it found.
  */
 #include <edge.h>
 #include <stdio.h>
@@ -24,16 +25,27 @@ static void print_message(int level, const char *message, void *context) {
     fprintf(stderr, "note: %s\n", message);
 }
 
-static void print_detections(long number, const EdgeTensor *rows, const EdgeTransform *back) {
-    if (rows->element_type != EDGE_TYPE_FLOAT32 || rows->rank != 2 || rows->shape[1] < 5) {
-        fail("the first output is not rows of left, top, right, bottom and score");
+static void print_detections(long number, const EdgeModel *model, const EdgeSession *session, const EdgeTransform *back) {
+    size_t output = 0;
+    float min_score = 0;
+    bool is_marked = edge_model_detections(model, &output, &min_score) == EDGE_STATUS_OK;
+    EdgeTensor rows;
+    check(edge_session_output(session, output, &rows));
+    size_t columns = rows.rank < 2 ? 0 : rows.shape[rows.rank - 1];
+    if (rows.element_type != EDGE_TYPE_FLOAT32 || columns < 5 || (rows.rank != 2 && !is_marked)) {
+        fail("the first output is not rows of detections\nhelp: compile the model with --detections yolo or rows");
     }
-    printf("frame %ld: %zu found\n", number, rows->shape[0]);
-    for (size_t index = 0; index < rows->shape[0]; index++) {
-        const float *row = (const float *)rows->data + index * rows->shape[1];
+    const float *first = (const float *)rows.data, *end = first + rows.shape[rows.rank - 2] * columns;
+    size_t found = 0;
+    for (const float *row = first; row < end; row += columns) found += row[4] > min_score;
+    printf("frame %ld: %zu found\n", number, found);
+    for (const float *row = first; row < end; row += columns) {
+        if (!(row[4] > min_score)) continue;
         float box[4];
         for (int side = 0; side < 4; side++) box[side] = row[side] * back->scale[side % 2] + back->offset[side % 2];
-        printf("  %.2f at (%.0f, %.0f) to (%.0f, %.0f)\n", row[4], box[0], box[1], box[2], box[3]);
+        const char *label = columns > 5 ? edge_model_label(model, (size_t)row[5]) : NULL;
+        printf("  %.2f%s%s at (%.0f, %.0f) to (%.0f, %.0f)\n", row[4], label ? " " : "", label ? label : "", box[0], box[1],
+               box[2], box[3]);
     }
     fflush(stdout);
 }
@@ -76,7 +88,6 @@ int main(int argc, char **argv) {
     size_t got;
     for (long number = 0; (got = fread(pixels, 1, frame_bytes, stdin)) == frame_bytes; number++) {
         EdgeTransform back;
-        EdgeTensor rows;
         check(edge_session_fill_from(session, 0, 0, &frame, &back));
         EdgeStatus status = edge_session_run(session);
         if (status == EDGE_STATUS_RUN) { /* One cluttered frame is no reason to stop. */
@@ -84,8 +95,7 @@ int main(int argc, char **argv) {
             continue;
         }
         check(status);
-        check(edge_session_output(session, 0, &rows));
-        print_detections(number, &rows, &back);
+        print_detections(number, model, session, &back);
     }
 
     edge_session_free(session);

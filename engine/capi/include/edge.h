@@ -36,6 +36,23 @@
 #define EDGE_FORMAT_GREY 8
 
 /**
+ * As NV12, with V before U.
+ */
+#define EDGE_FORMAT_NV21 9
+
+/**
+ * As NV12, with U and V at the full height.
+ */
+#define EDGE_FORMAT_NV16 10
+
+#define EDGE_FORMAT_BGRX 11
+
+/**
+ * Two bytes, the low one first. 65,535 is the level 255.
+ */
+#define EDGE_FORMAT_GREY16 12
+
+/**
  * With Y from 16 to 235: most USB cameras.
  */
 #define EDGE_COLOR_BT601 0
@@ -178,7 +195,7 @@ typedef struct EdgeFrame {
   size_t height;
   struct EdgePlane planes[3];
   /**
-   * The x, y, width and height of the part to use. All zero for the whole frame.
+   * The x, y, width and height of the part to use. All zero for the whole frame. What passes its edge is padded.
    */
   size_t crop[4];
 } EdgeFrame;
@@ -190,6 +207,31 @@ typedef struct EdgeTransform {
   float scale[2];
   float offset[2];
 } EdgeTransform;
+
+/**
+ * A part of a frame that may be turned, and may pass its edge. Set what is not needed to zero.
+ */
+typedef struct EdgeRegion {
+  /**
+   * Set it to `sizeof(EdgeRegion)`. Later releases may add fields at the end.
+   */
+  size_t size;
+  /**
+   * A rectangle, from its top left corner.
+   */
+  float x;
+  float y;
+  float width;
+  float height;
+  /**
+   * Turns it clockwise about its centre.
+   */
+  float degrees;
+  /**
+   * In place of `x` and `y`: the matrix of OpenCV's `warpAffine`, row by row, for a result of `width` by `height`.
+   */
+  float warp[6];
+} EdgeRegion;
 
 /**
  * `level` is 1 for an error, 2 for a warning and 3 for information. `message` lasts until the callback returns.
@@ -342,6 +384,28 @@ enum EdgeStatus edge_session_fill_from_device(struct EdgeSession *session,
                                               struct EdgeTransform *transform);
 
 /**
+ * As `edge_session_fill_from`, from a region of the whole frame. `to_frame` is null, or receives six numbers `m` that
+ * lead from the input back: the frame's x is `m[0] * x + m[1] * y + m[2]`, and its y is `m[3] * x + m[4] * y + m[5]`.
+ */
+enum EdgeStatus edge_session_fill_from_region(struct EdgeSession *session,
+                                              size_t input,
+                                              size_t picture,
+                                              const struct EdgeFrame *frame,
+                                              const struct EdgeRegion *region,
+                                              float *to_frame);
+
+/**
+ * As `edge_session_fill_from_region`, on the GPU as `edge_session_fill_from_device` is.
+ */
+enum EdgeStatus edge_session_fill_from_device_region(struct EdgeSession *session,
+                                                     size_t input,
+                                                     size_t picture,
+                                                     const struct EdgeFrame *frame,
+                                                     const struct EdgeRegion *region,
+                                                     void *event,
+                                                     float *to_frame);
+
+/**
  * Sends the library's messages to `callback`, or nowhere if that is null. It is called on whichever thread opens a
  * model, never during a run, and must not call this function.
  */
@@ -419,6 +483,18 @@ enum EdgeStatus edge_model_find_output(const struct EdgeModel *model, const char
  * The value that the model stores under a key, or null. It lasts as long as the model.
  */
 const char *edge_model_metadata(const struct EdgeModel *model, const char *key);
+
+/**
+ * The name of a class, or null if the model has none for it. It lasts as long as the model.
+ */
+const char *edge_model_label(const struct EdgeModel *model, size_t class_number);
+
+/**
+ * The output that has the detections, if the model was compiled with them. It holds floats, as `[rows, columns]` or
+ * `[pictures, rows, columns]`. A row is left, top, right and bottom in the input's pixels, a score, and perhaps a class
+ * and more. Only rows whose score is above `min_score` count.
+ */
+enum EdgeStatus edge_model_detections(const struct EdgeModel *model, size_t *output, float *min_score);
 
 /**
  * Starts the threads. `options` may be null.

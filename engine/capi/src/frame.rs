@@ -1,9 +1,9 @@
 //! Camera frames.
 
-use edge_engine::{ColorSpace, Frame, PixelFormat, Result};
+use edge_engine::{ColorSpace, Frame, PixelFormat, Region, Result, Transform};
 
 use crate::session::{EdgeSession, with_session};
-use crate::status::{EdgeStatus, c_slice, give, given, invalid};
+use crate::status::{EdgeStatus, c_slice, give, given, invalid, sized};
 
 /// A plane of Y, and one of U and V in turns at half the width and height.
 pub const EDGE_FORMAT_NV12: u32 = 1;
@@ -15,6 +15,13 @@ pub const EDGE_FORMAT_RGB: u32 = 5;
 pub const EDGE_FORMAT_BGR: u32 = 6;
 pub const EDGE_FORMAT_RGBA: u32 = 7;
 pub const EDGE_FORMAT_GREY: u32 = 8;
+/// As NV12, with V before U.
+pub const EDGE_FORMAT_NV21: u32 = 9;
+/// As NV12, with U and V at the full height.
+pub const EDGE_FORMAT_NV16: u32 = 10;
+pub const EDGE_FORMAT_BGRX: u32 = 11;
+/// Two bytes, the low one first. 65,535 is the level 255.
+pub const EDGE_FORMAT_GREY16: u32 = 12;
 
 /// With Y from 16 to 235: most USB cameras.
 pub const EDGE_COLOR_BT601: u32 = 0;
@@ -43,7 +50,7 @@ pub struct EdgeFrame {
     pub width: usize,
     pub height: usize,
     pub planes: [EdgePlane; 3],
-    /// The x, y, width and height of the part to use. All zero for the whole frame.
+    /// The x, y, width and height of the part to use. All zero for the whole frame. What passes its edge is padded.
     pub crop: [usize; 4],
 }
 
@@ -54,9 +61,39 @@ pub struct EdgeTransform {
     pub offset: [f32; 2],
 }
 
+/// A part of a frame that may be turned, and may pass its edge. Set what is not needed to zero.
+#[repr(C)]
+pub struct EdgeRegion {
+    /// Set it to `sizeof(EdgeRegion)`. Later releases may add fields at the end.
+    pub size: usize,
+    /// A rectangle, from its top left corner.
+    pub x: f32,
+    pub y: f32,
+    pub width: f32,
+    pub height: f32,
+    /// Turns it clockwise about its centre.
+    pub degrees: f32,
+    /// In place of `x` and `y`: the matrix of OpenCV's `warpAffine`, row by row, for a result of `width` by `height`.
+    pub warp: [f32; 6],
+}
+
+/// # Safety
+/// `region` is null, or valid for as many bytes as it says.
+unsafe fn checked_region(region: *const EdgeRegion) -> Result<Region> {
+    // SAFETY: the caller's contract.
+    let EdgeRegion { x, y, width, height, degrees, warp, .. } = unsafe { sized(region, "EdgeRegion")?.read() };
+    let region = match warp {
+        [0.0, 0.0, 0.0, 0.0, 0.0, 0.0] => Region::rectangle(x, y, width, height),
+        _ if x != 0.0 || y != 0.0 => return Err(invalid(format_args!("a region has both a corner and a warp"))),
+        [a, b, c, d, e, f] => Region::warp([[a, b, c], [d, e, f]], width, height),
+    };
+    Ok(region.turned(degrees))
+}
+
 impl EdgeFrame {
     /// # Safety
     /// The planes that the format has are null or valid for their bytes, on the device that is stated.
+    #[inline(never)]
     unsafe fn checked(&self, is_on_device: bool) -> Result<Frame<'_>> {
         let format = match self.format {
             EDGE_FORMAT_NV12 => PixelFormat::Nv12,
@@ -67,6 +104,10 @@ impl EdgeFrame {
             EDGE_FORMAT_BGR => PixelFormat::Bgr,
             EDGE_FORMAT_RGBA => PixelFormat::Rgba,
             EDGE_FORMAT_GREY => PixelFormat::Grey,
+            EDGE_FORMAT_NV21 => PixelFormat::Nv21,
+            EDGE_FORMAT_NV16 => PixelFormat::Nv16,
+            EDGE_FORMAT_BGRX => PixelFormat::Bgrx,
+            EDGE_FORMAT_GREY16 => PixelFormat::Grey16,
             other => return Err(invalid(format_args!("there is no pixel format {other}"))),
         };
         let color_space = match self.color_space {
@@ -122,7 +163,7 @@ pub unsafe extern "C" fn edge_session_fill_from(
     transform: *mut EdgeTransform,
 ) -> EdgeStatus {
     // SAFETY: the header's contract.
-    unsafe { fill(session, [input, picture], || given(frame, "frame")?.checked(false), transform) }
+    unsafe { fill(session, [input, picture], || given(frame, "frame")?.checked(false), transform, upright) }
 }
 
 /// As `edge_session_fill_from`, on the GPU. The planes' `data` are device addresses in CUDA's primary context, and
@@ -139,22 +180,72 @@ pub unsafe extern "C" fn edge_session_fill_from_device(
 ) -> EdgeStatus {
     // SAFETY: the header's contract.
     unsafe {
-        fill(session, [input, picture], || Ok(given(frame, "frame")?.checked(true)?.after_event(event)), transform)
+        fill(
+            session,
+            [input, picture],
+            || Ok(given(frame, "frame")?.checked(true)?.after_event(event)),
+            transform,
+            upright,
+        )
     }
+}
+
+/// As `edge_session_fill_from`, from a region of the whole frame. `to_frame` is null, or receives six numbers `m` that
+/// lead from the input back: the frame's x is `m[0] * x + m[1] * y + m[2]`, and its y is `m[3] * x + m[4] * y + m[5]`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn edge_session_fill_from_region(
+    session: Option<&mut EdgeSession>,
+    input: usize,
+    picture: usize,
+    frame: Option<&EdgeFrame>,
+    region: *const EdgeRegion,
+    to_frame: *mut f32,
+) -> EdgeStatus {
+    // SAFETY: the header's contract.
+    unsafe {
+        let part = || given(frame, "frame")?.checked(false)?.region(checked_region(region)?);
+        fill(session, [input, picture], part, to_frame.cast(), as_matrix)
+    }
+}
+
+/// As `edge_session_fill_from_region`, on the GPU as `edge_session_fill_from_device` is.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn edge_session_fill_from_device_region(
+    session: Option<&mut EdgeSession>,
+    input: usize,
+    picture: usize,
+    frame: Option<&EdgeFrame>,
+    region: *const EdgeRegion,
+    event: *mut std::ffi::c_void,
+    to_frame: *mut f32,
+) -> EdgeStatus {
+    // SAFETY: the header's contract.
+    unsafe {
+        let part = || given(frame, "frame")?.checked(true)?.after_event(event).region(checked_region(region)?);
+        fill(session, [input, picture], part, to_frame.cast(), as_matrix)
+    }
+}
+
+fn upright(Transform { scale, offset, .. }: Transform) -> EdgeTransform {
+    EdgeTransform { scale, offset }
+}
+
+fn as_matrix(Transform { scale, offset, shear, .. }: Transform) -> [f32; 6] {
+    [scale[0], shear[0], offset[0], shear[1], scale[1], offset[1]]
 }
 
 /// # Safety
 /// `transform` is null or valid for writing.
-unsafe fn fill<'a>(
+unsafe fn fill<'a, T>(
     session: Option<&mut EdgeSession>,
     [input, picture]: [usize; 2],
     frame: impl FnOnce() -> Result<Frame<'a>>,
-    transform: *mut EdgeTransform,
+    transform: *mut T,
+    express: fn(Transform) -> T,
 ) -> EdgeStatus {
     with_session(session, |session| {
         let found = session.input(input)?.fill_picture_from(picture, &frame()?)?;
-        let value = || Ok(EdgeTransform { scale: found.scale, offset: found.offset });
         // SAFETY: the caller's contract.
-        if transform.is_null() { Ok(()) } else { unsafe { give(transform, "transform", value) } }
+        if transform.is_null() { Ok(()) } else { unsafe { give(transform, "transform", || Ok(express(found))) } }
     })
 }

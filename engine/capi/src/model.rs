@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use edge_engine::{Device, Model, Options, Result, TensorInfo};
 
 use crate::session::{EDGE_MAX_RANK, EdgeType, padded_shape};
-use crate::status::{EdgeStatus, c_slice, c_text, create, destroy, give, given, invalid, status};
+use crate::status::{EdgeStatus, c_slice, c_text, create, destroy, give, given, invalid, sized, status};
 
 /// Copy the weights out of the file or the bytes while opening.
 pub const EDGE_OPEN_COPY_WEIGHTS: u32 = 1;
@@ -27,6 +27,7 @@ pub struct EdgeModel {
     /// Of the inputs, the outputs and the states.
     tensors: [Vec<TensorInfo>; 3],
     metadata: Vec<(CString, CString)>,
+    labels: Vec<CString>,
 }
 
 /// The memory of a model and one session, in bytes.
@@ -67,6 +68,7 @@ impl EdgeModel {
             inputs: names(&tensors[0]),
             outputs: names(&tensors[1]),
             states: names(&tensors[2]),
+            labels: model.labels().iter().map(|label| text(label)).collect(),
             tensors,
             metadata,
             model,
@@ -178,10 +180,7 @@ unsafe fn describe(tensors: &[TensorInfo], position: usize, info: *mut EdgeTenso
         .ok_or_else(|| invalid(format_args!("there are {}, so none is number {position}", tensors.len())))?;
     // SAFETY: it begins with its size, and is written only if that holds all of it.
     unsafe {
-        let size = *given(info.cast::<usize>().as_ref(), "info")?;
-        if size < size_of::<EdgeTensorInfo>() {
-            return Err(invalid(format_args!("info's size is {size}\nhelp: set it to sizeof(EdgeTensorInfo)")));
-        }
+        sized(info, "EdgeTensorInfo")?;
         info.write(EdgeTensorInfo {
             size: size_of::<EdgeTensorInfo>(),
             element_type: tensor.element_type.into(),
@@ -265,4 +264,29 @@ pub unsafe extern "C" fn edge_model_metadata(model: Option<&EdgeModel>, key: *co
     let key = unsafe { c_text(key, "key") }.ok();
     let entry = model.and_then(|model| model.metadata.iter().find(|(own, _)| Some(&**own) == key));
     entry.map_or(std::ptr::null(), |(_, value)| value.as_ptr())
+}
+
+/// The name of a class, or null if the model has none for it. It lasts as long as the model.
+#[unsafe(no_mangle)]
+pub extern "C" fn edge_model_label(model: Option<&EdgeModel>, class_number: usize) -> *const c_char {
+    model.and_then(|model| model.labels.get(class_number)).map_or(std::ptr::null(), |name| name.as_ptr())
+}
+
+/// The output that has the detections, if the model was compiled with them. It holds floats, as `[rows, columns]` or
+/// `[pictures, rows, columns]`. A row is left, top, right and bottom in the input's pixels, a score, and perhaps a class
+/// and more. Only rows whose score is above `min_score` count.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn edge_model_detections(
+    model: Option<&EdgeModel>,
+    output: *mut usize,
+    min_score: *mut f32,
+) -> EdgeStatus {
+    // SAFETY: the header's contract.
+    status(|| unsafe {
+        let (position, score) = given(model, "model")?.model.detections().ok_or_else(|| {
+            invalid(format_args!("the model has no detections\nhelp: compile it with --detections yolo or rows"))
+        })?;
+        give(min_score, "min_score", || Ok(score))?;
+        give(output, "output", || Ok(position))
+    })
 }

@@ -124,6 +124,19 @@ pub unsafe fn c_slice<'a, T>(start: *const T, length: usize, name: &str) -> Resu
     given((!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start, length) }), name)
 }
 
+/// Checks that a struct of the caller's, which begins with its size, has all the fields that this release knows.
+///
+/// # Safety
+/// `start` is null or valid for reading a size.
+pub unsafe fn sized<T>(start: *const T, name: &str) -> Result<*const T> {
+    // SAFETY: the caller's contract.
+    let size = *given(unsafe { start.cast::<usize>().as_ref() }, name)?;
+    if size < size_of::<T>() {
+        return Err(invalid(format_args!("an {name}'s size is {size}\nhelp: set it to sizeof({name})")));
+    }
+    Ok(start)
+}
+
 /// Stores a result where the caller asked, without reading what was there.
 ///
 /// # Safety

@@ -114,9 +114,12 @@ pub struct Run {
     /// Write output_0.npy, output_1.npy, ... here
     #[arg(long, value_name = "DIR")]
     pub output_dir: Option<PathBuf>,
-    /// A text file with the name of one class on each line
+    /// A text file with the name of one class on each line [default: the model's own]
     #[arg(long, value_name = "FILE")]
     pub labels: Option<PathBuf>,
+    /// Draw the detections, the mask or the depth map on the input's picture
+    #[arg(long, value_name = "FILE.png")]
+    pub draw: Option<PathBuf>,
     #[command(flatten)]
     pub common: Common,
 }
@@ -143,6 +146,9 @@ pub struct Compile {
     /// Make an input a constant, from an .npy or .pb file
     #[arg(long, value_name = "NAME=FILE")]
     pub constant: Vec<OsString>,
+    /// Store the names of the classes, from a text file with one on each line [default: the model's own]
+    #[arg(long, value_name = "FILE")]
+    pub labels: Option<PathBuf>,
     /// Store a value that firmware can read back
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
     pub metadata: Vec<(String, String)>,
@@ -247,6 +253,37 @@ pub struct Common {
     pub check_weights: bool,
     #[command(flatten)]
     pub image: Image,
+    #[command(flatten)]
+    pub detector: Detector,
+}
+
+#[derive(Args, Clone, Default, PartialEq)]
+#[command(next_help_heading = "Detections")]
+pub struct Detector {
+    /// What a detector's output is [default: auto for compile, and for run on a picture; otherwise none]
+    #[arg(long, value_enum, value_name = "KIND")]
+    pub detections: Option<Head>,
+    /// Keep the detections whose score is above this [default: 0.25]
+    #[arg(long, value_name = "SCORE")]
+    pub min_score: Option<f32>,
+    /// Drop a raw head's box if its intersection over union with a better one is above this [default: 0.7]
+    #[arg(long, value_name = "SHARE")]
+    pub max_overlap: Option<f32>,
+    /// Keep so many of a raw head's best boxes in each picture [default: 300]
+    #[arg(long, value_name = "N")]
+    pub max_detections: Option<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Head {
+    /// What Ultralytics' metadata says. The model keeps its own outputs
+    Auto,
+    /// The raw head of a YOLOv5, v8 or 11, which gives way to the output "detections"
+    Yolo,
+    /// Rows of left, top, right, bottom, score and class
+    Rows,
+    /// Leave the outputs as they are
+    None,
 }
 
 #[derive(Args, Clone, Default, PartialEq)]
@@ -264,6 +301,12 @@ pub struct Image {
     /// The model takes blue first
     #[arg(long)]
     pub bgr: bool,
+    /// The level of a fit's bars, from 0 to 255 [default: the model's own, or 114]
+    #[arg(long, value_name = "LEVEL")]
+    pub border: Option<u8>,
+    /// Shrink by averaging, as Pillow and torchvision do
+    #[arg(long)]
+    pub antialias: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -289,6 +332,7 @@ pub enum Fit {
     Stretch,
     Crop,
     Letterbox,
+    TopLeft,
 }
 
 fn key_and_value(text: &str) -> Result<(String, String), &'static str> {

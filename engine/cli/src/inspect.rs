@@ -72,7 +72,14 @@ pub fn add_summary(report: &mut Value, model: &Model, threads: usize) {
 fn tensor_json((tensor, formulas): (&TensorInfo, &Formulas)) -> Value {
     let image = tensor.image.map(|image| {
         let [mean, std] = [image.mean, image.std].map(|colours| tensor.has_pixel_scale.then_some(colours));
-        json!({ "mean": mean, "std": std, "fit": format!("{:?}", image.fit).to_lowercase(), "bgr": image.bgr })
+        json!({
+            "mean": mean,
+            "std": std,
+            "fit": image.fit.name(),
+            "bgr": image.bgr,
+            "border": image.border,
+            "antialias": image.antialias,
+        })
     });
     json!({
         "name": tensor.name,
@@ -104,7 +111,8 @@ fn tensor_text(tensor: &TensorInfo, formulas: &Formulas, has_ranges: bool) -> St
         } else {
             "no scale".into()
         };
-        format!("  {order}, {scale}, {}", format!("{:?}", image.fit).to_lowercase())
+        let smoothing = if image.antialias { ", antialiased" } else { "" };
+        format!("  {order}, {scale}, {}{smoothing}", image.fit.name())
     });
     format!("{}: {} [{shape}]{image}", text::name(&tensor.name), tensor.element_type)
 }
@@ -140,6 +148,8 @@ pub fn inspect(arguments: &Inspect) -> Result<()> {
             "dimensions": dimensions.iter().map(dimension_json).collect::<Value>(),
             "refusals": refusals,
             "metadata": model.metadata().collect::<BTreeMap<_, _>>(),
+            "labels": model.labels(),
+            "detections": model.detections().map(|(output, score)| json!({ "output": output, "min_score": score })),
             "steps": steps.collect::<Value>(),
         });
         add_summary(&mut report, &model, threads);
@@ -191,6 +201,12 @@ pub fn inspect(arguments: &Inspect) -> Result<()> {
     }
     for (node, capacity) in steps.iter().filter_map(|step| step.nodes.first().zip(step.capacity)) {
         writeln!(out, "capacity  {}={capacity}", text::name(node))?;
+    }
+    if let Some((output, min_score)) = model.detections() {
+        writeln!(out, "boxes     output {output} has detections, whose scores are above {min_score}")?;
+    }
+    if let [first, ..] = model.labels() {
+        writeln!(out, "labels    {}, from {first:?} on", model.labels().len())?;
     }
     for (key, value) in model.metadata() {
         writeln!(out, "metadata  {}={}", text::name(key), text::name(value))?;

@@ -7,6 +7,8 @@ mod boards;
 mod built_in;
 mod calibration;
 mod check;
+mod detector;
+mod draw;
 mod inspect;
 mod npy;
 mod profile;
@@ -51,6 +53,12 @@ fn compile(arguments: &Compile) -> Result<()> {
     }
     for (output, input) in &arguments.state {
         options = options.state(output, input);
+    }
+    if arguments.common.detector == Default::default() {
+        options = options.detections(Default::default());
+    }
+    if let Some(labels) = &arguments.labels {
+        options = options.labels(detector::read_labels(labels)?);
     }
     if arguments.tune {
         options = options.tune(request.pool()?.threads());

@@ -15,7 +15,7 @@ use edge_engine::{Fit, Options, Pool, PoolOptions, Session};
 
 use crate::arguments::{self, Common, Device, Precision, Preference};
 use crate::sizes::Wishes;
-use crate::sources::Source;
+use crate::sources::{Placed, Source};
 
 pub struct Request {
     pub options: Options,
@@ -66,6 +66,9 @@ impl Request {
                 Precision::Fp16 => edge_engine::Precision::Fp16,
             });
         }
+        if let Some(detections) = crate::detector::options(&common.detector)? {
+            options = options.detections(detections);
+        }
         options = common.keep_fp32.iter().fold(options, |options, node| options.keep_fp32(node));
         for (node, capacity) in capacities(common)? {
             options = options.capacity_shape(&node, &capacity.0);
@@ -101,16 +104,22 @@ impl Request {
 
     /// Sizes and fills every input: those without a file with seeded random data.
     pub fn fill(&self, session: &mut Session) -> Result<()> {
+        self.fill_and_locate(session).map(drop)
+    }
+
+    /// As [`Self::fill`]. It tells how the first photo, if there is one, lies in its input.
+    pub fn fill_and_locate(&self, session: &mut Session) -> Result<Option<Placed<'_>>> {
+        let mut first = None;
         self.sizes.apply(&self.sources.iter().map(|(name, source)| (&**name, source)).collect(), session)?;
         session.set_seed(self.seed);
         let mut random = fastrand::Rng::with_seed(0);
         for (position, info) in model_of(session).inputs().iter().enumerate() {
             match self.sources.get(&info.name) {
-                Some(source) => source.fill(&info.name, session.input(position)?)?,
+                Some(source) => first = first.or(source.fill(&info.name, session.input(position)?)?),
                 None => fill_at_random(session.input(position)?, &mut random)?,
             }
         }
-        Ok(())
+        Ok(first)
     }
 }
 
@@ -199,6 +208,14 @@ pub fn image_request(flags: &arguments::Image) -> ImageRequest {
         arguments::Fit::Stretch => Fit::Stretch,
         arguments::Fit::Crop => Fit::Crop,
         arguments::Fit::Letterbox => Fit::Letterbox,
+        arguments::Fit::TopLeft => Fit::TopLeft,
     });
-    ImageRequest { mean: flags.mean, std: flags.std, fit, bgr: flags.bgr.then_some(true), border: None }
+    ImageRequest {
+        mean: flags.mean,
+        std: flags.std,
+        fit,
+        bgr: flags.bgr.then_some(true),
+        border: flags.border,
+        antialias: flags.antialias.then_some(true),
+    }
 }

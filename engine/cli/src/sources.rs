@@ -5,12 +5,32 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use edge_engine::tooling::{Tensor, decode_tensor, read_file};
-use edge_engine::{Frame, Input, PixelFormat};
-use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, RgbImage};
+use edge_engine::{Detection, Frame, Input, PixelFormat, Transform};
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader};
 
 pub enum Source {
     Tensor(Tensor),
-    Photo(RgbImage),
+    /// In bytes of RGB, or in 16-bit grey.
+    Photo(DynamicImage),
+}
+
+/// A photo, as it lies in an input.
+#[derive(Clone, Copy)]
+pub struct Placed<'a> {
+    pub photo: &'a DynamicImage,
+    pub to_photo: Transform,
+    /// The input's width and height.
+    pub input: [usize; 2],
+}
+
+impl Placed<'_> {
+    /// Cut to the photo's edges.
+    pub fn box_in_photo(&self, detection: &Detection) -> [f32; 4] {
+        let sides = [self.photo.width(), self.photo.height()];
+        let corners = self.to_photo.box_to_frame(detection.corners);
+        // Adding zero takes the sign off a zero.
+        std::array::from_fn(|side| corners[side].clamp(0.0, sides[side % 2] as f32) + 0.0)
+    }
 }
 
 impl Source {
@@ -42,7 +62,7 @@ impl Source {
         Some(vec![1, a, b, c])
     }
 
-    pub fn fill(&self, name: &str, input: Input) -> Result<()> {
+    pub fn fill(&self, name: &str, mut input: Input) -> Result<Option<Placed<'_>>> {
         match self {
             Self::Tensor(Tensor { dtype, shape, bytes }) => {
                 let own_type = input.element_type();
@@ -53,22 +73,25 @@ impl Source {
                 );
                 ensure!(own_shape == shape, "input {name:?} has shape {own_shape:?}, but was given {shape:?}");
                 input.as_mut_bytes().copy_from_slice(bytes);
+                Ok(None)
             }
             Self::Photo(photo) => {
                 let pictures = if let &[pictures, _, _, _] = input.shape() { pictures } else { 1 };
                 let frame = frame(photo)?;
-                let mut input = input;
-                for picture in 0..pictures {
+                for picture in 1..pictures {
                     input.fill_picture_from(picture, &frame)?;
                 }
+                let to_photo = input.fill_from(&frame)?;
+                let ([.., 1 | 3, height, width] | [.., height, width, _]) = *input.shape() else { return Ok(None) };
+                Ok(Some(Placed { photo, to_photo, input: [width, height] }))
             }
         }
-        Ok(())
     }
 }
 
-pub fn frame(photo: &RgbImage) -> Result<Frame<'_>> {
-    Ok(Frame::packed(PixelFormat::Rgb, photo.width() as usize, photo.height() as usize, photo)?)
+pub fn frame(photo: &DynamicImage) -> Result<Frame<'_>> {
+    let format = if photo.as_luma16().is_some() { PixelFormat::Grey16 } else { PixelFormat::Rgb };
+    Ok(Frame::packed(format, photo.width() as usize, photo.height() as usize, photo.as_bytes())?)
 }
 
 /// The decoder paints grey whatever a JPEG lacks. Thumbnails have ends of their own, and phones append videos, so this
@@ -87,7 +110,7 @@ fn reaches_end_of_image(mut jpeg: &[u8]) -> bool {
 }
 
 /// Turned upright, as its EXIF data says.
-fn photo(contents: &[u8]) -> Result<RgbImage> {
+fn photo(contents: &[u8]) -> Result<DynamicImage> {
     let reader = ImageReader::new(Cursor::new(contents)).with_guessed_format()?;
     if reader.format().is_none() {
         bail!("it is not a JPEG, PNG, BMP, WebP or PPM picture, and its name ends in neither .npy nor .pb");
@@ -101,5 +124,5 @@ fn photo(contents: &[u8]) -> Result<RgbImage> {
     let orientation = decoder.orientation()?;
     let mut photo = DynamicImage::from_decoder(decoder)?;
     photo.apply_orientation(orientation);
-    Ok(photo.into_rgb8())
+    Ok(if photo.as_luma16().is_some() { photo } else { photo.into_rgb8().into() })
 }

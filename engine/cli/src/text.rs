@@ -14,6 +14,10 @@ pub fn message(text: &str) -> String {
     text.lines().map(name).collect::<Vec<_>>().join("\n")
 }
 
+pub fn class(labels: &[String], class: usize) -> String {
+    labels.get(class).map_or_else(|| format!("class {class}"), |label| name(label))
+}
+
 pub fn bytes(bytes: usize) -> String {
     match bytes {
         ..1024 => format!("{bytes} B"),

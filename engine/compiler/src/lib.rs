@@ -36,7 +36,7 @@ use crate::onnx::Binding;
 
 pub use compare::{Difference, Probe, Probing, fill_at_random, rounding_limit};
 pub use cuda::nvrtc_version;
-pub use options::{Capacity, Options, Precision, ShapeSpec, parse_range};
+pub use options::{Capacity, DetectionOptions, Head, Options, Precision, ShapeSpec, parse_range};
 pub use replace::replace_file;
 
 /// Not yet verified.
@@ -119,7 +119,8 @@ fn plan_each(
         let mut inputs = ports(&graph.inputs);
         for (port, (name, value)) in inputs.iter_mut().zip(&graph.inputs) {
             let told = passes::own_pixel_scale(&graph, value).or_else(|| source.exporters_pixel_scale(value));
-            let request = source.image_request(name)?.or(told.unwrap_or_default());
+            let told = ImageRequest { fit: source.exporters_fit(value), ..told.unwrap_or_default() };
+            let request = source.image_request(name)?.or(told);
             port.image = (request != ImageRequest::default()).then(|| request.store()).transpose()?;
         }
         passes::keep_subnormal_guards(&mut graph);
@@ -154,11 +155,13 @@ fn plan_each(
             program.outputs.push(Port { name: "probes".into(), dtype: DType::F32, image: None });
         }
         program.notes = graph.notes;
+        program.detections = graph.detections;
     }
 
     if let Some((cuda, gpu)) = target.cuda.zip(gpu) {
         program.gpu = Some(cuda::compile(&module.source(gpu), cuda)?);
     }
     program.metadata = source.metadata().map(|(key, value)| (key.into(), value.into())).collect();
+    program.labels = source.labels(options);
     Ok(Compiled { program, weights: weights.finish(), probes })
 }

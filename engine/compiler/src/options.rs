@@ -18,6 +18,9 @@ pub struct Options {
     pub capacities: BTreeMap<String, Capacity>,
     /// Outputs, and the inputs that they are to replace in place. Both may be patterns.
     pub states: Vec<(String, String)>,
+    pub detections: Option<DetectionOptions>,
+    /// If there are none, the model's own count.
+    pub labels: Vec<String>,
     /// The graph is cut from a larger one, so a capacity may be for none of its nodes.
     pub is_partial: bool,
     /// Of the layers that are not quantized. By default each has the one that the model gives it.
@@ -47,6 +50,40 @@ pub enum Precision {
     Fp32,
     /// Half precision, but for the steps that need more.
     Fp16,
+}
+
+/// What a detector's output is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Head {
+    /// What Ultralytics' metadata says, for a batch of one. The model keeps its own outputs, and a raw head's detections
+    /// follow them. Any other model is left as it is.
+    #[default]
+    Auto,
+    /// The raw head of a YOLOv5, v8 or 11. The output `detections` takes its place.
+    Yolo,
+    /// Rows of left, top, right, bottom, score and class already, with or without a batch axis.
+    Rows,
+}
+
+/// How a detector's output becomes detections. The defaults are those of Ultralytics' `predict`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct DetectionOptions {
+    /// What the output is.
+    pub head: Head,
+    /// A detection's score is above this.
+    pub min_score: f32,
+    /// Of a raw head: a box goes if its intersection over union with a better one of its class is above this.
+    pub max_overlap: f32,
+    /// Of a raw head: only so many of the best are kept in each picture.
+    pub max_count: usize,
+}
+
+impl Default for DetectionOptions {
+    fn default() -> Self {
+        Self { head: Head::Auto, min_score: 0.25, max_overlap: 0.7, max_count: 300 }
+    }
 }
 
 /// The sizes to plan on each axis, written `1..10x3x256x192`.

@@ -32,6 +32,9 @@ const OTHERS: [Feature; 12] = [
     ("launch arguments 3", |plan| has_arguments(plan, 3)),
 ];
 
+/// Of a program as a whole, since an input's preprocessing is in no plan.
+const NEWER_FITS: &str = "antialiased or top-left frames";
+
 fn has_arguments(plan: &Plan, version: u32) -> bool {
     plan.steps.iter().flat_map(|step| &step.launches).any(|launch| launch.arguments == version)
 }
@@ -57,7 +60,10 @@ pub fn needed_by(program: &Program) -> Vec<String> {
     let mut names: BTreeSet<_> = program.inputs.iter().map(|port| ("type", port.dtype.name())).collect();
     program.plans.iter().flat_map(|plan| &plan.steps).for_each(|step| add_step(step, &mut names));
     let others = OTHERS.iter().filter(|(_, is_used)| program.plans.iter().any(is_used));
-    names.iter().map(|(group, name)| format!("{group} {name}")).chain(others.map(|&(name, _)| name.into())).collect()
+    let mut images = program.inputs.iter().filter_map(|port| port.image.as_ref());
+    let fits = images.any(|image| image.antialias || image.fit > 2).then_some(NEWER_FITS);
+    let others = others.map(|&(name, _)| name).chain(fits);
+    names.iter().map(|(group, name)| format!("{group} {name}")).chain(others.map(Into::into)).collect()
 }
 
 fn is_known(feature: &str) -> bool {
@@ -69,7 +75,7 @@ fn is_known(feature: &str) -> bool {
             Unary::ALL.iter().any(|own| own.variant_name() == name)
                 || Binary::ALL.iter().any(|own| own.variant_name() == name)
         }
-        _ => OTHERS.iter().any(|&(name, _)| name == feature),
+        _ => feature == NEWER_FITS || OTHERS.iter().any(|&(name, _)| name == feature),
     }
 }
 

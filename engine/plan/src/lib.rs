@@ -28,6 +28,6 @@ pub use error::{Error, ErrorKind, Result};
 pub use memory::{Memory, filled, require_room};
 pub use op::Op;
 pub use operand::{Counted, Operand, Shift};
-pub use program::{Buffer, GpuCode, Plan, Port, Preprocessing, Program, Region};
+pub use program::{Buffer, DetectionRows, GpuCode, Plan, Port, Preprocessing, Program, Region};
 pub use step::{Awaited, Intermediate, Launch, Stage, Step, WeightSummary};
 pub use verify::{Verified, are_apart, verify, verify_derived_weights};

@@ -23,9 +23,27 @@ pub struct Program {
     pub features: Vec<String>,
     /// Tensors that a session keeps from run to run. Each has the name of the input that it stands for.
     pub states: Vec<Port>,
+    /// The name of each class.
+    pub labels: Vec<String>,
+    pub detections: Option<DetectionRows>,
 }
 
-message!(Program { inputs = 1, outputs = 2, plans = 3, notes = 4, metadata = 5, gpu = 6, features = 7, states = 8 });
+message!(Program {
+    inputs = 1, outputs = 2, plans = 3, notes = 4, metadata = 5, gpu = 6, features = 7, states = 8, labels = 9,
+    detections = 10
+});
+
+/// An output whose rows are left, top, right, bottom, score, and perhaps a class and more.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct DetectionRows {
+    pub output: usize,
+    /// Only rows above it count.
+    pub min_score: f32,
+    /// Nobody asked for the output, and it follows all of the model's own.
+    pub is_extra: bool,
+}
+
+message!(DetectionRows { output = 1, min_score = 2, is_extra = 3 });
 
 /// The CUDA kernels of all plans. One of the two forms may be empty.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -55,13 +73,14 @@ pub struct Preprocessing {
     /// For red, green and blue. This and `std` are both empty if nobody gave a scale.
     pub mean: Vec<f32>,
     pub std: Vec<f32>,
-    /// Stretch, crop or letterbox.
+    /// Stretch, crop, letterbox or top left.
     pub fit: u32,
     pub bgr: bool,
     pub border: u32,
+    pub antialias: bool,
 }
 
-message!(Preprocessing { mean = 1, std = 2, fit = 3, bgr = 4, border = 5 });
+message!(Preprocessing { mean = 1, std = 2, fit = 3, bgr = 4, border = 5, antialias = 6 });
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {

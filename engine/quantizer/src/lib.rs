@@ -81,3 +81,40 @@ pub fn quantize(original: Source, options: &Options, limits: Limits, pool: &Pool
     let kept = report::kept_layers(&network.layers, &is_kept, &damages);
     Ok(Outcome { kept, ..Outcome::new([&original, &quantized], is_kept.len(), Some(report))? })
 }
+
+/// What a user asks for. The limits are in percent.
+#[derive(Clone, Copy)]
+pub struct Request {
+    /// Only the weights are to shrink, to so many bits.
+    pub weight_bits: Option<usize>,
+    pub max_error: Option<f64>,
+    pub float_budget: Option<f64>,
+}
+
+impl Request {
+    pub fn carry_out(self, source: Source, options: &Options, pool: &Pool, host: &dyn Host) -> Result<Outcome> {
+        let most_error = self.max_error.map(|percent| percent / 100.0);
+        let Some(bits) = self.weight_bits else {
+            let usual = Limits::default();
+            let float_budget = self.float_budget.map_or(usual.float_budget, |percent| percent / 100.0);
+            return quantize(
+                source,
+                options,
+                Limits { error: most_error.unwrap_or(usual.error), float_budget },
+                pool,
+                host,
+            );
+        };
+        let outcome = shrink_weights(source, options, bits, pool, host)?;
+        for output in outcome.report.iter().flat_map(|report| &report.outputs) {
+            ensure!(
+                most_error.is_none_or(|most| output.error <= most),
+                InvalidArgument,
+                "output {:?} is off by {:.1}%, which is past --max-error\nhelp: try more bits, or --keep-fp32 for its last layer",
+                output.name,
+                100.0 * output.error
+            );
+        }
+        Ok(outcome)
+    }
+}

@@ -4,7 +4,12 @@ use edge_kernels_cpu::frame::MAX_WIDTH;
 use edge_plan::{Result, inline_error};
 use edge_vocabulary::frame::{Area, Component, Plane};
 
-/// How a frame's pixels are stored. Every sample is one byte.
+use crate::Region;
+
+/// How far from the origin a region's corners may lie. Floats hold such places to a hundredth of a pixel.
+const FARTHEST: f32 = 131_072.0;
+
+/// How a frame's pixels are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PixelFormat {
@@ -24,13 +29,21 @@ pub enum PixelFormat {
     Rgba,
     /// One level from 0 to 255.
     Grey,
+    /// As [`Self::Nv12`], with V before U.
+    Nv21,
+    /// As [`Self::Nv12`], with U and V at the full height.
+    Nv16,
+    /// Blue, green, red, and a byte that is not used.
+    Bgrx,
+    /// Two bytes, the low one first. 65,535 is the level 255, and fractions of a level are kept.
+    Grey16,
 }
 
 impl PixelFormat {
-    /// Y, U and V, or red, green and blue.
+    /// Y, U and V, or red, green and blue, or the two bytes of a grey.
     pub(crate) fn components(self) -> [Component; 3] {
         let places = match self {
-            Self::Nv12 => [(0, 0, 1, 0), (1, 0, 2, 1), (1, 1, 2, 1)],
+            Self::Nv12 | Self::Nv16 => [(0, 0, 1, 0), (1, 0, 2, 1), (1, 1, 2, 1)],
             Self::I420 => [(0, 0, 1, 0), (1, 0, 1, 1), (2, 0, 1, 1)],
             Self::Yuyv => [(0, 0, 2, 0), (0, 1, 4, 1), (0, 3, 4, 1)],
             Self::Uyvy => [(0, 1, 2, 0), (0, 0, 4, 1), (0, 2, 4, 1)],
@@ -38,8 +51,15 @@ impl PixelFormat {
             Self::Bgr => [(0, 2, 3, 0), (0, 1, 3, 0), (0, 0, 3, 0)],
             Self::Rgba => [(0, 0, 4, 0), (0, 1, 4, 0), (0, 2, 4, 0)],
             Self::Grey => [(0, 0, 1, 0); 3],
+            Self::Nv21 => [(0, 0, 1, 0), (1, 1, 2, 1), (1, 0, 2, 1)],
+            Self::Bgrx => [(0, 2, 4, 0), (0, 1, 4, 0), (0, 0, 4, 0)],
+            Self::Grey16 => [(0, 0, 2, 0), (0, 1, 2, 0), (0, 1, 2, 0)],
         };
         places.map(|(plane, offset, step, shift)| Component { plane, offset, step, shift })
+    }
+
+    fn line_shift(self, plane: usize) -> u32 {
+        u32::from(plane > 0 && self != Self::Nv16)
     }
 
     /// How many planes a frame has.
@@ -51,7 +71,7 @@ impl PixelFormat {
     pub fn plane_size(self, plane: usize, width: usize, height: usize) -> (usize, usize) {
         let own = self.components().into_iter().filter(|component| component.plane == plane);
         let bytes = own.map(|component| width.div_ceil(1 << component.shift).saturating_mul(component.step)).max();
-        (bytes.unwrap_or(0), if plane == 0 { height } else { height.div_ceil(2) })
+        (bytes.unwrap_or(0), height.div_ceil(1 << self.line_shift(plane)))
     }
 
     /// The bytes of a frame whose lines and planes follow one another without gaps.
@@ -81,7 +101,10 @@ pub enum ColorSpace {
 pub struct Frame<'a> {
     pub(crate) format: PixelFormat,
     pub(crate) planes: [Plane<'a>; 3],
+    /// The pixels that may be read.
     pub(crate) area: Area,
+    /// If there is none, the area is what is shown.
+    pub(crate) region: Option<Region>,
     /// The planes' addresses, if they are the GPU's; their bytes are then empty.
     pub(crate) device: Option<[u64; 3]>,
     pub(crate) event: Option<usize>,
@@ -142,11 +165,20 @@ impl<'a> Frame<'a> {
                     "plane {index} of a {width}x{height} {format:?} frame has {lines} lines of {line} bytes, but was given {length} bytes with a stride of {stride}"
                 ));
             }
-            own[index] = Plane { bytes, stride, line_shift: u32::from(index > 0) };
+            own[index] = Plane { bytes, stride, line_shift: format.line_shift(index) };
         }
         let area = [0..width, 0..height];
         let size = [width, height];
-        Ok(Self { format, planes: own, area, device: None, event: None, size, color_space: ColorSpace::default() })
+        Ok(Self {
+            format,
+            planes: own,
+            area,
+            region: None,
+            device: None,
+            event: None,
+            size,
+            color_space: ColorSpace::default(),
+        })
     }
 
     /// A frame whose lines and planes follow one another without gaps, as in `ffmpeg -f rawvideo`.
@@ -174,23 +206,47 @@ impl<'a> Frame<'a> {
         Self { color_space, ..self }
     }
 
-    /// Uses only this rectangle of the whole frame. Transforms still lead back to the whole frame.
+    /// Uses only this rectangle of the whole frame. Transforms still lead back to the whole frame. One that passes the
+    /// frame's edge is padded, as a [`Region`] is.
     pub fn crop(self, x: usize, y: usize, width: usize, height: usize) -> Result<Self> {
         let area = [x..x.saturating_add(width), y..y.saturating_add(height)];
         if area.iter().zip(self.size).any(|(side, size)| side.is_empty() || side.end > size) {
-            let [own_width, own_height] = self.size;
+            return self.region(Region::rectangle(x as f32, y as f32, width as f32, height as f32));
+        }
+        Ok(Self { area, region: None, ..self })
+    }
+
+    /// As [`Self::crop`], for a part that may lie anywhere and be turned. It is fitted to the input as a frame would be.
+    pub fn region(self, region: Region) -> Result<Self> {
+        let [width, height] = region.size;
+        let corners = [(0.0, 0.0), (width, 0.0), (0.0, height), (width, height)];
+        let is_near = |(x, y): (f32, f32)| x.abs() <= FARTHEST && y.abs() <= FARTHEST;
+        let has_area = region.size.iter().all(|side| (1e-3..=FARTHEST).contains(side));
+        if !has_area || !corners.into_iter().all(|(x, y)| is_near(region.to_frame.to_frame(x, y))) {
             return Err(inline_error!(
                 InvalidArgument,
-                "a crop of {width}x{height} at ({x}, {y}) is empty or leaves the {own_width}x{own_height} frame"
+                "a crop is empty, is not a number, or lies over {} pixels away",
+                FARTHEST as u32
             ));
         }
-        Ok(Self { area, ..self })
+        Ok(Self { area: self.size.map(|side| 0..side), region: Some(region), ..self })
+    }
+
+    /// What fills an input.
+    pub(crate) fn shown(&self) -> Region {
+        let [across, down] = &self.area;
+        let whole =
+            || Region::rectangle(across.start as f32, down.start as f32, across.len() as f32, down.len() as f32);
+        self.region.unwrap_or_else(whole)
     }
 
     /// Red, green and blue, each as weights of the three components and a bias.
     pub(crate) fn to_rgb(&self) -> [[f32; 4]; 3] {
         use {ColorSpace::*, PixelFormat::*};
-        if matches!(self.format, Rgb | Bgr | Rgba | Grey) {
+        if self.format == Grey16 {
+            return [[1.0 / 257.0, 256.0 / 257.0, 0.0, 0.0]; 3];
+        }
+        if matches!(self.format, Rgb | Bgr | Rgba | Bgrx | Grey) {
             return [[1.0, 0.0, 0.0, 0.0], [0.0, 1.0, 0.0, 0.0], [0.0, 0.0, 1.0, 0.0]];
         }
         let (red, blue) = if matches!(self.color_space, Bt601 | Bt601Full) { (0.299, 0.114) } else { (0.2126, 0.0722) };

@@ -4,29 +4,11 @@ use edge_kernels_cpu::frame::{Converter, MAX_WIDTH};
 use edge_kernels_cpu::{Subnormals, in_float_mode};
 use edge_kernels_cuda::FrameArguments;
 use edge_plan::{Operand, Port, Result, inline_error};
-use edge_vocabulary::frame::{Channel, Conversion};
+use edge_vocabulary::frame::{Area, Channel, Conversion};
 use edge_vocabulary::{DType, Layout};
 
 use crate::preprocessing::options_for;
-use crate::{Fit, Frame, ImageOptions, Input};
-
-/// Leads from a position in the input back to the frame: `frame = input * scale + offset`, for x and then y.
-/// Positions are in pixels from the top left corner.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Transform {
-    /// Pixels of the frame in one pixel of the input.
-    pub scale: [f32; 2],
-    /// Where the input's corner lies in the frame.
-    pub offset: [f32; 2],
-}
-
-impl Transform {
-    /// The position in the frame. One in a letterbox's bars lies outside it.
-    pub fn to_frame(&self, x: f32, y: f32) -> (f32, f32) {
-        (x * self.scale[0] + self.offset[0], y * self.scale[1] + self.offset[1])
-    }
-}
+use crate::{Fit, Frame, ImageOptions, Input, Region, Transform};
 
 /// An input, seen as a batch of pictures.
 pub(crate) struct Pictures {
@@ -85,6 +67,32 @@ impl Pictures {
     }
 }
 
+/// The part of a picture of this size that shows a region, and the way from that part to the frame.
+fn fit(fit: Fit, shown: Region, size: [usize; 2]) -> (Area, Transform) {
+    let seen = shown.size;
+    let mut step = [0, 1].map(|axis| seen[axis] / size[axis] as f32);
+    let mut origin = [0.0; 2];
+    let mut placed = size.map(|side| 0..side);
+    let finest = step[0].min(step[1]);
+    let coarsest = step[0].max(step[1]);
+    for axis in 0..2 {
+        match fit {
+            Fit::Stretch => {}
+            Fit::Crop => {
+                step[axis] = finest;
+                origin[axis] = (seen[axis] - finest * size[axis] as f32) / 2.0;
+            }
+            Fit::Letterbox | Fit::TopLeft => {
+                let length = ((seen[axis] / coarsest).round() as usize).clamp(1, size[axis]);
+                let start = if fit == Fit::TopLeft { 0 } else { (size[axis] - length) / 2 };
+                placed[axis] = start..start + length;
+                step[axis] = seen[axis] / length as f32;
+            }
+        }
+    }
+    (placed, shown.to_frame.after(step, origin))
+}
+
 fn channels(frame: &Frame, options: &ImageOptions, count: usize) -> [Channel; 3] {
     let mut colours = frame.to_rgb();
     if count == 1 {
@@ -123,30 +131,19 @@ impl Input<'_> {
         }
         let options = options_for(self.port)?;
         let size = pictures.size;
-        let seen = frame.area.clone().map(|side| side.len() as f32);
-        let mut step = [0, 1].map(|axis| seen[axis] / size[axis] as f32);
-        let mut origin = frame.area.clone().map(|side| side.start as f32);
-        let mut placed = size.map(|side| 0..side);
-        let finest = step[0].min(step[1]);
-        let coarsest = step[0].max(step[1]);
-        for axis in 0..2 {
-            if options.fit == Fit::Crop {
-                step[axis] = finest;
-                origin[axis] += (seen[axis] - finest * size[axis] as f32) / 2.0;
-            } else if options.fit == Fit::Letterbox {
-                let length = ((seen[axis] / coarsest).round() as usize).clamp(1, size[axis]);
-                let start = (size[axis] - length) / 2;
-                placed[axis] = start..start + length;
-                step[axis] = seen[axis] / length as f32;
-            }
-        }
-        let offset = [0, 1].map(|axis| origin[axis] - placed[axis].start as f32 * step[axis]);
+        let (placed, from_placed) = fit(options.fit, frame.shown(), size);
+        let Transform { scale: step, offset: origin, shear } = from_placed;
+        let reach = |axis: usize| (step[axis] * step[axis] + shear[axis] * shear[axis]).sqrt().max(1.0);
+        let back = from_placed.after([1.0; 2], placed.clone().map(|side| -(side.start as f32)));
         let conversion = Conversion {
             planes: &frame.planes[..frame.format.planes()],
             components: frame.format.components(),
             source: frame.area.clone(),
             origin,
             step,
+            shear,
+            radius: if options.antialias { [reach(0), reach(1)] } else { [1.0; 2] },
+            pads: frame.region.is_some(),
             size,
             placed,
             border: options.border.into(),
@@ -167,7 +164,11 @@ impl Input<'_> {
                 self.prepare_overwrite(place.clone())?;
                 frame.event.map(|event| stream.wait_for(event)).transpose()?;
                 let output = self.area.device_address() + place.start as u64;
-                kernels.convert_frame(stream, &FrameArguments::new(&conversion, planes, output))?;
+                kernels.convert_frame(
+                    stream,
+                    &FrameArguments::new(&conversion, planes, output),
+                    conversion.is_plain(),
+                )?;
             },
             (Some(_), None) => {
                 return Err(inline_error!(
@@ -176,6 +177,6 @@ impl Input<'_> {
                 ));
             }
         }
-        Ok(Transform { scale: step, offset })
+        Ok(back)
     }
 }

@@ -14,6 +14,28 @@ pub enum Fit {
     Crop,
     /// Shows the whole frame in the middle of the input, between bars.
     Letterbox,
+    /// As a letterbox, with the frame in the top left corner, as YOLOX is trained.
+    TopLeft,
+}
+
+/// In the order of their numbers in a file.
+const FITS: [(Fit, &str); 4] =
+    [(Fit::Stretch, "stretch"), (Fit::Crop, "crop"), (Fit::Letterbox, "letterbox"), (Fit::TopLeft, "top-left")];
+
+impl Fit {
+    fn number(self) -> usize {
+        FITS.iter().position(|&(own, _)| own == self).unwrap_or(0)
+    }
+
+    /// As `--fit` takes it.
+    pub fn name(self) -> &'static str {
+        FITS[self.number()].1
+    }
+
+    /// The one that has this [`Self::name`].
+    pub fn from_name(name: &str) -> Option<Self> {
+        FITS.iter().find(|&&(_, own)| own == name).map(|&(fit, _)| fit)
+    }
 }
 
 /// An input's preprocessing. A level from 0 to 255 becomes `(level - mean) / std`.
@@ -28,18 +50,17 @@ pub struct ImageOptions {
     pub fit: Fit,
     /// Whether the input has blue first.
     pub bgr: bool,
-    /// The level of a letterbox's bars. The default is 114, which YOLO models are trained with.
+    /// The level of the bars, and of what lies outside the frame. The default is 114, which YOLO models are trained with.
     pub border: u8,
+    /// Whether shrinking averages all the pixels that it covers, as Pillow and torchvision do. It reads the whole frame.
+    pub antialias: bool,
 }
 
 impl Default for ImageOptions {
     fn default() -> Self {
-        Self { mean: [0.0; 3], std: [1.0; 3], fit: Fit::Stretch, bgr: false, border: 114 }
+        Self { mean: [0.0; 3], std: [1.0; 3], fit: Fit::Stretch, bgr: false, border: 114, antialias: false }
     }
 }
-
-/// In the order of their numbers in a file.
-const FITS: [Fit; 3] = [Fit::Stretch, Fit::Crop, Fit::Letterbox];
 
 /// As much of the [`ImageOptions`] as somebody gave.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -49,11 +70,19 @@ pub struct ImageRequest {
     pub fit: Option<Fit>,
     pub bgr: Option<bool>,
     pub border: Option<u8>,
+    pub antialias: Option<bool>,
 }
 
 impl From<ImageOptions> for ImageRequest {
-    fn from(ImageOptions { mean, std, fit, bgr, border }: ImageOptions) -> Self {
-        Self { mean: Some(mean), std: Some(std), fit: Some(fit), bgr: Some(bgr), border: Some(border) }
+    fn from(ImageOptions { mean, std, fit, bgr, border, antialias }: ImageOptions) -> Self {
+        Self {
+            mean: Some(mean),
+            std: Some(std),
+            fit: Some(fit),
+            bgr: Some(bgr),
+            border: Some(border),
+            antialias: Some(antialias),
+        }
     }
 }
 
@@ -75,6 +104,7 @@ impl ImageRequest {
             fit: self.fit.or(other.fit),
             bgr: self.bgr.or(other.bgr),
             border: self.border.or(other.border),
+            antialias: self.antialias.or(other.antialias),
         }
     }
 
@@ -86,27 +116,28 @@ impl ImageRequest {
             fit: self.fit.unwrap_or(default.fit),
             bgr: self.bgr.unwrap_or(default.bgr),
             border: self.border.unwrap_or(default.border),
+            antialias: self.antialias.unwrap_or(default.antialias),
         }
     }
 
     pub fn store(self) -> Result<Preprocessing> {
-        let ImageOptions { mean, std, fit, bgr, border } = self.with_defaults();
+        let ImageOptions { mean, std, fit, bgr, border, antialias } = self.with_defaults();
         ensure!(
             mean.iter().all(|mean| mean.is_finite()) && std.iter().all(|std| std.is_normal()),
             InvalidArgument,
             "a mean must be finite, and a standard deviation finite and not zero"
         );
         let [mean, std] = [mean, std].map(|colours| if self.has_scale() { colours.into() } else { Vec::new() });
-        let fit = FITS.iter().position(|&own| own == fit).unwrap_or(0) as u32;
-        Ok(Preprocessing { mean, std, fit, bgr, border: border.into() })
+        Ok(Preprocessing { mean, std, fit: fit.number() as u32, bgr, border: border.into(), antialias })
     }
 
     /// None if the stored values are not valid.
     pub fn load(stored: &Preprocessing) -> Option<Self> {
         let unscaled = Self {
-            fit: Some(*FITS.get(stored.fit as usize)?),
+            fit: Some(FITS.get(stored.fit as usize)?.0),
             bgr: Some(stored.bgr),
             border: Some(stored.border.try_into().ok()?),
+            antialias: Some(stored.antialias),
             ..Self::default()
         };
         if stored.mean.is_empty() && stored.std.is_empty() {

@@ -56,12 +56,15 @@ pub struct FrameArguments {
     channels: u32,
     channels_last: u32,
     output_type: u32,
+    shear: [f32; 2],
+    radius: [f32; 2],
+    pads: u32,
 }
 
 impl FrameArguments {
     /// `planes` are the addresses that the GPU reads, in place of the conversion's bytes.
     pub fn new(conversion: &Conversion, planes: [u64; 3], output: u64) -> Self {
-        let &Conversion { components, origin, step, border, ref source, ref placed, .. } = conversion;
+        let &Conversion { components, origin, step, shear, radius, border, ref source, ref placed, .. } = conversion;
         let starts = |area: &Area| area.clone().map(|side| side.start as u32);
         let ends = |area: &Area| area.clone().map(|side| side.end as u32);
         let colour = |channel: usize| {
@@ -89,6 +92,9 @@ impl FrameArguments {
                 .iter()
                 .position(|&own| own == conversion.dtype)
                 .unwrap_or(3) as u32,
+            shear,
+            radius,
+            pads: conversion.pads.into(),
         }
     }
 }

@@ -39,7 +39,7 @@ pub use extent::Extent;
 pub use fold::{Access, Fold, Mapping, Resizing, Sweep, Taper};
 pub use indexing::{gather, grid_sample, roi_align};
 pub use matmul::matmul;
-pub use module::{FRAME_ENTRY, HEADER, Module, entry_name};
+pub use module::{FRAME_ENTRY, HEADER, Module, REGION_ENTRY, entry_name};
 pub use phases::{Phase, phases};
 pub use rows::{local_response, running_sum, top_k};
 pub use scatter::scatter;

@@ -9,6 +9,8 @@ use crate::{Gpu, Kernel};
 pub const HEADER: (&str, &str) = ("intrinsics.cuh", include_str!("../device/intrinsics.cuh"));
 /// Every module has this kernel, which takes [`FrameArguments`](crate::FrameArguments).
 pub const FRAME_ENTRY: &str = "convert_frame";
+/// As [`FRAME_ENTRY`], for conversions that are not plain. The modules of earlier releases lack it.
+pub const REGION_ENTRY: &str = "convert_region";
 
 /// The file that has a kernel's template.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

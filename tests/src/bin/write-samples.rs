@@ -5,7 +5,8 @@ use std::fs;
 use std::path::PathBuf;
 
 use edge_compiler::onnx::proto;
-use edge_engine::Options;
+use edge_engine::{DetectionOptions, Head, Options};
+use edge_runtime::ImageRequest;
 use edge_tests::{fuzz, run_at, samples, session};
 use prost::Message;
 
@@ -33,14 +34,23 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     let (detector, options) = samples::detector();
     fs::write(folder.join("detector.onnx"), detector)?;
-    options.compile(folder.join("detector.onnx"), folder.join("detector.edge"))?;
+    let mut rows = DetectionOptions::default();
+    rows.head = Head::Rows;
+    options.detections(rows).compile(folder.join("detector.onnx"), folder.join("detector.edge"))?;
+    fs::write(folder.join("classifier.onnx"), samples::classifier())?;
+    let options = Options::default().shape("x", &[1, 3, 8, 8]).image_request("x", ImageRequest::scale(0.0, 255.0));
+    options.labels(["dark", "bright"]).compile(folder.join("classifier.onnx"), folder.join("classifier.edge"))?;
     let (any_size, options) = samples::any_size(3);
     fs::write(folder.join("any-size.onnx"), any_size)?;
     options.raw_pixels(true).compile(folder.join("any-size.onnx"), folder.join("any-size.edge"))?;
     let (decoder, options) = samples::decoder();
     fs::write(folder.join("decoder.onnx"), decoder)?;
     options.compile(folder.join("decoder.onnx"), folder.join("decoder.edge"))?;
+    fs::write(folder.join("yolo.onnx"), samples::stock_yolo())?;
+    Options::default().detections(Default::default()).compile(folder.join("yolo.onnx"), folder.join("yolo.edge"))?;
     fs::write(folder.join("frames.nv12"), frames())?;
+    let padded: Vec<_> = frames().chunks(256).flat_map(|line| [line, &[255; 64]].concat()).collect();
+    fs::write(folder.join("padded.nv12"), padded)?;
     fs::write(folder.join("layer.onnx"), samples::square_layer())?;
     fs::write(folder.join("language.onnx"), samples::uniform_layer(0.25))?;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use edge_engine::{Device, Frame, FrameMemory, Model, Options, PixelFormat};
+use edge_engine::{Device, Frame, FrameMemory, Model, Options, PixelFormat, Region};
 use edge_tests::random_graph::random_graph;
 use edge_tests::*;
 
@@ -134,21 +134,31 @@ fn an_index_out_of_range_is_an_error_and_the_session_goes_on() {
 #[ignore = "needs CUDA"]
 fn the_gpu_converts_frames_as_the_cpu_does() {
     let (file, options) = samples::detector();
-    let mut session = session(&options.clone().device(Device::Cuda).from_owned(file.clone()).unwrap(), 1);
+    let mut sessions = [false, true].map(|antialias| {
+        let mut image = options.from_owned(file.clone()).unwrap().inputs()[0].image.unwrap();
+        image.antialias = antialias;
+        session(&options.clone().image("images", image).device(Device::Cuda).from_owned(file.clone()).unwrap(), 1)
+    });
     let mut memory = FrameMemory::new(1 << 16).unwrap();
     let width = 101;
     let height = 57;
     Rng::with_seed(0).fill(memory.as_mut_bytes());
     let address = memory.device_address();
     let bytes = memory.as_mut_bytes().to_vec();
-    for format in [PixelFormat::Nv12, PixelFormat::I420, PixelFormat::Uyvy, PixelFormat::Bgr, PixelFormat::Grey] {
+    let passing = Region::rectangle(-9.5, 20.0, 130.0, 45.0);
+    let regions = [None, Some(passing), Some(passing.turned(33.0))];
+    for case in 0..24 {
+        let format = crate::frames::FORMATS[case % 12];
+        let region = regions[(case + case / 12) % 3];
+        let session = &mut sessions[case / 12];
         let starts = || (0..format.planes()).map(|plane| 8000 * plane + 1);
         let on_host =
-            Frame::new(format, width, height, &starts().map(|start| (&bytes[start..], 320)).collect::<Vec<_>>());
-        let planes: Vec<_> = starts().map(|start| (address + start as u64, 320)).collect();
+            Frame::new(format, width, height, &starts().map(|start| (&bytes[start..], 420)).collect::<Vec<_>>());
+        let planes: Vec<_> = starts().map(|start| (address + start as u64, 420)).collect();
         // SAFETY: the planes lie within the memory, which outlives the conversions.
         let frames = [on_host, unsafe { Frame::on_device(format, width, height, &planes) }]
-            .map(|frame| frame.unwrap().crop(3, 1, 90, 50).unwrap());
+            .map(|frame| frame.unwrap().crop(3, 1, 90, 50).unwrap())
+            .map(|frame| region.map_or(frame.clone(), |region| frame.region(region).unwrap()));
         let [expected, got] = frames.each_ref().map(|frame| {
             let mut input = session.input(0).unwrap();
             let transform = input.fill_from(frame).unwrap();
@@ -156,7 +166,7 @@ fn the_gpu_converts_frames_as_the_cpu_does() {
         });
         assert!(
             got.0 == expected.0 && got.1.iter().zip(expected.1).all(|(got, wanted)| (got - wanted).abs() < 1e-3),
-            "{format:?}"
+            "{format:?} in {region:?}"
         );
         let mut on_cpu = edge_tests::session(&options.from_owned(file.clone()).unwrap(), 1);
         assert_refused(on_cpu.input(0).unwrap().fill_from(&frames[1]), &["runs on the CPU"]);

@@ -130,7 +130,7 @@ fn an_integer_mean_of_scattered_values_rounds_down() {
 fn what_cannot_be_planned_is_refused_by_name() {
     let start = || writer_for(&[&Tensor::from_fn(&[1, 1, 8], |_| 0.0)]);
     let mut w = start();
-    let nodes = ["Det", "Fourier", "Fourier"].map(|operator| node!(w, operator, ["x0"]));
+    let nodes = ["Multigrid", "Fourier", "Fourier"].map(|operator| node!(w, operator, ["x0"]));
     assert_refused(open(&finish(w, &[&nodes[0]])), &[&nodes[0], &nodes[1], &nodes[2], "help:"]);
 
     let mut w = start();

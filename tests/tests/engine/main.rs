@@ -7,6 +7,7 @@ mod counts;
 mod cuda;
 mod cuda_fusions;
 mod cuda_products;
+mod detections;
 mod docs;
 mod edge_file;
 mod extensions;

@@ -5,10 +5,10 @@ mod summary;
 use std::io::{self, Write};
 
 use anyhow::{Context, Result, ensure};
+use edge_engine::Session;
 use edge_engine::tooling::{
-    self, CompilerOptions, Host, Limits, Outcome, ShapeSpec, Source, SteadyFile, bad_sample, is_edge, replace_file,
+    CompilerOptions, Host, QuantizerRequest, ShapeSpec, Source, SteadyFile, bad_sample, is_edge, replace_file,
 };
-use edge_engine::{Pool, Session};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use self::summary::Summary;
@@ -81,8 +81,9 @@ pub fn quantize(arguments: &Quantize) -> Result<()> {
             && common.device.is_none()
             && common.kernels.is_none()
             && common.prefer.is_none()
-            && common.seed.is_none(),
-        "--input, --precision, --prefer, --seed, --device and --kernels have no bearing on a quantized file\nhelp: give them when you run or compile it"
+            && common.seed.is_none()
+            && common.detector == Default::default(),
+        "--input, --precision, --prefer, --seed, --device, --kernels and --detections have no bearing on a quantized file\nhelp: give them when you run or compile it"
     );
     setup::check_output(output, [model])?;
     let contents = SteadyFile::open(model).with_context(|| format!("cannot open {model:?}"))?;
@@ -113,7 +114,10 @@ pub fn quantize(arguments: &Quantize) -> Result<()> {
     let host = Terminal { samples, inputs, bound: options.shapes.keys().cloned().collect(), bar };
     options.shapes.extend(host.own_shapes(0));
     let pool = setup::pool_options(common).build()?;
-    let outcome = convert(source, &options, arguments, &pool, &host);
+    let weight_bits = arguments.weights.map(|weights| weights as usize);
+    let request =
+        QuantizerRequest { weight_bits, max_error: arguments.max_error, float_budget: arguments.float_budget };
+    let outcome = request.carry_out(source, &options, &pool, &host);
     host.bar.finish_and_clear();
     let outcome = outcome.with_context(|| format!("cannot quantize {model:?}"))?;
     replace_file(output, |mut file| file.write_all(&outcome.bytes))?;
@@ -125,30 +129,4 @@ pub fn quantize(arguments: &Quantize) -> Result<()> {
     }
     writeln!(out, "wrote        {}", text::name(&output.to_string_lossy()))?;
     Ok(summary.write(&mut out)?)
-}
-
-fn convert(
-    source: Source,
-    options: &CompilerOptions,
-    arguments: &Quantize,
-    pool: &Pool,
-    host: &Terminal,
-) -> Result<Outcome> {
-    let most_error = arguments.max_error.map(|percent| percent / 100.0);
-    let Some(weights) = arguments.weights else {
-        let usual = Limits::default();
-        let float_budget = arguments.float_budget.map_or(usual.float_budget, |percent| percent / 100.0);
-        let limits = Limits { error: most_error.unwrap_or(usual.error), float_budget };
-        return Ok(tooling::quantize(source, options, limits, pool, host)?);
-    };
-    let outcome = tooling::shrink_weights(source, options, weights as usize, pool, host)?;
-    for output in outcome.report.iter().flat_map(|report| &report.outputs) {
-        ensure!(
-            most_error.is_none_or(|most| output.error <= most),
-            "output {:?} is off by {:.1}%, which is past --max-error\nhelp: try more bits, or --keep-fp32 for its last layer",
-            output.name,
-            100.0 * output.error
-        );
-    }
-    Ok(outcome)
 }

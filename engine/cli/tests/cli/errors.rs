@@ -36,10 +36,10 @@ fn a_wrong_input_is_told_apart_by_name_shape_and_type() {
 fn unsupported_operators_are_listed_at_once() {
     let folder = Folder::new();
     let mut w = Writer::default();
-    let first = node!(w, "Det", [w.input("x", DType::F32, &[2, 2])]);
+    let first = node!(w, "Multigrid", [w.input("x", DType::F32, &[2, 2])]);
     let second = node!(w, "TfIdfVectorizer", [first]);
     folder.write("odd.onnx", finish(w, &[&second]));
-    folder.assert_error("inspect odd.onnx", &["Det", "TfIdfVectorizer", &first, &second]);
+    folder.assert_error("inspect odd.onnx", &["Multigrid", "TfIdfVectorizer", &first, &second]);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod check;
 mod commands;
+mod drawing;
 mod errors;
 mod quantize;
 mod sizes;

@@ -15,10 +15,10 @@ mod strided;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use edge_plan::{Dimension, Requirement};
+use edge_plan::{DetectionRows, Dimension, Requirement};
 use edge_vocabulary::{Binary, DType, Function};
 
-pub use build::{Addresses, Attending, Builder, CodedMatrix, Direction, Trip, Trips, is_unbounded};
+pub use build::{Addresses, Attending, Builder, CodedMatrix, Direction, Trip, Trips, YoloColumns, is_unbounded};
 pub use constant::Constant;
 pub use conv::{Conv, Filter, Form, Integer, may_compute_coordinates};
 pub use counts::Counts;
@@ -201,6 +201,7 @@ pub struct Graph {
     pub dimensions: Vec<Dimension>,
     pub requirements: Vec<Requirement>,
     pub seed: Option<u32>,
+    pub detections: Option<DetectionRows>,
     pub notes: Vec<String>,
     /// For each node, the number that its value had when it was imported. Empty while no pass has changed those.
     pub imported_as: Vec<usize>,

@@ -5,9 +5,6 @@ use edge_runtime::{Fit, ImageRequest};
 
 use super::proto;
 use super::source::{IMAGE_KEY, Source};
-use crate::graph::Value;
-
-const FITS: [(&str, Fit); 3] = [("stretch", Fit::Stretch), ("crop", Fit::Crop), ("letterbox", Fit::Letterbox)];
 
 fn parse(text: &str) -> Option<ImageRequest> {
     let mut options = ImageRequest::default();
@@ -17,9 +14,10 @@ fn parse(text: &str) -> Option<ImageRequest> {
         match field.split_once('=')? {
             ("mean", list) => options.mean = Some(colours(list)?),
             ("std", list) => options.std = Some(colours(list)?),
-            ("fit", name) => options.fit = Some(FITS.iter().find(|&&(own, _)| own == name)?.1),
+            ("fit", name) => options.fit = Some(Fit::from_name(name)?),
             ("bgr", flag) => options.bgr = Some(flag.parse().ok()?),
             ("border", level) => options.border = Some(level.parse().ok()?),
+            ("antialias", flag) => options.antialias = Some(flag.parse().ok()?),
             _ => return None,
         }
     }
@@ -40,21 +38,14 @@ impl Source {
         let fields = [
             request.mean.map(|mean| format!("mean={}", colours(mean))),
             request.std.map(|std| format!("std={}", colours(std))),
-            FITS.iter().find(|&&(_, fit)| Some(fit) == request.fit).map(|(name, _)| format!("fit={name}")),
+            request.fit.map(|fit| format!("fit={}", fit.name())),
             request.bgr.map(|bgr| format!("bgr={bgr}")),
             request.border.map(|border| format!("border={border}")),
+            request.antialias.map(|antialias| format!("antialias={antialias}")),
         ];
         let key = format!("{IMAGE_KEY}{input}");
         let value = fields.into_iter().flatten().collect::<Vec<_>>().join(" ");
         self.model.metadata_props.retain(|entry| entry.key != key);
         self.model.metadata_props.push(proto::Entry { key, value });
-    }
-
-    /// Ultralytics signs its exports, and all of them take pixels from 0 to 1.
-    pub(crate) fn exporters_pixel_scale(&self, input: &Value) -> Option<ImageRequest> {
-        let is_signed =
-            |(key, value): (&str, &str)| matches!(key, "author" | "description") && value.starts_with("Ultralytics");
-        let is_picture = input.rank() == 4 && input.dtype.is_float();
-        (is_picture && self.metadata().any(is_signed)).then(|| ImageRequest::scale(0.0, 255.0))
     }
 }

@@ -9,6 +9,7 @@ use edge_vocabulary::DType;
 
 use super::call::{Call, Site};
 use super::context::{Context, Form, Typed};
+use super::detections::Detector;
 use super::inputs::{Binding, Extent, Ranged};
 use super::order::{producers_first, reads};
 use super::proto::{self, standard_opset};
@@ -155,7 +156,16 @@ fn import_recording(
     };
     let outputs = source.graph.output.iter().zip(results).enumerate();
     let outputs = outputs.filter(|(position, _)| ties.values().all(|next| next != position));
-    let outputs = outputs.map(|(_, own)| output(own)).collect::<Result<_>>()?;
+    let mut outputs = outputs.map(|(_, own)| output(own)).collect::<Result<_>>()?;
+    let labels = source.labels(options).len();
+    let detector = options.detections.map(|options| Detector {
+        builder,
+        source,
+        options,
+        labels,
+        has_batches: binding.has_siblings,
+    });
+    let detections = detector.map(|detector| detector.attach(&mut outputs)).transpose()?.flatten();
     for (name, state, next) in stores {
         builder.set_name(name);
         builder.store(state, next)?;
@@ -166,7 +176,7 @@ fn import_recording(
             "no node named {name:?} has a capacity\nhelp: edge-run inspect lists those that do"
         ));
     }
-    Ok(importer.context.builder.finish(outputs))
+    Ok(Graph { detections, ..importer.context.builder.finish(outputs) })
 }
 
 impl<'a> Importer<'a> {

@@ -16,6 +16,8 @@ type Sizes = RangeInclusive<usize>;
 pub struct Binding {
     /// The smallest.
     pub batch: u32,
+    /// Whether it is one of several, each for a batch.
+    pub has_siblings: bool,
     pub dimensions: Vec<Ranged>,
     pub shapes: Vec<Vec<Extent>>,
 }
@@ -205,7 +207,12 @@ pub fn bind(source: &Source, options: &Options) -> Result<Binding> {
     binder.find_batch(&shapes, options);
     let ranged_batch = binder.dimensions.iter().find(|own| own.is_batch).map(|own| own.sizes.clone());
     let batches = ranged_batch.or_else(|| shapes.iter().find_map(|shape| Some(binder.sizes(*shape.first()?))));
-    Ok(Binding { batch: batches.map_or(1, |sizes| *sizes.start() as u32), dimensions: binder.dimensions, shapes })
+    Ok(Binding {
+        batch: batches.map_or(1, |sizes| *sizes.start() as u32),
+        has_siblings: false,
+        dimensions: binder.dimensions,
+        shapes,
+    })
 }
 
 impl Binding {
@@ -215,7 +222,7 @@ impl Binding {
         let fix = |batch: usize| {
             let extent = |extent: &Extent| if let Extent::Fixed(_) = extent { *extent } else { Extent::Fixed(batch) };
             let shapes = self.shapes.iter().map(|shape| shape.iter().map(extent).collect()).collect();
-            Self { batch: batch as u32, dimensions: Vec::new(), shapes }
+            Self { batch: batch as u32, has_siblings: true, dimensions: Vec::new(), shapes }
         };
         let can_be = self.dimensions.iter().all(|own| own.is_batch) && batches.end() - batches.start() < MAX_PLANS;
         can_be.then(|| batches.map(fix).collect())

@@ -2,6 +2,7 @@
 
 mod call;
 mod context;
+mod detections;
 mod external;
 mod image;
 mod import;
@@ -15,6 +16,7 @@ mod source;
 mod states;
 mod support;
 mod tensor;
+mod ultralytics;
 mod upgrade;
 mod write;
 

@@ -10,6 +10,14 @@ use super::names::lenient;
 pub struct Model {
     #[prost(int64, tag = 1)]
     pub ir_version: i64,
+    #[prost(string, tag = 2)]
+    pub producer_name: String,
+    #[prost(string, tag = 4)]
+    pub domain: String,
+    #[prost(int64, tag = 5)]
+    pub model_version: i64,
+    #[prost(string, tag = 6)]
+    pub doc_string: String,
     #[prost(message, optional, tag = 7)]
     pub graph: Option<Graph>,
     #[prost(message, repeated, tag = 8)]
@@ -72,6 +80,8 @@ pub struct Graph {
     pub name: String,
     #[prost(message, repeated, tag = 5)]
     pub initializer: Vec<Tensor>,
+    #[prost(string, tag = 10)]
+    pub doc_string: String,
     #[prost(message, repeated, tag = 11)]
     pub input: Vec<ValueInfo>,
     #[prost(message, repeated, tag = 12)]

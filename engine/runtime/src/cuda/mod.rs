@@ -10,7 +10,7 @@ use std::ffi::CString;
 use std::time::Instant;
 
 use edge_boards::Cuda;
-use edge_kernels_cuda::{Arguments, FRAME_ENTRY, FrameArguments, THREADS, entry_name};
+use edge_kernels_cuda::{Arguments, FRAME_ENTRY, FrameArguments, REGION_ENTRY, THREADS, entry_name};
 use edge_plan::{GpuCode, Launch, Program, Result, ensure};
 
 use self::driver::{Driver, Handle};
@@ -58,6 +58,7 @@ pub(crate) struct Kernels {
     _module: Module,
     entries: BTreeMap<u32, Handle>,
     frame_entry: Handle,
+    region_entry: Option<Handle>,
     pub weights: Allocation,
 }
 
@@ -73,8 +74,8 @@ impl Kernels {
         let module = Module(driver, handle);
         if !is_cubin {
             log::info!(
-                "the driver compiled the kernels from PTX, or found them in its cache, in {:.1} s",
-                start.elapsed().as_secs_f64()
+                "the driver compiled the kernels from PTX, or found them in its cache, in {} ms",
+                start.elapsed().as_millis()
             );
         }
         let find = |name: &str| {
@@ -89,7 +90,13 @@ impl Kernels {
         let launches = program.plans.iter().flat_map(|plan| &plan.steps).flat_map(|step| &step.launches);
         let entries =
             launches.map(|launch| Ok((launch.entry, find(&entry_name(launch.entry))?))).collect::<Result<_>>()?;
-        Ok(Self { entries, frame_entry: find(FRAME_ENTRY)?, weights: Allocation::upload(weights)?, _module: module })
+        Ok(Self {
+            entries,
+            frame_entry: find(FRAME_ENTRY)?,
+            region_entry: find(REGION_ENTRY).ok(),
+            weights: Allocation::upload(weights)?,
+            _module: module,
+        })
     }
 
     fn entry(&self, launch: &Launch) -> Handle {
@@ -109,10 +116,16 @@ impl Kernels {
 
     /// # Safety
     /// The addresses stay valid for the sizes in the arguments until the stream is idle.
-    pub unsafe fn convert_frame(&self, stream: &Stream, arguments: &FrameArguments) -> Result<()> {
+    pub unsafe fn convert_frame(&self, stream: &Stream, arguments: &FrameArguments, is_plain: bool) -> Result<()> {
+        let Some(entry) = (if is_plain { Some(self.frame_entry) } else { self.region_entry }) else {
+            return Err(edge_plan::inline_error!(
+                Unsupported,
+                "the file's GPU code has no kernel for regions or antialiasing\nhelp: compile the model again"
+            ));
+        };
         let pixels = arguments.size[0] * arguments.size[1];
         let threads = THREADS as u32;
         // SAFETY: the caller's contract.
-        unsafe { stream.launch(self.frame_entry, pixels.div_ceil(threads), threads, arguments) }
+        unsafe { stream.launch(entry, pixels.div_ceil(threads), threads, arguments) }
     }
 }

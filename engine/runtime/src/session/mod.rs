@@ -1,5 +1,6 @@
 //! The memory of one stream of runs.
 
+mod detections;
 mod pages;
 mod run;
 mod shapes;
@@ -12,6 +13,7 @@ use edge_kernels_cpu::frame::Workspace;
 use edge_plan::{Memory, Plan, Port, Result, Step, inline_error, require_room};
 use edge_vocabulary::Dims;
 
+pub use self::detections::Detection;
 use crate::bank::Bank;
 use crate::cpu::OperandTable;
 use crate::cuda::Allocation;

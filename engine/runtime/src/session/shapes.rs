@@ -103,19 +103,19 @@ impl Session {
     /// Other inputs that have those dimensions follow.
     pub fn fit_shape(&mut self, key: impl Key, frame: &Frame) -> Result<()> {
         let input = find(&self.model.program().inputs, key, "input")?;
-        let frame = frame.area.clone().map(|side| side.len());
+        let frame = frame.shown().size.map(f64::from);
         let plan = self.current_plan();
         let port = &self.model.program().inputs[input];
         let axes = Pictures::side_axes(port, &plan.inputs[input])?;
         let ranges = axes.map(|axis| plan.input_range(input, axis));
-        let scale_to = |side: usize, size: usize| size as f64 / frame[side] as f64;
+        let scale_to = |side: usize, size: usize| size as f64 / frame[side];
         let least = scale_to(0, *ranges[0].start()).max(scale_to(1, *ranges[1].start()));
         let most = scale_to(0, *ranges[0].end()).min(scale_to(1, *ranges[1].end()));
         let scale = least.max(1.0).min(most);
         let mut wanted = [None; MAX_DIMENSIONS];
         for (axis, dimension) in varying_axes(plan, &plan.inputs[input]) {
             if let Some(side) = axes.iter().position(|&own| own == axis) {
-                wanted[dimension] = Some((frame[side] as f64 * scale).round() as usize);
+                wanted[dimension] = Some((frame[side] * scale).round() as usize);
             }
         }
         self.choose_sizes(&wanted)

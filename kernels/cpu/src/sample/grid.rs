@@ -50,7 +50,9 @@ impl GridSample {
         let (low, high) = if align_corners { (0.0, size - 1.0) } else { (-0.5, size - 0.5) };
         let bring_inside = |position: f32| match border {
             Border::Zeros => position,
-            Border::Edge => position.clamp(0.0, size - 1.0),
+            Border::Edge if position < 0.0 => 0.0,
+            Border::Edge if position > size - 1.0 => size - 1.0,
+            Border::Edge => position,
             Border::Reflection if high == low => 0.0,
             Border::Reflection => high - (libm::fmodf((position - low).abs(), 2.0 * (high - low)) - (high - low)).abs(),
         };

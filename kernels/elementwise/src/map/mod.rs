@@ -210,7 +210,7 @@ impl Map {
                 dtype if self.is_integer[last] => store_integers(result, dtype, output, extent),
                 DType::F16 if adjacent => convert::to_halves(s, result, output, extent, limit),
                 DType::F16 => each_element([result], output, extent, |[value]: [f32; 1]| {
-                    half::f16::from_f32(value.clamp(-limit, limit))
+                    half::f16::from_f32(if value.abs() > limit { limit.copysign(value) } else { value })
                 }),
                 DType::U8 if adjacent && is_on_levels => {
                     convert::to_bytes(s, result, output, extent, 1.0, Levels::around(0))

@@ -16,6 +16,7 @@ mod sizes;
 mod state;
 mod tracing;
 mod unsigned;
+mod yolo;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -31,6 +32,7 @@ pub use fourier::Direction;
 pub use indexing::Addresses;
 pub use loops::{Trip, Trips};
 pub use requirements::is_unbounded;
+pub use yolo::YoloColumns;
 
 use super::{Constant, Counts, Graph, Node, Op, Shape, Size, Value};
 
