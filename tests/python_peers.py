@@ -21,7 +21,7 @@ LIMITS = {"int8": 0.2, "fp16": 3e-2, "": 1e-3}
 
 def tensors(folder, role):
     count = len(list(folder.glob(f"{role}_*.pb")))
-    return [numpy_helper.to_array(onnx.load_tensor(folder / f"{role}_{index}.pb")) for index in range(count)]
+    return [onnx.load_tensor(folder / f"{role}_{index}.pb") for index in range(count)]
 
 
 def check_case(case):
@@ -30,8 +30,8 @@ def check_case(case):
     folders = sorted(case.glob("test_data_set_*"))
     assert folders, case
     for folder in folders:
-        feed = {arg.name: array for arg, array in zip(session.get_inputs(), tensors(folder, "input"), strict=True)}
-        for got, wanted in zip(session.run(None, feed), tensors(folder, "output"), strict=True):
+        feed = {tensor.name: numpy_helper.to_array(tensor) for tensor in tensors(folder, "input")}
+        for got, wanted in zip(session.run(None, feed), map(numpy_helper.to_array, tensors(folder, "output")), strict=True):
             assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), folder
             if wanted.dtype.kind != "f" or wanted.size == 0:
                 assert np.array_equal(got, wanted), folder

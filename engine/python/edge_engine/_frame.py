@@ -19,10 +19,7 @@ _PLANAR = ("nv12", "nv21", "nv16", "i420")
 
 
 class _Rectangle(NamedTuple):
-    x: float
-    y: float
-    width: float
-    height: float
+    place: tuple[float, float, float, float]
     degrees: float
 
 
@@ -75,7 +72,8 @@ class Frame:
             raise InvalidArgumentError(f"the format is {format!r}\nhelp: choose from {[*_PIXEL_BYTES, *_PLANAR]}")
         self.format = format
         self.color_space = color_space
-        self._part: _Rectangle | _Warp | None = None
+        self._rectangle: _Rectangle | None = None
+        self._warp: _Warp | None = None
         if format in _PLANAR and isinstance(pixels, (list, tuple)):
             self.planes = [_lines(plane, format) for plane in pixels]
         elif format in _PLANAR:
@@ -89,18 +87,19 @@ class Frame:
 
     def crop(self, x: float, y: float, width: float, height: float, degrees: float = 0.0) -> Frame:
         """A rectangle of the whole frame, turned clockwise about its centre. What passes the edge is padded."""
-        return self._showing(_Rectangle(x, y, width, height, degrees))
+        return self._showing(_Rectangle((x, y, width, height), degrees), None)
 
     def warp(self, matrix: ArrayLike, size: tuple[float, float]) -> Frame:
         """What OpenCV's `warpAffine` makes of the whole frame with this matrix, and this width and height."""
         numbers = np.asarray(matrix, float)
         if numbers.shape != (2, 3):
             raise InvalidArgumentError(f"a warp's matrix has shape (2, 3), not {numbers.shape}")
-        return self._showing(_Warp(numbers.tolist(), *size))
+        return self._showing(None, _Warp(numbers.tolist(), *size))
 
-    def _showing(self, part: _Rectangle | _Warp | None) -> Frame:
+    def _showing(self, rectangle: _Rectangle | None, warp: _Warp | None) -> Frame:
         frame = copy.copy(self)
-        frame._part = part
+        frame._rectangle = rectangle
+        frame._warp = warp
         return frame
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -40,7 +41,7 @@ class _Sample(NamedTuple):
 def _own_copy(value: Any, rank: int | None) -> np.ndarray | Frame:
     """A generator may reuse its buffer. An array without the batch's axis gains it."""
     if isinstance(value, Frame):
-        frame = value._showing(value._part)
+        frame = copy.copy(value)
         frame.planes = [plane.copy() for plane in value.planes]
         return frame
     array = np.asarray(value).copy()

@@ -29,10 +29,10 @@ const COLOR_SPACES: [(&str, ColorSpace); 4] = [
 ];
 
 #[derive(FromPyObject)]
-enum Part {
-    Rectangle { x: f32, y: f32, width: f32, height: f32, degrees: f32 },
-    Warp { matrix: [[f32; 3]; 2], width: f32, height: f32 },
-}
+struct Rectangle([f32; 4], f32);
+
+#[derive(FromPyObject)]
+struct Warp([[f32; 3]; 2], f32, f32);
 
 #[derive(FromPyObject)]
 pub struct Frame<'py> {
@@ -42,8 +42,10 @@ pub struct Frame<'py> {
     width: usize,
     height: usize,
     color_space: String,
-    #[pyo3(attribute("_part"))]
-    part: Option<Part>,
+    #[pyo3(attribute("_rectangle"))]
+    rectangle: Option<Rectangle>,
+    #[pyo3(attribute("_warp"))]
+    warp: Option<Warp>,
 }
 
 /// All the bytes from a plane's first to its last, and its stride.
@@ -68,16 +70,16 @@ impl Frame<'_> {
         }
         let frame = edge_engine::Frame::new(format, self.width, self.height, &planes).map_err(raised)?;
         let frame = frame.color_space(choice("the colour space", &self.color_space, &COLOR_SPACES)?);
-        match self.part {
-            None => Ok(frame),
-            Some(Part::Warp { matrix, width, height }) => frame.region(Region::warp(matrix, width, height)),
+        match (&self.rectangle, &self.warp) {
+            (None, None) => Ok(frame),
+            (_, &Some(Warp(matrix, width, height))) => frame.region(Region::warp(matrix, width, height)),
             // Whole pixels are resized on their own, as a slice of the array would be.
-            Some(Part::Rectangle { x, y, width, height, degrees: 0.0 })
+            (&Some(Rectangle([x, y, width, height], 0.0)), _)
                 if [x, y, width, height].iter().all(|&place| place >= 0.0 && place.fract() == 0.0) =>
             {
                 frame.crop(x as usize, y as usize, width as usize, height as usize)
             }
-            Some(Part::Rectangle { x, y, width, height, degrees }) => {
+            (&Some(Rectangle([x, y, width, height], degrees)), _) => {
                 frame.region(Region::rectangle(x, y, width, height).turned(degrees))
             }
         }

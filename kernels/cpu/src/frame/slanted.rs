@@ -1,19 +1,17 @@
 //! Bilinear sampling along any straight line through the frame.
 //!
-//! A tap is one load of four bytes, from which vectors pick every component that it holds. Pixels near an edge are
-//! left to `smooth`.
+//! A tap is one load of four bytes, from which vectors pick every component that it holds. Pixels
+//! near an edge are left to `smooth`.
 
 use std::ops::Range;
 
-use edge_simd::{MAX_LANES, Simd};
-use edge_vocabulary::frame::Component;
+use edge_simd::{Arithmetic, MAX_LANES, Simd};
+use edge_vocabulary::frame::{Component, Plane};
 
 use super::Converter;
 
 /// Positions have this many bits after the point. Whole numbers keep a line's pixels exactly between its ends.
 const POINT: u32 = 32;
-/// Four bytes from a pixel's right neighbour on may hold the samples of so many pixels.
-const WORD_REACH: usize = 9;
 /// Pixels whose taps are loaded together, so that no vector waits for the stores that fill it.
 const BATCH: usize = 4 * MAX_LANES;
 
@@ -31,20 +29,50 @@ impl Walk {
     }
 }
 
+/// From the first pixel that lies in a rectangle to the last. All between them do too.
+#[inline(always)]
+fn run_of(pixels: Range<usize>, is_inside: impl Fn(&usize) -> bool + Copy) -> Range<usize> {
+    let Some(first) = pixels.clone().find(is_inside) else { return 0..0 };
+    first..pixels.rev().find(is_inside).unwrap_or(first) + 1
+}
+
+/// A batch's taps.
+struct Taps {
+    /// Across and down.
+    fractions: [[f32; BATCH]; 2],
+    /// For each kind of word, the one at each of the four taps.
+    words: [[[u32; BATCH]; 4]; 3],
+}
+
 impl Converter<'_> {
     /// The pixels of a line whose words all lie within the frame.
     fn inner_pixels(&self, walk: Walk) -> Range<usize> {
         let source = &self.conversion.source;
+        let reach = |component: &Component| 1 + (size_of::<u32>().div_ceil(component.step) << component.shift);
+        let reach = self.conversion.components.iter().map(reach).fold(0, usize::max) as i64;
         let is_inner = |&pixel: &usize| {
             let [x, y] = walk.at(pixel).map(|position| position >> POINT);
-            x >= 0 && y >= 0 && x + WORD_REACH as i64 <= source[0].end as i64 && y + 1 < source[1].end as i64
+            x >= 0 && y >= 0 && x + reach <= source[0].end as i64 && y + 1 < source[1].end as i64
         };
         for component in self.conversion.components {
             let last_line = self.conversion.planes[component.plane].line(source[1].end - 1);
-            assert!(component.byte(source[0].end - 1) < last_line.len());
+            assert!(source[0].end.div_ceil(1 << component.shift) * component.step <= last_line.len());
         }
-        let all = 0..self.conversion.placed[0].len();
-        all.clone().find(is_inner).zip(all.rev().find(is_inner)).map_or(0..0, |(first, last)| first..last + 1)
+        run_of(0..self.conversion.placed[0].len(), is_inner)
+    }
+
+    /// Most of those lie wholly outside the frame.
+    #[inline(never)]
+    fn outer_pixels(&self, walk: Walk, line: usize, pixels: Range<usize>, lines: &mut [Vec<f32>; 3]) {
+        let conversion = self.conversion;
+        for (channel, values) in conversion.channels.iter().zip(&mut *lines) {
+            values[pixels.clone()].fill(conversion.border * channel.scale + channel.shift);
+        }
+        let touches = |&pixel: &usize| {
+            let corner = walk.at(pixel).map(|position| position >> POINT);
+            (0..2).all(|axis| (-1..conversion.source[axis].end as i64).contains(&corner[axis]))
+        };
+        self.pixels_in_turn(line, run_of(pixels, touches), lines);
     }
 
     #[inline(always)]
@@ -58,91 +86,110 @@ impl Converter<'_> {
             step: [conversion.step[0], conversion.shear[1]].map(|step| fixed(step).max(-most_step).min(most_step)),
         };
         let inner = self.inner_pixels(walk);
+        let mut taps = Taps { fractions: [[0.0; BATCH]; 2], words: [[[0; BATCH]; 4]; 3] };
         for start in inner.clone().step_by(BATCH) {
             // SAFETY: the batch ends within the inner pixels.
-            unsafe { self.batch(s, walk, start..inner.end.min(start + BATCH), lines) };
+            unsafe { self.batch(s, walk, start..inner.end.min(start + BATCH), &mut taps, lines) };
         }
         // These come last, since a vector may have passed the end.
-        self.pixels_in_turn(line, 0..inner.start, lines);
-        self.pixels_in_turn(line, inner.end..conversion.placed[0].len(), lines);
+        for outer in [0..inner.start, inner.end..conversion.placed[0].len()] {
+            self.outer_pixels(walk, line, outer, lines);
+        }
     }
 
     /// # Safety
     /// The pixels are inner ones, and at most `BATCH`.
     #[inline(always)]
-    unsafe fn batch<S: Simd>(&self, s: S, walk: Walk, pixels: Range<usize>, lines: &mut [Vec<f32>; 3]) {
-        let count = pixels.len().min(BATCH);
-        let whole = count.next_multiple_of(S::LANES).min(BATCH);
-        let mut corners = [[0u32; BATCH]; 2];
-        let mut fractions = [[0f32; BATCH]; 2];
-        for axis in 0..2 {
-            let mut position = walk.at(pixels.start)[axis];
-            for pixel in 0..whole {
-                corners[axis][pixel] = (position >> POINT) as u32;
-                fractions[axis][pixel] = (position as u32 >> 8) as i32 as f32 / (1 << 24) as f32;
-                position = position.wrapping_add(walk.step[axis]);
+    unsafe fn batch<S: Simd>(
+        &self,
+        s: S,
+        walk: Walk,
+        pixels: Range<usize>,
+        taps: &mut Taps,
+        lines: &mut [Vec<f32>; 3],
+    ) {
+        let first = walk.at(pixels.start);
+        for (axis, fractions) in taps.fractions.iter_mut().enumerate() {
+            for (pixel, fraction) in fractions.iter_mut().enumerate() {
+                let bits = (first[axis] as u32).wrapping_add((walk.step[axis] as u32).wrapping_mul(pixel as u32));
+                *fraction = (bits >> 8) as i32 as f32 / (1 << 24) as f32;
             }
         }
-        let mut words = [[0u32; BATCH]; 4];
-        let mut values = [[0f32; BATCH]; 3];
-        let mut loaded = None;
-        for (component, values) in self.conversion.components.iter().zip(&mut values) {
-            let word = Some((component.plane, component.step, component.shift));
-            if std::mem::replace(&mut loaded, word) != word {
-                // SAFETY: the caller's contract.
-                unsafe { self.load_words(component, &corners, count, &mut words) };
+        let components = &self.conversion.components;
+        let word_of = |at: usize| (components[at].plane, components[at].step, components[at].shift);
+        let mut kinds = [0; 3];
+        for at in 0..3 {
+            if at > 0 && word_of(at) == word_of(at - 1) {
+                kinds[at] = kinds[at - 1];
+                continue;
             }
-            let shift = 8 * component.offset as u32;
-            for pixel in 0..whole {
-                let level = |tap: usize| (words[tap][pixel] >> shift & 0xff) as i32 as f32;
-                let above = level(0) + (level(1) - level(0)) * fractions[0][pixel];
-                let below = level(2) + (level(3) - level(2)) * fractions[0][pixel];
-                values[pixel] = above + (below - above) * fractions[1][pixel];
-            }
+            kinds[at] = at;
+            // SAFETY: the caller's contract.
+            unsafe {
+                self.load_words(components[at], Walk { start: first, ..walk }, pixels.len(), &mut taps.words[at])
+            };
         }
-        for first in (0..whole).step_by(S::LANES) {
-            let mut components = [s.splat(0.0); 3];
-            for component in 0..3 {
-                // SAFETY: slicing checked these lanes.
-                components[component] = unsafe { s.load(values[component][first..][..S::LANES].as_ptr()) };
+        for first in (0..pixels.len().min(BATCH)).step_by(S::LANES) {
+            // SAFETY: slicing checks these lanes.
+            let load = |values: &[f32]| unsafe { s.load(values[..S::LANES].as_ptr()) };
+            let across = load(&taps.fractions[0][first..]);
+            let down = load(&taps.fractions[1][first..]);
+            let mut values = [across; 3];
+            for at in 0..3 {
+                let mut corners = [across; 4];
+                for tap in 0..4 {
+                    let words = &taps.words[kinds[at]][tap][first..][..S::LANES];
+                    let mut levels = [0.0; MAX_LANES];
+                    for lane in 0..S::LANES {
+                        levels[lane] = (words[lane] >> (8 * components[at].offset % 32) & 0xff) as i32 as f32;
+                    }
+                    corners[tap] = load(&levels);
+                }
+                let above = (corners[1] - corners[0]).mul_add(across, corners[0]);
+                let below = (corners[3] - corners[2]).mul_add(across, corners[2]);
+                values[at] = (below - above).mul_add(down, above);
             }
-            self.colour(s, components, pixels.start + first, lines);
+            self.colour(s, values, pixels.start + first, lines);
         }
     }
 
     /// # Safety
-    /// The first `count` corners, at most `BATCH`, are those of inner pixels.
+    /// The walk's first `count` pixels are inner ones.
     #[inline(always)]
-    unsafe fn load_words(
-        &self,
-        component: &Component,
-        [xs, ys]: &[[u32; BATCH]; 2],
-        count: usize,
-        words: &mut [[u32; BATCH]; 4],
-    ) {
-        let plane = &self.conversion.planes[component.plane];
+    unsafe fn load_words(&self, component: Component, walk: Walk, count: usize, words: &mut [[u32; BATCH]; 4]) {
+        let Plane { bytes, stride, line_shift } = self.conversion.planes[component.plane];
+        let Component { step, shift, .. } = component;
         let word = |at: usize| {
-            debug_assert!(at + 4 <= plane.bytes.len());
-            // SAFETY: `inner_pixels` left a line below the corner and `WORD_REACH` pixels from it on, and
-            // checked that the plane holds the frame's last pixel.
-            u32::from_le(unsafe { plane.bytes.as_ptr().add(at).cast::<u32>().read_unaligned() })
+            debug_assert!(at + size_of::<u32>() <= bytes.len());
+            // SAFETY: `inner_pixels` left a line below the corner and a word from its right neighbour on, and checked that
+            // the plane holds the frame's last line. A volatile read keeps the loop scalar, which is faster.
+            u32::from_le(unsafe { bytes.as_ptr().add(at).cast::<Unaligned>().read_volatile() }.0)
         };
-        if component.shift == 0 && plane.line_shift == 0 {
-            for pixel in 0..count {
-                let at = ys[pixel] as usize * plane.stride + xs[pixel] as usize * component.step;
-                words[0][pixel] = word(at);
-                words[1][pixel] = word(at + component.step);
-                words[2][pixel] = word(at + plane.stride);
-                words[3][pixel] = word(at + plane.stride + component.step);
-            }
-            return;
+        let [mut x, mut y] = walk.start;
+        macro_rules! each_corner {
+            ($shift:expr, $line_shift:expr) => {
+                for pixel in 0..count.min(BATCH) {
+                    let column = (x >> POINT) as usize;
+                    let line = (y >> POINT) as usize;
+                    let columns = [column, column + 1].map(|column| (column >> $shift) * step);
+                    let lines = [line, line + 1].map(|line| (line >> $line_shift) * stride);
+                    for tap in 0..4 {
+                        words[tap][pixel] = word(lines[tap / 2] + columns[tap % 2]);
+                    }
+                    x = x.wrapping_add(walk.step[0]);
+                    y = y.wrapping_add(walk.step[1]);
+                }
+            };
         }
-        for pixel in 0..count {
-            for tap in 0..4 {
-                let x = (xs[pixel] as usize + tap % 2) >> component.shift;
-                let y = (ys[pixel] as usize + tap / 2) >> plane.line_shift;
-                words[tap][pixel] = word(y * plane.stride + x * component.step);
-            }
+        // Constant shifts fold into the addresses.
+        match (shift, line_shift) {
+            (0, 0) => each_corner!(0, 0),
+            (1, 1) => each_corner!(1, 1),
+            _ => each_corner!(shift, line_shift),
         }
     }
 }
+
+#[derive(Clone, Copy)]
+#[repr(C, packed)]
+struct Unaligned(u32);
