@@ -31,7 +31,9 @@ def check_case(case):
     assert folders, case
     for folder in folders:
         feed = {tensor.name: numpy_helper.to_array(tensor) for tensor in tensors(folder, "input")}
-        for got, wanted in zip(session.run(None, feed), map(numpy_helper.to_array, tensors(folder, "output")), strict=True):
+        for got, wanted in zip(
+            session.run(None, feed), map(numpy_helper.to_array, tensors(folder, "output")), strict=True
+        ):
             assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), folder
             if wanted.dtype.kind != "f" or wanted.size == 0:
                 assert np.array_equal(got, wanted), folder

@@ -34,11 +34,12 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --component clippy,rustfmt --target aarch64-unknown-linux-gnu
-      - run: pip install --break-system-packages ziglang==0.14.1 cargo-zigbuild
+      - run: pip install --break-system-packages ziglang==0.14.1 cargo-zigbuild maturin
       - run: |
           for profile in boards/[a-z]*.toml; do
             cross/build "$profile" --with zig --deb
           done
-      - run: gh release create "$GITHUB_REF_NAME" --generate-notes target/dist/*.tar.gz target/dist/*.deb
+          cross/build raspberry-pi-4 --with zig --wheel
+      - run: gh release create "$GITHUB_REF_NAME" --generate-notes target/dist/*.tar.gz target/dist/*.deb target/dist/*.whl
         env:
           GH_TOKEN: ${{ github.token }}

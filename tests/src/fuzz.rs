@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use edge_boards::Target;
 use edge_compiler::onnx::Source;
-use edge_engine::{Frame, Model, Options, PixelFormat, Pool};
+use edge_engine::{Frame, Model, Options, PixelFormat, Pool, Region};
 use edge_plan::file;
 
 use crate::random_graph::random_graph;
@@ -36,12 +36,15 @@ fn exercise(model: &Model) {
         }
         for position in 0..inputs.len() {
             let frame = Frame::packed(PixelFormat::Grey, 2, 2, &[255, 0, 0, 0]).unwrap();
+            let part = Region::rectangle(-1.0, 0.5, 9.0, 2.0).turned(30.0);
+            let frame = if quarters == 1 { frame.region(part).unwrap() } else { frame };
             let _ = session.input(position).and_then(|mut input| input.fill_from(&frame));
         }
         if session.run().is_ok() {
             (0..model.outputs().len())
                 .for_each(|position| _ = session.output(position).map(|output| output.as_bytes().len()));
         }
+        let _ = session.detections().map(Iterator::count);
         let _ = session.read_state(quarters, &mut [0; 4096]);
         let _ = session.truncate_state(quarters);
     }
@@ -52,7 +55,10 @@ pub fn any_file(bytes: &[u8]) -> bool {
     let options = Options::default().raw_pixels(true);
     let with_state = options.clone().dimension("free1", STATE_LENGTHS).state("new.*", "old.*");
     let open = |options: &Options| options.from_owned(bytes.to_vec());
-    let model = open(&options).or_else(|_| open(&with_state)).or_else(|_| open(&with_ranges(options)));
+    let model = open(&options.clone().detections(Default::default()))
+        .or_else(|_| open(&options))
+        .or_else(|_| open(&with_state))
+        .or_else(|_| open(&with_ranges(options)));
     model.inspect(exercise).is_ok()
 }
 

@@ -23,7 +23,22 @@ if TYPE_CHECKING:
     from ._native import Declared, File
 
 # In the order of ONNX's numbers for them.
-_TYPES = ["undefined", "float", "uint8", "int8", "uint16", "int16", "int32", "int64", "string", "bool", "float16", "double", "uint32", "uint64"]
+_TYPES = [
+    "undefined",
+    "float",
+    "uint8",
+    "int8",
+    "uint16",
+    "int16",
+    "int32",
+    "int64",
+    "string",
+    "bool",
+    "float16",
+    "double",
+    "uint32",
+    "uint64",
+]
 _TYPES_OF_NUMPY = {"float32": "float", "float64": "double"}
 
 

@@ -1,6 +1,6 @@
 //! Files that earlier releases stored. Each carries, as metadata, the outputs that its own release gave.
 
-use edge_engine::{Device, Model, Options, include_model};
+use edge_engine::{Device, Fit, Model, Options, include_model};
 use edge_tests::*;
 
 #[track_caller]
@@ -33,6 +33,17 @@ fn the_sampler_of_each_version_still_runs() {
         assert!(model.memory_need(1).weights_mapped_bytes > 0);
         assert_as_stored(&model, &outputs(&model), 1e-4);
     }
+}
+
+#[test]
+fn a_detector_of_version_2_keeps_its_labels_and_its_fit() {
+    let model = Model::from_static(include_model!("../../fixtures/version-2-detections.edge")).unwrap();
+    let image = model.inputs()[0].image.unwrap();
+    assert_eq!((image.fit, image.antialias, image.border), (Fit::TopLeft, true, 7));
+    let mut session = session(&model, 1);
+    session.run().unwrap();
+    let found: Vec<_> = session.detections().unwrap().map(|own| (&*model.labels()[own.class], own.corners)).collect();
+    assert_eq!(found, [("cat", [8.0, 24.0, 24.0, 40.0])]);
 }
 
 const BATCHES: &[u8] = include_model!("../../fixtures/version-1-batches.edge");

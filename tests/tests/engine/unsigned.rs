@@ -1,6 +1,6 @@
 //! `uint32` and `uint64`, on both sides of the bit that their signed twins take for a sign.
 
-use edge_tests::{DType, Int, Text, Writer, finish, node, open, session};
+use edge_tests::{DType, Int, Text, Writer, finish, node, session};
 
 const NUMBERS: [u64; 12] = [
     0,
@@ -25,7 +25,7 @@ fn results(dtype: DType, build: impl Fn(&mut Writer, &str, &str) -> String) -> V
     let b = w.input("b", dtype, &[NUMBERS.len() as i64]);
     let result = build(&mut w, &a, &b);
     let wide = node!(w, "Cast", [result], to = Int(ONNX_UINT64));
-    let mut session = session(&open(&finish(w, &[&wide])).unwrap(), 1);
+    let mut session = session(&crate::on_device().from_owned(finish(w, &[&wide])).unwrap(), 1);
     let bytes: Vec<_> = NUMBERS.iter().flat_map(|number| number.to_le_bytes().into_iter().take(dtype.size())).collect();
     for input in 0..2usize {
         session.input(input).unwrap().as_mut_bytes().copy_from_slice(&bytes);
