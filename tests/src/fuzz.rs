@@ -100,7 +100,7 @@ pub fn onnx_seeds() -> Vec<Vec<u8>> {
 }
 
 fn fixed_seeds() -> impl Iterator<Item = Vec<u8>> {
-    let samples = [samples::sampler(), samples::detector().0, samples::recurrent_attention().0];
+    let samples = [samples::sampler(), samples::detector().0, samples::recurrent_attention().0, samples::stock_yolo()];
     samples.into_iter().chain((0..20).map(|seed| random_graph(seed).0)).chain((0..8).map(|seed| looped(seed, 3)))
 }
 

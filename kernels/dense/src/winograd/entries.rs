@@ -29,7 +29,10 @@ const fn entry<const TILE: usize, const STRIDE: usize>(
         weights,
         supports: |_, shape| supports(shape, STRIDE),
         cost: |processor, shape| cost(processor, shape, Form::of(TILE, STRIDE)),
-        scratch_bound: |processor, shape| Scratch::new(processor, shape, Form::of(TILE, STRIDE)).bytes,
+        scratch_bound: |processor, shape| {
+            let bytes = |form: Form| Scratch::new(processor, shape, form).bytes;
+            bytes(Form::of(TILE, STRIDE)).max(bytes(Form::One))
+        },
         suits_bands: false,
         construct: |call, delivery| Winograd::new(call, Form::of(TILE, STRIDE)).map(|kernel| delivery.send(kernel)),
     }
@@ -60,6 +63,12 @@ pub(super) fn panels(set: KernelSet, shape: &ConvShape, form: Form) -> Panels {
 /// Whether they stay in L2 from one block of tiles to the next.
 pub(super) fn weights_stay(processor: Processor, shape: &ConvShape, form: Form) -> bool {
     panels(processor.kernels, shape, form).values() * shape.dtype.size() <= processor.caches.l2 * 5 / 8
+}
+
+/// The form that runs on weights that are stored for another. Where the costs are close, they flatter the smallest.
+pub(super) fn form_for(processor: Processor, shape: &ConvShape, stored: Form) -> Form {
+    const MARGIN: f64 = 0.8;
+    if cost(processor, shape, Form::One) < MARGIN * cost(processor, shape, stored) { Form::One } else { stored }
 }
 
 fn supports(shape: &ConvShape, stride: usize) -> bool {

@@ -5,7 +5,8 @@
 //! point is multiplied by its own weights, into the shelf that the one before it has just left, so the block stays in
 //! cache. The products are then transformed back. Taps in depth are summed directly, as further channels.
 //!
-//! A tile that the edge cuts short skips the points that add only to its last output.
+//! A tile that the edge cuts short skips the points that add only to its last output. An image so small that reading the
+//! weights is all that counts, as at the start of a range of sizes, reads only nine points.
 
 mod entries;
 mod outputs;
@@ -38,6 +39,9 @@ pub use self::entries::{STRIDED_WINOGRAD, WINOGRAD_2, WINOGRAD_4};
 struct Winograd {
     cpu: Cpu,
     form: Form,
+    /// The form that the weights are for.
+    stored: Form,
+    middle_shares: [f32; 3],
     tiles: Tiles,
     panels: Panels,
     /// The layer's. The panels have so many for each point.
@@ -118,14 +122,17 @@ fn shelf_size(channels: usize, tiles: usize, point_bytes: usize) -> (usize, usiz
 }
 
 impl Winograd {
-    fn new(call: &ConvCall, form: Form) -> Result<Self, Refusal> {
+    fn new(call: &ConvCall, stored: Form) -> Result<Self, Refusal> {
         let &ConvCall { cpu, conv, inputs, output, .. } = call;
         let geometry = call.geometry()?;
         geometry.float_type()?;
         let residual = &inputs[slot::RESIDUAL];
+        let form = entries::form_for(cpu.processor(), &call.shape, stored);
         Ok(Self {
             cpu,
             form,
+            stored,
+            middle_shares: stored.middle_shares(),
             tiles: Tiles::new(geometry, form.outputs()),
             panels: entries::panels(cpu.set(), &call.shape, form),
             groups: conv.groups,
@@ -235,11 +242,11 @@ impl Winograd {
                         for y in 0..side {
                             columns[x][y] = l.load(sources[y][x].add(channel));
                         }
-                        columns[x] = forward(l, form, columns[x]);
+                        columns[x] = forward(l, form, self.middle_shares, columns[x]);
                     }
                     let mut target = shelves.start.add(index * shelves.row + plane * channels + channel);
                     for y in 0..side {
-                        let points = forward(l, form, across(&columns, y));
+                        let points = forward(l, form, self.middle_shares, across(&columns, y));
                         for x in 0..side {
                             target = target.add(shelves.stride);
                             l.tiling().store(points[x], target);
@@ -286,14 +293,15 @@ impl Winograd {
             let rows = &rows[is_last(point % side) + 2 * is_last(point / side)];
             let table = rows.as_ptr();
             let rows = rows.len();
-            let next_point = (point + 1) % (side * side);
+            let own_point = self.form.stored_point(point, self.stored);
+            let next_point = self.form.stored_point((point + 1) % (side * side), self.stored);
             let mut group = first_group;
             for (panel, index) in panels.clone().flat_map(|panel| (0..slices).map(move |index| (panel, index))) {
                 let part = piece(index, slice_depth, depth);
                 group += usize::from(panel == (group + 1) * per_group);
                 let column = (panel - group * per_group) * width;
                 let own_columns = width.min(columns - column);
-                let mut weights = at(point, panel, part.start).cast::<Point<L>>();
+                let mut weights = at(own_point, panel, part.start).cast::<Point<L>>();
                 if L::WIDENS {
                     let widened = slice.run(0, part.len() * width).cast();
                     // SAFETY: `piece` keeps the part within the panel, and `slice_depth` within `SLICE_VALUES`.
@@ -311,7 +319,7 @@ impl Winograd {
                     run_length: part.len(),
                     weights,
                     upcoming: if part.end < depth || panel + 1 < panels.end {
-                        at(point, panel, part.end).cast()
+                        at(own_point, panel, part.end).cast()
                     } else {
                         at(next_point, panels.start, 0).cast()
                     },
@@ -422,6 +430,7 @@ impl Winograd {
 impl Kernel for Winograd {
     fn name(&self) -> &'static str {
         match self.form {
+            Form::One => "winograd-1x1",
             Form::Two => "winograd-2x2",
             Form::Four => "winograd-4x4",
             Form::Strided => "winograd-strided",
@@ -437,6 +446,7 @@ impl Kernel for Winograd {
             // SAFETY: tasks have separate tiles or separate panels.
             with_floats!(self.cpu, self.tiles.geometry.input.dtype, l => unsafe {
                 match self.form {
+                    Form::One => self.compute::<_, 1, 1>(l, inputs, output, &task),
                     Form::Two => self.compute::<_, 2, 1>(l, inputs, output, &task),
                     Form::Four => self.compute::<_, 4, 1>(l, inputs, output, &task),
                     Form::Strided => self.compute::<_, 2, 2>(l, inputs, output, &task),

@@ -5,6 +5,8 @@
 //!
 //! With a stride of two, the outer taps meet the even inputs as F(2, 2), in three points, and the middle tap meets the
 //! odd ones directly. Two outputs then take five products, and not six.
+//!
+//! Any form's first, second and last weights determine the filter. From those alone, one output takes three products.
 
 use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
 
@@ -17,6 +19,8 @@ pub(super) const MAX_SIDE: usize = 6;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Form {
+    /// It has no weights of its own.
+    One,
     Two,
     Four,
     Strided,
@@ -26,6 +30,7 @@ impl Form {
     /// That of a kernel's const parameters.
     pub const fn of(outputs: usize, stride: usize) -> Self {
         match (outputs, stride) {
+            (1, _) => Self::One,
             (4, _) => Self::Four,
             (_, 1) => Self::Two,
             _ => Self::Strided,
@@ -34,7 +39,11 @@ impl Form {
 
     /// Along one side of a tile.
     pub const fn outputs(self) -> usize {
-        if matches!(self, Self::Four) { 4 } else { 2 }
+        match self {
+            Self::One => 1,
+            Self::Two | Self::Strided => 2,
+            Self::Four => 4,
+        }
     }
 
     pub const fn stride(self) -> usize {
@@ -44,6 +53,18 @@ impl Form {
     /// Inputs and points along one side. The last `stride` of the points add only to the last output.
     pub const fn side(self) -> usize {
         (self.outputs() - 1) * self.stride() + 3
+    }
+
+    /// Where among the points of `stored` one of its own has its weights.
+    pub fn stored_point(self, point: usize, stored: Self) -> usize {
+        let along = |index: usize| if index == 2 { stored.side() - 1 } else { index };
+        if self == stored { point } else { along(point / 3) * stored.side() + along(point % 3) }
+    }
+
+    /// How much of the middle input goes into each point of [`Self::One`], over this form's weights.
+    pub fn middle_shares(self) -> [f32; 3] {
+        let [first, middle, last] = tap_weights(self)[1];
+        [-first, 1.0, -last].map(|share| (share / middle) as f32)
     }
 }
 
@@ -55,6 +76,7 @@ fn tap_weights(form: Form) -> &'static [[f64; 3]] {
     const LAST: [f64; 3] = [0.0, 0.0, 1.0];
     const MIDDLE: [f64; 3] = [0.0, 1.0, 0.0];
     match form {
+        Form::One => &[[1.0, 0.0, 0.0], MIDDLE, LAST],
         Form::Strided => &[[1.0, 0.0, 0.0], MIDDLE, [1.0, 0.0, 1.0], MIDDLE, LAST],
         Form::Two => const { &[at(0.0, 1.0), at(1.0, 2.0), at(-1.0, 2.0), LAST] },
         Form::Four => {
@@ -88,10 +110,14 @@ pub(super) fn transform_weights(form: Form, point: usize, channels: usize, taps:
     }
 }
 
-/// From a side's inputs to as many points.
+/// From a side's inputs to as many points. `shares` are the stored form's [`Form::middle_shares`].
 #[inline(always)]
-pub(super) fn forward<S: Lanes>(s: S, form: Form, d: [S::Vector; MAX_SIDE]) -> [S::Vector; MAX_SIDE] {
+pub(super) fn forward<S: Lanes>(s: S, form: Form, shares: [f32; 3], d: [S::Vector; MAX_SIDE]) -> [S::Vector; MAX_SIDE] {
     match form {
+        Form::One => {
+            let first = d[1].mul_add(s.splat(shares[0]), d[0]);
+            return [first, d[1] * s.splat(shares[1]), d[1].mul_add(s.splat(shares[2]), d[2]), d[3], d[4], d[5]];
+        }
         Form::Two => return [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[3] - d[1], d[4], d[5]],
         Form::Strided => return [d[0] - d[2], d[1], d[2], d[3], d[4] - d[2], d[5]],
         Form::Four => {}
@@ -116,6 +142,7 @@ pub(super) fn backward<S: Lanes>(s: S, form: Form, m: [S::Vector; MAX_SIDE]) -> 
     let near_sum = m[1] + m[2];
     let near_difference = m[1] - m[2];
     match form {
+        Form::One => return [m[0] + near_sum, m[3], m[4], m[5]],
         Form::Two => return [m[0] + near_sum, near_difference + m[3], m[4], m[5]],
         Form::Strided => return [m[0] + near_sum, m[2] + (m[3] + m[4]), m[4], m[5]],
         Form::Four => {}
