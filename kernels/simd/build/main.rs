@@ -1,7 +1,8 @@
 //! Writes NEON's inner loops. `step` describes each product once, and `schedule` orders it for each core. `depthwise`
-//! describes the tiles of depthwise layers, which `order` orders.
+//! describes the tiles of depthwise layers, and `nibbles` those of four-bit codes, which `order` orders.
 
 mod depthwise;
+mod nibbles;
 mod order;
 mod schedule;
 mod step;
@@ -99,12 +100,28 @@ fn depthwise_tiles() -> Result<String, std::fmt::Error> {
     Ok(code)
 }
 
+fn nibble_tiles() -> Result<String, std::fmt::Error> {
+    use nibbles::Product::{Dots, Squares, Widening};
+    let mut code = String::new();
+    for (product, rows, vectors) in [(Widening, 4, 2), (Widening, 1, 4), (Dots, 4, 2), (Dots, 1, 4), (Squares, 8, 1)] {
+        let table = format!("{product:?}_{rows}x{vectors}").to_uppercase();
+        let name = |terms: usize| format!("nibbles_{table}_{terms}").to_lowercase();
+        for terms in [16, 32] {
+            let lines = nibbles::assemble(nibbles::Shape { product, rows, vectors, terms }).join("\n");
+            write_function(&mut code, &name(terms), &format!("{}{lines}", product.directive()))?;
+        }
+        writeln!(code, "pub const {table}: Loops = [{}, {}];", name(16), name(32))?;
+    }
+    Ok(code)
+}
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=build");
     if std::env::var("CARGO_CFG_TARGET_ARCH")? == "aarch64" {
         let folder = std::env::var("OUT_DIR")?;
         std::fs::write(Path::new(&folder).join("loops.rs"), products()?)?;
         std::fs::write(Path::new(&folder).join("depthwise.rs"), depthwise_tiles()?)?;
+        std::fs::write(Path::new(&folder).join("nibbles.rs"), nibble_tiles()?)?;
     }
     Ok(())
 }

@@ -53,11 +53,13 @@ impl Instruction {
             "ldr" if !is_vector => Unit::IntegerLoad,
             _ if !is_vector => Unit::Integer,
             "ldp" => Unit::Load(4),
+            "ld1r" => Unit::Load(1),
+            "ldr" if text.starts_with("ldr d") => Unit::Load(1),
             "ld1" | "ldr" => Unit::Load(if text.contains(".8b") { 1 } else { 2 }),
             "st1" => Unit::Store,
             "fmla" => Unit::FusedMultiply,
-            "sdot" | "smlal" | "smlal2" => Unit::IntegerAccumulate,
-            "mov" | "movi" | "zip1" | "zip2" | "uzp1" | "eor" | "bic" | "sub" | "umax" | "umin" => Unit::Simple,
+            "sdot" | "smmla" | "smlal" | "smlal2" => Unit::IntegerAccumulate,
+            "mov" | "movi" | "zip1" | "zip2" | "uzp1" | "and" | "eor" | "bic" | "sub" | "umax" | "umin" => Unit::Simple,
             _ => Unit::Arithmetic,
         };
         let result_count = match name {

@@ -59,6 +59,8 @@ macro_rules! entry {
 #[cfg(target_arch = "aarch64")]
 #[macro_use]
 pub mod neon_loops;
+#[cfg(target_arch = "aarch64")]
+pub mod neon_nibbles;
 
 #[cfg(target_arch = "x86_64")]
 pub mod avx2;

@@ -17,13 +17,15 @@ use edge_vocabulary::{Coding, DType, KernelSet, Layout, Refusal};
 use self::matrix::PANEL;
 pub(crate) use self::matrix::{Matrix, Shape};
 use self::nibbles::Nibbles;
-use self::rows::{Group, Rounded};
+use self::rows::{Group, MOST_VECTORS, Rounded};
 use crate::MatMul;
 
 /// Rows that are rounded together, and that each panel then meets while it is in the cache.
 const BLOCK_ROWS: usize = 32;
 /// So few rows of floats would not repay unpacking.
 const FEW_ROWS: usize = 2;
+/// In a tile of `smmla`.
+const PAIRED_ROWS: usize = 8;
 
 struct Scratch {
     /// One row of floats, with zeros to the end of the last block.
@@ -132,15 +134,25 @@ impl CodedProduct {
         let mut targets = [std::ptr::null_mut(); BLOCK_ROWS];
         for block in 0..self.rows.len().div_ceil(BLOCK_ROWS) {
             let own = piece(block, BLOCK_ROWS, self.rows.len());
+            let has_pairs = cfg!(target_arch = "aarch64") && self.cpu.set() == KernelSet::NeonI8mm;
+            let paired = if has_pairs { own.len() / PAIRED_ROWS * PAIRED_ROWS } else { 0 };
             // SAFETY: the scratch has room for `BLOCK_ROWS` rounded rows, and each target for the output's columns.
             unsafe {
                 for (target, row) in targets.iter_mut().zip(own.clone()) {
                     *target = output.at(self.rows.offsets(row)[0]);
                     let values = self.padded_row(input, row, scratch);
-                    with_simd!(self.cpu, s => rounded.set_row(s, row - own.start, values));
+                    with_simd!(self.cpu, s => rounded.set_row(s, row - own.start, row - own.start < paired, values));
                 }
+                let targets = &targets[..own.len()];
                 for panel in panels.clone() {
-                    rounded.multiply(n, matrix, piece(panel, PANEL, self.columns), &targets[..own.len()]);
+                    let columns = piece(panel, PANEL, self.columns);
+                    #[cfg(target_arch = "aarch64")]
+                    if paired > 0 {
+                        let pairs = crate::dot::neon::Smmla::of(self.cpu);
+                        rounded.multiply::<_, PAIRED_ROWS, 1>(pairs, matrix, 0, columns.clone(), targets);
+                    }
+                    let rest = rounded.multiply::<_, 4, 2>(n, matrix, paired, columns.clone(), targets);
+                    rounded.multiply::<_, 1, MOST_VECTORS>(n, matrix, rest, columns, targets);
                 }
             }
         }

@@ -3,31 +3,41 @@
 use edge_simd::Lanes;
 use edge_simd::narrow::Narrow;
 
+use super::matrix::PANEL;
+
 pub(super) type Floats<N> = <<N as Nibbles>::Simd as Lanes>::Vector;
 
-/// # Safety
-/// For all methods: an address is valid for a vector of words, or for eight bytes.
-#[allow(clippy::missing_safety_doc)]
+/// Words from those that are read to those that are asked for.
+pub(super) const AHEAD: usize = 512;
+
+/// The 16 or 32 terms that share their scales.
+#[derive(Clone, Copy)]
+pub(super) struct Terms {
+    pub count: usize,
+    pub words: *const u32,
+    /// Of the first row.
+    pub bytes: *const i8,
+    pub row_step: usize,
+}
+
 pub(super) trait Nibbles: Copy {
     type Simd: Narrow;
-    /// The low and the high nibbles of a vector of words.
-    type Codes: Copy;
-    /// Of up to 32 terms, whose bytes are not -128.
-    type Sums: Copy;
+    /// The rows whose bytes are interleaved.
+    const HEIGHT: usize = 1;
 
     fn simd(self) -> Self::Simd;
     /// As `Lanes::enter`.
     fn enter<R>(self, work: impl FnOnce() -> R) -> R;
-    fn zeros(self) -> Self::Sums;
-    unsafe fn codes(self, words: *const u32) -> Self::Codes;
-    unsafe fn add(self, sums: Self::Sums, codes: Self::Codes, bytes: *const i8) -> Self::Sums;
-    fn floats(self, sums: Self::Sums) -> Floats<Self>;
+    /// Vectors past a panel's are zero.
+    ///
+    /// # Safety
+    /// The terms have so many rows, none of whose bytes is -128, and so many vectors or a whole panel. The tile is 4 x 2 or
+    /// 1 x 4, or 8 x 1 for interleaved rows.
+    unsafe fn sums<const ROWS: usize, const VECTORS: usize>(self, terms: Terms) -> [[Floats<Self>; VECTORS]; ROWS];
 }
 
 impl Nibbles for edge_simd::portable::Portable {
     type Simd = Self;
-    type Codes = *const u32;
-    type Sums = Floats<Self>;
 
     fn simd(self) -> Self {
         self
@@ -37,24 +47,21 @@ impl Nibbles for edge_simd::portable::Portable {
         work()
     }
 
-    fn zeros(self) -> Self::Sums {
-        self.splat(0.0)
-    }
-
-    unsafe fn codes(self, words: *const u32) -> Self::Codes {
-        words
-    }
-
-    unsafe fn add(self, sums: Self::Sums, words: Self::Codes, bytes: *const i8) -> Self::Sums {
+    unsafe fn sums<const ROWS: usize, const VECTORS: usize>(self, terms: Terms) -> [[Floats<Self>; VECTORS]; ROWS] {
         use edge_simd::Simd;
-        // SAFETY: the caller vouches for the words and for eight bytes.
-        let term = |k| unsafe {
-            self.load_field(words, edge_vocabulary::Coding::shift(k), 15) * self.splat((*bytes.add(k)).into())
-        };
-        (0..8).fold(sums, |sums, k| sums + term(k))
-    }
-
-    fn floats(self, sums: Self::Sums) -> Self::Sums {
+        let mut sums = [[self.splat(0.0); VECTORS]; ROWS];
+        for (row, sums) in sums.iter_mut().enumerate() {
+            for (v, sum) in sums.iter_mut().enumerate().take(PANEL / Self::LANES) {
+                for k in 0..terms.count {
+                    // SAFETY: the row, the vector and the term are among those that the caller vouches for.
+                    unsafe {
+                        let words = terms.words.add(k / 8 * PANEL + v * Self::LANES);
+                        let codes = self.load_field(words, edge_vocabulary::Coding::shift(k % 8), 15);
+                        *sum = *sum + codes * self.splat((*terms.bytes.add(row * terms.row_step + k)).into());
+                    }
+                }
+            }
+        }
         sums
     }
 }
@@ -65,11 +72,12 @@ mod x86 {
     use std::arch::x86_64::*;
 
     use edge_simd::avx2::{Avx2, Ymm};
+    use edge_simd::{Lanes, prefetch};
+
+    use super::{AHEAD, PANEL, Terms};
 
     impl super::Nibbles for Avx2 {
         type Simd = Self;
-        type Codes = [__m256i; 2];
-        type Sums = __m256i;
 
         #[inline(always)]
         fn simd(self) -> Self {
@@ -78,28 +86,37 @@ mod x86 {
 
         entry!("avx2,fma,f16c");
 
-        intrinsics! {
-            fn zeros(self) -> __m256i = _mm256_setzero_si256();
-            fn floats(self, sums: __m256i) -> Ymm = Ymm(_mm256_cvtepi32_ps(_mm256_madd_epi16(sums, _mm256_set1_epi16(1))));
-        }
-
         #[inline(always)]
-        unsafe fn codes(self, words: *const u32) -> Self::Codes {
-            // SAFETY: the caller's contract, and the token proves the instructions.
+        unsafe fn sums<const ROWS: usize, const VECTORS: usize>(self, terms: Terms) -> [[Ymm; VECTORS]; ROWS] {
+            let vectors = VECTORS.min(PANEL / Self::LANES);
+            // SAFETY: the steps end with the terms, the vectors with the panel, and the token proves the instructions.
             unsafe {
-                let both = _mm256_loadu_si256(words.cast());
                 let mask = _mm256_set1_epi8(15);
-                [_mm256_and_si256(both, mask), _mm256_and_si256(_mm256_srli_epi16::<4>(both), mask)]
-            }
-        }
-
-        #[inline(always)]
-        unsafe fn add(self, sums: __m256i, [low, high]: Self::Codes, bytes: *const i8) -> __m256i {
-            // SAFETY: as above.
-            unsafe {
-                let first = _mm256_maddubs_epi16(low, _mm256_set1_epi32(bytes.cast::<i32>().read_unaligned()));
-                let second = _mm256_maddubs_epi16(high, _mm256_set1_epi32(bytes.cast::<i32>().add(1).read_unaligned()));
-                _mm256_add_epi16(sums, _mm256_add_epi16(first, second))
+                let mut shorts = [[_mm256_setzero_si256(); VECTORS]; ROWS];
+                for step in 0..terms.count / 8 {
+                    let words = terms.words.add(step * PANEL);
+                    if ROWS == 1 {
+                        prefetch(words.wrapping_add(AHEAD));
+                    }
+                    for v in 0..vectors {
+                        let both = _mm256_loadu_si256(words.add(v * Self::LANES).cast());
+                        let low = _mm256_and_si256(both, mask);
+                        let high = _mm256_and_si256(_mm256_srli_epi16::<4>(both), mask);
+                        for row in 0..ROWS {
+                            let quads = terms.bytes.add(row * terms.row_step + 8 * step).cast::<i32>();
+                            let first = _mm256_maddubs_epi16(low, _mm256_set1_epi32(quads.read_unaligned()));
+                            let second = _mm256_maddubs_epi16(high, _mm256_set1_epi32(quads.add(1).read_unaligned()));
+                            shorts[row][v] = _mm256_add_epi16(shorts[row][v], _mm256_add_epi16(first, second));
+                        }
+                    }
+                }
+                let mut sums = [[self.splat(0.0); VECTORS]; ROWS];
+                for row in 0..ROWS {
+                    for v in 0..vectors {
+                        sums[row][v] = Ymm(_mm256_cvtepi32_ps(_mm256_madd_epi16(shorts[row][v], _mm256_set1_epi16(1))));
+                    }
+                }
+                sums
             }
         }
     }
@@ -107,89 +124,45 @@ mod x86 {
 
 #[cfg(target_arch = "aarch64")]
 mod neon {
-    use std::arch::aarch64::*;
-
     use edge_simd::neon::{Neon, Quadword};
+    use edge_simd::neon_nibbles::*;
 
-    use super::Nibbles;
-    use crate::dot::neon::{Sdot, sdot};
+    use super::{Nibbles, Terms};
+    use crate::dot::neon::{Sdot, Smmla};
 
-    /// ARMv8.0 multiplies bytes into shorts, each of which takes eight products.
-    impl Nibbles for Neon {
-        type Simd = Self;
-        type Codes = [int8x16_t; 2];
-        type Sums = [int16x8_t; 2];
+    /// Writes the trait, given the loops for several rows and for one. They hold all that a plain core lacks.
+    macro_rules! by_loops {
+        ($token:ty, height $height:literal, $tall:ident, $single:ident) => {
+            impl Nibbles for $token {
+                type Simd = Neon;
+                const HEIGHT: usize = $height;
 
-        #[inline(always)]
-        fn simd(self) -> Self {
-            self
-        }
+                #[inline(always)]
+                fn simd(self) -> Neon {
+                    Neon
+                }
 
-        #[inline(never)]
-        fn enter<R>(self, work: impl FnOnce() -> R) -> R {
-            work()
-        }
+                #[inline(never)]
+                fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+                    work()
+                }
 
-        intrinsics! {
-            fn zeros(self) -> Self::Sums = [vdupq_n_s16(0); 2];
-            fn floats(self, sums: Self::Sums) -> Quadword = Quadword(vcvtq_f32_s32(vpaddq_s32(vpaddlq_s16(sums[0]), vpaddlq_s16(sums[1]))));
-        }
-
-        #[inline(always)]
-        unsafe fn codes(self, words: *const u32) -> Self::Codes {
-            // SAFETY: the caller's contract.
-            unsafe {
-                let both = vld1q_u8(words.cast());
-                [vreinterpretq_s8_u8(vandq_u8(both, vdupq_n_u8(15))), vreinterpretq_s8_u8(vshrq_n_u8::<4>(both))]
-            }
-        }
-
-        #[inline(always)]
-        unsafe fn add(self, mut sums: Self::Sums, codes: Self::Codes, bytes: *const i8) -> Self::Sums {
-            for (half, codes) in codes.into_iter().enumerate() {
-                // SAFETY: the two words are the caller's eight bytes.
-                unsafe {
-                    let values = vreinterpretq_s8_s32(vdupq_n_s32(bytes.cast::<i32>().add(half).read_unaligned()));
-                    sums = [
-                        vmlal_s8(sums[0], vget_low_s8(codes), vget_low_s8(values)),
-                        vmlal_high_s8(sums[1], codes, values),
-                    ];
+                #[inline(always)]
+                unsafe fn sums<const ROWS: usize, const VECTORS: usize>(
+                    self,
+                    terms: Terms,
+                ) -> [[Quadword; VECTORS]; ROWS] {
+                    let rows = [0, 1, 2, 3].map(|row| terms.bytes.wrapping_add(row % ROWS * $height * terms.row_step));
+                    let loops = if ROWS == 1 { &$single } else { &$tall };
+                    // SAFETY: the caller's tile is the loops', and the token proves their instructions.
+                    let sums = unsafe { sum_group(loops, terms.count, terms.words, rows) };
+                    std::array::from_fn(|row| std::array::from_fn(|v| Quadword(sums[row * VECTORS + v])))
                 }
             }
-            sums
-        }
+        };
     }
 
-    impl Nibbles for Sdot {
-        type Simd = Neon;
-        type Codes = [int8x16_t; 2];
-        type Sums = int32x4_t;
-
-        #[inline(always)]
-        fn simd(self) -> Neon {
-            Neon
-        }
-
-        entry!("dotprod");
-
-        intrinsics! {
-            fn zeros(self) -> int32x4_t = vdupq_n_s32(0);
-            fn floats(self, sums: int32x4_t) -> Quadword = Quadword(vcvtq_f32_s32(sums));
-        }
-
-        #[inline(always)]
-        unsafe fn codes(self, words: *const u32) -> Self::Codes {
-            // SAFETY: the caller's contract.
-            unsafe { Neon.codes(words) }
-        }
-
-        #[inline(always)]
-        unsafe fn add(self, sums: int32x4_t, [low, high]: Self::Codes, bytes: *const i8) -> int32x4_t {
-            // SAFETY: the caller's contract, and the token proves the instruction.
-            unsafe {
-                let values = vld1_s8(bytes);
-                sdot::<1>(sdot::<0>(sums, low, values), high, values)
-            }
-        }
-    }
+    by_loops!(Neon, height 1, WIDENING_4X2, WIDENING_1X4);
+    by_loops!(Sdot, height 1, DOTS_4X2, DOTS_1X4);
+    by_loops!(Smmla, height 2, SQUARES_8X1, SQUARES_8X1);
 }

@@ -7,12 +7,10 @@ use edge_simd::{Arithmetic, Lanes, MAX_LANES, Vector, prefetch};
 use edge_vocabulary::Coding;
 
 use super::matrix::{Matrix, PANEL, Shape};
-use super::nibbles::Nibbles;
+use super::nibbles::{AHEAD, Nibbles, Terms};
 
 /// Of any back end, across a panel.
-const MOST_VECTORS: usize = 4;
-/// Words from those that are read to those that are asked for.
-const AHEAD: usize = 512;
+pub(super) const MOST_VECTORS: usize = 4;
 
 /// # Safety
 /// `values` has the matrix's depth and `target` has the columns, which start a panel. Its codes have `BITS` bits.
@@ -104,10 +102,20 @@ impl Rounded {
         }
     }
 
-    /// # Safety
-    /// `values` has the depth, and there is room for that row.
+    /// Of a vector of terms.
     #[inline(always)]
-    pub unsafe fn set_row<S: Narrow>(&self, s: S, row: usize, values: *const f32) {
+    fn place(&self, row: usize, term: usize, is_paired: bool) -> usize {
+        match is_paired {
+            #[cfg(target_arch = "aarch64")]
+            true => row / 2 * 2 * self.depth + edge_simd::neon_nibbles::paired_place(row, term),
+            _ => row * self.depth + term,
+        }
+    }
+
+    /// # Safety
+    /// `values` has the depth, and there is room for that row, or for its pair.
+    #[inline(always)]
+    pub unsafe fn set_row<S: Narrow>(&self, s: S, row: usize, is_paired: bool, values: *const f32) {
         /// Adding it leaves the nearest integer in a float's low bits.
         const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
         // SAFETY: groups divide the depth, and lanes divide a group.
@@ -128,7 +136,7 @@ impl Rounded {
                     let mut words = [0.0; MAX_LANES];
                     s.store(levels + s.splat(ROUNDER), words.as_mut_ptr());
                     for lane in 0..S::LANES {
-                        *self.bytes.add(row * self.depth + at + lane) = words[lane].to_bits() as i8;
+                        *self.bytes.add(self.place(row, at, is_paired) + lane) = words[lane].to_bits() as i8;
                     }
                     sum = sum + levels;
                 }
@@ -138,29 +146,31 @@ impl Rounded {
         }
     }
 
+    /// Takes as many of the rows from `top` on as fill whole tiles, and gives the first that it left.
+    ///
     /// # Safety
-    /// The codes have four bits. The columns are those of one panel, and a row has been set for each target, which has them.
+    /// The codes have four bits, and the tile is one that `N` has. The columns are those of one panel. A row has been set
+    /// for each target, which has the columns, and those that are taken are paired only if `N` interleaves them.
     #[inline(always)]
-    pub unsafe fn multiply<N: Nibbles>(&self, n: N, matrix: &Matrix, columns: Range<usize>, targets: &[*mut f32]) {
-        const TALL: usize = 4;
-        let (tiles, rest) = targets.as_chunks::<TALL>();
-        // SAFETY: the caller's contract.
-        unsafe {
-            for (tile, targets) in tiles.iter().enumerate() {
-                for first in columns.clone().step_by(2 * N::Simd::LANES) {
-                    n.enter(
-                        #[inline(always)]
-                        || self.tile::<N, TALL, 2>(n, matrix, TALL * tile, first..columns.end, targets),
-                    );
-                }
-            }
-            for (row, &target) in (TALL * tiles.len()..).zip(rest) {
+    pub unsafe fn multiply<N: Nibbles, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        n: N,
+        matrix: &Matrix,
+        mut top: usize,
+        columns: Range<usize>,
+        targets: &[*mut f32],
+    ) -> usize {
+        for targets in targets[top..].as_chunks::<ROWS>().0 {
+            for first in columns.clone().step_by(VECTORS * N::Simd::LANES) {
                 n.enter(
                     #[inline(always)]
-                    || self.tile::<N, 1, MOST_VECTORS>(n, matrix, row, columns.clone(), &[target]),
+                    // SAFETY: the caller's contract.
+                    || unsafe { self.tile::<N, ROWS, VECTORS>(n, matrix, top, first..columns.end, targets) },
                 );
             }
+            top += ROWS;
         }
+        top
     }
 
     /// # Safety
@@ -187,25 +197,15 @@ impl Rounded {
             let mut group = self.groups.add(top * row_groups);
             for block in 0..matrix.shape.blocks {
                 for _ in 0..block_groups {
-                    let mut sums = [[n.zeros(); VECTORS]; ROWS];
-                    for _ in 0..self.group_length / 8 {
-                        if ROWS == 1 {
-                            prefetch(words.wrapping_add(AHEAD));
-                        }
-                        for v in 0..vectors {
-                            let codes = n.codes(words.add(v * lanes));
-                            for row in 0..ROWS {
-                                sums[row][v] = n.add(sums[row][v], codes, bytes.add(row * self.depth));
-                            }
-                        }
-                        words = words.add(PANEL);
-                        bytes = bytes.add(8);
-                    }
+                    let sums =
+                        n.sums::<ROWS, VECTORS>(Terms { count: self.group_length, words, bytes, row_step: self.depth });
+                    words = words.add(self.group_length / 8 * PANEL);
+                    bytes = bytes.add(self.group_length * N::HEIGHT);
                     for v in 0..vectors {
                         let [scales, zeros] = matrix.grid(s, columns.start + v * lanes, block);
                         for row in 0..ROWS {
                             let Group { scale, sum } = *group.add(row * row_groups);
-                            let centred = n.floats(sums[row][v]) - zeros * s.splat(sum);
+                            let centred = sums[row][v] - zeros * s.splat(sum);
                             totals[row][v] = centred.mul_add(scales * s.splat(scale), totals[row][v]);
                         }
                     }

@@ -181,7 +181,7 @@ impl<const PAIRED: bool> Dot for Widening<PAIRED> {
 /// The processor has the dot product.
 #[inline]
 #[target_feature(enable = "dotprod")]
-pub(crate) unsafe fn sdot<const LANE: usize>(mut sums: int32x4_t, weights: int8x16_t, values: int8x8_t) -> int32x4_t {
+unsafe fn sdot<const LANE: usize>(mut sums: int32x4_t, weights: int8x16_t, values: int8x8_t) -> int32x4_t {
     // SAFETY: register-only.
     unsafe {
         asm!("sdot {:v}.4s, {:v}.16b, {:v}.4b[{}]", inout(vreg) sums, in(vreg) weights, in(vreg) values, const LANE, options(pure, nomem, nostack, preserves_flags));
