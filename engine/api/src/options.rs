@@ -30,7 +30,7 @@ pub struct Options {
 pub enum Device {
     /// On the CPU alone.
     Cpu,
-    /// On the first NVIDIA GPU. Steps whose sizes depend on the data stay on the CPU.
+    /// On the first NVIDIA GPU. Steps that it has no kernel for stay on the CPU, and a note says so.
     Cuda,
 }
 
@@ -97,7 +97,7 @@ impl Options {
     }
 
     /// Gives a free dimension, by its name in the ONNX file, a range of sizes in every input that has it. Memory is planned
-    /// for the largest, and work follows the present one. On a GPU, only the batch can have a range.
+    /// for the largest, and work follows the present one.
     #[must_use]
     pub fn dimension(mut self, name: &str, sizes: RangeInclusive<usize>) -> Self {
         self.dimensions.insert(name.into(), sizes);

@@ -59,7 +59,8 @@ impl Workers for InTurn {
     }
 }
 
-fn check(algorithm: &Algorithm, set: KernelSet, case: &Case) -> Result<(), TestCaseError> {
+/// Gives the name of the kernel that ran.
+fn check(algorithm: &Algorithm, set: KernelSet, case: &Case) -> Result<&'static str, TestCaseError> {
     let caches = if case.has_small_caches { Caches { l1: 1 << 10, l2: 16 << 10 } } else { Caches::TYPICAL };
     let cpu = Cpu::new(set, caches).unwrap();
     let operands = Operands::new(case, algorithm.weights, set);
@@ -96,7 +97,7 @@ fn check(algorithm: &Algorithm, set: KernelSet, case: &Case) -> Result<(), TestC
         prop_assert!((got - wanted).abs() <= tolerance * largest, "output {index} is {got}, not {wanted}");
     }
     prop_assert!(operands.output.has_untouched_gaps());
-    Ok(())
+    Ok(kernel.name())
 }
 
 #[test]
@@ -109,8 +110,9 @@ fn every_algorithm_agrees_with_plain_loops_within_its_scratch_bound() {
             let is_supported = |case: &Case| (algorithm.supports)(set, &case.shape);
             let mut runner = runner();
             if (0..SEARCHED_CASES).any(|_| is_supported(&cases().new_tree(&mut runner).unwrap().current())) {
-                let result =
-                    runner.run(&cases().prop_filter("supported", is_supported), |case| check(algorithm, set, &case));
+                let result = runner.run(&cases().prop_filter("supported", is_supported), |case| {
+                    check(algorithm, set, &case).map(drop)
+                });
                 result.unwrap_or_else(|failure| panic!("{} on {}: {failure}", algorithm.name, set.name()));
                 tested.insert(algorithm.name);
             }
@@ -131,6 +133,23 @@ fn depthwise_squares_agree_with_plain_loops() {
             let algorithm = cheapest(Processor::typical(set), &case.shape, &|own| own.packing == Packing::Depthwise);
             check(algorithm.unwrap(), set, &case).unwrap_or_else(|failure| panic!("{case:?} on {set:?}: {failure}"));
         }
+    }
+}
+
+#[test]
+fn a_tiny_image_reads_nine_points_of_any_winograd_weights() {
+    for name in ["Winograd 2x2", "Winograd 4x4", "strided Winograd"] {
+        let algorithm = ALGORITHMS.iter().find(|algorithm| algorithm.name == name).unwrap();
+        let set = KernelSet::best();
+        let mut runner = runner();
+        let suitable =
+            cases().prop_filter("supported", |case| (algorithm.supports)(set, &case.shape) && case.shape.size[0] == 1);
+        let reached = (0..SEARCHED_CASES).filter(|_| {
+            let case = suitable.new_tree(&mut runner).unwrap().current();
+            let is_tiny = case.shape.size.iter().product::<usize>() <= 4;
+            is_tiny && check(algorithm, set, &case).unwrap() == "winograd-1x1"
+        });
+        assert_eq!(reached.take(3).count(), 3, "{name}");
     }
 }
 

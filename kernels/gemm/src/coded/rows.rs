@@ -81,7 +81,7 @@ unsafe fn store_panel<S: Narrow>(s: S, vectors: &[S::Vector], target: *mut f32, 
 pub(super) struct Group {
     scale: f32,
     /// Of its bytes. It is NaN if a value is not finite.
-    sum: f32,
+    negated_sum: f32,
 }
 
 /// Rows as signed bytes.
@@ -141,7 +141,7 @@ impl Rounded {
                     sum = sum + levels;
                 }
                 *self.groups.add((row * self.depth + first) / self.group_length) =
-                    Group { scale: largest / 127.0, sum: sum.sum() };
+                    Group { scale: largest / 127.0, negated_sum: -sum.sum() };
             }
         }
     }
@@ -204,8 +204,8 @@ impl Rounded {
                     for v in 0..vectors {
                         let [scales, zeros] = matrix.grid(s, columns.start + v * lanes, block);
                         for row in 0..ROWS {
-                            let Group { scale, sum } = *group.add(row * row_groups);
-                            let centred = sums[row][v] - zeros * s.splat(sum);
+                            let Group { scale, negated_sum } = *group.add(row * row_groups);
+                            let centred = zeros.mul_add(s.splat(negated_sum), sums[row][v]);
                             totals[row][v] = centred.mul_add(scales * s.splat(scale), totals[row][v]);
                         }
                     }
