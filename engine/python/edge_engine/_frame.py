@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,6 +13,13 @@ from ._errors import InvalidArgumentError, WrongTypeError
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
+
+    class _Picture(Protocol):
+        """Pillow's images, which NumPy reads though its `ArrayLike` leaves them out."""
+
+        @property
+        def __array_interface__(self) -> object: ...
+
 
 _PIXEL_BYTES = {"rgb": 3, "bgr": 3, "rgba": 4, "bgrx": 4, "grey": 1, "grey16": 2, "yuyv": 2, "uyvy": 2}
 _PLANAR = ("nv12", "nv21", "nv16", "i420")
@@ -64,7 +71,7 @@ class Frame:
 
     def __init__(
         self,
-        pixels: ArrayLike | Sequence[ArrayLike],
+        pixels: ArrayLike | Sequence[ArrayLike] | _Picture,
         format: str,
         color_space: Literal["bt601", "bt601-full", "bt709", "bt709-full"] = "bt601",
     ) -> None:

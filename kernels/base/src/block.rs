@@ -69,62 +69,60 @@ pub unsafe fn each_vector<S: Simd, const N: usize>(
     extent: Extent,
     function: impl Fn([S::Vector; N]) -> S::Vector,
 ) {
-    debug_assert!(target.column_stride == 1 && sources.iter().all(Block::is_rows_or_splats));
-    let extent =
-        if sources.iter().all(|source| extent.is_unbroken(source)) { extent.joined(&[target]) } else { extent };
-    for row in 0..extent.rows {
-        let target = target.at::<f32>(row, 0);
-        s.for_vectors(
-            extent.columns,
-            #[inline(always)]
-            |column, count| {
-                let mut values = [s.splat(0.0); N];
-                // SAFETY: `for_vectors` keeps `column + count` within the row, and `joined` makes one row only of
-                // blocks that have no gaps. A splat has a whole vector at every column.
-                unsafe {
-                    for index in 0..N {
-                        values[index] = s.load_up_to(sources[index].at(row, column), count);
-                    }
-                    s.store_up_to(function(values), target.add(column), count);
-                }
-            },
-        );
-    }
+    // SAFETY: the caller's contract.
+    unsafe { each_group::<S, N, 0>(s, sources, target, extent, |_| [], function) }
 }
 
-/// As [`each_vector`] for one source, four vectors at a time. Returns what is left: the ends of the rows.
+/// As [`each_vector`], but `on_group` takes `GROUP` vectors of each source side by side, while a row has so many left.
+/// An in-order core would wait at each step of a single one.
 ///
 /// # Safety
 /// The same.
 #[inline(always)]
-pub unsafe fn each_four_vectors<S: Simd>(
+pub unsafe fn each_group<S: Simd, const N: usize, const GROUP: usize>(
     s: S,
-    blocks @ [source, target]: [Block; 2],
+    sources: [Block; N],
+    target: Block,
     extent: Extent,
-    function: impl Fn([S::Vector; 4]) -> [S::Vector; 4],
-) -> ([Block; 2], Extent) {
-    debug_assert!(target.column_stride == 1 && source.is_rows_or_splats());
-    let Extent { rows, columns } = extent.joined(&blocks);
-    let whole = columns - columns % (4 * S::LANES);
-    for row in 0..rows {
-        for column in (0..whole).step_by(4 * S::LANES) {
-            let mut values = [s.splat(0.0); 4];
-            // SAFETY: `column + 4 * LANES` is at most `whole`, which is the row's length rounded down.
-            unsafe {
-                for at in 0..4 {
-                    values[at] = s.load(source.at(row, column + at * S::LANES));
+    on_group: impl Fn([[S::Vector; GROUP]; N]) -> [S::Vector; GROUP],
+    on_one: impl Fn([S::Vector; N]) -> S::Vector,
+) {
+    debug_assert!(target.column_stride == 1 && sources.iter().all(Block::is_rows_or_splats));
+    let extent =
+        if sources.iter().all(|source| extent.is_unbroken(source)) { extent.joined(&[target]) } else { extent };
+    let whole = extent.columns.checked_div(GROUP * S::LANES).unwrap_or(0) * GROUP * S::LANES;
+    for row in 0..extent.rows {
+        let target = target.at::<f32>(row, 0);
+        // SAFETY: the groups end at `whole`, and `for_vectors` keeps to the rest of the row. `joined` makes one row only
+        // of blocks that have no gaps. A splat has a whole vector at every column.
+        unsafe {
+            let mut first = 0;
+            while first < whole {
+                let mut groups = [[s.splat(0.0); GROUP]; N];
+                for index in 0..N {
+                    for at in 0..GROUP {
+                        groups[index][at] = s.load(sources[index].at(row, first + at * S::LANES));
+                    }
                 }
-                values = function(values);
-                for at in 0..4 {
-                    s.store(values[at], target.at(row, column + at * S::LANES));
+                let results = on_group(groups);
+                for at in 0..GROUP {
+                    s.store(results[at], target.add(first + at * S::LANES));
                 }
+                first += GROUP * S::LANES;
             }
+            s.for_vectors(
+                extent.columns - whole,
+                #[inline(always)]
+                |column, count| {
+                    let mut values = [s.splat(0.0); N];
+                    for index in 0..N {
+                        values[index] = s.load_up_to(sources[index].at(row, whole + column), count);
+                    }
+                    s.store_up_to(on_one(values), target.add(whole + column), count);
+                },
+            );
         }
     }
-    (
-        blocks.map(|block| Block { start: block.at::<f32>(0, whole).cast(), ..block }),
-        Extent { rows, columns: columns - whole },
-    )
 }
 
 /// Stores `function` of the sources, an element at a time.

@@ -4,7 +4,7 @@ use edge_kernels_base::{Address, Fault, Kernel, Outcome, Part, ScratchLayout, Va
 use edge_simd::{Arithmetic, Cpu, Simd, Vector};
 use edge_vocabulary::{DType, Layout, Refusal, Suppression};
 
-use crate::rank::float_order;
+use crate::rank::{self, float_order};
 
 /// The inputs are boxes `[batch, boxes, 4]`, scores `[batch, classes, boxes]`, and two scalars: the overlap above
 /// which a box is dropped, and the score that it must exceed. A third, an `int64`, may lower the most for each class.
@@ -17,12 +17,8 @@ pub struct Nms {
     output: Layout,
 }
 
-#[derive(Clone, Copy)]
-struct Candidate {
-    /// Rises as the score falls.
-    order: i32,
-    index: u32,
-}
+/// A key that rises as the score falls, and the box's index.
+type Candidate = rank::Entry;
 
 /// What is known of one box, or of many.
 #[derive(Clone, Copy)]
@@ -125,12 +121,12 @@ impl Nms {
             for index in 0..self.scores.dims[2] {
                 let score = *scores.offset(index as isize * self.scores.strides[2]);
                 if score > threshold || threshold == f32::NEG_INFINITY {
-                    room.run(count, 1).write(Candidate { order: !float_order(score), index: index as u32 });
+                    room.run(count, 1).write((i64::from(!float_order(score)), index as i64));
                     count += 1;
                 }
             }
             let candidates = std::slice::from_raw_parts_mut(room.run(0, count), count);
-            candidates.sort_unstable_by_key(|candidate| (candidate.order, candidate.index));
+            rank::sort(candidates);
             candidates
         }
     }
@@ -213,7 +209,7 @@ impl Nms {
                 let class = pair % classes;
                 let scores = inputs[1].at(batch * self.scores.strides[0] + class * self.scores.strides[1]);
                 let mut count = 0;
-                for &Candidate { index, .. } in self.candidates(scores, threshold, room) {
+                for &(_, index) in self.candidates(scores, threshold, room) {
                     if count == most {
                         break;
                     }
@@ -226,7 +222,7 @@ impl Nms {
                         return Err(Fault::CapacityExceeded { capacity });
                     }
                     kept.write(count, fields);
-                    for (column, value) in (0..).zip([batch as i64, class as i64, i64::from(index)]) {
+                    for (column, value) in (0..).zip([batch as i64, class as i64, index]) {
                         *output.at(total as isize * self.output.strides[0] + column * self.output.strides[1]) = value;
                     }
                     count += 1;

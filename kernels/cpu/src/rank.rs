@@ -20,7 +20,7 @@ pub struct TopK {
 const SPAN: usize = 32;
 
 /// Sorts best first: by the value's key, then by the position, which is negated if the last of equals wins.
-type Entry = (i64, i64);
+pub(crate) type Entry = (i64, i64);
 
 #[inline(always)]
 fn position_of((_, position): Entry) -> i64 {
@@ -145,12 +145,18 @@ impl TopK {
     #[inline(never)]
     unsafe fn store_best(&self, candidates: &mut [Entry], target: *mut i64) {
         keep_best(candidates, self.wanted);
-        candidates[..self.wanted].sort_unstable();
+        sort(&mut candidates[..self.wanted]);
         for (place, &entry) in candidates[..self.wanted].iter().enumerate() {
             // SAFETY: the output's row has `wanted` elements.
             unsafe { *target.offset(place as isize * self.axis.strides[1]) = position_of(entry) };
         }
     }
+}
+
+/// A sort is several kilobytes of code for each type, so NMS shares this one.
+#[inline(never)]
+pub(crate) fn sort(entries: &mut [Entry]) {
+    entries.sort_unstable();
 }
 
 /// Moves the best to the front, and returns the worst of them.

@@ -2,7 +2,7 @@
 
 use edge_kernels_base::block::{Block, Extent};
 use edge_simd::narrow::{Bytes, Halves, Levels, Narrow};
-use edge_simd::{Arithmetic, Lanes};
+use edge_simd::{Arithmetic, Lanes, each};
 use edge_vocabulary::DType;
 
 /// # Safety
@@ -120,10 +120,9 @@ pub unsafe fn to_bytes<S: Narrow>(s: S, source: Block, target: Block, extent: Ex
         // keeps the second within the rest.
         unsafe {
             for at in (0..whole).step_by(4 * S::LANES) {
-                let mut values = [scale; 4];
-                for v in 0..4 {
-                    values[v] = lowest.raised_by_numbers(s.load(source.add(at + v * S::LANES)) * scale);
-                }
+                let values = each!([scale; 4], v => s.load(source.add(at + v * S::LANES)));
+                let values = each!(values, v => values[v] * scale);
+                let values = each!(values, v => lowest.raised_by_numbers(values[v]));
                 s.store_bytes(values, levels, target.add(at), 4 * S::LANES);
             }
             s.for_vectors(

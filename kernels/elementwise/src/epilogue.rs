@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use edge_kernels_base::Address;
-use edge_kernels_base::block::{Block, Extent, each_vector};
+use edge_kernels_base::block::{Block, Extent, each_group, each_vector};
 use edge_kernels_base::geometry::{Image, join_lines};
 use edge_kernels_base::nest::piece;
 use edge_simd::narrow::{HALF_MAX, Levels, Narrow};
@@ -26,11 +26,13 @@ unsafe fn copy<S: Narrow>(s: S, source: Block, target: Block, extent: Extent) {
     s.enter(
         #[inline(always)]
         move || unsafe {
-            each_vector(
+            each_group::<S, 1, 4>(
                 s,
                 [source],
                 target,
                 extent,
+                #[inline(always)]
+                |[x]| x,
                 #[inline(always)]
                 |[x]| x,
             )

@@ -1,8 +1,10 @@
 //! Element-wise functions on blocks of floats.
 
-use edge_kernels_base::block::{Block, Extent, each_element, each_four_vectors, each_vector};
-use edge_simd::{Arithmetic, Simd, Vector, math};
+use edge_kernels_base::block::{Block, Extent, each_element, each_group, each_vector};
+use edge_simd::{Arithmetic, Simd, Vector, each, math};
 use edge_vocabulary::{Binary, Function, Unary};
+
+use crate::grid::Grid;
 
 /// # Safety
 /// As for [`each_vector`].
@@ -25,24 +27,34 @@ pub unsafe fn unary<S: Simd>(s: S, function: Function, source: Block, target: Bl
     }
     macro_rules! in_fours {
         (|$x:ident| $body:expr) => {
-            // SAFETY: the caller's contract; `each_four_vectors` returns the part of `extent` that it left.
+            // SAFETY: the caller's contract.
             unsafe {
-                let ([source, target], rest) = each_four_vectors(
-                    s,
-                    [source, target],
-                    extent,
-                    #[inline(always)]
-                    |$x| $body,
-                );
-                each_vector(
+                each_group::<S, 1, 4>(
                     s,
                     [source],
                     target,
-                    rest,
+                    extent,
+                    #[inline(always)]
+                    |[$x]| $body,
                     #[inline(always)]
                     |$x| $body[0],
-                );
+                )
             }
+        };
+    }
+    // `y` starts as the input `x`. Each step is written out for all four before the next, and compilers keep that order.
+    macro_rules! in_steps {
+        (|$x:pat_param, $y:ident| $($step:expr),+) => {
+            in_fours!(|inputs| {
+                let mut all = inputs;
+                $(for at in 0..all.len() {
+                    #[allow(unused_variables)]
+                    let $x = inputs[at];
+                    let $y = all[at];
+                    all[at] = $step;
+                })+
+                all
+            })
         };
     }
     // SAFETY: the caller's contract.
@@ -55,7 +67,7 @@ pub unsafe fn unary<S: Simd>(s: S, function: Function, source: Block, target: Bl
             let zero = s.splat(0.0);
             let one = s.splat(1.0);
             match function.kind {
-                Unary::Clamp => vectors!(|x| x.at_least(alpha).at_most(beta)),
+                Unary::Clamp => in_steps!(|_, y| y.at_least(alpha), y.at_most(beta)),
                 Unary::Abs => vectors!(|x| x.abs()),
                 Unary::Floor => vectors!(|x| x.floor()),
                 Unary::Ceil => vectors!(|x| math::negate(s, math::negate(s, x).floor())),
@@ -70,14 +82,18 @@ pub unsafe fn unary<S: Simd>(s: S, function: Function, source: Block, target: Bl
                 Unary::GeluTanh => vectors!(|x| math::gelu_tanh(s, x)),
                 Unary::Swish => in_fours!(|x| math::sigmoids(s, x, function.alpha, true)),
                 Unary::HardSigmoid => vectors!(|x| x.mul_add(alpha, beta).at_least(zero).at_most(one)),
-                Unary::HardSwish => vectors!(|x| x * x.mul_add(alpha, beta).at_least(zero).at_most(one)),
+                Unary::HardSwish => in_steps!(|x, y| y.mul_add(alpha, beta), y.at_least(zero), y.at_most(one), x * y),
                 Unary::LeakyRelu => vectors!(|x| Vector::select(x.less(zero), x * alpha, x)),
                 Unary::Elu => vectors!(|x| Vector::select(x.less(zero), alpha * (math::exp(s, x) - one), x)),
                 Unary::Softplus => vectors!(|x| math::softplus(s, x)),
+                Unary::Quantize if Grid::<S>::suits(function) => {
+                    let grid = Grid::new(s, function);
+                    in_fours!(|x| grid.quantize(x))
+                }
                 Unary::Quantize => {
                     vectors!(|x| zero.raised_by_numbers((x / alpha).round() + beta).at_most(s.splat(255.0)))
                 }
-                Unary::Dequantize => vectors!(|x| (x - beta) * alpha),
+                Unary::Dequantize => in_steps!(|_, y| y - beta, y * alpha),
                 Unary::Expm1 => vectors!(|x| math::exp_m1(s, x)),
                 Unary::Log1p => vectors!(|x| math::ln_1p(s, x)),
                 Unary::Sin | Unary::Cos => vectors!(|x| math::sine(s, x, function.kind == Unary::Cos)),
@@ -122,6 +138,23 @@ pub unsafe fn binary<S: Simd>(s: S, function: Binary, sources: [Block; 2], targe
             }
         };
     }
+    macro_rules! in_fours {
+        ($operator:tt) => {
+            // SAFETY: the caller's contract.
+            unsafe {
+                each_group::<S, 2, 4>(
+                    s,
+                    sources,
+                    target,
+                    extent,
+                    #[inline(always)]
+                    |[a, b]| each!(a, at => a[at] $operator b[at]),
+                    #[inline(always)]
+                    |[a, b]| a $operator b,
+                )
+            }
+        };
+    }
     // SAFETY: the caller's contract.
     let elements =
         |function: fn(f32, f32) -> f32| unsafe { each_element(sources, target, extent, |[a, b]| function(a, b)) };
@@ -131,9 +164,9 @@ pub unsafe fn binary<S: Simd>(s: S, function: Binary, sources: [Block; 2], targe
             let zero = s.splat(0.0);
             let one = s.splat(1.0);
             match function {
-                Binary::Add => vectors!(|a, b| a + b),
+                Binary::Add => in_fours!(+),
                 Binary::Sub => vectors!(|a, b| a - b),
-                Binary::Mul => vectors!(|a, b| a * b),
+                Binary::Mul => in_fours!(*),
                 Binary::Div => vectors!(|a, b| a / b),
                 Binary::Min => vectors!(|a, b| a.minimum(b)),
                 Binary::Max => vectors!(|a, b| a.maximum(b)),

@@ -10,6 +10,7 @@ extern crate edge_vocabulary;
 pub mod convert;
 pub mod epilogue;
 pub mod float;
+mod grid;
 mod lookup;
 mod map;
 

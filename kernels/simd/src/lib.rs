@@ -261,6 +261,8 @@ pub fn prefetch<T>(address: *const T) {
 
 /// A token for one instruction set, with all that it does in float32.
 pub trait Simd: Tiling<Element = f32, Vector: Vector> {
+    /// Whether `mul_add` rounds only once.
+    const FUSES: bool = true;
     /// Transposes four rows of four 32-bit words.
     ///
     /// # Safety

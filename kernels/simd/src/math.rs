@@ -20,6 +20,7 @@ pub fn negate<S: Simd>(s: S, x: S::Vector) -> S::Vector {
 }
 
 /// An array as long as `$like`. Vectors that take each step together hide one another's latency.
+#[macro_export]
 macro_rules! each {
     ($like:expr, $at:ident => $value:expr) => {{
         let mut values = $like;

@@ -84,6 +84,7 @@ impl Tiling for Portable {
 }
 
 impl Simd for Portable {
+    const FUSES: bool = false;
     #[inline(always)]
     unsafe fn load_field(self, source: *const u32, shift: u32, mask: u32) -> Array {
         // SAFETY: the caller vouches for the words.

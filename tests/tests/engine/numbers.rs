@@ -159,6 +159,23 @@ fn floats_saturate_as_they_become_integers() {
 }
 
 #[test]
+fn quantizing_rounds_as_a_division_does_beside_every_tie() {
+    for case in cases(40) {
+        let random = &mut Rng::with_seed(case);
+        let scale = (1.0 + random.f32()) * 2f32.powi(pick(random, &[-80, -60, -9, -3, 0, 5, 60, 90]));
+        let zero = random.u8(..);
+        let ties = (-257..257i16).map(|step| (f32::from(step) + 0.5) * scale);
+        let beside = ties.flat_map(|tie| [tie.next_down(), tie, tie.next_up()]);
+        let values: Vec<_> = beside.chain([f32::INFINITY, f32::MIN, f32::MIN_POSITIVE]).collect();
+        let x = Tensor::from_fn(&[values.len()], |at| values[at[0]].into());
+        let expected = x.map(|x| (f64::from((x as f32 / scale).round_ties_even()) + f64::from(zero)).clamp(0.0, 255.0));
+        let mut w = writer_for(&[&x]);
+        let y = node!(w, "QuantizeLinear", ["x0", w.floats(&[], &[scale]), w.constant(DType::U8, &[], &[zero])]);
+        check(&finish(w, &[&y]), &[&x], &expected, 0.0, case);
+    }
+}
+
+#[test]
 fn quantizing_nan_gives_the_lowest_level() {
     let x = Tensor::from_fn(&[1, 70], |at| if at[1] % 3 == 0 { f64::NAN } else { 2.0 });
     let expected = |lowest: f64| x.map(|value| if value.is_nan() { lowest } else { 12.0 });

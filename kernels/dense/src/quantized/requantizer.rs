@@ -6,8 +6,8 @@ use edge_kernels_base::Address;
 use edge_kernels_base::block::Block;
 use edge_kernels_elementwise::epilogue::{Finish, round};
 use edge_kernels_gemm::dot::ByteRows;
-use edge_simd::Cpu;
 use edge_simd::narrow::{Levels, Narrow};
+use edge_simd::{Cpu, each};
 use edge_vocabulary::{DType, slot};
 
 pub(super) struct Requantizer {
@@ -138,13 +138,11 @@ impl Requantizer {
 unsafe fn scaled<S: Narrow, const VECTORS: usize>(
     s: S,
     sums: *const i32,
-    mut scales: [S::Vector; VECTORS],
+    scales: [S::Vector; VECTORS],
 ) -> [S::Vector; VECTORS] {
-    for v in 0..VECTORS {
-        // SAFETY: `v` is below `VECTORS`, and a row of sums has so many whole vectors.
-        scales[v] = s.to_floats(unsafe { s.load_words(sums.add(v * S::LANES), S::LANES) }) * scales[v];
-    }
-    scales
+    // SAFETY: `v` is below `VECTORS`, and a row of sums has so many whole vectors.
+    let floats = unsafe { each!(scales, v => s.to_floats(s.load_words(sums.add(v * S::LANES), S::LANES))) };
+    each!(scales, v => floats[v] * scales[v])
 }
 
 fn vectors_for<S: Narrow>(_: S, count: usize) -> usize {
