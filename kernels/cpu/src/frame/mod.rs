@@ -93,6 +93,7 @@ impl Converter<'_> {
         if conversion.is_plain() {
             self.find_taps(&spans, workspace);
         }
+        let mut taps = slanted::Taps::new();
         for y in 0..conversion.size[1] {
             let mut filled = 0..0;
             if conversion.placed[1].contains(&y) {
@@ -102,7 +103,7 @@ impl Converter<'_> {
                     // SAFETY: `find_taps` checked every tap.
                     unsafe { with_simd!(cpu, s => self.straight_line(s, line, &spans, workspace)) };
                 } else if !conversion.smooths() {
-                    with_simd!(cpu, s => self.slanted_line(s, line, &mut workspace.lines));
+                    with_simd!(cpu, s => self.slanted_line(s, line, &mut taps, &mut workspace.lines));
                 } else if conversion.is_upright() {
                     with_simd!(cpu, _s => self.smooth_line(line, &spans, workspace));
                 } else {

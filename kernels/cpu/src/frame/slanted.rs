@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use edge_simd::{Arithmetic, MAX_LANES, Simd};
+use edge_simd::{Arithmetic, MAX_LANES, Simd, prefetch};
 use edge_vocabulary::frame::{Component, Plane};
 
 use super::Converter;
@@ -37,11 +37,17 @@ fn run_of(pixels: Range<usize>, is_inside: impl Fn(&usize) -> bool + Copy) -> Ra
 }
 
 /// A batch's taps.
-struct Taps {
+pub(super) struct Taps {
     /// Across and down.
     fractions: [[f32; BATCH]; 2],
     /// For each kind of word, the one at each of the four taps.
     words: [[[u32; BATCH]; 4]; 3],
+}
+
+impl Taps {
+    pub fn new() -> Self {
+        Self { fractions: [[0.0; BATCH]; 2], words: [[[0; BATCH]; 4]; 3] }
+    }
 }
 
 impl Converter<'_> {
@@ -76,7 +82,7 @@ impl Converter<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn slanted_line<S: Simd>(&self, s: S, line: usize, lines: &mut [Vec<f32>; 3]) {
+    pub(super) fn slanted_line<S: Simd>(&self, s: S, line: usize, taps: &mut Taps, lines: &mut [Vec<f32>; 3]) {
         let conversion = self.conversion;
         // The limit keeps the longest line from wrapping.
         let fixed = |pixels: f32| ((f64::from(pixels) * (1u64 << POINT) as f64) as i64).clamp(-1 << 60, 1 << 60);
@@ -86,10 +92,9 @@ impl Converter<'_> {
             step: [conversion.step[0], conversion.shear[1]].map(|step| fixed(step).max(-most_step).min(most_step)),
         };
         let inner = self.inner_pixels(walk);
-        let mut taps = Taps { fractions: [[0.0; BATCH]; 2], words: [[[0; BATCH]; 4]; 3] };
         for start in inner.clone().step_by(BATCH) {
             // SAFETY: the batch ends within the inner pixels.
-            unsafe { self.batch(s, walk, start..inner.end.min(start + BATCH), &mut taps, lines) };
+            unsafe { self.batch(s, walk, start..inner.end.min(start + BATCH), taps, lines) };
         }
         // These come last, since a vector may have passed the end.
         for outer in [0..inner.start, inner.end..conversion.placed[0].len()] {
@@ -165,6 +170,12 @@ impl Converter<'_> {
             // the plane holds the frame's last line. A volatile read keeps the loop scalar, which is faster.
             u32::from_le(unsafe { bytes.as_ptr().add(at).cast::<Unaligned>().read_volatile() }.0)
         };
+        // From a pixel's lower taps to those of the pixel below it, which would otherwise wait for memory.
+        let [right, down] =
+            [self.conversion.shear[0], self.conversion.step[1]].map(|pixels| (pixels + 0.5) as i32 as isize);
+        let ahead = (down >> line_shift)
+            .wrapping_mul(stride as isize)
+            .wrapping_add((right >> shift).wrapping_mul(step as isize));
         let [mut x, mut y] = walk.start;
         macro_rules! each_corner {
             ($shift:expr, $line_shift:expr) => {
@@ -176,6 +187,7 @@ impl Converter<'_> {
                     for tap in 0..4 {
                         words[tap][pixel] = word(lines[tap / 2] + columns[tap % 2]);
                     }
+                    prefetch(bytes.as_ptr().wrapping_add(lines[1] + columns[0]).wrapping_offset(ahead));
                     x = x.wrapping_add(walk.step[0]);
                     y = y.wrapping_add(walk.step[1]);
                 }
