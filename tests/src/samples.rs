@@ -155,6 +155,21 @@ pub fn recurrent_attention() -> (Vec<u8>, Options) {
 }
 
 /// An input for [`sampler`] that needs no random generator, whose sequence might change.
+/// An integer layer with a factor for each channel before its result is quantized. Every number is exact.
+pub fn integer_factors() -> Vec<u8> {
+    let mut w = writer_for(&[&sampler_input()]);
+    let round = |w: &mut Writer, x: &str| {
+        let grid = [w.floats(&[], &[1.0 / 32.0]), w.constant(DType::U8, &[], &[128u8])];
+        node!(w, "DequantizeLinear", [node!(w, "QuantizeLinear", [x, grid[0], grid[1]]), grid[0], grid[1]])
+    };
+    let codes = Vec::from_iter((0..64).map(|at| at % 7 - 3i8));
+    let weights = node!(w, "DequantizeLinear", [w.constant(DType::I8, &[4, 16, 1, 1], &codes), w.floats(&[], &[0.25])]);
+    let x = node!(w, "Relu", [node!(w, "Conv", [round(&mut w, "x0"), weights], strides = Ints(&[8, 8]))]);
+    let scaled = node!(w, "Mul", [x, w.floats(&[4, 1, 1], &[0.5, -1.0, 3.0, 1.25])]);
+    let y = round(&mut w, &scaled);
+    finish(w, &[&y])
+}
+
 pub fn sampler_input() -> Tensor {
     Tensor::from_fn(&[1, 16, 24, 24], |at| ((at[1] * 37 + at[2] * 11 + at[3] * at[3] * 5) % 64) as f64 / 32.0 - 1.0)
 }

@@ -5,14 +5,19 @@
 
 use std::collections::BTreeSet;
 
-use edge_vocabulary::{Binary, DType, Instruction, Packing, Unary};
+use edge_vocabulary::{Binary, DType, Instruction, Packing, Unary, scale_row, slot};
 
 use crate::{Op, Plan, Program, Result, Step, ensure};
 
 /// A name, and whether a plan uses it.
 type Feature = (&'static str, fn(&Plan) -> bool);
 
-const OTHERS: [Feature; 12] = [
+const OTHERS: [Feature; 13] = [
+    ("factors of integer layers", |plan| {
+        let layers = plan.steps.iter().flat_map(|step| &step.stages).filter(|stage| stage.conv.quantization.is_some());
+        let mut scales = layers.filter_map(|stage| stage.weights.get(slot::SCALES - slot::WEIGHTS));
+        scales.any(|scales| scales.dims.first() > Some(&(scale_row::FACTORS as u64)))
+    }),
     ("running products", |plan| {
         plan.steps.iter().any(|step| matches!(step.op, Op::CumulativeSum(sum) if sum.multiplies))
     }),

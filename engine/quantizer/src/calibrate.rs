@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use edge_compiler::graph::Grid;
 use edge_compiler::onnx::Source;
 use edge_plan::Result;
+use edge_vocabulary::ROUNDER;
 
 use super::histogram::Histogram;
 use super::layers::{Layer, Network};
@@ -62,8 +63,6 @@ pub(super) fn calibrate(
 
 /// The sum of some values, and of what rounding to a grid adds to them.
 fn sums(values: &[f32], Grid { scale, zero }: Grid) -> [f32; 2] {
-    /// Adding this rounds a small float.
-    const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
     let low = -f32::from(zero);
     let high = f32::from(255 - zero);
     let mut lanes = [[0.0; 8]; 2];

@@ -9,7 +9,7 @@ use edge_compiler::onnx::proto::{Graph, Node, Opset};
 use edge_compiler::onnx::{self, Source, Writer};
 use edge_plan::Result;
 use edge_runtime::Pool;
-use edge_vocabulary::DType;
+use edge_vocabulary::{DType, ROUNDER};
 use half::f16;
 
 use super::Host;
@@ -37,8 +37,6 @@ struct Grid {
 
 impl Grid {
     fn code(self, weight: f32) -> f32 {
-        /// Adding this rounds a small float.
-        const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
         (weight * self.scale.recip() + self.zero).max(0.0).min(self.top) + ROUNDER - ROUNDER
     }
 

@@ -11,7 +11,7 @@ template <class P> struct Channels {
     template <class T> using Constants = Vector<T, RUN, P::CHANNELS_ALIGNED>;
     const Arguments& arguments;
     const int first, count;
-    Constants<float> scales, shifts, slopes;
+    Constants<float> scales, shifts, slopes, factors;
     Constants<unsigned> starts, zeros;
 
     template <class T> DEVICE Constants<T> constants(Slot slot, int row = 0) const {
@@ -23,6 +23,7 @@ template <class P> struct Channels {
         if (P::HAS_SLOPES) slopes = constants<float>(SLOPES);
         if (P::IS_INTEGER) scales = constants<float>(SCALES);
         if (P::IS_INTEGER && P::HAS_SHIFTS) shifts = constants<float>(SCALES, 1);
+        if (P::HAS_FACTORS) factors = constants<float>(SCALES, 2);
         if (P::IS_INTEGER) starts = constants<unsigned>(BIAS);
         if (P::ASYMMETRIC) zeros = constants<unsigned>(BIAS, 2);
         if (P::FLIPS) {
@@ -55,6 +56,7 @@ template <class P> struct Channels {
         if (P::HAS_SLOPES) value = value < 0 ? __fmul_rn(value, slopes.at[x]) : value;
         value = P::activate(value);
         if (P::HAS_RESIDUAL && P::RESIDUAL_LAST) value = __fadd_rn(value, addend);
+        if (P::HAS_FACTORS) value = __fmul_rn(value, factors.at[x]);
         return FITS_PAIRS ? value : P::fit(value);
     }
 

@@ -1,6 +1,6 @@
 //! The constants and functions that turn a convolution's sums into results.
 
-use edge_vocabulary::{Convolution, DType, Function, Requantization, Rounding, Unary, slot};
+use edge_vocabulary::{Convolution, DType, Function, Requantization, Rounding, Unary, scale_row, slot};
 
 use crate::Tensor;
 use crate::elementwise::unary;
@@ -32,6 +32,8 @@ pub(crate) fn add_epilogue(
     let has = |slot: usize| !inputs[slot].is_empty();
     let residual = if has(slot::RESIDUAL) { &inputs[slot::RESIDUAL] } else { output };
     let is_integer = conv.quantization.is_some();
+    let has_scales = |row: usize| is_integer && row < inputs[slot::SCALES].dims[0];
+    let has_factors = has_scales(scale_row::FACTORS);
     let scaling = conv.quantization.map_or(Requantization::NONE, |integer| integer.scaling);
     constants!(
         parameters,
@@ -40,7 +42,8 @@ pub(crate) fn add_epilogue(
         RESIDUAL_ALIGNED = residual.aligned_along(4, columns),
         CHANNELS_ALIGNED = common_power([columns, CHUNK_BYTES]),
         IS_INTEGER = is_integer,
-        HAS_SHIFTS = if is_integer { inputs[slot::SCALES].dims[0] == 2 } else { has(slot::BIAS) },
+        HAS_SHIFTS = if is_integer { has_scales(scale_row::OFFSETS) } else { has(slot::BIAS) },
+        HAS_FACTORS = has_factors,
         HAS_SLOPES = has(slot::SLOPES),
         HAS_RESIDUAL = has(slot::RESIDUAL),
         RESIDUAL_LAST = conv.epilogue.residual_last,
@@ -58,7 +61,7 @@ pub(crate) fn add_epilogue(
     parameters.alias("Residual", type_name(residual.dtype));
 
     // A clamp that comes last joins the one that the output's type needs.
-    let is_last = !(has(slot::RESIDUAL) && conv.epilogue.residual_last);
+    let is_last = !(has(slot::RESIDUAL) && conv.epilogue.residual_last) && !has_factors;
     let last_clamp = conv.epilogue.activation.filter(|function| is_last && function.kind == Unary::Clamp);
     let activation = conv.epilogue.activation.filter(|_| last_clamp.is_none());
     let activated = match activation {

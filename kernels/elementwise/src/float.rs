@@ -6,6 +6,19 @@ use edge_vocabulary::{Binary, Function, Unary};
 
 use crate::grid::Grid;
 
+#[inline(always)]
+pub(crate) fn clamp<V: Arithmetic, const N: usize>(x: [V; N], low: V, high: V) -> [V; N] {
+    let raised = each!(x, at => x[at].at_least(low));
+    each!(x, at => raised[at].at_most(high))
+}
+
+#[inline(always)]
+fn hard_swishes<S: Simd, const N: usize>(s: S, x: [S::Vector; N], function: Function) -> [S::Vector; N] {
+    let lines = each!(x, at => x[at].mul_add(s.splat(function.alpha), s.splat(function.beta)));
+    let gates = clamp(lines, s.splat(0.0), s.splat(1.0));
+    each!(x, at => x[at] * gates[at])
+}
+
 /// # Safety
 /// As for [`each_vector`].
 #[inline(always)]
@@ -42,21 +55,6 @@ pub unsafe fn unary<S: Simd>(s: S, function: Function, source: Block, target: Bl
             }
         };
     }
-    // `y` starts as the input `x`. Each step is written out for all four before the next, and compilers keep that order.
-    macro_rules! in_steps {
-        (|$x:pat_param, $y:ident| $($step:expr),+) => {
-            in_fours!(|inputs| {
-                let mut all = inputs;
-                $(for at in 0..all.len() {
-                    #[allow(unused_variables)]
-                    let $x = inputs[at];
-                    let $y = all[at];
-                    all[at] = $step;
-                })+
-                all
-            })
-        };
-    }
     // SAFETY: the caller's contract.
     let elements = |function: fn(f32) -> f32| unsafe { by_library(source, target, extent, function) };
     s.enter(
@@ -67,7 +65,7 @@ pub unsafe fn unary<S: Simd>(s: S, function: Function, source: Block, target: Bl
             let zero = s.splat(0.0);
             let one = s.splat(1.0);
             match function.kind {
-                Unary::Clamp => in_steps!(|_, y| y.at_least(alpha), y.at_most(beta)),
+                Unary::Clamp => in_fours!(|x| clamp(x, alpha, beta)),
                 Unary::Abs => vectors!(|x| x.abs()),
                 Unary::Floor => vectors!(|x| x.floor()),
                 Unary::Ceil => vectors!(|x| math::negate(s, math::negate(s, x).floor())),
@@ -82,7 +80,7 @@ pub unsafe fn unary<S: Simd>(s: S, function: Function, source: Block, target: Bl
                 Unary::GeluTanh => vectors!(|x| math::gelu_tanh(s, x)),
                 Unary::Swish => in_fours!(|x| math::sigmoids(s, x, function.alpha, true)),
                 Unary::HardSigmoid => vectors!(|x| x.mul_add(alpha, beta).at_least(zero).at_most(one)),
-                Unary::HardSwish => in_steps!(|x, y| y.mul_add(alpha, beta), y.at_least(zero), y.at_most(one), x * y),
+                Unary::HardSwish => in_fours!(|x| hard_swishes(s, x, function)),
                 Unary::LeakyRelu => vectors!(|x| Vector::select(x.less(zero), x * alpha, x)),
                 Unary::Elu => vectors!(|x| Vector::select(x.less(zero), alpha * (math::exp(s, x) - one), x)),
                 Unary::Softplus => vectors!(|x| math::softplus(s, x)),
@@ -93,7 +91,10 @@ pub unsafe fn unary<S: Simd>(s: S, function: Function, source: Block, target: Bl
                 Unary::Quantize => {
                     vectors!(|x| zero.raised_by_numbers((x / alpha).round() + beta).at_most(s.splat(255.0)))
                 }
-                Unary::Dequantize => in_steps!(|_, y| y - beta, y * alpha),
+                Unary::Dequantize => in_fours!(|x| {
+                    let centred = each!(x, at => x[at] - beta);
+                    each!(x, at => centred[at] * alpha)
+                }),
                 Unary::Expm1 => vectors!(|x| math::exp_m1(s, x)),
                 Unary::Log1p => vectors!(|x| math::ln_1p(s, x)),
                 Unary::Sin | Unary::Cos => vectors!(|x| math::sine(s, x, function.kind == Unary::Cos)),

@@ -133,10 +133,8 @@ impl<'a> Line<'a> {
     pub unsafe fn compute<C: Combine>(&self, combine: C, xs: Range<usize>) {
         let window = &self.geometry.window;
         let channels = self.geometry.input.channels;
-        let overhang =
-            window.position(2, xs.end, window.size[2]) - (window.stride[2] + self.geometry.input.width()) as isize;
-        let has_usual_pads = window.pad[2].max(overhang) <= (window.size[2] / 2) as isize;
-        let unrolled = C::UNROLLED && window.dilation[2] == 1 && channels >= C::LANES && has_usual_pads;
+        let unrolled =
+            C::UNROLLED && window.dilation[2] == 1 && channels >= C::LANES && has_usual_pads(self.geometry, xs.end);
         // SAFETY: the caller's contract; the arms match the constants to the window and the columns.
         unsafe {
             // Seven divides the widths of most classifiers' feature maps.
@@ -270,6 +268,13 @@ impl<'a> Line<'a> {
             }
         }
     }
+}
+
+/// Whether no window of the columns before `end` passes an end of the line by more than half of its width.
+#[inline(always)]
+pub(super) fn has_usual_pads(Geometry { window, input, .. }: &Geometry, end: usize) -> bool {
+    let overhang = window.position(2, end, window.size[2]) - (window.stride[2] + input.width()) as isize;
+    window.pad[2].max(overhang) <= (window.size[2] / 2) as isize
 }
 
 /// Spreads the output's pixels over the workers: whole lines where there are enough, else parts of lines.

@@ -53,14 +53,25 @@ pub mod slot {
     pub const BIAS: usize = 2;
     /// One value for each input channel, read in place of zero outside the input.
     pub const PADDING: usize = 3;
-    /// In an integer convolution, which pads with its zero point: a row of what each output channel's sums are
-    /// multiplied by. A second row, if there is one, is then added.
+    /// In an integer convolution, which pads with its zero point: [rows](super::scale_row) with a value for each
+    /// output channel.
     pub const SCALES: usize = PADDING;
     /// One value for each output channel, which scales its negative results.
     pub const SLOPES: usize = 4;
     /// Has the output's shape.
     pub const RESIDUAL: usize = 5;
     pub const COUNT: usize = 6;
+}
+
+/// The rows of an integer convolution's scales, which may end after any of them.
+pub mod scale_row {
+    /// What each sum is multiplied by.
+    pub const SCALES: usize = 0;
+    /// What is then added.
+    pub const OFFSETS: usize = 1;
+    /// What the epilogue's result is multiplied by, before it is stored.
+    pub const FACTORS: usize = 2;
+    pub const COUNT: usize = 3;
 }
 
 /// The result is `activation(slopes(sum + residual))`, or `activation(slopes(sum)) + residual`.

@@ -63,6 +63,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let fixtures = [
         ("sampler", plain(samples::sampler())),
         ("features", plain(samples::newer_features())),
+        ("factors", plain(samples::integer_factors())),
         ("sizes", samples::any_size(16)),
         ("loop", samples::recurrent_attention()),
     ];

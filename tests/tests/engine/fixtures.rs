@@ -24,6 +24,7 @@ fn the_sampler_of_each_version_still_runs() {
         (2, include_model!("../../fixtures/version-2.edge")),
         (2, include_model!("../../fixtures/version-2-features.edge")),
         (2, include_model!("../../fixtures/version-2-chain.edge")),
+        (2, include_model!("../../fixtures/version-2-factors.edge")),
         (2, include_model!("../../fixtures/version-2-sizes.edge")),
         (2, include_model!("../../fixtures/version-2-loop.edge")),
     ];

@@ -112,6 +112,80 @@ fn convolutions_give_the_same_integers_as_plain_loops() {
     assert_eq!(has_vectors, KernelSet::best() != KernelSet::Portable);
 }
 
+#[test]
+fn a_layer_takes_its_gate_and_the_factors_after_it() {
+    let mut kernels = BTreeSet::new();
+    for case in cases(80) {
+        let random = &mut Rng::with_seed(case);
+        let (window, [groups, inputs, outputs]) = random_layer(random, case);
+        let channels = groups * outputs;
+        let x = Tensor::random(random, &[&[1, groups * inputs], &window.input[..]].concat(), 3.0);
+        let w = &mut writer_for(&[&x]);
+        let input = Grid::random(random, -6).pass(w, ("x0".into(), x.clone()));
+        let ([codes, scales, zeros], real) = weights(w, random, &[&[channels, inputs], &window.sizes[..]].concat(), 0);
+        let stored = node!(w, "DequantizeLinear", [codes, scales, zeros], axis = Int(0));
+        let by_channel = [vec![1, channels], vec![1; window.input.len()]].concat();
+        let bias = Tensor::from_fn(&by_channel, |_| random.f32().into());
+        let stored_bias = w.floats(&[channels as i64], &bias.floats());
+        let y = window.node(w, "Conv", &[&input.0, &stored, &stored_bias], &[("group", groups as i64)]);
+        let sums = sum(&window.convolve(&input.1, &real), &bias);
+        let (mut y, mut expected) = match random.u8(..5) {
+            0 | 1 => (node!(w, "HardSwish", [y]), sums.map(|a| a * (a / 6.0 + 0.5).clamp(0.0, 1.0))),
+            2 => (node!(w, "Mul", [y, node!(w, "Sigmoid", [y])]), sums.map(|a| a / (1.0 + (-a).exp()))),
+            3 => (node!(w, "Relu", [y]), sums.map(|a| a.max(0.0))),
+            _ => (y, sums),
+        };
+        let has_factors = random.u8(..3) > 0;
+        let grid = Grid::random(random, -5);
+        if has_factors {
+            let factors = Tensor::from_fn(&by_channel, |_| pick(random, &[0.0, -1.5, 0.75, 1.0, 9.0]));
+            y = node!(w, "Mul", [y, factors.store(w)]);
+            expected = Tensor::from_fn(&expected.shape, |at| expected.at(at) * factors.at(at));
+        }
+        if !has_factors && random.bool() {
+            kernels.extend(check(&finish(std::mem::take(w), &[&y]), &[&x], &expected, 1e-5, case));
+            continue;
+        }
+        let y = grid.pass(w, (y, expected.clone())).0;
+        let file = finish(std::mem::take(w), &[&y]);
+        // Only a result that is all but halfway between two levels may take either.
+        let [low, high] = [-1.0, 1.0].map(|side| grid.round(&expected.map(|a| a + side * grid.scale / 16.0)));
+        for set in KernelSet::available().filter(|&set| !crate::on_cuda() || set == KernelSet::best()) {
+            let model = crate::on_device().kernels(set.name()).from_owned(file.clone()).unwrap();
+            let got = run(&mut session(&model, 1), &[&x]).unwrap().remove(0);
+            let is_near = |at: Vec<usize>| (low.at(&at)..=high.at(&at)).contains(&got.at(&at));
+            assert!(indices(&got.shape).all(is_near), "case {case} on {set:?}");
+            let steps = model.steps();
+            let quantizing = steps.iter().rfind(|step| step.nodes.iter().any(|name| name.starts_with("quantize")));
+            let is_several_layers = groups > 1 && inputs == 1 && outputs > 1;
+            assert!(is_several_layers || quantizing.unwrap().multiply_adds > 0, "case {case}: {steps:#?}");
+            kernels.extend(steps.iter().map(|step| step.kernel));
+        }
+    }
+    assert_reached(&kernels, &["int8-depthwise"]);
+}
+
+#[test]
+fn a_product_is_quantized_as_its_quotient_rounds() {
+    for case in cases(30) {
+        let random = &mut Rng::with_seed(case);
+        let shape = [random.usize(1..9), pick(random, &[1, 3, 8, 24, 72, 131, 1100])];
+        let scale = 0.01 + random.f32();
+        let zero = random.u8(..);
+        let x = Tensor::from_fn(&shape, |_| f64::from(random.i32(-600..600) as f32 * 0.5 * scale));
+        let other = pick(random, &[shape, [1, shape[1]], [shape[0], 1]]);
+        let factors = Tensor::from_fn(&other, |_| pick(random, &[1.0, 1.0, 0.5, -2.0, f64::INFINITY, f64::NAN]));
+        let w = &mut writer_for(&[&x, &factors]);
+        let grid = [w.floats(&[], &[scale]), w.constant(DType::U8, &[], &[zero])];
+        let y = node!(w, "QuantizeLinear", [node!(w, "Mul", ["x0", "x1"]), grid[0], grid[1]]);
+        let expected = Tensor::from_fn(&shape, |at| {
+            let steps = (x.at(at) as f32 * factors.at(at) as f32 / scale).round_ties_even();
+            ((steps + f32::from(zero)) as u8).into()
+        });
+        check(&finish(std::mem::take(w), &[&y]), &[&x, &factors], &expected, 0.0, case);
+    }
+}
+
 /// A padded 3x3 convolution of whole numbers, `x` less `zero` being bytes, and its exact result.
 fn whole_numbers(x: &Tensor, zero: u8, real: &Tensor, window: &Window) -> (Vec<u8>, Tensor) {
     let mut w = writer_for(&[x]);

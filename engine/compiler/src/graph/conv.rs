@@ -1,7 +1,7 @@
 //! A convolution, or a product with a constant matrix, with all that has been fused into it.
 
 use edge_plan::op::Axis;
-use edge_vocabulary::Function;
+use edge_vocabulary::{Function, ROUNDER};
 
 use super::{Constant, Grid, Size, Span};
 
@@ -88,8 +88,7 @@ impl Filter {
         let (scale, zero) = known.at(self.taps(output).layout.offset as usize);
         let mut weights = vec![0.0; codes.len()];
         self.read_with(output, &mut weights, |_, weight| weight);
-        // Adding this leaves the nearest integer in a float's low bits.
-        let rounder = 1.5 * (1 << 23) as f32 + f32::from(zero);
+        let rounder = ROUNDER + f32::from(zero);
         let mut is_exact = true;
         for (code, weight) in codes.iter_mut().zip(weights) {
             *code = (weight / scale + rounder).to_bits() as i8;
@@ -141,6 +140,8 @@ pub struct Conv {
     pub activation: Option<Function>,
     pub residual_last: bool,
     pub integer: Option<Integer>,
+    /// What an integer layer multiplies each channel of its result by, just before it quantizes that.
+    pub factors: Option<Vec<f32>>,
     /// The model declares it float16.
     pub is_half: bool,
 }
@@ -158,6 +159,7 @@ impl Conv {
             activation: None,
             residual_last: false,
             integer: None,
+            factors: None,
             is_half,
         }
     }

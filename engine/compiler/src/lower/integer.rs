@@ -14,7 +14,7 @@ impl Lowering<'_> {
         let filter = packer.filter;
         // Where the activation commutes with scaling, all is computed in steps of the output, which saves a pass.
         let commutes = conv.activation.is_none_or(|function| matches!(function.kind, Unary::Clamp | Unary::LeakyRelu));
-        let unit = integer.output.filter(|_| commutes).map_or(1.0, |grid| grid.scale);
+        let unit = integer.output.filter(|_| commutes && conv.factors.is_none()).map_or(1.0, |grid| grid.scale);
 
         let outputs = filter.outputs();
         let depth = filter.depth();
@@ -37,8 +37,9 @@ impl Lowering<'_> {
             let steps = if steps.abs() + reach <= i32::MAX.into() { steps } else { 0.0 };
             // What rounding takes from it is added as a float wherever that could be seen, as in a pruned channel.
             let rest = f64::from(real_bias) - steps * f64::from(scale);
+            let factor = conv.factors.as_ref().map_or(1.0, |factors| factors[output]);
             let finest_visible = match integer.rounding.or(integer.output) {
-                Some(grid) => f64::from(grid.scale) / 32.0,
+                Some(grid) => f64::from(grid.scale / factor.abs().max(1.0)) / 32.0,
                 None => f64::from(real_bias.abs() * 4.0 * f32::EPSILON),
             };
             let rest = if rest.abs() > finest_visible { rest as f32 } else { 0.0 };
@@ -66,16 +67,22 @@ impl Lowering<'_> {
         let asymmetric = bias[2 * outputs..].iter().any(|&zero| zero != 0);
         let rows = if is_depthwise { 1 } else { 3 };
         let bias = self.store_rows(DType::I32, &bias[..rows * outputs], outputs)?;
-        let rows = if scales[outputs..].iter().all(|&rest| rest == 0.0) { 1 } else { 2 };
-        let scales = self.store_rows(DType::F32, &scales[..rows * outputs], outputs)?;
 
         let output = integer.output.unwrap_or(Grid::FLOAT);
+        let mut output_scale = unit / output.scale;
+        if let Some(factors) = &conv.factors {
+            scales.extend(factors.iter().map(|factor| factor / output.scale));
+            output_scale = 1.0;
+        } else if scales[outputs..].iter().all(|&rest| rest == 0.0) {
+            scales.truncate(outputs);
+        }
+        let scales = self.store_rows(DType::F32, &scales, outputs)?;
         let residual = integer.residual.unwrap_or(Grid::FLOAT);
         let scaling = Requantization {
             rounding: integer.rounding.map(|grid| Rounding::to_bytes(grid.scale / unit, grid.zero)),
             residual_scale: residual.scale / unit,
             residual_zero: residual.zero,
-            output_scale: unit / output.scale,
+            output_scale,
             output_zero: output.zero,
         };
         let quantization =

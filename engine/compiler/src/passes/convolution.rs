@@ -11,7 +11,7 @@ const MAX_INPUT_SHIFT: f32 = 1024.0;
 /// Scales outside this range could push a weight to infinity or to zero where the unfused values were fine.
 const SAFE_SCALES: std::ops::RangeInclusive<f32> = 1e-12..=1e12;
 
-fn is_safe(scales: &[f32]) -> bool {
+pub(super) fn is_safe(scales: &[f32]) -> bool {
     scales.iter().all(|scale| *scale == 0.0 || SAFE_SCALES.contains(&scale.abs()))
 }
 

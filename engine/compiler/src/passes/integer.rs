@@ -2,8 +2,8 @@
 
 use edge_vocabulary::{Binary, DType, Unary};
 
-use super::convolution::absorb_zero_padding;
-use super::{Matcher, Rewrite, either_way, operands};
+use super::convolution::{absorb_zero_padding, is_safe};
+use super::{Affine, Matcher, Rewrite, affine, either_way, operands};
 use crate::graph::{Conv, Graph, Grid, Integer, Node, Op, Value};
 
 /// The bytes behind a value, and their grid. They may come from outside the branch.
@@ -56,10 +56,20 @@ pub(super) fn absorb_padding(matcher: &Matcher, node: &Node) -> Rewrite {
     Some((Op::Conv(conv), inputs))
 }
 
+/// With any scale for each channel that lies between, such as those that even out the next layer's input.
 pub(super) fn give_bytes(matcher: &Matcher, node: &Node) -> Rewrite {
     let output = Some(Grid::of(&node.op, Unary::Quantize)?);
-    let Node { op: Op::Conv(conv), inputs, .. } = matcher.sole(&node.inputs[0])? else { return None };
-    with(conv, Integer { output, ..conv.integer? }, inputs.clone())
+    let layer = |value: &Value| match matcher.sole(value)? {
+        Node { op: Op::Conv(conv), inputs, .. } => Some((conv, inputs)),
+        _ => None,
+    };
+    let before = matcher.sole(&node.inputs[0])?;
+    let (result, factors) = match affine(before, |x| Some(layer(x)?.0.channel_axis(x.rank()))) {
+        Some((x, Affine::Scale(factors))) if is_safe(&factors) => (x, Some(factors)),
+        _ => (&node.inputs[0], None),
+    };
+    let (conv, inputs) = layer(result)?;
+    with(&Conv { factors, ..(**conv).clone() }, Integer { output, ..conv.integer? }, inputs.clone())
 }
 
 /// A sum one of whose terms is a layer's quantized result. The layer keeps that rounding, and adds the other term.
@@ -69,7 +79,8 @@ pub(super) fn absorb_sum(matcher: &Matcher, node: &Node) -> Rewrite {
     either_way(terms).find_map(|[x, residual]| {
         let (bytes, grid) = matcher.sole(x).and(dequantized(matcher.nodes, x))?;
         let Node { op: Op::Conv(conv), inputs, .. } = matcher.sole(bytes)? else { return None };
-        let is_linear = inputs.len() == 1 && conv.activation.is_none() && conv.slopes.is_none();
+        let is_linear =
+            inputs.len() == 1 && conv.activation.is_none() && conv.slopes.is_none() && conv.factors.is_none();
         let integer = conv.integer.filter(|integer| is_linear && integer.output == Some(grid))?;
         with(conv, Integer { rounding: Some(grid), output: None, ..integer }, vec![inputs[0].clone(), residual.clone()])
     })

@@ -131,12 +131,13 @@ pub fn cases() -> impl Strategy<Value = Case> {
     cases_of(shapes())
 }
 
-/// NEON has a loop for each type, stride and tile of these.
-pub fn depthwise_squares() -> impl Strategy<Value = Case> {
+/// These have loops for each type, stride and tile.
+pub fn depthwise_squares(side: usize) -> impl Strategy<Value = Case> {
     let types = select(vec![DType::F32, DType::F16, DType::I8, DType::I8, DType::I8]);
-    let shapes = (1..3usize, -1..2isize, 4..20usize, (1..3usize, 1..5usize, 4..19usize), types, any::<bool>());
-    cases_of(shapes.prop_map(|(stride, pad, groups, size, dtype, has_small_sums)| ConvShape {
-        window: Window { size: [1, 3, 3], stride: [1, stride, stride], pad: [0, pad, pad], ..Window::POINT },
+    let shapes =
+        (1..3usize, -1..=side as isize / 2, 4..20usize, (1..3usize, 1..5usize, 4..19usize), types, any::<bool>());
+    cases_of(shapes.prop_map(move |(stride, pad, groups, size, dtype, has_small_sums)| ConvShape {
+        window: Window { size: [1, side, side], stride: [1, stride, stride], pad: [0, pad, pad], ..Window::POINT },
         groups,
         inputs: 1,
         outputs: 1,

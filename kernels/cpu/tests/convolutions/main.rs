@@ -126,9 +126,9 @@ fn every_algorithm_agrees_with_plain_loops_within_its_scratch_bound() {
 fn depthwise_squares_agree_with_plain_loops() {
     let mut runner = runner();
     // Enough to reach each of NEON's loops.
-    let rounds = if cfg!(target_arch = "aarch64") { 12 } else { 1 };
-    for _ in 0..rounds * runner.config().cases {
-        let case = depthwise_squares().new_tree(&mut runner).unwrap().current();
+    let rounds = if cfg!(target_arch = "aarch64") { 16 } else { 1 };
+    for number in 0..rounds * runner.config().cases {
+        let case = depthwise_squares(if number % 4 == 0 { 5 } else { 3 }).new_tree(&mut runner).unwrap().current();
         for set in KernelSet::available() {
             let algorithm = cheapest(Processor::typical(set), &case.shape, &|own| own.packing == Packing::Depthwise);
             check(algorithm.unwrap(), set, &case).unwrap_or_else(|failure| panic!("{case:?} on {set:?}: {failure}"));

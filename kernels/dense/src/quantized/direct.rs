@@ -139,10 +139,10 @@ impl IntegerDirect {
                     |from: *const u8, to| {
                         let mut at = 0;
                         while at < last {
-                            convert::<D, BYTES>(from.add(at), to.add(at));
+                            dot.convert::<BYTES>(from.add(at), to.add(at));
                             at += BYTES;
                         }
-                        convert::<D, BYTES>(from.add(last), to.add(last));
+                        dot.convert::<BYTES>(from.add(last), to.add(last));
                     },
                 )
             },
@@ -212,27 +212,6 @@ impl IntegerDirect {
                     });
                 }
             }
-        }
-    }
-}
-
-/// # Safety
-/// Both addresses are valid for `N` values.
-#[inline(always)]
-unsafe fn convert<D: ByteDot, const N: usize>(source: *const u8, target: *mut D::Input) {
-    // SAFETY: `at` is below `N`, which the caller has at both addresses.
-    unsafe {
-        let mut bytes = source.cast::<[u8; N]>().read();
-        // The compiler makes a poor job of so few, where a word's top bits need only be flipped.
-        if N <= 8 && size_of::<D::Input>() == 1 {
-            let mut word = [0; 8];
-            word[..N].copy_from_slice(&bytes);
-            let flipped = u64::from_ne_bytes(word) ^ u64::from_ne_bytes([D::OFFSET as u8; 8]);
-            bytes.copy_from_slice(&flipped.to_ne_bytes()[..N]);
-            return target.cast::<[u8; N]>().write(bytes);
-        }
-        for at in 0..N {
-            *target.add(at) = D::input(bytes[at]);
         }
     }
 }

@@ -50,6 +50,12 @@ impl Requantizer {
         pixels: Range<usize>,
         channels: Range<usize>,
     ) {
+        if self.levels.is_none() {
+            let width = channels.len().next_multiple_of(self.cpu.set().lanes());
+            let sums = Block::rows(sums.cast(), width as isize);
+            // SAFETY: the caller's contract.
+            return unsafe { self.finish.complete_sums(inputs, output, sums, pixels, channels) };
+        }
         // SAFETY: the caller's contract; a panel is at most four vectors wide.
         with_simd!(self.cpu, s => unsafe {
             match vectors_for(s, channels.len()) {
@@ -73,9 +79,7 @@ impl Requantizer {
         pixels: Range<usize>,
         channels: Range<usize>,
     ) {
-        if VECTORS > S::PANEL_VECTORS {
-            return;
-        }
+        let Some(levels) = self.levels.filter(|_| VECTORS <= S::PANEL_VECTORS) else { return };
         let finish = &self.finish;
         let width = VECTORS * S::LANES;
         let count = channels.len();
@@ -89,15 +93,6 @@ impl Requantizer {
                     count - v * S::LANES,
                 );
             }
-            let Some(levels) = self.levels else {
-                for row in 0..pixels.len() {
-                    let values = scaled(s, sums.add(row * width), scales);
-                    for v in 0..VECTORS {
-                        s.store(values[v], sums.add(row * width + v * S::LANES).cast());
-                    }
-                }
-                return finish.complete(inputs, output, Block::rows(sums.cast(), width as isize), pixels, channels);
-            };
             let scaling = finish.scaling;
             let adds = finish.add_first;
             for ([target, residual], rows) in finish.lines(inputs, output, pixels, channels.start) {

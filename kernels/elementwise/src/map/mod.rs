@@ -18,6 +18,7 @@ use edge_vocabulary::{
     Binary, DType, Function, Instruction, Layout, MAX_INSTRUCTIONS, MAX_MAP_INPUTS, Refusal, Strides, Unary,
 };
 
+use crate::grid::Grid;
 use crate::{convert, float};
 
 const BLOCK: usize = 1024;
@@ -41,6 +42,31 @@ impl Scratch {
     }
 }
 
+/// The last instructions, if they quantize a value or a product, which takes one pass with the store.
+#[derive(Clone, Copy)]
+struct Ending {
+    first: usize,
+    grid: Function,
+    value: usize,
+    factor: Option<usize>,
+}
+
+impl Ending {
+    /// For an output of bytes in adjacent columns.
+    fn of(program: &[Instruction]) -> Option<Self> {
+        let last = program.len() - 1;
+        let Instruction::Unary(grid @ Function { kind: Unary::Quantize, .. }, value) = program[last] else {
+            return None;
+        };
+        Some(match program[value] {
+            Instruction::Binary(Binary::Mul, [a, b]) if value + 1 == last => {
+                Self { first: value, grid, value: a, factor: Some(b) }
+            }
+            _ => Self { first: last, grid, value, factor: None },
+        })
+    }
+}
+
 /// Operand zero is the output.
 const OPERANDS: usize = MAX_MAP_INPUTS + 1;
 
@@ -49,6 +75,7 @@ pub struct Map {
     cpu: Cpu,
     program: heapless::Vec<Instruction, MAX_INSTRUCTIONS>,
     is_integer: [bool; MAX_INSTRUCTIONS],
+    ending: Option<Ending>,
     /// What a result that is stored as float16 is clamped to.
     half_limit: f32,
     dtypes: [DType; OPERANDS],
@@ -86,7 +113,8 @@ impl Map {
         let block = Extent { rows: BLOCK / block_columns.max(MAX_LANES), columns: block_columns };
         let half_limit = if saturates { HALF_MAX } else { f32::INFINITY };
         let scratch = Scratch::new(program.len());
-        let map = Self { cpu, program, is_integer, half_limit, dtypes, outer, rows, columns, block, scratch };
+        let ending = Ending::of(&program).filter(|_| output.dtype == DType::U8 && columns.strides[0] == 1);
+        let map = Self { cpu, program, is_integer, ending, half_limit, dtypes, outer, rows, columns, block, scratch };
         require!(!map.has_doubles() || doubles::can_run(&map.program), "float64 takes one plain function at a time");
         Ok(map)
     }
@@ -149,7 +177,8 @@ impl Map {
         let mut values = [output; MAX_INSTRUCTIONS];
         let last = self.program.len() - 1;
         let writes_directly = self.dtypes[0] == DType::F32 && output.column_stride == 1 && !self.is_integer[last];
-        for (index, &instruction) in self.program.iter().enumerate() {
+        let ending = self.ending.filter(|ending| Grid::<S>::suits(ending.grid));
+        for (index, &instruction) in self.program[..ending.map_or(last + 1, |own| own.first)].iter().enumerate() {
             let register = registers.run(index, 1).cast::<f32>();
             let target =
                 if index == last && writes_directly { output } else { Block::rows(register, extent.columns as isize) };
@@ -190,7 +219,16 @@ impl Map {
                 }
             }
         }
-        if !(writes_directly && values[last].start == output.start) {
+        if let Some(Ending { grid, value, factor, .. }) = ending {
+            let ones = [1f32; MAX_LANES];
+            let factor = factor.map_or(Block::splats(ones.as_ptr().cast_mut(), false), |factor| values[factor]);
+            let sources = [values[value], factor];
+            // SAFETY: `check` found both to be earlier floats, and `Ending::of` that the output has adjacent bytes.
+            s.enter(
+                #[inline(always)]
+                move || unsafe { Grid::new(s, grid).store_products(sources, output, extent) },
+            );
+        } else if !(writes_directly && values[last].start == output.start) {
             // SAFETY: the caller's contract.
             unsafe { self.store(s, values[last], output, extent) };
         }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use edge_simd::narrow::Narrow;
 use edge_simd::{Arithmetic, Lanes, MAX_LANES, Vector, prefetch};
-use edge_vocabulary::Coding;
+use edge_vocabulary::{Coding, ROUNDER};
 
 use super::matrix::{Matrix, PANEL, Shape};
 use super::nibbles::{AHEAD, Nibbles, Terms};
@@ -116,8 +116,6 @@ impl Rounded {
     /// `values` has the depth, and there is room for that row, or for its pair.
     #[inline(always)]
     pub unsafe fn set_row<S: Narrow>(&self, s: S, row: usize, is_paired: bool, values: *const f32) {
-        /// Adding it leaves the nearest integer in a float's low bits.
-        const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
         // SAFETY: groups divide the depth, and lanes divide a group.
         unsafe {
             for first in (0..self.depth).step_by(self.group_length) {

@@ -29,7 +29,7 @@ use edge_simd::narrow::Levels;
 #[cfg(target_arch = "aarch64")]
 use edge_simd::neon_loops::{Loops, Operands, add_to_tile};
 use edge_simd::prefetch;
-use edge_vocabulary::{Core, DEPTH_STEP};
+use edge_vocabulary::{Core, DEPTH_STEP, ROUNDER};
 
 /// Evaluates `$body` with `$dot` bound to the [`ByteDot`] of `$cpu`. `$paired` says that no weight is -128.
 #[macro_export]
@@ -125,6 +125,29 @@ pub trait ByteDot: Dot<Weight = i8> {
 
     /// A byte, in the form that the instructions take.
     fn input(byte: u8) -> Self::Input;
+
+    /// [`Self::input`] of each of `N` bytes.
+    ///
+    /// # Safety
+    /// Both addresses are valid for `N` values.
+    #[inline(always)]
+    unsafe fn convert<const N: usize>(self, source: *const u8, target: *mut Self::Input) {
+        // SAFETY: `at` is below `N`, which the caller has at both addresses.
+        unsafe {
+            let mut bytes = source.cast::<[u8; N]>().read();
+            // The compiler makes a poor job of so few, where a word's top bits need only be flipped.
+            if N <= 8 && size_of::<Self::Input>() == 1 {
+                let mut word = [0; 8];
+                word[..N].copy_from_slice(&bytes);
+                let flipped = u64::from_ne_bytes(word) ^ u64::from_ne_bytes([Self::OFFSET as u8; 8]);
+                bytes.copy_from_slice(&flipped.to_ne_bytes()[..N]);
+                return target.cast::<[u8; N]>().write(bytes);
+            }
+            for at in 0..N {
+                *target.add(at) = Self::input(bytes[at]);
+            }
+        }
+    }
 }
 
 /// The most columns of a panel, and the most sums that [`IntegerProduct::run`] leaves at a time.
@@ -133,9 +156,9 @@ pub const MAX_SUMS: usize = (CHUNK_TILES * 6 + 1) * MAX_WIDTH;
 /// Tiles whose sums are finished together, while they are in L1.
 const CHUNK_TILES: usize = 8;
 
-/// The bits of the float 1.5 * 2^23. An integer below 2^22 that is added to them is added to that float too, and a float
-/// that is added to the latter is rounded into its low bits. Both beat a conversion, which has one pipeline in two.
-pub const SMALL_SUMS: i32 = 0x4b40_0000;
+/// An integer below 2^22 that is added to these bits is added to their float too. That beats a conversion, which has one
+/// pipeline in two.
+pub const SMALL_SUMS: i32 = ROUNDER.to_bits() as i32;
 
 /// Where a panel's results go, if scaling them is all that follows their sums.
 #[derive(Clone, Copy)]
@@ -255,10 +278,12 @@ impl<D: Dot> IntegerProduct<'_, D> {
                     // SAFETY: both ranges end within the chunk. `singles` takes all the rows if they are too few for a
                     // tile, and otherwise leaves at least one whole tile.
                     upcoming = dot.enter(#[inline(always)] move || unsafe {
-                        let keep = |row: usize, sums: [D::Sums; $vectors]| {
+                        // A copy, which no store could change.
+                        let target = self.sums;
+                        let keep = move |row: usize, sums: [D::Sums; $vectors]| {
                             let width = $vectors * D::LANES;
                             for v in 0..$vectors {
-                                dot.end(sums[v], self.sums.add(row * width + v * D::LANES), width);
+                                dot.end(sums[v], target.add(row * width + v * D::LANES), width);
                             }
                         };
                         let upcoming = self.tiles::<$rows, $vectors>(dot, first, 0..rows - singles, upcoming, keep);

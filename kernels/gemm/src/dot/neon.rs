@@ -6,8 +6,9 @@ use std::arch::asm;
 use edge_simd::narrow::{Levels, Narrow};
 use edge_simd::neon::{Neon, Quadword};
 use edge_simd::{Lanes, neon_loops};
+use edge_vocabulary::ROUNDER;
 
-use super::{ByteDot, Dot, MAX_WIDTH, SMALL_SUMS};
+use super::{ByteDot, Dot, MAX_WIDTH};
 
 /// Writes `Dot::store_bytes`, given how `Sums` become one vector.
 macro_rules! stores_bytes {
@@ -40,12 +41,10 @@ macro_rules! stores_bytes {
     };
 }
 
-const SMALL_FLOATS: f32 = f32::from_bits(SMALL_SUMS as u32);
-
 #[inline(always)]
 fn small_to_floats(sums: int32x4_t) -> Quadword {
     // SAFETY: register-only.
-    Quadword(unsafe { vreinterpretq_f32_s32(sums) }) - Neon.splat(SMALL_FLOATS)
+    Quadword(unsafe { vreinterpretq_f32_s32(sums) }) - Neon.splat(ROUNDER)
 }
 
 /// The bytes that `Narrow::store_bytes` makes of four vectors, if their values fit in a short.
@@ -53,7 +52,7 @@ fn small_to_floats(sums: int32x4_t) -> Quadword {
 fn small_to_bytes(values: &[Quadword], levels: Levels) -> uint8x16_t {
     // SAFETY: register-only.
     unsafe {
-        let rounded = |v: usize| vreinterpretq_s16_f32((values[v] + Neon.splat(SMALL_FLOATS)).0);
+        let rounded = |v: usize| vreinterpretq_s16_f32((values[v] + Neon.splat(ROUNDER)).0);
         let shorts = |v: usize| vqaddq_s16(vuzp1q_s16(rounded(v), rounded(v + 1)), vdupq_n_s16(levels.zero.into()));
         let bytes = vqmovun_high_s16(vqmovun_s16(shorts(0)), shorts(2));
         vminq_u8(vmaxq_u8(bytes, vdupq_n_u8(levels.low)), vdupq_n_u8(levels.high))

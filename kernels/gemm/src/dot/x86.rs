@@ -35,14 +35,35 @@ macro_rules! add_pairs {
 add_pairs!(add_pairs_256, __m256i, ymm_reg, "avx2");
 add_pairs!(add_pairs_512, __m512i, zmm_reg, "avx512bw");
 
-impl ByteDot for Pairs256 {
-    const NAME: &'static str = "int8-vpmaddwd";
+macro_rules! takes_shorts {
+    ($($token:ty),+) => {$(
+        impl ByteDot for $token {
+            const NAME: &'static str = "int8-vpmaddwd";
 
-    #[inline(always)]
-    fn input(byte: u8) -> i16 {
-        byte.into()
-    }
+            #[inline(always)]
+            fn input(byte: u8) -> i16 {
+                byte.into()
+            }
+
+            /// The compiler would pick a few bytes apart one by one.
+            #[inline(always)]
+            unsafe fn convert<const N: usize>(self, source: *const u8, target: *mut i16) {
+                // SAFETY: each piece ends within `N`, and the token proves the instructions.
+                unsafe {
+                    for at in (0..N).step_by(16) {
+                        let length = (N - at).min(16);
+                        let mut bytes = _mm_setzero_si128();
+                        source.add(at).copy_to_nonoverlapping((&raw mut bytes).cast(), length);
+                        let shorts = _mm256_cvtepu8_epi16(bytes);
+                        target.add(at).copy_from_nonoverlapping((&raw const shorts).cast(), length);
+                    }
+                }
+            }
+        }
+    )+};
 }
+
+takes_shorts!(Pairs256, Pairs512);
 
 impl Dot for Pairs256 {
     type Input = i16;
@@ -91,15 +112,6 @@ impl Dot for Pairs256 {
     unsafe fn end(self, sums: Self::Sums, target: *mut i32, _: usize) {
         // SAFETY: the caller's contract.
         unsafe { _mm256_storeu_si256(target.cast(), sums) }
-    }
-}
-
-impl ByteDot for Pairs512 {
-    const NAME: &'static str = "int8-vpmaddwd";
-
-    #[inline(always)]
-    fn input(byte: u8) -> i16 {
-        byte.into()
     }
 }
 

@@ -85,6 +85,24 @@ impl Narrow for Avx2 {
     }
 
     #[inline(always)]
+    unsafe fn store_bounded<const N: usize>(self, vectors: [Ymm; N], zero: u8, target: *mut u8, count: usize) {
+        const { assert!(N <= 4) };
+        // SAFETY: each half is written from its first lane, which `count` reaches, and no further than `count`.
+        unsafe {
+            let words = |index: usize| _mm256_cvtps_epi32(vectors[index.min(N - 1)].0);
+            let zero = _mm256_set1_epi16(zero.into());
+            let shorts = |index: usize| _mm256_add_epi16(_mm256_packs_epi32(words(index), words(index + 1)), zero);
+            let low = shorts(0);
+            let packed = _mm256_packus_epi16(low, if N > 2 { shorts(2) } else { low });
+            let bytes = _mm256_permutevar8x32_epi32(packed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+            write(_mm256_castsi256_si128(bytes), target, count);
+            if N > 2 {
+                write(_mm256_extracti128_si256::<1>(bytes), target.add(16), count - 16);
+            }
+        }
+    }
+
+    #[inline(always)]
     unsafe fn load_words(self, source: *const i32, count: usize) -> __m256i {
         // SAFETY: the caller's contract.
         unsafe { _mm256_castps_si256(self.load_up_to(source.cast(), count).0) }

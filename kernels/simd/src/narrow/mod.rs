@@ -65,8 +65,22 @@ pub trait Narrow: Simd {
         count: usize,
     );
 
+    /// As [`Self::store_bytes`], for values that round to a byte once they have `zero` added.
+    #[inline(always)]
+    unsafe fn store_bounded<const N: usize>(self, vectors: [Self::Vector; N], zero: u8, target: *mut u8, count: usize) {
+        // SAFETY: the caller's contract.
+        unsafe { self.store_bytes(vectors, Levels::around(zero), target, count) }
+    }
+
     unsafe fn load_words(self, source: *const i32, count: usize) -> Self::Words;
     fn to_floats(self, words: Self::Words) -> Self::Vector;
+
+    #[inline(always)]
+    unsafe fn store_words(self, words: Self::Words, target: *mut i32, count: usize) {
+        const { assert!(size_of::<Self::Words>() == size_of::<Self::Vector>()) };
+        // SAFETY: the caller's contract; any bits are floats, and a store keeps them.
+        unsafe { self.store_up_to(std::mem::transmute_copy(&words), target.cast(), count) }
+    }
 
     /// Bytes less `zero`.
     unsafe fn load_centred(self, source: *const u8, count: usize, zero: u8) -> Self::Shorts;

@@ -3,6 +3,7 @@
 use std::arch::aarch64::*;
 use std::mem::transmute;
 
+use edge_vocabulary::ROUNDER;
 use half::f16;
 
 use super::{Levels, Narrow, look_up_singly, short};
@@ -15,6 +16,20 @@ use crate::neon::{Neon, Quadword};
 unsafe fn read(source: *const u8, count: usize) -> uint8x8_t {
     // SAFETY: eight bytes are read only if `count` covers them, and otherwise `count`.
     unsafe { if count >= 8 { vld1_u8(source) } else { vcreate_u8(short::read(source, count) as u64) } }
+}
+
+/// # Safety
+/// `target` is valid for `count` bytes, which are at most 16.
+#[inline(always)]
+unsafe fn write(bytes: uint8x16_t, target: *mut u8, count: usize) {
+    // SAFETY: no arm writes more than `count` bytes.
+    unsafe {
+        match count {
+            16 => vst1q_u8(target, bytes),
+            8 => vst1_u8(target, vget_low_u8(bytes)),
+            _ => short::write(transmute::<uint8x16_t, u128>(bytes), target, count),
+        }
+    }
 }
 
 impl Narrow for Neon {
@@ -65,12 +80,18 @@ impl Narrow for Neon {
             }
             let low = vqmovun_s16(shorts[0]);
             let bytes = if N > 2 { vqmovun_high_s16(low, shorts[1]) } else { vcombine_u8(low, vdup_n_u8(0)) };
-            let bytes = vminq_u8(vmaxq_u8(bytes, vdupq_n_u8(levels.low)), vdupq_n_u8(levels.high));
-            match count {
-                16 => vst1q_u8(target, bytes),
-                8 => vst1_u8(target, vget_low_u8(bytes)),
-                _ => short::write(transmute::<uint8x16_t, u128>(bytes), target, count),
-            }
+            write(vminq_u8(vmaxq_u8(bytes, vdupq_n_u8(levels.low)), vdupq_n_u8(levels.high)), target, count);
+        }
+    }
+
+    /// Conversions and saturating narrows have one pipeline in two, and make a long chain.
+    #[inline(always)]
+    unsafe fn store_bounded<const N: usize>(self, vectors: [Quadword; N], zero: u8, target: *mut u8, count: usize) {
+        // SAFETY: the caller's contract.
+        unsafe {
+            let rounded = |index: usize| vreinterpretq_u16_f32((vectors[index.min(N - 1)] + self.splat(ROUNDER)).0);
+            let shorts = |index: usize| vreinterpretq_u8_u16(vuzp1q_u16(rounded(index), rounded(index + 1)));
+            write(vaddq_u8(vuzp1q_u8(shorts(0), shorts(2)), vdupq_n_u8(zero)), target, count);
         }
     }
 

@@ -1,5 +1,7 @@
 //! What follows a convolution's sums: the residual, the activation, and the conversion to the output's type.
 
+mod integers;
+
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
@@ -9,8 +11,11 @@ use edge_kernels_base::geometry::{Image, join_lines};
 use edge_kernels_base::nest::piece;
 use edge_simd::narrow::{HALF_MAX, Levels, Narrow};
 use edge_simd::{Arithmetic, Cpu, Vector};
-use edge_vocabulary::{Binary, DType, Epilogue, Function, Layout, Refusal, Requantization, Rounding, Unary, slot};
+use edge_vocabulary::{
+    Binary, DType, Epilogue, Function, Layout, Refusal, Requantization, Rounding, Unary, scale_row, slot,
+};
 
+pub use self::integers::finish_integers;
 use crate::{convert, float};
 
 #[inline(always)]
@@ -59,8 +64,8 @@ pub struct Finish {
     pub residual_in_registers: bool,
     pub clamp: Option<(f32, f32)>,
     pub scaling: Requantization,
-    /// A second row of scales holds what is added to the scaled sums.
-    pub has_offsets: bool,
+    /// Of an integer convolution.
+    scale_rows: usize,
     pub add_first: bool,
     has_slopes: bool,
     activation: Option<Function>,
@@ -124,7 +129,7 @@ impl Finish {
             residual_in_registers: false,
             clamp: None,
             scaling,
-            has_offsets: false,
+            scale_rows: 0,
             add_first: has_residual && !epilogue.residual_last,
             has_slopes: !slopes.is_empty(),
             activation: epilogue.activation,
@@ -140,7 +145,7 @@ impl Finish {
         let [low, high] = [clamp.alpha, clamp.beta].map(|bound| (bound.round_ties_even() + f32::from(zero)) as u8);
         let is_plain = self.output.dtype == DType::U8
             && output_scale == 1.0
-            && !(self.has_offsets || self.has_slopes || self.add_last);
+            && !(self.scale_rows > 1 || self.has_slopes || self.add_last);
         is_plain.then_some(Levels { zero, low: low.min(high), high })
     }
 
@@ -286,13 +291,9 @@ impl Finish {
         for ([target, residual], rows) in self.lines(inputs, output, pixels, channels.start) {
             let values = Block::rows(values.at(rows.start, 0), values.row_stride);
             let extent = Extent { rows: rows.len(), columns: channels.len() };
-            // SAFETY: `lines` keeps `rows` within the caller's pixels and within one line. `has_offsets` is set only
-            // where the scales have a second row of all the channels, and `new` allowed these three types alone.
+            // SAFETY: `lines` keeps `rows` within the caller's pixels and within one line. Each row of the scales
+            // has all the channels, and `new` allowed these three types alone.
             unsafe {
-                if self.has_offsets {
-                    let offsets = inputs[slot::SCALES].at((self.output.channels + channels.start) as isize);
-                    float::binary(s, Binary::Add, [values, Block::rows(offsets, 0)], values, extent);
-                }
                 if let Some(rounding) = rounding {
                     each_vector(
                         s,
@@ -304,6 +305,9 @@ impl Finish {
                     );
                 }
                 self.functions(s, inputs, values, residual, extent, channels.start);
+                if let Some(factors) = self.scale_row(inputs, scale_row::FACTORS, channels.start) {
+                    float::binary(s, Binary::Mul, [values, Block::rows(factors, 0)], values, extent);
+                }
                 match self.output.dtype {
                     DType::F32 => copy(s, values, target, extent),
                     DType::F16 => convert::to_halves(s, values, target, extent, HALF_MAX),
@@ -361,26 +365,4 @@ impl Finish {
             }
         }
     }
-}
-
-/// Checks what all the integer convolutions ask of their operands. `bias_rows` are the leading sizes of the bias.
-pub fn finish_integers(
-    cpu: Cpu,
-    epilogue: Epilogue,
-    scaling: Requantization,
-    bias_rows: usize,
-    inputs: &[Layout],
-    output: &Layout,
-) -> Result<Finish, Refusal> {
-    let mut finish = Finish::new(cpu, epilogue, scaling, inputs, output)?;
-    let channels = finish.output.channels;
-    let has_offsets = inputs[slot::SCALES].is_dense(DType::F32, &[2, channels]);
-    require!(
-        inputs[slot::INPUT].dtype == DType::U8
-            && inputs[slot::BIAS].is_dense(DType::I32, &[bias_rows, channels])
-            && (has_offsets || inputs[slot::SCALES].is_dense(DType::F32, &[1, channels])),
-        "the input, bias or scales of an integer convolution are misshapen"
-    );
-    finish.has_offsets = has_offsets;
-    Ok(finish)
 }

@@ -1,5 +1,10 @@
 //! Bytes lose their zero point as they are loaded, so taps outside the input are simply skipped.
 
+#[cfg(target_arch = "aarch64")]
+mod fives;
+
+use std::ops::Range;
+
 use edge_kernels_base::algorithm::{Algorithm, ConvCall, ConvShape};
 use edge_kernels_base::block::Block;
 use edge_kernels_base::geometry::Geometry;
@@ -10,12 +15,13 @@ use edge_simd::Cpu;
 use edge_simd::narrow::{Levels, Narrow};
 use edge_vocabulary::{Quantization, Refusal, slot};
 
+#[cfg(target_arch = "aarch64")]
+use {self::fives::Fives, crate::squares::Squares, edge_simd::neon::Neon, edge_vocabulary::KernelSet};
+
 use crate::depthwise::TAPS;
 use crate::line::{self, Combine, Line, RowList};
-#[cfg(target_arch = "aarch64")]
-use crate::squares::Squares;
 
-/// Pixels whose floats wait in scratch for an epilogue that takes several passes.
+/// Pixels whose sums wait in scratch for an epilogue that the registers cannot do.
 const PIECE: usize = 28;
 
 pub static INTEGER_DEPTHWISE: Algorithm = Algorithm {
@@ -31,7 +37,9 @@ pub static INTEGER_DEPTHWISE: Algorithm = Algorithm {
 struct Scratch {
     rows: RowList,
     /// A piece's pixels by channels.
-    floats: Part<f32>,
+    sums: Part<i32>,
+    #[cfg(target_arch = "aarch64")]
+    fives: Option<fives::Room>,
     #[cfg(target_arch = "aarch64")]
     padding: Part<u8>,
     bytes: usize,
@@ -42,7 +50,9 @@ impl Scratch {
         let mut layout = ScratchLayout::default();
         Self {
             rows: RowList::take(&mut layout, &shape.window),
-            floats: layout.take(PIECE * shape.channels()),
+            sums: layout.take(PIECE * shape.channels()),
+            #[cfg(target_arch = "aarch64")]
+            fives: fives::Room::take(&mut layout, shape),
             #[cfg(target_arch = "aarch64")]
             padding: layout.take(shape.channels()),
             bytes: layout.bytes(),
@@ -71,20 +81,83 @@ impl IntegerDepthwise {
         Ok(Self { cpu, geometry, scratch: Scratch::new(&call.shape), finish, quantization, levels })
     }
 
+    /// A weight that has lost a zero point may not fit in a byte.
+    #[cfg(target_arch = "aarch64")]
+    fn has_dots(&self) -> bool {
+        matches!(self.cpu.set(), KernelSet::NeonDotprod | KernelSet::NeonI8mm) && !self.quantization.asymmetric
+    }
+
     #[cfg(target_arch = "aarch64")]
     fn squares(&self) -> Option<Squares> {
         use edge_simd::neon_depthwise::{Constants, Numbers};
-        use edge_vocabulary::KernelSet;
 
-        let Quantization { input_zero: zero, asymmetric, .. } = self.quantization;
+        let zero = self.quantization.input_zero;
         let numbers = match self.cpu.set() {
             KernelSet::Portable => return None,
-            KernelSet::NeonDotprod | KernelSet::NeonI8mm if !asymmetric => Numbers::Dots,
+            _ if self.has_dots() => Numbers::Dots,
             _ => Numbers::Shorts,
         };
         let constants = Constants::for_bytes(self.levels?, zero);
         let squares = Squares { numbers, constants, has_bias: true, padding: self.scratch.padding, zero };
         squares.suit(&self.geometry).then_some(squares)
+    }
+
+    fn exact<S>(&self, s: S, inputs: &[Address], target: Block, first: usize) -> Exact<S> {
+        let channels = self.geometry.output.channels;
+        Exact {
+            s,
+            weights: Values::new(inputs[slot::WEIGHTS], self.geometry.window.taps() * channels),
+            bias: Values::new(inputs[slot::BIAS], channels),
+            scales: Values::new(inputs[slot::SCALES], channels),
+            channels,
+            zero: self.quantization.input_zero,
+            levels: self.levels,
+            target,
+            first,
+        }
+    }
+
+    /// # Safety
+    /// As for `Kernel::run`, and no other task has these pixels.
+    unsafe fn task(&self, inputs: &[Address], output: Address, pixels: Range<usize>, scratch: Address) {
+        let geometry = &self.geometry;
+        let channels = geometry.output.channels;
+        let sums = Block::rows(self.scratch.sums.within(scratch).run(0, PIECE * channels).cast(), channels as isize);
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: the room is this layer's, and `has_dots` has looked at the processor and the weights.
+        let fives = self
+            .scratch
+            .fives
+            .filter(|_| self.has_dots())
+            .map(|room| unsafe { Fives::new(geometry, self.exact(Neon, inputs, sums, 0), room, scratch) });
+        let mut done = pixels.start;
+        for (position, xs) in geometry.output.segments(pixels) {
+            let step = if self.levels.is_some() { xs.len().max(1) } else { PIECE };
+            for part in (0..xs.len().div_ceil(step)).map(|index| piece(index, step, xs.len())) {
+                let first = xs.start + part.start;
+                let xs = first..first + part.len();
+                let target =
+                    if self.levels.is_some() { geometry.output.block(output, position, first, 0) } else { sums };
+                let input = inputs[slot::INPUT];
+                // SAFETY: the caller's contract, and the scratch has room for a piece.
+                unsafe {
+                    #[cfg(target_arch = "aarch64")]
+                    let is_done = fives.is_some_and(|fives| {
+                        fives.compute(self.exact(Neon, inputs, target, first), position, input, xs.clone())
+                    });
+                    #[cfg(not(target_arch = "aarch64"))]
+                    let is_done = false;
+                    if !is_done {
+                        let line = Line::new(geometry, position, input, self.scratch.rows, scratch);
+                        with_simd!(self.cpu, s => line.compute(self.exact(s, inputs, target, first), xs));
+                    }
+                    if self.levels.is_none() {
+                        self.finish.complete_sums(inputs, output, sums, done..done + part.len(), 0..channels);
+                    }
+                }
+                done += part.len();
+            }
+        }
     }
 }
 
@@ -96,7 +169,7 @@ struct Exact<S> {
     scales: Values<f32>,
     channels: usize,
     zero: u8,
-    /// With levels, the target holds bytes; without, floats.
+    /// With levels, the target holds bytes; without, sums.
     levels: Option<Levels>,
     /// Its first row is for column `first`.
     target: Block,
@@ -153,27 +226,27 @@ impl<S: Narrow> Combine for Exact<S> {
         // SAFETY: `Line::tiles` moves the last tile back, so `x + PIXELS` is within this task's columns, and
         // `Line::tile` does the same for `channel + lanes`. The second vector is used only if there are lanes for it.
         unsafe {
+            let Some(levels) = self.levels else {
+                for pixel in 0..PIXELS {
+                    let target = self.target.at::<i32>(x + pixel - self.first, 0).add(channel);
+                    s.store_words(totals[pixel][0], target, lanes);
+                    if rest > 0 {
+                        s.store_words(totals[pixel][1], target.add(S::LANES), rest);
+                    }
+                }
+                return;
+            };
             let scales = [s.load_up_to(scales, lanes), s.load_up_to(scales.wrapping_add(S::LANES), rest)];
             let mut values = [scales; PIXELS];
             for pixel in 0..PIXELS {
                 values[pixel] = [s.to_floats(totals[pixel][0]) * scales[0], s.to_floats(totals[pixel][1]) * scales[1]];
             }
-            if let Some(levels) = self.levels {
-                for pixel in 0..PIXELS {
-                    let target = self.target.at::<u8>(x + pixel - self.first, 0).add(channel);
-                    if rest > 0 {
-                        s.store_bytes(values[pixel], levels, target, lanes)
-                    } else {
-                        s.store_bytes([values[pixel][0]], levels, target, lanes)
-                    }
-                }
-                return;
-            }
             for pixel in 0..PIXELS {
-                let target = self.target.at::<f32>(x + pixel - self.first, 0).add(channel);
-                s.store_up_to(values[pixel][0], target, lanes);
+                let target = self.target.at::<u8>(x + pixel - self.first, 0).add(channel);
                 if rest > 0 {
-                    s.store_up_to(values[pixel][1], target.add(S::LANES), rest);
+                    s.store_bytes(values[pixel], levels, target, lanes)
+                } else {
+                    s.store_bytes([values[pixel][0]], levels, target, lanes)
                 }
             }
         }
@@ -196,35 +269,9 @@ impl Kernel for IntegerDepthwise {
             unsafe { squares.run(&self.geometry, inputs, output, workers, &|_| ()) };
             return Ok(None);
         }
-        let &Self { ref geometry, ref finish, levels, .. } = self;
-        let zero = self.quantization.input_zero;
-        let channels = geometry.output.channels;
-        let weights = Values::new(inputs[slot::WEIGHTS], geometry.window.taps() * channels);
-        let bias = Values::new(inputs[slot::BIAS], channels);
-        let scales = Values::new(inputs[slot::SCALES], channels);
-        line::spread_pixels(geometry, workers, &|pixels, scratch| {
-            let floats = Block::rows(self.scratch.floats.within(scratch).run(0, PIECE * channels), channels as isize);
-            let mut done = pixels.start;
-            for (position, xs) in geometry.output.segments(pixels) {
-                let step = if levels.is_some() { xs.len().max(1) } else { PIECE };
-                for part in (0..xs.len().div_ceil(step)).map(|index| piece(index, step, xs.len())) {
-                    let first = xs.start + part.start;
-                    let target =
-                        if levels.is_some() { geometry.output.block(output, position, first, 0) } else { floats };
-                    // SAFETY: `run`'s contract; tasks have separate pixels, and the scratch has room for a piece.
-                    unsafe {
-                        let line = Line::new(geometry, position, inputs[slot::INPUT], self.scratch.rows, scratch);
-                        let xs = first..first + part.len();
-                        with_simd!(self.cpu, s => {
-                            line.compute(Exact { s, weights, bias, scales, channels, zero, levels, target, first }, xs)
-                        });
-                        if levels.is_none() {
-                            finish.complete(inputs, output, floats, done..done + part.len(), 0..channels);
-                        }
-                    }
-                    done += part.len();
-                }
-            }
+        line::spread_pixels(&self.geometry, workers, &|pixels, scratch| {
+            // SAFETY: `run`'s contract; tasks have separate pixels.
+            unsafe { self.task(inputs, output, pixels, scratch) }
         });
         Ok(None)
     }
