@@ -58,7 +58,7 @@ impl Trials<'_> {
     fn damages(&self, samples: &[usize]) -> Result<Vec<f64>> {
         let Self { source, network, runner, .. } = *self;
         let outputs = source.graph.output.iter().zip(are_selected(&source.graph));
-        let is_plain = |name: &str| network.elements.contains_key(name);
+        let is_plain = |name: &str| network.shapes.contains_key(name);
         let mut watched: Vec<_> = outputs
             .filter(|(output, is_selected)| !is_selected && is_plain(&output.name))
             .map(|(output, _)| &*output.name)

@@ -1,21 +1,22 @@
-//! Evens out the channels of a layer's input, which share one grid, and has its weights undo that. The layer before it
-//! takes the scales if only a rectifier lies between. Otherwise they are a Mul, which must gain more to be worth its time.
+//! Evens out the channels of a layer's input, which share one grid, and has its weights undo that. The layers that make
+//! a stream take the scales. Otherwise they are a Mul, which must gain more to be worth its time.
 
 use std::collections::HashMap;
 
 use edge_compiler::graph::Constant;
-use edge_compiler::onnx::{self, Source, Writer};
+use edge_compiler::onnx::{Source, Writer};
 use edge_plan::Result;
 use edge_vocabulary::DType;
 
 use super::layers::{Layer, Network};
 use super::runner::Runner;
+use super::streams::streams;
 
 /// Each channel is divided by its reach, to one of these powers.
 const STRENGTHS: [f32; 4] = [0.25, 0.5, 0.75, 1.0];
 const MOST_RATIO: f32 = 4096.0;
 /// How many times the noise's power must fall, and how large it must have been beside the signal's.
-const FOR_FREE: [f64; 2] = [1.2, 0.0];
+const FOR_FREE: [f64; 2] = [1.04, 0.0];
 const FOR_A_MUL: [f64; 2] = [1.5, 1e-4];
 
 #[derive(Clone, Copy, Default)]
@@ -32,6 +33,14 @@ struct Channel {
 impl Channel {
     fn peak(&self) -> f32 {
         self.high.max(-self.low)
+    }
+
+    fn divide(&mut self, divisor: f32) {
+        for value in [&mut self.low, &mut self.high, &mut self.mean_peak] {
+            *value /= divisor;
+        }
+        self.sum /= f64::from(divisor);
+        self.squares /= f64::from(divisor).powi(2);
     }
 
     /// A channel that few samples excite may go much further in others.
@@ -64,39 +73,26 @@ fn noise(layer: &Layer, weights: &[f32], channels: &[Channel], divisors: &[f32])
     (from_inputs + from_weights) / 12.0 / signal
 }
 
-/// None unless they gain enough.
-fn best_divisors(layer: &Layer, channels: &[Channel], [least_gain, least_noise]: [f64; 2]) -> Option<Vec<f32>> {
-    let weights = layer.weights.floats.floats();
-    let plain =
-        Some(noise(layer, &weights, channels, &vec![1.0; channels.len()])).filter(|&noise| noise > least_noise)?;
-    let largest = channels.iter().map(Channel::peak).fold(0.0, f32::max);
-    let share = |channel: &Channel| (channel.reach() / largest).clamp(1.0 / MOST_RATIO, 1.0);
-    let tried = STRENGTHS.map(|strength| Vec::from_iter(channels.iter().map(|channel| share(channel).powf(strength))));
-    let scored = tried.into_iter().map(|divisors| (noise(layer, &weights, channels, &divisors), divisors));
+/// For layers that read the same channels, each with what it saw of them. None unless they gain enough.
+fn best_divisors(readers: &[(&Layer, &[Channel])], [least_gain, least_noise]: [f64; 2]) -> Option<Vec<f32>> {
+    let weights: Vec<_> = readers.iter().map(|(layer, _)| layer.weights.floats.floats()).collect();
+    let total_noise = |divisors: &[f32]| -> f64 {
+        readers.iter().zip(&weights).map(|((layer, channels), weights)| noise(layer, weights, channels, divisors)).sum()
+    };
+    let mut shares = vec![1.0 / MOST_RATIO; readers.first()?.1.len()];
+    let plain = Some(total_noise(&vec![1.0; shares.len()])).filter(|&noise| noise > least_noise)?;
+    for (_, channels) in readers {
+        let largest = channels.iter().map(Channel::peak).fold(0.0, f32::max);
+        for (share, channel) in shares.iter_mut().zip(*channels) {
+            *share = share.max((channel.reach() / largest).min(1.0));
+        }
+    }
+    let tried = STRENGTHS.map(|strength| Vec::from_iter(shares.iter().map(|share| share.powf(strength))));
+    let scored = tried.into_iter().map(|divisors| (total_noise(&divisors), divisors));
     scored
         .filter(|(noise, _)| noise * least_gain < plain)
         .min_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, divisors)| divisors)
-}
-
-/// For each layer, the one whose result it alone reads, directly or through a rectifier, with the same channels.
-fn sole_producers(source: &Source, layers: &[Layer]) -> Vec<Option<usize>> {
-    let graph = &source.graph;
-    let mut readers = HashMap::<_, usize>::new();
-    for name in graph.node.iter().flat_map(onnx::reads).chain(graph.output.iter().map(|output| &*output.name)) {
-        *readers.entry(name).or_default() += 1;
-    }
-    let rectifiers = graph.node.iter().filter(|node| matches!(&*node.qualified_type(), "Relu" | "LeakyRelu"));
-    let rectified: HashMap<_, _> = rectifiers.map(|node| (&*node.output[0], &*node.input[0])).collect();
-    let results: HashMap<_, _> =
-        layers.iter().enumerate().map(|(index, layer)| (&*graph.node[layer.node].output[0], index)).collect();
-    let producer = |layer: &Layer| {
-        let result = rectified.get(&*layer.input).copied().unwrap_or(&layer.input);
-        let is_sole = readers[&*layer.input] == 1 && readers[result] == 1;
-        let suits = |own: &Layer| own.bias.is_some() && own.channel_axis == layer.channel_axis;
-        results.get(result).copied().filter(|&own| is_sole && suits(&layers[own]))
-    };
-    layers.iter().map(producer).collect()
 }
 
 fn scale_weights(layer: &mut Layer, factor: impl Fn(usize, usize) -> f32) -> Result<()> {
@@ -109,14 +105,7 @@ fn scale_weights(layer: &mut Layer, factor: impl Fn(usize, usize) -> f32) -> Res
     Ok(())
 }
 
-/// The model's results stay the same.
-pub(super) fn equalize(
-    source: &mut Source,
-    network: &mut Network,
-    is_kept: &[bool],
-    runner: &Runner,
-    samples: &[usize],
-) -> Result<()> {
+fn watch_channels(source: &Source, network: &Network, runner: &Runner, samples: &[usize]) -> Result<Vec<Vec<Channel>>> {
     let mut channels: Vec<_> = network.layers.iter().map(|layer| vec![Channel::default(); layer.channels]).collect();
     runner.watch_layers(source, network, ("evening channels out", samples), |index, shape, values| {
         let mut peaks = vec![0f32; channels[index].len()];
@@ -133,28 +122,56 @@ pub(super) fn equalize(
         }
         channels[index].iter_mut().zip(peaks).for_each(|(own, peak)| own.mean_peak += peak / samples.len() as f32);
     })?;
+    Ok(channels)
+}
 
-    let Network { layers, elements } = network;
-    let mut writer = Writer::beside(&source.graph, "even");
+/// The model's results stay the same.
+pub(super) fn equalize(
+    source: &mut Source,
+    network: &mut Network,
+    is_kept: &[bool],
+    runner: &Runner,
+    samples: &[usize],
+) -> Result<()> {
+    let mut channels = watch_channels(source, network, runner, samples)?;
+    let streams = streams(source, network);
+    let layers = &mut network.layers;
     let mut is_changed = vec![false; layers.len()];
     let mut multipliers = HashMap::new();
     // Backwards, since a layer's outputs are scaled before it judges its own inputs.
-    for (index, producer) in
-        sole_producers(source, layers).into_iter().enumerate().rev().filter(|&(index, _)| !is_kept[index])
-    {
-        let needs = if producer.is_some() { FOR_FREE } else { FOR_A_MUL };
-        let Some(divisors) = best_divisors(&layers[index], &channels[index], needs) else { continue };
-        scale_weights(&mut layers[index], |_, input| divisors[input])?;
-        is_changed[index] = true;
-        if let Some(producer) = producer {
-            scale_weights(&mut layers[producer], |output, _| divisors[output].recip())?;
-            layers[producer].bias.iter_mut().flatten().zip(&divisors).for_each(|(bias, divisor)| *bias /= divisor);
-            is_changed[producer] = true;
-        } else {
+    for index in (0..layers.len()).rev() {
+        for stream in streams.iter().filter(|stream| stream.readers.last() == Some(&index)) {
+            let judges = stream.readers.iter().filter(|&&reader| !is_kept[reader]);
+            let judges: Vec<_> = judges.map(|&reader| (&layers[reader], &channels[reader][..])).collect();
+            let Some(divisors) = best_divisors(&judges, FOR_FREE) else { continue };
+            for &reader in &stream.readers {
+                scale_weights(&mut layers[reader], |_, input| divisors[input])?;
+                channels[reader].iter_mut().zip(&divisors).for_each(|(channel, &divisor)| channel.divide(divisor));
+                is_changed[reader] = true;
+            }
+            for &maker in &stream.makers {
+                scale_weights(&mut layers[maker], |output, _| divisors[output].recip())?;
+                layers[maker].bias.iter_mut().flatten().zip(&divisors).for_each(|(bias, divisor)| *bias /= divisor);
+                is_changed[maker] = true;
+            }
+        }
+        if is_kept[index] || streams.iter().any(|stream| stream.readers == [index]) {
+            continue;
+        }
+        if let Some(divisors) = best_divisors(&[(&layers[index], &channels[index])], FOR_A_MUL) {
+            scale_weights(&mut layers[index], |_, input| divisors[input])?;
+            is_changed[index] = true;
             multipliers.insert(index, Vec::from_iter(divisors.iter().map(|divisor| divisor.recip())));
         }
     }
+    store(source, network, &is_changed, &multipliers);
+    Ok(())
+}
 
+/// Writes the layers that have changed, and a Mul before those that have multipliers.
+fn store(source: &mut Source, network: &mut Network, is_changed: &[bool], multipliers: &HashMap<usize, Vec<f32>>) {
+    let Network { layers, shapes } = network;
+    let mut writer = Writer::beside(&source.graph, "even");
     let mut layers = layers.iter_mut().enumerate().peekable();
     for (position, mut node) in std::mem::take(&mut source.graph.node).into_iter().enumerate() {
         if let Some((index, layer)) = layers.next_if(|(_, layer)| layer.node == position) {
@@ -162,7 +179,7 @@ pub(super) fn equalize(
                 let shape = [vec![layer.channels as i64], vec![1; layer.dilations.len()]].concat();
                 let multipliers = writer.floats(&shape, multipliers);
                 node.input[0] = writer.node("Mul", &[&layer.input, &multipliers], []);
-                elements.insert(node.input[0].clone(), elements[&layer.input]);
+                shapes.insert(node.input[0].clone(), shapes[&layer.input].clone());
                 layer.input.clone_from(&node.input[0]);
             }
             if is_changed[index] {
@@ -179,5 +196,4 @@ pub(super) fn equalize(
     }
     source.graph.node = writer.graph.node;
     source.graph.initializer.append(&mut writer.graph.initializer);
-    Ok(())
 }

@@ -42,7 +42,7 @@ pub(super) struct LayerWeights {
 pub(super) struct Network {
     pub layers: Vec<Layer>,
     /// The capacities of the float tensors that are computed from the inputs, unless the data decides their shapes.
-    pub elements: HashMap<String, usize>,
+    pub shapes: HashMap<String, Vec<usize>>,
 }
 
 impl Layer {
@@ -174,9 +174,9 @@ impl Network {
             ));
         }
         let is_activation = |value: &Value| value.dtype == DType::F32 && value.node().is_some();
-        let elements =
-            values.into_iter().filter(|(_, value)| is_activation(value)).map(|(name, value)| (name, value.capacity()));
-        Ok(Self { layers, elements: elements.collect() })
+        let capacities = |value: &Value| value.shape.iter().map(|size| size.capacity()).collect();
+        let activations = values.into_iter().filter(|(_, value)| is_activation(value));
+        Ok(Self { layers, shapes: activations.map(|(name, value)| (name, capacities(&value))).collect() })
     }
 
     /// The inputs of some layers, with all that is moved into those, each with the name of the first in its group.
@@ -190,7 +190,7 @@ impl Network {
         let mut leaders: BTreeMap<_, _> = chosen.map(|(_, layer)| (&*layer.input, &*layer.input)).collect();
         for node in nodes.iter().rev() {
             let Some(&leader) = node.output.iter().find_map(|name| leaders.get(&**name)) else { continue };
-            let inputs = moved_inputs(node).iter().filter(|&name| self.elements.contains_key(name));
+            let inputs = moved_inputs(node).iter().filter(|&name| self.shapes.contains_key(name));
             let results =
                 node.output.iter().filter(|&name| leaders.contains_key(&**name) && !moved_inputs(node).is_empty());
             for name in inputs.chain(results).collect::<Vec<_>>() {

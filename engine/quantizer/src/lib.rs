@@ -2,7 +2,8 @@
 //!
 //! **Internal to `edge-engine`: no stable interface.**
 //!
-//! `layers` finds what can be quantized, and `samples` which samples to learn from. `equalize` evens the channels out.
+//! `layers` finds what can be quantized, and `samples` which samples to learn from. `equalize` evens the channels of
+//! `streams` out.
 //! `calibrate` chooses each activation's grid, has `rounding` choose the weights' codes, and measures the shifts that are
 //! left. `damage` finds the layers that must stay in floating point, as `judge` sees it, and `rewrite` writes the model.
 
@@ -22,6 +23,7 @@ mod rounding;
 mod runner;
 mod samples;
 mod small_weights;
+mod streams;
 mod unfuse;
 
 use edge_compiler::onnx::Source;

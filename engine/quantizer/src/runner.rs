@@ -117,7 +117,7 @@ impl<'a> Runner<'a> {
         let mut parts = vec![0];
         let mut elements = 0;
         for (index, &name) in tensors.iter().enumerate() {
-            elements += network.elements[name];
+            elements += network.shapes[name].iter().product::<usize>();
             if elements > WATCHED_ELEMENTS || index + 1 == tensors.len() {
                 parts.push(index + 1);
                 elements = 0;

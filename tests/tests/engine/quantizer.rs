@@ -92,6 +92,53 @@ fn uneven_channels_are_evened_out() {
     }
 }
 
+/// Two residual blocks with a pool and a gate, whose first channel is a thousand times the others. `spoil` gets the
+/// first sum, and gives what goes on.
+fn uneven_stream(spoil: fn(&mut Writer, &str) -> String) -> Vec<u8> {
+    let mut w = writer_for(&[&sample(0)]);
+    let layer = |w: &mut Writer, x: &str, [before, after]: [f64; 2]| {
+        let random = Tensor::random(&mut Rng::with_seed(w.graph.node.len() as u64), &[8, 8, 1, 1], 0.3);
+        let scale = |at: usize, first: f64| if at == 0 { first } else { 1.0 };
+        let weights =
+            Tensor::from_fn(&random.shape, |at| random.at(at).abs() * scale(at[0], after) / scale(at[1], before));
+        node!(w, "Conv", [x, weights.store(w), w.floats(&[8], &[0.25; 8])])
+    };
+    let stem = node!(w, "Relu", [layer(&mut w, "x0", [1.0, 1e3])]);
+    let pooled = node!(w, "MaxPool", [stem], kernel_shape = Ints(&[2, 2]));
+    let first = node!(w, "Add", [layer(&mut w, &pooled, [1e3, 1e3]), pooled]);
+    let first = spoil(&mut w, &first);
+    let second = node!(w, "Relu", [node!(w, "Add", [layer(&mut w, &first, [1e3, 1e3]), first])]);
+    let squeezed = node!(w, "GlobalAveragePool", [second]);
+    let gate = node!(w, "Sigmoid", [layer(&mut w, &squeezed, [1e3, 1.0])]);
+    let gated = node!(w, "Mul", [second, gate]);
+    let y = layer(&mut w, &gated, [1e3, 1.0]);
+    finish(w, &[&y])
+}
+
+#[test]
+fn a_residual_stream_is_evened_out_for_nothing_unless_a_scale_would_change_it() {
+    let spoilers: [fn(&mut Writer, &str) -> String; 5] = [
+        |_, x| x.into(),
+        |w, x| node!(w, "Add", [x, w.floats(&[1, 8, 1, 1], &[2.0; 8])]),
+        |w, x| node!(w, "Transpose", [x], perm = Ints(&[0, 1, 3, 2])),
+        |w, x| node!(w, "Mul", [x, node!(w, "Tanh", [node!(w, "GlobalAveragePool", [x])])]),
+        |w, x| {
+            w.output(x);
+            x.into()
+        },
+    ];
+    for (case, spoil) in spoilers.into_iter().enumerate() {
+        let file = uneven_stream(spoil);
+        let outcome = quantized(&file).unwrap();
+        for (got, expected) in outputs(&outcome.bytes).iter().zip(outputs(&file)) {
+            got.assert_near(&expected, 0.02, case);
+        }
+        let nodes = Source::new(outcome.bytes, None).unwrap().graph.node;
+        let scales_the_pool = nodes.iter().any(|node| node.op_type == "Mul" && node.input[0].starts_with("maxpool"));
+        assert!(outcome.kept.is_empty() && scales_the_pool == (case > 0), "case {case}");
+    }
+}
+
 #[test]
 fn the_layer_that_does_the_damage_is_kept_or_nothing_is_written() {
     let mut w = writer_for(&[&sample(0)]);
