@@ -5,7 +5,7 @@ use std::ops::Range;
 use edge_kernels_base::nest::{Loop, Nest, piece};
 use edge_kernels_base::number::Number;
 use edge_kernels_base::{Address, Kernel, Outcome, Workers, spread};
-use edge_simd::narrow::{Bytes, Halves, Narrow};
+use edge_simd::narrow::{Bytes, Halves};
 use edge_simd::{Cpu, Lanes, Simd, Vector};
 use edge_vocabulary::{DType, Dims, Layout, Reduction, Refusal};
 
@@ -108,14 +108,19 @@ impl Reduce {
     ///
     /// # Safety
     /// Those outputs exist, and the first term of the first is at `from` in `input`. The method is not `Scalar`.
-    #[inline(always)]
-    unsafe fn vectors<S: Narrow>(&self, s: S, input: Address, from: isize, totals: &mut [f32]) {
-        // SAFETY: the caller's contract; `new` leaves every other type to `Method::Scalar`.
+    unsafe fn vectors(&self, input: Address, from: isize, totals: &mut [f32]) {
+        let Loop { size, strides: [stride] } = self.reduced_inner;
+        // SAFETY: the caller's contract; `offset` and each group of terms stay within the input's reduced axes.
         unsafe {
-            match self.dtype {
-                DType::F32 => self.loading(s, s, input.at(from), totals),
-                DType::F16 => self.loading(s, Halves(s), input.at(from), totals),
-                _ => self.loading(s, Bytes(s, 0), input.at(from), totals),
+            if self.method == Method::Along {
+                self.add_terms(input, from, size, totals);
+            } else {
+                totals.fill(self.identity());
+                for [offset] in self.reduced.walk_all() {
+                    for terms in (0..size.div_ceil(GROUP)).map(|group| piece(group, GROUP, size)) {
+                        self.add_terms(input, from + offset + terms.start as isize * stride, terms.len(), totals);
+                    }
+                }
             }
         }
         let divisor = self.divisor() as f32;
@@ -124,14 +129,31 @@ impl Reduce {
         }
     }
 
+    /// Across, it adds so many terms of one line to the totals. Along, it sets them from all lines of that length.
+    ///
     /// # Safety
-    /// As for `vectors`. `source` is that first term, and `l` loads the input's type.
+    /// As for `vectors`, and the terms exist.
+    #[inline(never)]
+    unsafe fn add_terms(&self, input: Address, from: isize, terms: usize, totals: &mut [f32]) {
+        // SAFETY: the caller's contract; `new` leaves every other type to `Method::Scalar`.
+        with_simd!(self.cpu, s => unsafe {
+            match self.dtype {
+                DType::F32 => self.loading(s, s, input.at(from), terms, totals),
+                DType::F16 => self.loading(s, Halves(s), input.at(from), terms, totals),
+                _ => self.loading(s, Bytes(s, 0), input.at(from), terms, totals),
+            }
+        })
+    }
+
+    /// # Safety
+    /// As for `add_terms`. `source` is that first term, and `l` loads the input's type.
     #[inline(always)]
     unsafe fn loading<S: Simd, L: Lanes<Vector = S::Vector>>(
         &self,
         s: S,
         l: L,
         source: *const L::Element,
+        terms: usize,
         totals: &mut [f32],
     ) {
         // SAFETY: the caller's contract.
@@ -141,6 +163,7 @@ impl Reduce {
                     s,
                     l,
                     source,
+                    terms,
                     totals,
                     #[inline(always)]
                     |a, b| a + b,
@@ -149,6 +172,7 @@ impl Reduce {
                     s,
                     l,
                     source,
+                    terms,
                     totals,
                     #[inline(always)]
                     |a, b| a * b,
@@ -157,6 +181,7 @@ impl Reduce {
                     s,
                     l,
                     source,
+                    terms,
                     totals,
                     #[inline(always)]
                     |a, b| a.maximum(b),
@@ -165,6 +190,7 @@ impl Reduce {
                     s,
                     l,
                     source,
+                    terms,
                     totals,
                     #[inline(always)]
                     |a, b| a.minimum(b),
@@ -181,35 +207,29 @@ impl Reduce {
         s: S,
         l: L,
         source: *const L::Element,
+        terms: usize,
         totals: &mut [f32],
         combine: impl Fn(S::Vector, S::Vector) -> S::Vector + Copy,
     ) {
         let identity = s.splat(self.identity());
-        let Loop { size, strides: [stride] } = self.reduced_inner;
+        let [stride] = self.reduced_inner.strides;
         if self.method == Method::Across {
-            totals.fill(self.identity());
-            for [offset] in self.reduced.walk_all() {
-                for group in 0..size.div_ceil(GROUP) {
-                    s.for_vectors(
-                        totals.len(),
-                        #[inline(always)]
-                        |start, count| {
-                            let mut part = identity;
-                            // SAFETY: `offset` and `term` stay within the input's reduced axes. `new` chose `Across`
-                            // because outputs are adjacent in the input, and `start + count` is within `totals`.
-                            unsafe {
-                                for term in piece(group, GROUP, size) {
-                                    let address = source.offset(offset + term as isize * stride).add(start);
-                                    part = combine(part, l.load_up_to(address, count));
-                                }
-                                let total = totals.as_mut_ptr().add(start);
-                                s.store_up_to(combine(s.load_up_to(total, count), part), total, count);
-                            }
-                        },
-                    );
-                }
-            }
-            return;
+            return s.for_vectors(
+                totals.len(),
+                #[inline(always)]
+                |start, count| {
+                    let mut part = identity;
+                    // SAFETY: the caller has the terms. `new` chose `Across` because outputs are adjacent in the input,
+                    // and `start + count` is within `totals`.
+                    unsafe {
+                        for term in 0..terms {
+                            part = combine(part, l.load_up_to(source.offset(term as isize * stride).add(start), count));
+                        }
+                        let total = totals.as_mut_ptr().add(start);
+                        s.store_up_to(combine(s.load_up_to(total, count), part), total, count);
+                    }
+                },
+            );
         }
         let lines = self.reduced.len();
         let group_size = GROUP * S::LANES;
@@ -218,16 +238,16 @@ impl Reduce {
             for line in 0..lines {
                 let [offset] = self.reduced.offsets(line);
                 let start = source.wrapping_offset(offset + index as isize * self.kept_inner.strides[0]);
-                for group in (0..size).step_by(group_size) {
+                for group in (0..terms).step_by(group_size) {
                     let mut part = identity;
                     s.for_vectors(
-                        group_size.min(size - group),
+                        group_size.min(terms - group),
                         #[inline(always)]
                         |term, count| {
                             // SAFETY: `start` begins a line of one of the caller's outputs. `new` chose `Along` because
-                            // its `size` terms are adjacent, and `group + term + count` is within them.
-                            let terms = unsafe { l.load_up_to(start.add(group + term), count) };
-                            part = combine(part, s.keep_first(terms, count, identity));
+                            // its terms are adjacent, and `group + term + count` is within them.
+                            let values = unsafe { l.load_up_to(start.add(group + term), count) };
+                            part = combine(part, s.keep_first(values, count, identity));
                         },
                     );
                     total = combine(total, part);
@@ -330,7 +350,7 @@ impl Reduce {
             }
             let mut totals = [0.0; STRIP];
             let totals = &mut totals[..strip.len()];
-            with_simd!(self.cpu, s => self.vectors(s, input, from, totals));
+            self.vectors(input, from, totals);
             for (index, &total) in totals.iter().enumerate() {
                 *output.at::<f32>(to + index as isize * self.kept_inner.strides[1]) = total;
             }

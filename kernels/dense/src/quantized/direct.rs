@@ -167,13 +167,9 @@ impl IntegerDirect {
         unsafe {
             for (own, input_channel) in blocks.groups(task) {
                 let (source, stride) = self.stage(dot, task, input_channel, staged.cast());
-                for row in (0..rows).filter(|_| self.quantization.asymmetric) {
-                    let values = std::slice::from_raw_parts(
-                        source.offset(row as isize * stride),
-                        blocks.runs.count * blocks.runs.length,
-                    );
-                    *row_sums.add(row) =
-                        values.iter().fold(0i32, |sum, &value| sum.wrapping_add(value.into() + D::OFFSET));
+                if self.quantization.asymmetric {
+                    let length = blocks.runs.count * blocks.runs.length;
+                    add_up_rows(source, stride, length, D::OFFSET, std::slice::from_raw_parts_mut(row_sums, rows));
                 }
                 let all = blocks.channels(&own);
                 for (panel, first) in own.zip(all.clone().step_by(width)) {
@@ -199,19 +195,54 @@ impl IntegerDirect {
                         continue;
                     }
                     product.run(dot, &|top, count, sums_stride| {
-                        for row in (0..count).filter(|_| self.quantization.asymmetric) {
-                            for (column, channel) in channels.clone().enumerate() {
-                                let sum = sums.add(row * sums_stride + column);
-                                *sum = (*sum).wrapping_sub(
-                                    (*row_sums.add(top + row)).wrapping_mul(*bias.add(2 * features + channel)),
-                                );
-                            }
+                        if self.quantization.asymmetric {
+                            let zeros = std::slice::from_raw_parts(bias.add(2 * features + first), columns);
+                            take_off_zeros(
+                                sums,
+                                sums_stride,
+                                std::slice::from_raw_parts(row_sums.add(top), count),
+                                zeros,
+                            );
                         }
                         let pixels = task.pixels.start + top..task.pixels.start + top + count;
                         self.requantizer.apply(inputs, output, sums, pixels, channels.clone());
                     });
                 }
             }
+        }
+    }
+}
+
+/// Of the bytes that the rows were staged from, before `offset` was taken off each.
+///
+/// # Safety
+/// There is a row of `length` values for each sum, `stride` apart.
+#[inline(never)]
+unsafe fn add_up_rows<T: Copy + Into<i32>>(
+    source: *const T,
+    stride: isize,
+    length: usize,
+    offset: i32,
+    sums: &mut [i32],
+) {
+    for (row, sum) in sums.iter_mut().enumerate() {
+        // SAFETY: `row` is below the number of sums.
+        let values = unsafe { std::slice::from_raw_parts(source.offset(row as isize * stride), length) };
+        *sum = values.iter().fold(0i32, |sum, &value| sum.wrapping_add(value.into() + offset));
+    }
+}
+
+/// Takes what the weights' zero points have added off the sums.
+///
+/// # Safety
+/// `sums` has a row for each of `row_sums`, `stride` apart, with a column for each of `zeros`.
+#[inline(never)]
+unsafe fn take_off_zeros(sums: *mut i32, stride: usize, row_sums: &[i32], zeros: &[i32]) {
+    for (row, &row_sum) in row_sums.iter().enumerate() {
+        // SAFETY: `row` is below the number of row sums.
+        let own = unsafe { std::slice::from_raw_parts_mut(sums.add(row * stride), zeros.len()) };
+        for (sum, &zero) in own.iter_mut().zip(zeros) {
+            *sum = sum.wrapping_sub(row_sum.wrapping_mul(zero));
         }
     }
 }

@@ -12,7 +12,7 @@ use edge_kernels_base::block::{Block, Extent, each_element, each_vector};
 use edge_kernels_base::nest::{Loop, Nest, piece};
 use edge_kernels_base::number::Number;
 use edge_kernels_base::{Address, Kernel, Outcome, Part, ScratchLayout, Values, Workers, spread};
-use edge_simd::narrow::{HALF_MAX, Levels, Narrow};
+use edge_simd::narrow::{HALF_MAX, Narrow};
 use edge_simd::{Cpu, MAX_LANES, Vector};
 use edge_vocabulary::{
     Binary, DType, Function, Instruction, Layout, MAX_INSTRUCTIONS, MAX_MAP_INPUTS, Refusal, Strides, Unary,
@@ -241,7 +241,6 @@ impl Map {
         let last = self.program.len() - 1;
         let limit = self.half_limit;
         let adjacent = result.column_stride == 1 && output.column_stride == 1;
-        let is_on_levels = matches!(self.program[last], Instruction::Unary(Function { kind: Unary::Quantize, .. }, _));
         // SAFETY: the result has the type that `is_integer` records.
         unsafe {
             match self.dtypes[0] {
@@ -250,9 +249,6 @@ impl Map {
                 DType::F16 => each_element([result], output, extent, |[value]: [f32; 1]| {
                     half::f16::from_f32(if value.abs() > limit { limit.copysign(value) } else { value })
                 }),
-                DType::U8 if adjacent && is_on_levels => {
-                    convert::to_bytes(s, result, output, extent, 1.0, Levels::around(0))
-                }
                 dtype => {
                     with_number!(dtype, T => each_element([result], output, extent, |[value]| T::from_float(value)))
                 }
