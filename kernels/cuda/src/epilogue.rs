@@ -61,7 +61,7 @@ pub(crate) fn add_epilogue(
     parameters.alias("Residual", type_name(residual.dtype));
 
     // A clamp that comes last joins the one that the output's type needs.
-    let is_last = !(has(slot::RESIDUAL) && conv.epilogue.residual_last) && !has_factors;
+    let is_last = !(has_factors || has(slot::RESIDUAL) && conv.epilogue.residual_last);
     let last_clamp = conv.epilogue.activation.filter(|function| is_last && function.kind == Unary::Clamp);
     let activation = conv.epilogue.activation.filter(|_| last_clamp.is_none());
     let activated = match activation {
