@@ -223,7 +223,7 @@ impl Map {
             let ones = [1f32; MAX_LANES];
             let factor = factor.map_or(Block::splats(ones.as_ptr().cast_mut(), false), |factor| values[factor]);
             let sources = [values[value], factor];
-            // SAFETY: `check` found both to be earlier floats, and `Ending::of` that the output has adjacent bytes.
+            // SAFETY: `check` found both to be earlier floats, and `new` that the output has adjacent bytes.
             s.enter(
                 #[inline(always)]
                 move || unsafe { Grid::new(s, grid).store_products(sources, output, extent) },
