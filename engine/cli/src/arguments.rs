@@ -169,7 +169,7 @@ pub struct Quantize {
     /// Store the matrices in so many bits, and leave the activations as floats
     #[arg(long, value_name = "TYPE")]
     pub weights: Option<WeightType>,
-    /// Write nothing if an output would be off by more of its spread [default: 15, and none with --weights]
+    /// Write nothing if an output would be off by more of its spread [default: 15, reaching for 5 where that is cheap; none with --weights]
     #[arg(long, value_name = "PERCENT", value_parser = error_limit, requires = "calibration")]
     pub max_error: Option<f64>,
     /// The most of the multiply-adds, and of the weights, that damaged layers may keep in floating point [default: 50]

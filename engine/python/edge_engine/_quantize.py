@@ -75,8 +75,8 @@ def quantize(
 
     A sample is an array or a `Frame`, or a dict of those by input. All are copied into memory. With `weights`, only the
     matrices shrink, and samples are optional. It fails if an output would be off by over `max_error` percent, which is
-    15 by default. `float_budget` is the percentage that may stay in floating point. Of the `Options`, it takes those for
-    sizes and pictures, and `keep_fp32`.
+    15 by default, when it also reaches for 5 where that is cheap. `float_budget` is the percentage that may stay in
+    floating point. Of the `Options`, it takes those for sizes and pictures, and `keep_fp32`.
     """
     if unused := sorted(set(options) - _BEARING):
         raise InvalidArgumentError(f"{unused} have no bearing on a quantized file\nhelp: give them when you open it")

@@ -1,4 +1,4 @@
-//! Finds the fewest layers to keep in floating point, from what quantizing each one alone does.
+//! Finds the layers to keep in floating point, from what quantizing each one alone does.
 
 use edge_compiler::onnx::Source;
 use edge_plan::Result;
@@ -6,10 +6,11 @@ use edge_plan::Result;
 use super::Limits;
 use super::calibrate::Calibration;
 use super::judge::{Judge, are_selected};
-use super::layers::{Layer, Network};
+use super::layers::Network;
+use super::ranking::{Ranking, costs};
 use super::rewrite::rewrite;
 use super::runner::Runner;
-use super::samples::{Samples, some};
+use super::samples::some;
 
 /// The multiply-adds that all the trials together may take, unless one sample each takes more.
 const WORK: f64 = 1e12;
@@ -17,36 +18,13 @@ const MOST_SAMPLES: usize = 16;
 /// Each shape is compiled once for each layer.
 const MOST_SHAPES: usize = 4;
 
-/// Each layer's share of the multiply-adds and of the weights.
-pub(super) fn costs(layers: &[Layer]) -> Vec<[f64; 2]> {
-    let cost = |layer: &Layer| [layer.multiply_adds, layer.weights.codes.len() as f64];
-    let totals = [0, 1].map(|kind| layers.iter().map(|layer| cost(layer)[kind]).sum::<f64>());
-    layers.iter().map(|layer| [0, 1].map(|kind| cost(layer)[kind] / totals[kind])).collect()
-}
-
-/// The layers that the budget has room for, with the most damage for their cost first. One is always left.
-fn candidates(layers: &[Layer], damages: &[f64], budget: f64, is_kept: &[bool]) -> Vec<usize> {
-    let costs = costs(layers);
-    let ratio = |layer: usize| damages[layer] / (costs[layer][0] + costs[layer][1]);
-    let mut worst: Vec<_> = (0..layers.len()).filter(|&layer| !is_kept[layer]).collect();
-    let most = worst.len().saturating_sub(1);
-    worst.sort_by(|&a, &b| ratio(b).total_cmp(&ratio(a)));
-    let mut spent = [0.0; 2];
-    worst.retain(|&layer| {
-        let with = [0, 1].map(|kind| spent[kind] + costs[layer][kind]);
-        let fits = with.iter().all(|&share| share <= budget);
-        spent = if fits { with } else { spent };
-        fits
-    });
-    worst.truncate(most);
-    worst
-}
-
 pub(super) struct Trials<'a> {
     pub source: &'a Source,
     pub network: &'a Network,
     pub calibration: &'a Calibration,
     pub runner: &'a Runner<'a>,
+    /// Of the user's own model.
+    pub judge: &'a Judge,
 }
 
 impl Trials<'_> {
@@ -85,47 +63,58 @@ impl Trials<'_> {
         Ok(damages.iter().map(|damage| damage / total).collect())
     }
 
-    /// Gives each layer's share of the damage, if that had to be measured.
-    pub fn keep_least(
-        &self,
-        original: &Source,
-        samples: &Samples,
-        limits: Limits,
-        is_kept: &mut [bool],
-    ) -> Result<Vec<f64>> {
-        let judge = Judge::new(self.runner.whole(original), &samples.judging)?;
-        let worst_output = |besides: &[usize]| {
-            let quantized = self.with(&|layer| !is_kept[layer] && !besides.contains(&layer));
-            let errors = judge.errors(&mut self.runner.whole(&quantized), |_, _, _| ())?;
-            Ok::<_, edge_plan::Error>(
-                errors.into_iter().enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default(),
-            )
-        };
-        if worst_output(&[])?.1 <= limits.error {
-            return Ok(Vec::new());
-        }
-        let damages = self.damages(&samples.judging)?;
-        let candidates = candidates(&self.network.layers, &damages, limits.float_budget, is_kept);
-        let (output, error) = worst_output(&candidates)?;
+    /// The position and the error of the worst output, with these layers in floating point.
+    fn worst_output(&self, is_kept: &[bool], besides: &[usize]) -> Result<(usize, f64)> {
+        let quantized = self.with(&|layer| !is_kept[layer] && !besides.contains(&layer));
+        let errors = self.judge.errors(&mut self.runner.whole(&quantized), |_, _, _| ())?;
+        Ok(errors.into_iter().enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default())
+    }
+
+    /// How many of the candidates hold the limit, given that it takes one at least.
+    fn fewest(&self, candidates: &[usize], limit: f64, is_kept: &[bool]) -> Result<usize> {
+        let (output, error) = self.worst_output(is_kept, candidates)?;
         ensure!(
-            error <= limits.error,
+            error <= limit,
             Unsupported,
             "output {:?} is off by {:.1}% with {} of {} layers kept in floating point, and the limit is {:.1}%\n\
              help: check --mean and --std, and that the samples are like real data; then try a larger --float-budget or \
              --max-error, or --weights int8, or run the float model with --precision fp16",
-            original.graph.output[output].name,
+            self.source.graph.output[output].name,
             100.0 * error,
             candidates.len() + is_kept.iter().filter(|&&is_kept| is_kept).count(),
             is_kept.len(),
-            100.0 * limits.error
+            100.0 * limit
         );
         let mut too_few = 0;
         let mut enough = candidates.len();
         while enough - too_few > 1 {
             let middle = too_few.midpoint(enough);
-            *if worst_output(&candidates[..middle])?.1 <= limits.error { &mut enough } else { &mut too_few } = middle;
+            let holds = self.worst_output(is_kept, &candidates[..middle])?.1 <= limit;
+            *if holds { &mut enough } else { &mut too_few } = middle;
         }
-        candidates[..enough].iter().for_each(|&layer| is_kept[layer] = true);
+        Ok(enough)
+    }
+
+    /// Gives each layer's share of the damage, if that had to be measured.
+    pub fn keep_least(&self, samples: &[usize], limits: Limits, is_kept: &mut [bool]) -> Result<Vec<f64>> {
+        let mut error = self.worst_output(is_kept, &[])?.1;
+        if error <= limits.aim.unwrap_or(limits.error) {
+            return Ok(Vec::new());
+        }
+        let damages = self.damages(samples)?;
+        let ranking = Ranking { damages: &damages, costs: &costs(&self.network.layers) };
+        let mut candidates = ranking.candidates(limits.float_budget, is_kept);
+        for layer in ranking.bargains(&candidates) {
+            if limits.aim.is_some_and(|aim| error > aim) {
+                is_kept[layer] = true;
+                error = self.worst_output(is_kept, &[])?.1;
+            }
+        }
+        if error.is_nan() || error > limits.error {
+            candidates.retain(|&layer| !is_kept[layer]);
+            let count = self.fewest(&candidates, limits.error, is_kept)?;
+            candidates[..count].iter().for_each(|&layer| is_kept[layer] = true);
+        }
         Ok(damages)
     }
 }

@@ -5,7 +5,8 @@
 //! `layers` finds what can be quantized, and `samples` which samples to learn from. `equalize` evens the channels of
 //! `streams` out.
 //! `calibrate` chooses each activation's grid, has `rounding` choose the weights' codes, and measures the shifts that are
-//! left. `damage` finds the layers that must stay in floating point, as `judge` sees it, and `rewrite` writes the model.
+//! left. `damage` finds the layers to keep in floating point, as `judge` sees it and in the order of `ranking`, and
+//! `rewrite` writes the model.
 
 #[macro_use]
 extern crate edge_plan;
@@ -17,6 +18,7 @@ mod equalize;
 mod histogram;
 mod judge;
 mod layers;
+mod ranking;
 mod report;
 mod rewrite;
 mod rounding;
@@ -31,6 +33,7 @@ use edge_compiler::{Options, ShapeSpec};
 use edge_plan::Result;
 use edge_runtime::{Pool, Session};
 
+use self::judge::Judge;
 use self::layers::Network;
 use self::runner::Runner;
 use self::samples::Samples;
@@ -58,13 +61,15 @@ pub trait Host {
 pub struct Limits {
     /// Of any output, as [`Agreement::error`] measures it.
     pub error: f64,
+    /// A lower error to reach for, but only with layers that do far more damage than they cost.
+    pub aim: Option<f64>,
     /// The share of the multiply-adds, and of the weights, that may stay in floating point, besides the layers that the options name.
     pub float_budget: f64,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { error: 0.15, float_budget: 0.5 }
+        Self { error: 0.15, aim: Some(0.05), float_budget: 0.5 }
     }
 }
 
@@ -76,10 +81,17 @@ pub fn quantize(original: Source, options: &Options, limits: Limits, pool: &Pool
     let mut is_kept: Vec<_> = network.layers.iter().map(|layer| options.keep_fp32.contains(&layer.name)).collect();
     equalize::equalize(&mut source, &mut network, &is_kept, &runner, &samples.learning)?;
     let calibration = calibrate::calibrate(&source, &mut network, &runner, &samples.learning)?;
-    let trials = damage::Trials { source: &source, network: &network, calibration: &calibration, runner: &runner };
-    let damages = trials.keep_least(&original, &samples, limits, &mut is_kept)?;
+    let judge = Judge::new(runner.whole(&original), &samples.judging)?;
+    let trials = damage::Trials {
+        source: &source,
+        network: &network,
+        calibration: &calibration,
+        runner: &runner,
+        judge: &judge,
+    };
+    let damages = trials.keep_least(&samples.judging, limits, &mut is_kept)?;
     let quantized = rewrite::rewrite(&source, &network, &calibration, &|layer| !is_kept[layer]);
-    let report = report::compare([&original, &quantized], &runner, &samples)?;
+    let report = report::compare([&original, &quantized], &judge, &runner, &samples)?;
     let kept = report::kept_layers(&network.layers, &is_kept, &damages);
     Ok(Outcome { kept, ..Outcome::new([&original, &quantized], is_kept.len(), Some(report))? })
 }
@@ -99,13 +111,11 @@ impl Request {
         let Some(bits) = self.weight_bits else {
             let usual = Limits::default();
             let float_budget = self.float_budget.map_or(usual.float_budget, |percent| percent / 100.0);
-            return quantize(
-                source,
-                options,
-                Limits { error: most_error.unwrap_or(usual.error), float_budget },
-                pool,
-                host,
-            );
+            let limits = match most_error {
+                Some(error) => Limits { error, aim: None, float_budget },
+                None => Limits { float_budget, ..usual },
+            };
+            return quantize(source, options, limits, pool, host);
         };
         let outcome = shrink_weights(source, options, bits, pool, host)?;
         for output in outcome.report.iter().flat_map(|report| &report.outputs) {

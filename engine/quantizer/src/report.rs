@@ -4,9 +4,9 @@ use edge_compiler::onnx::Source;
 use edge_plan::Result;
 use prost::Message;
 
-use super::damage::costs;
 use super::judge::Judge;
 use super::layers::Layer;
+use super::ranking::costs;
 use super::runner::Runner;
 use super::samples::Samples;
 
@@ -58,9 +58,8 @@ pub struct Agreement {
     pub elements: [usize; 2],
 }
 
-/// `sources` are the user's own model and the quantized one.
-pub(super) fn compare(sources: [&Source; 2], runner: &Runner, samples: &Samples) -> Result<Report> {
-    let judge = Judge::new(runner.whole(sources[0]), &samples.judging)?;
+/// `sources` are the user's own model, whose outputs the judge has, and the quantized one.
+pub(super) fn compare(sources: [&Source; 2], judge: &Judge, runner: &Runner, samples: &Samples) -> Result<Report> {
     let named = |name: &String| Agreement { name: name.clone(), same_best: Some(0), ..Agreement::default() };
     let mut outputs: Vec<_> = sources[0].graph.output.iter().map(|output| named(&output.name)).collect();
     let mut quantized = runner.whole(sources[1]);

@@ -13,6 +13,7 @@ use edge_vocabulary::{DType, ROUNDER};
 use half::f16;
 
 use super::Host;
+use super::judge::Judge;
 use super::layers::Network;
 use super::report::{Outcome, compare};
 use super::rounding::{Feedback, Moments, PIECE};
@@ -221,7 +222,11 @@ pub fn shrink_weights(
     if source.model.opset_import.iter().all(|opset| opset.domain != DOMAIN) {
         source.model.opset_import.push(Opset { domain: DOMAIN.into(), version: 1 });
     }
-    let report = samples.map(|samples| compare([&original, &source], &runner, &samples)).transpose()?;
+    let report = samples.map(|samples| {
+        let judge = Judge::new(runner.whole(&original), &samples.judging)?;
+        compare([&original, &source], &judge, &runner, &samples)
+    });
+    let report = report.transpose()?;
     let weight_error = Some((packer.squares[1] / packer.squares[0].max(f64::MIN_POSITIVE)).sqrt());
     Ok(Outcome { tables, weight_error, ..Outcome::new([&original, &source], matrices, report)? })
 }

@@ -3,7 +3,7 @@
 use edge_compiler::Options;
 use edge_compiler::onnx::Source;
 use edge_engine::{Pool, Result, Session};
-use edge_quantizer::{Host, Limits, Outcome, quantize, shrink_weights};
+use edge_quantizer::{Host, Limits, Outcome, Request, quantize, shrink_weights};
 use edge_tests::*;
 
 const SHAPE: [usize; 4] = [1, 8, 12, 12];
@@ -150,13 +150,37 @@ fn the_layer_that_does_the_damage_is_kept_or_nothing_is_written() {
     let pixels = Tensor::random(&mut Rng::with_seed(0), &[1, 2, 12, 12], 6e3).store(&mut w);
     let y = node!(w, "Concat", [pixels, node!(w, "Sigmoid", [scores])], axis = Int(1));
     let file = finish(w, &[&y]);
-    let with = |error, float_budget| quantized_on(&file, Limits { error, float_budget }, &Samples(20, sample));
+    let with =
+        |error, float_budget| quantized_on(&file, Limits { error, aim: None, float_budget }, &Samples(20, sample));
     let outcome = with(0.15, 0.5).unwrap();
     assert!(outcome.kept.len() == 1 && outcome.kept[0].name == fragile && error(&outcome) < 0.03);
     assert!(outcome.report.is_some_and(|report| report.are_held_back && report.samples == 4));
     assert!(with(f64::INFINITY, 0.5).is_ok_and(|outcome| outcome.kept.is_empty() && error(&outcome) > 0.15));
     assert_refused(with(0.15, 0.01), &["with 0 of 2 layers kept", "the limit is 15.0%", "--float-budget"]);
     assert_refused(with(1e-5, 1.0), &["with 1 of 2 layers kept"]);
+}
+
+#[test]
+fn within_the_limit_only_a_bargain_is_kept_and_only_by_default() {
+    let kept = |offset: f32, other_outputs: usize, max_error: Option<f64>, float_budget: Option<f64>| {
+        let mut w = writer_for(&[&sample(0)]);
+        let weights = Tensor::from_fn(&[8, 8, 1, 1], |at| f64::from(at[0] == at[1])).store(&mut w);
+        let moved = node!(w, "Add", ["x0", w.floats(&[], &[offset])]);
+        let fragile = node!(w, "Conv", [moved, weights, w.floats(&[8], &[-1.0 - offset; 8])]);
+        let y = conv(&mut w, &fragile, [other_outputs, 8, 1]);
+        let source = Source::new(finish(w, &[&y]), None).unwrap();
+        let request = Request { weight_bits: None, max_error, float_budget };
+        let outcome =
+            request.carry_out(source, &Options::default(), &Pool::single_threaded(), &Samples(20, sample)).unwrap();
+        assert!(outcome.kept.iter().all(|kept| kept.name == fragile));
+        (outcome.kept.len(), error(&outcome))
+    };
+    let is_rough = |(kept, error)| kept == 0 && (0.05..0.15).contains(&error);
+    assert!(matches!(kept(50.0, 128, None, None), (1, ..0.02)));
+    assert!(is_rough(kept(50.0, 128, Some(15.0), None)), "a limit that is given is all that counts");
+    assert!(is_rough(kept(50.0, 128, None, Some(0.0))), "there is no budget");
+    assert!(is_rough(kept(50.0, 16, None, None)), "it costs too much");
+    assert!(matches!(kept(15.0, 128, None, None), (0, 0.02..0.05)), "the aim is met");
 }
 
 #[test]

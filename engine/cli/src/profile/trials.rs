@@ -65,7 +65,7 @@ fn attempt(change: Change, profile: &Profile, path: &Path, common: &Common) -> R
             let (options, mut compiling) = with_shapes(&request, &float, |_| {})?;
             compiling.capacities.extend(common.capacity.iter().cloned());
             // Only its speed is wanted.
-            let limits = Limits { error: f64::INFINITY, float_budget: 0.0 };
+            let limits = Limits { error: f64::INFINITY, aim: None, float_budget: 0.0 };
             options.from_owned(quantize(source, &compiling, limits, &request.pool()?, &OneSample(&request))?.bytes)?
         }
         Change::BatchOfOne => {
